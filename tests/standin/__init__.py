@@ -1,0 +1,29 @@
+"""Run programs on the stand-in CUDA driver, and look inside it."""
+
+import ctypes
+import os
+from pathlib import Path
+
+FOLDER = Path(__file__).resolve().parents[2] / "build" / "standin"
+RESOURCES = ("allocations", "imports", "registrations", "events", "streams")
+
+
+def environment(**switches):
+    """The environment of a process that uses the stand-in: `delay_ms=5` sets STANDIN_DELAY_MS.
+
+    Switches and CUDA_VISIBLE_DEVICES are not inherited from this process.
+    """
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("STANDIN_") and name != "CUDA_VISIBLE_DEVICES"
+    }
+    folders = [str(FOLDER), os.environ.get("LD_LIBRARY_PATH")]
+    variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+    return variables | {f"STANDIN_{name.upper()}": str(value) for name, value in switches.items()}
+
+
+def live():
+    """How many of each resource this process holds. It must be running on the stand-in."""
+    library = ctypes.CDLL("libcuda.so.1")
+    return {resource: library.standin_live(resource.encode()) for resource in RESOURCES}

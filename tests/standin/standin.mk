@@ -1,0 +1,53 @@
+# The stand-in CUDA driver. The including Makefile defines PYTHON, and may set STANDIN_AFTER to
+# the target that installs its environment.
+
+STANDIN_SOURCE := tests/standin
+STANDIN_BUILD := build/standin
+STANDIN_KERNELS := kernels/colour.h kernels/fused.cu kernels/plan.h
+STANDIN_DRIVER := $(filter-out %/kernels.cpp %/unsupported.cpp,$(wildcard $(STANDIN_SOURCE)/*.cpp))
+STANDIN_OBJECTS := $(addprefix $(STANDIN_BUILD)/,driver.o kernels.o unsupported.o)
+STANDIN_COMPILE = $(CXX) -std=c++20 -O2 -fPIC -pthread -Wall -Wextra -isystem $(STANDIN_BUILD) -c
+
+.PHONY: standin pycuda
+
+standin: $(STANDIN_BUILD)/libcuda.so.1 $(STANDIN_BUILD)/libcuda.so
+
+pycuda: standin
+	$(PYTHON) $(STANDIN_SOURCE)/install_pycuda.py $(STANDIN_BUILD)
+
+$(STANDIN_BUILD)/cuda.h: | $(STANDIN_AFTER)
+	mkdir -p $(@D)
+	header=$$($(PYTHON) $(STANDIN_SOURCE)/find_header.py) && cp "$$header" $@
+
+$(STANDIN_BUILD)/errors.inc: $(STANDIN_BUILD)/cuda.h
+	sed -nE 's/^ *(CUDA_SUCCESS|CUDA_ERROR_[A-Z0-9_]+) *= *([0-9]+).*/ERROR(\1, \2)/p' $< > $@
+
+$(STANDIN_BUILD)/symbols.inc: $(STANDIN_BUILD)/cuda.h
+	$(CXX) -E -x c++ $< | sed -nE 's/.*CUresult +(cu\w+) *\(.*/SYMBOL(\1)/p' | sort -u > $@
+
+# One translation unit, since parsing the headers again for each file would triple the time.
+$(STANDIN_BUILD)/driver.o: $(STANDIN_DRIVER) $(wildcard $(STANDIN_SOURCE)/*.h) \
+		$(STANDIN_BUILD)/errors.inc
+	printf '#include "%s"\n' $(STANDIN_DRIVER) | $(STANDIN_COMPILE) -iquote . -x c++ - -o $@
+
+$(STANDIN_BUILD)/unsupported.o: $(STANDIN_SOURCE)/unsupported.cpp $(STANDIN_BUILD)/symbols.inc
+	$(STANDIN_COMPILE) $< -o $@
+
+$(STANDIN_BUILD)/kernels.o: $(addprefix $(STANDIN_SOURCE)/,kernels.cpp kernels.h device_shim.h) \
+		$(STANDIN_KERNELS) | $(STANDIN_BUILD)/cuda.h
+	$(STANDIN_COMPILE) -iquote kernels -fvisibility=hidden -Wno-unknown-pragmas \
+		-ffp-contract=off -fno-strict-aliasing \
+		-fsanitize=alignment -fsanitize-undefined-trap-on-error \
+		-DSOURCE_DIGEST=\"$$(cat $(STANDIN_KERNELS) | sha256sum | cut -c1-64)\" $< -o $@
+
+# Renamed into place, so that a program that starts meanwhile never loads half a file.
+$(STANDIN_BUILD)/libcuda.so.1: $(STANDIN_OBJECTS) $(STANDIN_SOURCE)/exports.map
+	$(CXX) -shared -pthread $(STANDIN_OBJECTS) -ldl -o $@.new \
+		-Wl,-soname,libcuda.so.1,-Bsymbolic,-z,nodelete,-z,defs \
+		-Wl,--version-script=$(STANDIN_SOURCE)/exports.map
+	mv $@.new $@
+
+$(STANDIN_BUILD)/libcuda.so: | $(STANDIN_BUILD)/libcuda.so.1
+	ln -sf libcuda.so.1 $@
+
+$(STANDIN_OBJECTS): $(STANDIN_SOURCE)/standin.mk
