@@ -1,0 +1,1 @@
+"""gpuload beside its peers: `python -m bench.compare`, `bench.chart` and `bench.gpu`."""

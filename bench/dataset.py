@@ -1,0 +1,138 @@
+"""Makes the data set once, in a cache folder, in each form that a workload reads.
+
+    ROOT/frames/all/clip00/img_00001.jpg       quality 90, 4:2:0
+    ROOT/flow/all/clip00/flow_x_00001.jpg      grey, 20 pixels at full scale
+    ROOT/video/all/clip00.mp4                  x264's defaults
+    ROOT/gop16/all/clip00.mp4                  video/, re-encoded for fast random access
+    ROOT/pack                                  video/, through `gpuload pack --reencode`
+
+Each piece of footage is encoded once; further clips are hard links to it.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+from PIL import Image
+
+from bench import footage
+from bench.footage import Pictures
+from bench.workloads import HEIGHT, WIDTH, UnsupportedError, flow_name, rgb_name
+
+_VERSION = 1
+_MIN_CLIPS = 24
+_SYNTHETIC_SCENES = 2
+_FLOW_BOUND = 20
+_GOP16 = {"tune": "fastdecode", "x264-params": "keyint=16:bframes=3:b-adapt=0:scenecut=0"}
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpuload-bench"
+
+
+def describe(files: Sequence[Path]) -> dict[str, object]:
+    return {"kind": "real" if files else "synthetic", "files": [file.name for file in files]}
+
+
+def prepare(files: Sequence[Path], folders: Iterable[str], cache: Path) -> Path:
+    """Returns the data set's root, having made those of `folders` that it lacks."""
+    digest = hashlib.sha256(str(_VERSION).encode())
+    for file in files:
+        digest.update(file.read_bytes())
+    root = cache.resolve() / digest.hexdigest()[:16]
+    scenes = [partial(footage.real, file) for file in files] or [
+        partial(footage.synthetic, seed) for seed in range(_SYNTHETIC_SCENES)
+    ]
+    for folder in sorted(set(folders)):
+        if not (root / folder).exists():
+            print(f"Making {root / folder}", file=sys.stderr)
+            _make(root / folder, scenes)
+    return root
+
+
+def pack(source: Path) -> Path:
+    """Packs `source` afresh, since the result depends on the gpuload that is installed."""
+    target = source.with_name("pack")
+    shutil.rmtree(target, ignore_errors=True)
+    target.unlink(missing_ok=True)
+    command = [sys.executable, "-m", "gpuload", "pack", str(source), str(target), "--reencode"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise UnsupportedError(f"gpuload pack failed: {' '.join(result.stderr.split())[-300:]}")
+    return target
+
+
+def _make(folder: Path, scenes: Sequence[Callable[[], Pictures]]) -> None:
+    write, suffix = _WRITERS[folder.name]
+    draft = folder.with_suffix(".partial")
+    shutil.rmtree(draft, ignore_errors=True)
+    (draft / "all").mkdir(parents=True)
+    count = -(-_MIN_CLIPS // len(scenes)) * len(scenes)
+    paths = [draft / "all" / f"clip{index:02d}{suffix}" for index in range(count)]
+    for index, path in enumerate(paths):
+        original = paths[index % len(scenes)]
+        if path == original:
+            write(scenes[index](), path)
+        elif original.is_dir():
+            shutil.copytree(original, path, copy_function=os.link)
+        else:
+            os.link(original, path)
+    draft.rename(folder)
+
+
+def _write_frames(pictures: Pictures, folder: Path) -> None:
+    folder.mkdir()
+    for index, picture in enumerate(pictures):
+        Image.fromarray(picture).save(folder / rgb_name(index), quality=90, subsampling="4:2:0")
+
+
+def _write_flow(pictures: Pictures, folder: Path) -> None:
+    folder.mkdir()
+    estimator = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    greys = [cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY) for picture in pictures]
+    # The last picture looks back, so that there are as many flow frames as pictures.
+    for index, (grey, following) in enumerate(zip(greys, [*greys[1:], greys[-2]], strict=True)):
+        flow = estimator.calc(grey, following, None).clip(-_FLOW_BOUND, _FLOW_BOUND)
+        levels = np.rint(255 * (flow + _FLOW_BOUND) / (2 * _FLOW_BOUND)).astype(np.uint8)
+        for channel, axis in enumerate("xy"):
+            Image.fromarray(levels[..., channel]).save(folder / flow_name(axis, index), quality=90)
+
+
+def _write_video(pictures: Pictures, path: Path) -> None:
+    _encode((av.VideoFrame.from_ndarray(picture, "rgb24") for picture in pictures), path, {})
+
+
+def _write_gop16(pictures: Pictures, path: Path) -> None:
+    original = path.with_name("original.mp4")
+    _write_video(pictures, original)
+    with av.open(str(original)) as container:
+        # Fresh frames, because x264 would obey the picture types that decoded ones carry.
+        planes = (frame.to_ndarray() for frame in container.decode(video=0))
+        _encode((av.VideoFrame.from_ndarray(each, "yuv420p") for each in planes), path, _GOP16)
+    original.unlink()
+
+
+def _encode(frames: Iterable[av.VideoFrame], path: Path, options: dict[str, str]) -> None:
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate=30, options=options)
+        stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, "yuv420p"
+        stream.thread_type = "FRAME"  # As x264 itself; PyAV's default cuts pictures into slices.
+        for frame in frames:
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+_WRITERS = {
+    "frames": (_write_frames, ""),
+    "flow": (_write_flow, ""),
+    "video": (_write_video, ".mp4"),
+    "gop16": (_write_gop16, ".mp4"),
+}

@@ -1,0 +1,87 @@
+"""Gives a contender a process of its own, so that its imports, threads and CPU time are its own."""
+
+import importlib
+import multiprocessing
+from collections.abc import Callable, Generator
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, Self
+
+import numpy as np
+
+from bench import meter
+from bench.workloads import Batch, Setup, UnsupportedError
+
+_WARM_UP_BATCHES = 2
+
+
+class Host:
+    """Runs one module's `stream(setup)`. Every call returns with the contender at rest."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.shutdown()
+
+    def start(self, setup: Setup) -> Batch:
+        """Starts and warms up the stream, and returns a batch of it in host memory."""
+        return self._call(_start, self._module, setup)
+
+    def measure(self, seconds: float) -> meter.Reading:
+        return self._call(_measure, seconds)
+
+    def stop(self) -> None:
+        self._call(_stop)
+
+    def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        return self._process.submit(function, *arguments).result()
+
+
+# The rest runs in the contender's process.
+
+_running: list[tuple[Setup, Generator[Batch, None, None]]] = []
+
+
+def _start(module: str, setup: Setup) -> Batch:
+    try:
+        stream = importlib.import_module(module).stream
+    except (ImportError, OSError) as error:
+        missing = isinstance(error, ModuleNotFoundError)
+        reason = f"{error.name} is not installed" if missing else f"cannot be imported: {error}"
+        raise UnsupportedError(reason) from None
+    batches = stream(setup)
+    _running.append((setup, batches))
+    for _ in range(_WARM_UP_BATCHES - 1):
+        next(batches)
+    batch = next(batches)
+    copy = Batch(_to_host(batch.pixels), list(batch.jobs))
+    meter.settle()
+    return copy
+
+
+def _measure(seconds: float) -> meter.Reading:
+    setup, batches = _running[-1]
+    if setup.device == "cpu":
+        return meter.measure(batches, seconds)
+    import torch
+
+    return meter.measure_drained(batches, seconds, torch.cuda.synchronize)
+
+
+def _stop() -> None:
+    while _running:
+        _running.pop()[1].close()
+    meter.settle()
+
+
+def _to_host(pixels: Any) -> np.ndarray:
+    if not isinstance(pixels, np.ndarray):
+        import torch
+
+        torch.cuda.synchronize()
+        pixels = torch.from_dlpack(pixels).cpu().numpy()
+    return pixels.copy(order="K")

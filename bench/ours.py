@@ -1,0 +1,77 @@
+"""gpuload itself, through its public API."""
+
+from collections.abc import Generator, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gpuload
+from bench import dataset
+from bench.workloads import FLOW_STACK, MEAN, SCALE, SIZE, STD, Batch, Job, Setup
+from gpuload import transforms as T
+
+# The data set is small, so an epoch goes over it many times to reach a usual length.
+_PASSES_PER_EPOCH = 256
+
+
+def stream(setup: Setup) -> Generator[Batch, None, None]:
+    clips = make_clips(setup)
+    field = "flow" if setup.workload.kind == "flow" else "rgb"
+    originals = {path.stem: str(path) for path in setup.paths()}
+    paths = [originals[Path(clips.paths[index]).stem] for index in range(len(clips))]
+    with make_loader(clips, setup, with_params=True) as loader:
+        batches = endless(loader)
+        if setup.workload.cache:
+            for _ in range(-(-len(clips) // setup.batch_size)):
+                next(batches)
+        for batch in batches:
+            yield Batch(batch[field], _jobs(batch, paths))
+
+
+def make_clips(setup: Setup) -> gpuload.Clips:
+    workload = setup.workload
+    source = dataset.pack(setup.folder) if workload.packed else setup.folder
+    if workload.stride is None:
+        frames = gpuload.Segments(workload.length)
+    else:
+        frames = gpuload.Dense(workload.length, stride=workload.stride)
+    if workload.kind == "flow":
+        return gpuload.Clips(source, frames=frames, modalities=("flow",), flow_stack=FLOW_STACK)
+    return gpuload.Clips(source, frames=frames)
+
+
+def make_loader(clips: gpuload.Clips, setup: Setup, **options: Any) -> gpuload.Loader:
+    transforms = [T.RandomResizedCrop(SIZE, scale=SCALE), T.RandomHorizontalFlip()]
+    if setup.workload.kind != "flow":
+        transforms.append(T.Normalize(MEAN, STD))
+    if setup.workload.cache:
+        options["cache"] = setup.workload.cache
+    return gpuload.Loader(
+        clips,
+        transforms=transforms,
+        batch_size=setup.batch_size,
+        order=partial(_order, len(clips)),
+        drop_last=True,
+        num_workers=setup.workers,
+        device=setup.device,
+        framework="numpy" if setup.device == "cpu" else "torch",
+        **options,
+    )
+
+
+def endless(loader: gpuload.Loader) -> Iterator[dict[str, Any]]:
+    while True:
+        yield from loader
+
+
+def _order(count: int, epoch: int) -> list[int]:
+    passes = np.tile(np.arange(count), (_PASSES_PER_EPOCH, 1))
+    return np.random.default_rng(epoch).permuted(passes, axis=1).ravel().tolist()
+
+
+def _jobs(batch: dict[str, Any], paths: list[str]) -> Iterator[Job]:
+    columns = (batch[name].tolist() for name in ("index", "frames", "box", "flipped"))
+    for index, frames, box, flipped in zip(*columns, strict=True):
+        yield Job(paths[index], tuple(frames), tuple(box), bool(flipped))

@@ -1,0 +1,146 @@
+"""What every contender is asked to do, and the form in which it answers."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import count
+from math import exp, log, sqrt
+from pathlib import Path
+from random import Random
+from typing import Any, Literal
+
+WIDTH, HEIGHT = 340, 256
+FRAME_COUNT = 300
+FLOW_STACK = 5
+SIZE = 224
+SCALE = (0.3, 1.0)
+RATIO = (3 / 4, 4 / 3)
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
+
+Box = tuple[float, float, float, float]  # left, top, width, height
+
+
+class UnsupportedError(Exception):
+    """A contender cannot do a workload. The message says why."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    summary: str
+    kind: Literal["frames", "flow", "video"]
+    folder: str  # The part of the data set that it reads.
+    length: int
+    stride: int | None  # None spreads the frames over the whole video.
+    cache: str | None = None  # For gpuload alone.
+    packed: bool = False  # For gpuload alone.
+
+    @property
+    def channels(self) -> int:
+        return 2 * FLOW_STACK if self.kind == "flow" else 3
+
+
+_FRAMES = Workload("frames", "16 consecutive JPEGs", "frames", "frames", 16, 1)
+_VIDEO = Workload("video", "16 H.264 frames at stride 4", "video", "video", 16, 4)
+WORKLOADS = {
+    workload.name: workload
+    for workload in (
+        _FRAMES,
+        Workload("flow", "8 stacks of 5 x/y JPEG pairs", "flow", "flow", 8, None),
+        _VIDEO,
+        Workload("segments", "8 frames spread over 10 s of H.264", "video", "video", 8, None),
+        replace(_FRAMES, name="cached", summary="frames, gpuload from its cache", cache="4GB"),
+        replace(_VIDEO, name="packed", summary="video, gpuload on a re-encoded pack", packed=True),
+        replace(
+            _VIDEO, name="packed-equal", summary="video, all on re-encoded files", folder="gop16"
+        ),
+    )
+}
+DEFAULT_WORKLOADS = ("frames", "flow", "video", "segments")
+
+
+@dataclass(frozen=True)
+class Setup:
+    workload: Workload
+    root: Path
+    workers: int
+    batch_size: int = 8
+    device: str = "cpu"
+
+    @property
+    def folder(self) -> Path:
+        return self.root / self.workload.folder
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.batch_size, self.workload.channels, self.workload.length, SIZE, SIZE)
+
+    def paths(self) -> list[Path]:
+        return sorted(self.folder.glob("*/*"))
+
+
+@dataclass(frozen=True)
+class Job:
+    """One clip: where it comes from and how it is augmented."""
+
+    path: str
+    frames: tuple[int, ...]
+    box: Box
+    flipped: bool
+
+    def rgb_files(self) -> list[str]:
+        return [f"{self.path}/{rgb_name(frame)}" for frame in self.frames]
+
+    def flow_files(self) -> list[str]:
+        """In the order of the output: channel (x0, y0, x1, ...) first, then time."""
+        return [
+            f"{self.path}/{flow_name(axis, frame + offset)}"
+            for offset in range(FLOW_STACK)
+            for axis in "xy"
+            for frame in self.frames
+        ]
+
+
+@dataclass(frozen=True)
+class Batch:
+    pixels: Any  # Normalised float32 NCTHW, valid until the next batch is asked for.
+    jobs: Iterable[Job]  # Read only when the batch is checked.
+
+
+def rgb_name(frame: int) -> str:
+    return f"img_{frame + 1:05d}.jpg"
+
+
+def flow_name(axis: str, frame: int) -> str:
+    return f"flow_{axis}_{frame + 1:05d}.jpg"
+
+
+def draw_jobs(setup: Setup) -> Iterator[Job]:
+    """An endless shuffled stream, with the distribution of gpuload's samplers and transforms."""
+    random = Random(0)
+    paths = [str(path) for path in setup.paths()]
+    for _ in count():
+        random.shuffle(paths)
+        for path in paths:
+            frames = _draw_frames(setup.workload, random)
+            yield Job(path, frames, _draw_box(random), random.random() < 0.5)
+
+
+def _draw_frames(workload: Workload, random: Random) -> tuple[int, ...]:
+    usable = FRAME_COUNT - (FLOW_STACK - 1 if workload.kind == "flow" else 0)
+    length, stride = workload.length, workload.stride
+    if stride is None:
+        return tuple(int((k + random.random()) * usable / length) for k in range(length))
+    start = random.randrange(usable - (length - 1) * stride)
+    return tuple(range(start, start + length * stride, stride))
+
+
+def _draw_box(random: Random) -> Box:
+    for _ in range(10):
+        area = WIDTH * HEIGHT * random.uniform(*SCALE)
+        ratio = exp(random.uniform(log(RATIO[0]), log(RATIO[1])))
+        width, height = round(sqrt(area * ratio)), round(sqrt(area / ratio))
+        if width <= WIDTH and height <= HEIGHT:
+            left, top = random.randint(0, WIDTH - width), random.randint(0, HEIGHT - height)
+            return left, top, width, height
+    return 0, 0, WIDTH, HEIGHT
