@@ -4,7 +4,8 @@ import ctypes
 import os
 from pathlib import Path
 
-FOLDER = Path(__file__).resolve().parents[2] / "build" / "standin"
+ROOT = Path(__file__).resolve().parents[2]
+FOLDER = ROOT / "build" / "standin"
 RESOURCES = ("allocations", "imports", "registrations", "events", "streams")
 
 

@@ -63,8 +63,8 @@ void copy_now(Side to_side, Side from_side, Extent extent, Mode mode, CUstream h
   Span to = locate_side(to_side, extent), from = locate_side(from_side, extent);
   Work kind = kind_of(to.place, from.place);
   bool staged = kind == kUpload && from.place == kPageable;
-  bool blocks_host = to.place == kPageable || kind == kOther ||
-                     (mode == kSync && kind != kCopy && !staged);
+  bool blocks_host =
+      to.place == kPageable || kind == kOther || (mode == kSync && kind != kCopy && !staged);
   if (staged && mode == kSync) synchronize(*stream);
   if (blocks_host) forbid_waiting_for(*stream);
 

@@ -55,8 +55,8 @@ Kernel describe(const char* name, void (*)(Types...)) {
 #define KERNEL(name) describe<::name>(#name, ::name)
 
 const Kernel* find_kernel(const char* name) {
-  static const auto& kernels = *new std::vector<Kernel>{
-      KERNEL(render), KERNEL(measure), KERNEL(standin_probe)};
+  static const auto& kernels =
+      *new std::vector<Kernel>{KERNEL(render), KERNEL(measure), KERNEL(standin_probe)};
   for (const Kernel& kernel : kernels)
     if (strcmp(kernel.name, name) == 0) return &kernel;
   return nullptr;

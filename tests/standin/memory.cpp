@@ -79,7 +79,8 @@ Block& allocate(size_t size, Context& context) {
   require(size > 0);
   require(size <= settings.memory_bytes - bytes_in_use, CUDA_ERROR_OUT_OF_MEMORY);
   CUdeviceptr base = find_room(size);
-  Origin origin = {0, base - range_start, size, getpid(), own_file, physical_device(context.device)};
+  Origin origin = {0,        base - range_start, size,
+                   getpid(), own_file,           physical_device(context.device)};
   bool marked = getrandom(&origin.token, sizeof origin.token, 0) > 0 &&
                 pwrite(own_file, &origin.token, sizeof origin.token, token_offset(origin)) > 0;
   require(marked, CUDA_ERROR_OUT_OF_MEMORY);

@@ -30,8 +30,9 @@ constexpr int kArchitecture = kComputeMajor * 10 + kComputeMinor;
 
 void require_digest(const std::string& image, const std::string& digest) {
   if (image.find(digest) == image.npos)
-    refuse(CUDA_ERROR_INVALID_IMAGE,
-           "the image is not from the kernels that the stand-in was built with; run `make standin`");
+    refuse(
+        CUDA_ERROR_INVALID_IMAGE,
+        "the image is not from the kernels that the stand-in was built with; run `make standin`");
 }
 
 std::string read_cubin(const char* bytes) {
@@ -52,7 +53,8 @@ std::string read_ptx(const char* text) {
   require(atoi(target + strlen(".target sm_")) <= kArchitecture, CUDA_ERROR_INVALID_PTX);
   std::string image = text, decimal;
   std::erase_if(image, [](unsigned char letter) { return isspace(letter); });
-  for (const char* digit = source_digest(); *digit; ++digit) decimal += std::to_string(*digit) + ",";
+  for (const char* digit = source_digest(); *digit; ++digit)
+    decimal += std::to_string(*digit) + ",";
   decimal.pop_back();
   require_digest(image, decimal);
   return image;

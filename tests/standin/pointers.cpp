@@ -21,8 +21,13 @@ Description describe(CUdeviceptr address) {
     return {address,       block->base,          block->size, block->context,
             block->device, CU_MEMORYTYPE_DEVICE, block->id,   !block->pooled && !block->opened};
   if (const Pinned* region = containing(pinned, address))
-    return {address,           region->base, region->size, region->context, region->context->device,
-            CU_MEMORYTYPE_HOST, region->base};
+    return {address,
+            region->base,
+            region->size,
+            region->context,
+            region->context->device,
+            CU_MEMORYTYPE_HOST,
+            region->base};
   return {};
 }
 
@@ -34,20 +39,31 @@ void answer(void* destination, T value) {
 void read_attribute(void* value, CUpointer_attribute attribute, const Description& pointer) {
   bool on_host = pointer.type == CU_MEMORYTYPE_HOST;
   switch (attribute) {
-    case CU_POINTER_ATTRIBUTE_CONTEXT: return answer(value, handle_of(pointer.context));
-    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: return answer(value, pointer.type);
-    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: return answer(value, pointer.address);
-    case CU_POINTER_ATTRIBUTE_HOST_POINTER: return answer(value, on_host ? pointer.address : 0);
-    case CU_POINTER_ATTRIBUTE_BUFFER_ID: return answer(value, pointer.id);
-    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: return answer(value, pointer.device);
-    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: return answer(value, pointer.base);
-    case CU_POINTER_ATTRIBUTE_RANGE_SIZE: return answer(value, pointer.size);
-    case CU_POINTER_ATTRIBUTE_MAPPED: return answer<int>(value, pointer.type != 0);
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+      return answer(value, handle_of(pointer.context));
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+      return answer(value, pointer.type);
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+      return answer(value, pointer.address);
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+      return answer(value, on_host ? pointer.address : 0);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+      return answer(value, pointer.id);
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+      return answer(value, pointer.device);
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+      return answer(value, pointer.base);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+      return answer(value, pointer.size);
+    case CU_POINTER_ATTRIBUTE_MAPPED:
+      return answer<int>(value, pointer.type != 0);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
       return answer<int>(value, pointer.exportable && settings.ipc_export);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS: return answer<int>(value, 0);
-    default: throw CUDA_ERROR_NOT_SUPPORTED;
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+      return answer<int>(value, 0);
+    default:
+      throw CUDA_ERROR_NOT_SUPPORTED;
   }
 }
 

@@ -23,9 +23,9 @@ $(STANDIN_BUILD)/errors.inc: $(STANDIN_BUILD)/cuda.h
 	sed -nE 's/^ *(CUDA_SUCCESS|CUDA_ERROR_[A-Z0-9_]+) *= *([0-9]+).*/ERROR(\1, \2)/p' $< > $@
 
 $(STANDIN_BUILD)/symbols.inc: $(STANDIN_BUILD)/cuda.h
-	$(CXX) -E -x c++ $< | sed -nE 's/.*CUresult +(cu\w+) *\(.*/SYMBOL(\1)/p' | sort -u > $@
+	$(CXX) -E -P -x c++ $< | grep -oE '\bcu[A-Z]\w+ *\(' | sed -E 's/(\w+).*/SYMBOL(\1)/' | sort -u > $@
 
-# One translation unit, since parsing the headers again for each file would triple the time.
+# One translation unit, since parsing the headers again for each file would be far slower.
 $(STANDIN_BUILD)/driver.o: $(STANDIN_DRIVER) $(wildcard $(STANDIN_SOURCE)/*.h) \
 		$(STANDIN_BUILD)/errors.inc
 	printf '#include "%s"\n' $(STANDIN_DRIVER) | $(STANDIN_COMPILE) -iquote . -x c++ - -o $@
@@ -50,4 +50,4 @@ $(STANDIN_BUILD)/libcuda.so.1: $(STANDIN_OBJECTS) $(STANDIN_SOURCE)/exports.map
 $(STANDIN_BUILD)/libcuda.so: | $(STANDIN_BUILD)/libcuda.so.1
 	ln -sf libcuda.so.1 $@
 
-$(STANDIN_OBJECTS): $(STANDIN_SOURCE)/standin.mk
+$(STANDIN_OBJECTS) $(addprefix $(STANDIN_BUILD)/,errors.inc symbols.inc): $(STANDIN_SOURCE)/standin.mk

@@ -29,10 +29,14 @@ void enqueue_host_function(CUstream handle, Action function) {
 
 bool satisfies(uint32_t found, uint32_t value, unsigned condition) {
   switch (condition) {
-    case CU_STREAM_WAIT_VALUE_EQ: return found == value;
-    case CU_STREAM_WAIT_VALUE_AND: return found & value;
-    case CU_STREAM_WAIT_VALUE_NOR: return ~(found | value);
-    default: return int32_t(found - value) >= 0;
+    case CU_STREAM_WAIT_VALUE_EQ:
+      return found == value;
+    case CU_STREAM_WAIT_VALUE_AND:
+      return found & value;
+    case CU_STREAM_WAIT_VALUE_NOR:
+      return ~(found | value);
+    default:
+      return int32_t(found - value) >= 0;
   }
 }
 
