@@ -25,7 +25,7 @@ from PIL import Image
 
 from bench import footage
 from bench.footage import Pictures
-from bench.workloads import HEIGHT, WIDTH, UnsupportedError, flow_name, rgb_name
+from bench.workloads import FPS, HEIGHT, WIDTH, UnsupportedError, flow_name, rgb_name
 
 _VERSION = 1
 _MIN_CLIPS = 24
@@ -122,7 +122,7 @@ def _write_gop16(pictures: Pictures, path: Path) -> None:
 
 def _encode(frames: Iterable[av.VideoFrame], path: Path, options: dict[str, str]) -> None:
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", rate=30, options=options)
+        stream = container.add_stream("libx264", rate=FPS, options=options)
         stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, "yuv420p"
         stream.thread_type = "FRAME"  # As x264 itself; PyAV's default cuts pictures into slices.
         for frame in frames:

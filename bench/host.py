@@ -49,10 +49,11 @@ _running: list[tuple[Setup, Generator[Batch, None, None]]] = []
 def _start(module: str, setup: Setup) -> Batch:
     try:
         stream = importlib.import_module(module).stream
-    except (ImportError, OSError) as error:
-        missing = isinstance(error, ModuleNotFoundError)
-        reason = f"{error.name} is not installed" if missing else f"cannot be imported: {error}"
-        raise UnsupportedError(reason) from None
+    except (ImportError, OSError, RuntimeError) as error:
+        if isinstance(error, ModuleNotFoundError):
+            raise UnsupportedError(f"{error.name} is not installed") from None
+        first_line = str(error).partition("\n")[0]
+        raise UnsupportedError(f"cannot be imported: {first_line}") from None
     batches = stream(setup)
     _running.append((setup, batches))
     for _ in range(_WARM_UP_BATCHES - 1):

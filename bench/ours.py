@@ -18,7 +18,6 @@ _PASSES_PER_EPOCH = 256
 
 def stream(setup: Setup) -> Generator[Batch, None, None]:
     clips = make_clips(setup)
-    field = "flow" if setup.workload.kind == "flow" else "rgb"
     originals = {path.stem: str(path) for path in setup.paths()}
     paths = [originals[Path(clips.paths[index]).stem] for index in range(len(clips))]
     with make_loader(clips, setup, with_params=True) as loader:
@@ -27,7 +26,7 @@ def stream(setup: Setup) -> Generator[Batch, None, None]:
             for _ in range(-(-len(clips) // setup.batch_size)):
                 next(batches)
         for batch in batches:
-            yield Batch(batch[field], _jobs(batch, paths))
+            yield Batch(batch[setup.workload.field], _jobs(batch, paths))
 
 
 def make_clips(setup: Setup) -> gpuload.Clips:

@@ -59,8 +59,12 @@ def spread(values: list[float]) -> Result:
 
 
 def any_failed(workloads: Mapping[str, Result]) -> bool:
-    entries = (entry for result in workloads.values() for entry in result["contenders"].values())
-    return any(entry["status"] == "failed" for entry in entries)
+    """A peer may be absent, but a run that asked for gpuload must have timed it."""
+    return any(
+        entry["status"] == "failed" or (name == OURS and entry["status"] != "ok")
+        for result in workloads.values()
+        for name, entry in result["contenders"].items()
+    )
 
 
 def _bound(name: str, setup: Setup) -> float:

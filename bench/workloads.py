@@ -9,13 +9,15 @@ from random import Random
 from typing import Any, Literal
 
 WIDTH, HEIGHT = 340, 256
-FRAME_COUNT = 300
+FPS = 30
+FRAME_COUNT = 10 * FPS
 FLOW_STACK = 5
 SIZE = 224
 SCALE = (0.3, 1.0)
 RATIO = (3 / 4, 4 / 3)
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
+_GOLDEN_RATIO = (1 + sqrt(5)) / 2
 
 Box = tuple[float, float, float, float]  # left, top, width, height
 
@@ -38,6 +40,10 @@ class Workload:
     @property
     def channels(self) -> int:
         return 2 * FLOW_STACK if self.kind == "flow" else 3
+
+    @property
+    def field(self) -> str:
+        return "flow" if self.kind == "flow" else "rgb"
 
 
 _FRAMES = Workload("frames", "16 consecutive JPEGs", "frames", "frames", 16, 1)
@@ -119,19 +125,22 @@ def draw_jobs(setup: Setup) -> Iterator[Job]:
     """An endless shuffled stream, with the distribution of gpuload's samplers and transforms."""
     random = Random(0)
     paths = [str(path) for path in setup.paths()]
-    for _ in count():
+    # A video clip's cost depends on where it starts. These starts are uniform, but evenly spread,
+    # so that a short turn is a fair sample.
+    starts = (step * _GOLDEN_RATIO % 1 for step in count())
+    while True:
         random.shuffle(paths)
         for path in paths:
-            frames = _draw_frames(setup.workload, random)
+            frames = _draw_frames(setup.workload, next(starts), random)
             yield Job(path, frames, _draw_box(random), random.random() < 0.5)
 
 
-def _draw_frames(workload: Workload, random: Random) -> tuple[int, ...]:
+def _draw_frames(workload: Workload, position: float, random: Random) -> tuple[int, ...]:
     usable = FRAME_COUNT - (FLOW_STACK - 1 if workload.kind == "flow" else 0)
     length, stride = workload.length, workload.stride
     if stride is None:
         return tuple(int((k + random.random()) * usable / length) for k in range(length))
-    start = random.randrange(usable - (length - 1) * stride)
+    start = int(position * (usable - (length - 1) * stride))
     return tuple(range(start, start + length * stride, stride))
 
 

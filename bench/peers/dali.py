@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Generator, Iterator
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from nvidia.dali import Pipeline, fn, types
@@ -16,84 +17,89 @@ def stream(setup: Setup) -> Generator[Batch, None, None]:
         raise UnsupportedError("DALI does not decode H.264 on the CPU")
     pending: deque[list[Job]] = deque()
     pipeline = _build(setup, pending)
+    reused = _empty(setup)
     while True:
         (output,) = pipeline.run()
-        tensor = output.as_tensor()
-        if setup.device == "cpu":
-            pixels = np.asarray(tensor)
-        else:
-            import torch
-
-            pixels = torch.from_dlpack(tensor)
-        yield Batch(pixels, pending.popleft())
+        pixels = _view(output.as_tensor(), setup)
+        if setup.workload.kind == "frames":  # DALI's samples are single pictures: NTCHW.
+            reused[:] = pixels.reshape(setup.batch_size, -1, 3, SIZE, SIZE).swapaxes(1, 2)
+            pixels = reused
+        yield Batch(pixels.reshape(setup.shape), pending.popleft())
 
 
 def _build(setup: Setup, pending: deque[list[Job]]) -> Pipeline:
     workload, on_cpu = setup.workload, setup.device == "cpu"
+    files_per_clip = {"video": 1, "frames": workload.length}.get(
+        workload.kind, workload.length * workload.channels
+    )
     pipeline = Pipeline(
-        setup.batch_size,
+        setup.batch_size * files_per_clip,
         num_threads=setup.workers,
         device_id=None if on_cpu else 0,
-        prefetch_queue_depth=2,
     )
     with pipeline:
-        anchor, extent, flipped, mean, std, frames, *files = fn.external_source(
-            _feed(setup, pending), num_outputs=6 + _file_count(workload)
+        data, start, extent, flipped, mean, std, *frames = fn.external_source(
+            _feed(setup, pending), num_outputs=7 if workload.kind == "video" else 6
         )
+        box = {"start": start, "shape": extent, "axis_names": "WH"}
         decoder = "cpu" if on_cpu else "mixed"
         if workload.kind == "video":
-            whole = fn.decoders.video(files[0], frames=frames, device=decoder)
-            clip = fn.slice(whole, start=anchor, shape=extent, axis_names="WH")
+            crop = fn.slice(fn.decoders.video(data, frames=frames[0], device=decoder), **box)
         else:
-            crops = [
-                fn.decoders.image_slice(
-                    file,
-                    start=anchor,
-                    shape=extent,
-                    axis_names="WH",
-                    output_type=types.GRAY if workload.kind == "flow" else types.RGB,
-                    device=decoder,
-                )
-                for file in files
-            ]
-            clip = fn.stack(*crops, axis=0, axis_name="F")
-        clip = fn.resize(clip, size=(SIZE, SIZE), antialias=False)
-        if workload.kind == "flow":
-            clip = fn.reshape(clip, shape=(workload.channels, -1, SIZE, SIZE), layout="CFHW")
-        pipeline.set_outputs(
-            fn.crop_mirror_normalize(
-                clip, mirror=flipped, mean=mean, std=std, dtype=types.FLOAT, output_layout="CFHW"
-            )
+            colour = types.GRAY if workload.kind == "flow" else types.RGB
+            crop = fn.decoders.image_slice(data, output_type=colour, device=decoder, **box)
+        output = fn.crop_mirror_normalize(
+            fn.resize(crop, size=(SIZE, SIZE), antialias=False),
+            mirror=flipped,
+            mean=mean,
+            std=std,
+            dtype=types.FLOAT,
+            output_layout="CFHW" if workload.kind == "video" else "CHW",
         )
+        pipeline.set_outputs(output)
     pipeline.build()
     return pipeline
-
-
-def _file_count(workload: Workload) -> int:
-    counts = {"video": 1, "frames": workload.length, "flow": workload.length * workload.channels}
-    return counts[workload.kind]
 
 
 def _feed(setup: Setup, pending: deque[list[Job]]) -> Iterator[list[list[np.ndarray]]]:
     jobs = draw_jobs(setup)
     while True:
         pending.append(list(islice(jobs, setup.batch_size)))
-        samples = [_inputs(job, setup.workload) for job in pending[-1]]
+        samples = [sample for job in pending[-1] for sample in _samples(job, setup.workload)]
         yield [list(column) for column in zip(*samples, strict=True)]
 
 
-def _inputs(job: Job, workload: Workload) -> list[np.ndarray]:
-    if workload.kind == "video":
-        files = [job.path]
-    else:
-        files = job.flow_files() if workload.kind == "flow" else job.rgb_files()
+def _samples(job: Job, workload: Workload) -> Iterator[list[np.ndarray]]:
+    """One per file, in the order of the external source's outputs."""
+    geometry = [np.array(part, np.int32) for part in (job.box[:2], job.box[2:], job.flipped)]
     scale, offset = np.array(gains(job, workload), np.float32).T
-    return [
-        np.array(job.box[:2], np.int32),
-        np.array(job.box[2:], np.int32),
-        np.array(job.flipped, np.int32),
-        -offset / scale,
-        1 / scale,
-        np.array(job.frames, np.int32),
-        *(np.fromfile(file, np.uint8) for file in files),
-    ]
+    mean, std = -offset / scale, 1 / scale
+    if workload.kind == "video":
+        yield [_read(job.path), *geometry, mean, std, np.array(job.frames, np.int32)]
+    elif workload.kind == "frames":
+        yield from ([_read(file), *geometry, mean, std] for file in job.rgb_files())
+    else:
+        for index, file in enumerate(job.flow_files()):
+            channel = index // workload.length
+            yield [_read(file), *geometry, mean[channel, None], std[channel, None]]
+
+
+def _read(path: str) -> np.ndarray:
+    with open(path, "rb", buffering=0) as file:
+        return np.frombuffer(file.read(), np.uint8)
+
+
+def _empty(setup: Setup) -> Any:
+    if setup.device == "cpu":
+        return np.empty(setup.shape, np.float32)
+    import torch
+
+    return torch.empty(setup.shape, device=setup.device)
+
+
+def _view(tensor: Any, setup: Setup) -> Any:
+    if setup.device == "cpu":
+        return np.asarray(tensor)
+    import torch
+
+    return torch.from_dlpack(tensor)

@@ -5,7 +5,6 @@ from collections.abc import Generator
 import decord
 import numpy as np
 
-
 from bench.peers import _dataloader
 from bench.peers._pixels import rgb_clip
 from bench.workloads import Batch, Job, Setup, UnsupportedError, Workload

@@ -1,0 +1,107 @@
+"""Measures gpuload on a real GPU, in under two minutes.
+
+It reports the rate beside a CuPy baseline and the peers' GPU decoders, the fused kernel against a
+device copy, the upload against the link, and the share of a training step that loading costs.
+Exits with 1 if a part fails, and with 2 if there is no real GPU.
+"""
+
+import ctypes
+import os
+import sys
+import traceback
+from collections.abc import Callable
+
+from bench import dataset, options, race, report
+from bench.contenders import ON_CUDA, OURS
+from bench.race import Result
+from bench.workloads import WORKLOADS, Setup
+
+_BATCH_SIZE = 32
+_MAX_WORKERS = 16
+
+
+def main() -> int:
+    parser = options.parser(__doc__, ON_CUDA)
+    workers = min(max(len(os.sched_getaffinity(0)) - 2, 1), _MAX_WORKERS)
+    parser.set_defaults(workloads=["frames", "video"], workers=workers, rounds=3, seconds=1.2)
+    args = parser.parse_args()
+    card = _card_name()
+    if card is None:
+        parser.exit(2, "bench.gpu needs an NVIDIA GPU and its driver; try bench.compare.\n")
+    if "stand-in" in card.lower():
+        parser.exit(2, f"bench.gpu refuses to time {card!r}: a stand-in says nothing of speed.\n")
+
+    entrants = {name: ON_CUDA[name] for name in args.contenders}
+    workloads = [WORKLOADS[name] for name in args.workloads]
+    root = dataset.prepare(args.footage, (each.folder for each in workloads), args.data)
+    setups = [Setup(each, root, args.workers, _BATCH_SIZE, "cuda") for each in workloads]
+    settings = {name: getattr(args, name) for name in ("workers", "rounds", "seconds")}
+    results = report.header(args.footage, entrants, batch_size=_BATCH_SIZE, **settings)
+    results["machine"]["gpu"] = card
+    print(card)
+    report.print_header(results)
+
+    with race.hosting(entrants) as hosts:
+        for setup in setups:
+            name = setup.workload.name
+            results["workloads"][name] = race.run(hosts, setup, args.rounds, args.seconds)
+            report.print_workload(results, name)
+            report.save(results, args.json)
+    failed = race.any_failed(results["workloads"])
+
+    if OURS in entrants:
+        from bench import gpu_probes
+
+        first = setups[0]
+        results["stages"] = _probe(first, lambda: gpu_probes.stages(first))
+        results["training"] = _probe(
+            first, lambda: gpu_probes.training(first, args.rounds, args.seconds)
+        )
+        _print_probes(results["stages"], results["training"])
+        report.save(results, args.json)
+        failed |= "failed" in (results["stages"]["status"], results["training"]["status"])
+    return int(failed)
+
+
+def _card_name() -> str | None:
+    """Asks the driver itself, because torch cannot start on a stand-in."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
+    if driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0):
+        return None
+    return None if driver.cuDeviceGetName(name, len(name), device) else name.value.decode()
+
+
+def _probe(setup: Setup, run: Callable[[], Result]) -> Result:
+    try:
+        return {"status": "ok", "workload": setup.workload.name, **run()}
+    except Exception as error:  # Time on a GPU is scarce: keep what the other parts measured.
+        traceback.print_exc()
+        return {"status": "failed", "reason": f"{type(error).__name__}: {error}"}
+
+
+def _print_probes(stages: Result, training: Result) -> None:
+    if stages["status"] == "ok":
+        print(
+            f"\nPer batch of {stages['workload']}:\n"
+            f"  kernel {stages['kernel_ms']:.3f} ms, {stages['kernel_over_device_copy']:.2f}x a "
+            f"device copy of its output ({stages['device_copy_ms']:.3f} ms)\n"
+            f"  copy to the trainer {stages['copy_to_trainer_ms']:.3f} ms\n"
+            f"  upload {stages['upload_gb_per_s']:.1f} GB/s, {stages['upload_share_of_link']:.0%} "
+            f"of a plain pinned copy ({stages['link_gb_per_s']:.1f} GB/s)"
+        )
+    if training["status"] == "ok":
+        print(
+            f"\nA training step on {training['workload']}, "
+            f"which wants {training['clips_per_s_wanted']:.0f} clips/s:\n"
+            f"  {training['resident_step_ms']['median']:.2f} ms on a resident batch, "
+            f"{training['loaded_step_ms']['median']:.2f} ms from the loader: "
+            f"{training['share_lost']:.1%} lost to loading"
+        )
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,142 @@
+"""Holds gpuload's stages against the hardware's limits, and times it under a training step."""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import repeat
+from math import prod
+from statistics import median
+from typing import Any
+
+import torch
+from torch import nn
+
+from bench import meter, ours
+from bench.race import Result, spread
+from bench.workloads import Setup
+
+_WARM_UP_BATCHES = 6
+_STAGE_BATCHES = 30
+_COPIES = 20
+_CLASSES = 101
+
+Batches = Iterator[dict[str, Any]]
+
+
+def stages(setup: Setup) -> Result:
+    """Times per batch, from the loader's CUDA events, beside plain copies of as many bytes."""
+    with ours.make_loader(ours.make_clips(setup), setup) as loader:
+        batches = ours.endless(loader)
+        before = _stats_at_rest(loader, batches, _WARM_UP_BATCHES)
+        after = _stats_at_rest(loader, batches, _STAGE_BATCHES)
+    count = after["batches"] - before["batches"]
+    kernel_s, upload_s, copy_s, uploaded = (
+        (after[name] - before[name]) / count
+        for name in ("kernel_s", "upload_s", "copy_s", "uploaded_bytes")
+    )
+    output = torch.empty(4 * prod(setup.shape), dtype=torch.uint8, device=setup.device)
+    pinned = torch.empty(round(uploaded), dtype=torch.uint8, pin_memory=True)
+    device_copy_s, link_s = _copy_seconds(output, setup.device), _copy_seconds(pinned, setup.device)
+    return {
+        "output_bytes": output.numel(),
+        "kernel_ms": 1000 * kernel_s,
+        "device_copy_ms": 1000 * device_copy_s,
+        "kernel_over_device_copy": kernel_s / device_copy_s,
+        "copy_to_trainer_ms": 1000 * copy_s,
+        "uploaded_bytes": round(uploaded),
+        "upload_gb_per_s": uploaded / upload_s / 1e9,
+        "link_gb_per_s": uploaded / link_s / 1e9,
+        "upload_share_of_link": link_s / upload_s,
+    }
+
+
+def training(setup: Setup, rounds: int, seconds: float) -> Result:
+    """The same step on the loader's batches and on a resident one, in alternating turns.
+
+    The loader is at rest during the resident turns, so the difference holds both the waiting
+    and the GPU time that loading takes from the trainer.
+    """
+    step = _make_step(setup)
+    with ours.make_loader(ours.make_clips(setup), setup) as loader:
+        batches = ours.endless(loader)
+        first = next(batches)
+        resident = repeat({name: first[name].clone() for name in (setup.workload.field, "index")})
+        del first
+        steps = max(10, round(seconds / _step_seconds(step, resident, 5)))
+        sources = {"resident": resident, "loaded": batches}
+        times: dict[str, list[float]] = {name: [] for name in sources}
+        for turn in range(rounds):
+            for name in sorted(sources, reverse=turn % 2 == 0):
+                meter.settle()
+                times[name].append(1000 * _step_seconds(step, sources[name], steps))
+    return {
+        "steps_per_turn": steps,
+        "resident_step_ms": spread(times["resident"]),
+        "loaded_step_ms": spread(times["loaded"]),
+        "clips_per_s_wanted": 1000 * setup.batch_size / median(times["resident"]),
+        "share_lost": 1 - median(times["resident"]) / median(times["loaded"]),
+    }
+
+
+def _stats_at_rest(loader: Any, batches: Batches, count: int) -> dict[str, float]:
+    """With the prefetch queue full, so that differences cover just the batches taken."""
+    for _ in range(count):
+        next(batches)
+    torch.cuda.synchronize()
+    meter.settle()
+    return dict(loader.stats())
+
+
+def _copy_seconds(source: torch.Tensor, device: str) -> float:
+    """The copies are queued back to back, so that the time to launch one is not counted."""
+    target = torch.empty(source.shape, dtype=source.dtype, device=device)
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(_COPIES + 1)]
+    for mark in marks:
+        target.copy_(source, non_blocking=True)
+        mark.record()
+    marks[-1].synchronize()
+    return median(marks[index].elapsed_time(marks[index + 1]) for index in range(_COPIES)) / 1000
+
+
+def _step_seconds(step: Callable[[dict[str, Any]], None], batches: Batches, count: int) -> float:
+    for _ in range(_WARM_UP_BATCHES):  # These also use up what was prefetched while at rest.
+        step(next(batches))
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(count):
+        step(next(batches))
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / count
+
+
+def _make_step(setup: Setup) -> Callable[[dict[str, Any]], None]:
+    """Forward, backward and SGD on a six-layer 3D convolutional network, in bfloat16."""
+    model = nn.Sequential(
+        _block(setup.workload.channels, 64, (3, 7, 7), (1, 2, 2)),
+        _block(64, 64, (3, 3, 3), (1, 2, 2)),
+        _block(64, 64, (3, 3, 3), (1, 1, 1)),
+        _block(64, 128, (3, 3, 3), (2, 2, 2)),
+        _block(128, 256, (3, 3, 3), (2, 2, 2)),
+        _block(256, 512, (3, 3, 3), (2, 2, 2)),
+        nn.AdaptiveAvgPool3d(1),
+        nn.Flatten(),
+        nn.Linear(512, _CLASSES),
+    ).to(setup.device)
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+
+    def step(batch: dict[str, Any]) -> None:
+        with torch.autocast(setup.device, torch.bfloat16):
+            logits = model(batch[setup.workload.field])
+            loss = nn.functional.cross_entropy(logits, batch["index"] % _CLASSES)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+
+    return step
+
+
+def _block(
+    inputs: int, outputs: int, kernel: tuple[int, int, int], stride: tuple[int, int, int]
+) -> nn.Module:
+    padding = tuple(side // 2 for side in kernel)
+    convolution = nn.Conv3d(inputs, outputs, kernel, stride, padding, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm3d(outputs), nn.ReLU(inplace=True))
