@@ -1,0 +1,51 @@
+cmake_minimum_required(VERSION 3.18)
+project(gpuload LANGUAGES CXX)
+
+option(GPULOAD_LIBJPEG "Decode JPEG with libjpeg-turbo where it is found" ON)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+# Without contraction every build of the kernel rounds alike, so CPUs agree to the bit.
+add_compile_options(-ffp-contract=off -Wno-psabi)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NOMINSIZE
+  kernels/arena.cpp kernels/jpeg.cpp kernels/jpeg_library.cpp kernels/module.cpp
+  kernels/render.cpp kernels/taps.cpp)
+
+function(add_fused_pass isa)
+  add_library(fused_${isa} OBJECT kernels/fused.cpp)
+  target_compile_definitions(fused_${isa} PRIVATE ISA=${isa})
+  target_compile_options(fused_${isa} PRIVATE ${ARGN})
+  target_link_libraries(_native PRIVATE fused_${isa})
+endfunction()
+
+add_fused_pass(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_fused_pass(avx2 -mavx2 -mf16c)
+  target_compile_definitions(_native PRIVATE GPULOAD_AVX2)
+endif()
+
+if(GPULOAD_LIBJPEG)
+  find_package(JPEG)
+endif()
+if(JPEG_FOUND)
+  include(CheckCXXSymbolExists)
+  set(CMAKE_REQUIRED_INCLUDES ${JPEG_INCLUDE_DIRS})
+  check_cxx_symbol_exists(LIBJPEG_TURBO_VERSION jconfig.h JPEG_IS_TURBO)
+endif()
+if(JPEG_FOUND AND JPEG_IS_TURBO)
+  target_link_libraries(_native PRIVATE JPEG::JPEG)
+  target_compile_definitions(_native PRIVATE GPULOAD_LIBJPEG)
+  find_file(JPEGINT_HEADER jpegint.h PATHS ${JPEG_INCLUDE_DIRS} NO_DEFAULT_PATH)
+  if(JPEGINT_HEADER)
+    target_compile_definitions(_native PRIVATE GPULOAD_JPEGINT)
+  endif()
+endif()
+
+install(TARGETS _native LIBRARY DESTINATION gpuload)
+# NVRTC compiles these on the user's machine.
+install(FILES kernels/colour.h kernels/fused.cu kernels/plan.h DESTINATION gpuload/_kernels)

@@ -1,0 +1,107 @@
+#include "arena.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <stdexcept>
+#include <string>
+
+#include "fused.h"
+
+namespace gpuload {
+namespace {
+
+constexpr size_t kAlign = 64;
+
+size_t align_up(size_t value) { return (value + kAlign - 1) & ~(kAlign - 1); }
+
+// The filter reaches at least one sample to each side, however small the region's own margin is.
+void fit_axis(double from, double to, int count, int& first, int& end) {
+  first = int(std::clamp(std::floor(from) - 1, 0.0, count - 1.0));
+  end = int(std::clamp(std::ceil(to) + 1, first + 1.0, double(count)));
+}
+
+void copy_window(const PlaneSource& source, const Plane& plane, Byte* to) {
+  const int width = plane.x1 - plane.x0;
+  for (int y = plane.y0; y < plane.y1; ++y, to += plane.stride) {
+    const Byte* from = source.samples + y * source.stride_y + plane.x0 * source.stride_x;
+    if (source.stride_x == 1)
+      std::memcpy(to, from, width);
+    else
+      for (int x = 0; x < width; ++x) to[x] = from[x * source.stride_x];
+  }
+}
+
+}  // namespace
+
+void fit_window(Plane& plane, int width, int height, const Picture& picture, const Region& region) {
+  fit_axis((region.left * picture.width - plane.left) / plane.step_x,
+           (region.right * picture.width - plane.left) / plane.step_x, width, plane.x0, plane.x1);
+  fit_axis((region.top * picture.height - plane.top) / plane.step_y,
+           (region.bottom * picture.height - plane.top) / plane.step_y, height, plane.y0, plane.y1);
+}
+
+void Arena::clear() {
+  used_ = 0;
+  region = {};
+  pictures.clear();
+  std::memset(at(allocate(sizeof(Header))), 0, sizeof(Header));
+}
+
+Offset Arena::allocate(size_t bytes) {
+  const size_t start = used_, end = align_up(start + bytes);
+  if (end + kReadSlack + kAlign > storage_.size()) {
+    std::vector<Byte> larger(end + end / 2 + kReadSlack + kAlign);
+    Byte* base = reinterpret_cast<Byte*>(align_up(reinterpret_cast<uintptr_t>(larger.data())));
+    if (start) std::memcpy(base, base_, start);
+    storage_.swap(larger);
+    base_ = base;
+  }
+  used_ = end;
+  return start;
+}
+
+int Arena::add(const Picture& picture) {
+  pictures.push_back(picture);
+  return int(pictures.size()) - 1;
+}
+
+int Arena::add_planes(const PlaneSource* planes, int count, int width, int height,
+                      const float* to_rgb) {
+  if (width < 1 || height < 1 || width > kMaxSide || height > kMaxSide)
+    throw std::invalid_argument("a picture of " + std::to_string(width) + "x" +
+                                std::to_string(height) + " is outside the limit of 1 to " +
+                                std::to_string(kMaxSide) + " pixels a side");
+  Picture picture = {{}, count, width, height, 0, {}};
+  std::copy_n(to_rgb, 12, picture.to_rgb);
+  for (int p = 0; p < count; ++p) {
+    const PlaneSource& source = planes[p];
+    Plane& plane = picture.planes[p];
+    plane = {0, 0, 0, 0, 0, 0, source.left, source.top, source.step_x, source.step_y, 0};
+    fit_window(plane, source.width, source.height, picture, region);
+    plane.stride = plane.x1 - plane.x0;
+    plane.offset = allocate(size_t(plane.stride) * (plane.y1 - plane.y0));
+    copy_window(source, plane, at(plane.offset));
+  }
+  return add(picture);
+}
+
+Offset Arena::append(const void* data, size_t bytes) {
+  const Offset offset = allocate(bytes);
+  if (bytes) std::memcpy(at(offset), data, bytes);
+  return offset;
+}
+
+void Arena::seal(const View* views, size_t view_count, const Job* jobs, size_t job_count) {
+  for (const Job* job = jobs; job < jobs + job_count; ++job)
+    if (size_t(job->picture) >= pictures.size() || size_t(job->view) >= view_count)
+      throw std::out_of_range("a job names a picture or a view that the plan does not have");
+  const Header header = {append(pictures.data(), pictures.size() * sizeof(Picture)),
+                         append(views, view_count * sizeof(View)),
+                         append(jobs, job_count * sizeof(Job)), int(pictures.size()),
+                         int(job_count)};
+  std::memcpy(at(0), &header, sizeof header);
+}
+
+}  // namespace gpuload

@@ -1,0 +1,56 @@
+// The memory in which a worker builds one sample's plan. It is reused, and only ever grows.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "plan.h"
+
+namespace gpuload {
+
+constexpr int kMaxSide = 16384;
+
+// The part of every picture that the resample will read, in fractions of the picture.
+struct Region {
+  double left = 0, top = 0, right = 1, bottom = 1;
+};
+
+// A whole decoded plane that lies elsewhere, with strides in bytes of either sign.
+struct PlaneSource {
+  const Byte* samples;
+  Offset stride_y, stride_x;
+  int width, height;
+  float left, top, step_x, step_y;
+};
+
+// Sets the window of `plane`, of width x height samples, to what `region` needs of it.
+void fit_window(Plane& plane, int width, int height, const Picture& picture, const Region& region);
+
+class Arena {
+ public:
+  Arena() { clear(); }
+  void clear();
+
+  // Reserves aligned bytes. It may move the arena, so hold offsets across calls, not pointers.
+  Offset allocate(size_t bytes);
+  Byte* at(Offset offset) { return base_ + offset; }
+  size_t size() const { return used_; }
+
+  int add(const Picture& picture);
+  // Copies what `region` needs of the planes.
+  int add_planes(const PlaneSource* planes, int count, int width, int height, const float* to_rgb);
+  // Appends the tables and writes the header: the arena then holds a complete plan.
+  void seal(const View* views, size_t view_count, const Job* jobs, size_t job_count);
+
+  Region region;
+  std::vector<Picture> pictures;
+
+ private:
+  Offset append(const void* data, size_t bytes);
+
+  std::vector<Byte> storage_;
+  Byte* base_ = nullptr;
+  size_t used_ = 0;
+};
+
+}  // namespace gpuload

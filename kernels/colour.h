@@ -1,0 +1,179 @@
+// Per-pixel arithmetic shared by both kernels. `Real` is a float on the GPU, a vector on the CPU.
+#pragma once
+
+#include "plan.h"
+
+#ifdef __CUDACC__
+#define PIXEL_FN __device__ __forceinline__
+#else
+#define PIXEL_FN inline __attribute__((always_inline))
+#endif
+
+namespace gpuload {
+namespace {
+
+template <class Real>
+struct Rgb {
+  Real r, g, b;
+};
+
+template <class Real>
+PIXEL_FN Real constant(float value) {
+  return value - Real{};
+}
+
+template <class Real>
+PIXEL_FN Real lesser(Real a, Real b) {
+  return a < b ? a : b;
+}
+
+template <class Real>
+PIXEL_FN Real greater(Real a, Real b) {
+  return a > b ? a : b;
+}
+
+template <class Real>
+PIXEL_FN Real clamp(Real value, float top) {
+  return lesser(greater(value, constant<Real>(0)), constant<Real>(top));
+}
+
+template <class Real>
+PIXEL_FN Rgb<Real> clamp_levels(Rgb<Real> c) {
+  return {clamp(c.r, 255), clamp(c.g, 255), clamp(c.b, 255)};
+}
+
+template <class Real>
+PIXEL_FN Rgb<Real> affine(const float* m, Rgb<Real> c) {
+  return {(c.r * m[0] + c.g * m[1]) + (c.b * m[2] + m[3]),
+          (c.r * m[4] + c.g * m[5]) + (c.b * m[6] + m[7]),
+          (c.r * m[8] + c.g * m[9]) + (c.b * m[10] + m[11])};
+}
+
+// torchvision's weights.
+template <class Real>
+PIXEL_FN Real grey(Rgb<Real> c) {
+  return c.r * 0.2989f + c.g * 0.587f + c.b * 0.114f;
+}
+
+template <class Real>
+PIXEL_FN Real wrap_sixths(Real hue) {
+  hue = hue < 0.0f ? hue + 6.0f : hue;
+  return hue >= 6.0f ? hue - 6.0f : hue;
+}
+
+template <class Real>
+PIXEL_FN Real hue_channel(Real hue, float phase, Real top, Real range) {
+  const Real k = wrap_sixths(hue + phase);
+  return top - range * clamp(lesser(k, 4.0f - k), 1);
+}
+
+// To HSV and back, with the hue counted in sixths of a turn.
+template <class Real>
+PIXEL_FN Rgb<Real> turn_hue(Rgb<Real> c, float turn) {
+  const Real top = greater(c.r, greater(c.g, c.b));
+  const Real range = top - lesser(c.r, lesser(c.g, c.b));
+  const Real rise = top == c.r ? c.g - c.b : top == c.g ? c.b - c.r : c.r - c.g;
+  const Real sector = top == c.r   ? constant<Real>(0)
+                      : top == c.g ? constant<Real>(2)
+                                   : constant<Real>(4);
+  const Real hue = wrap_sixths(sector + rise / greater(range, constant<Real>(1e-6f)) + 6 * turn);
+  return {hue_channel(hue, 5, top, range), hue_channel(hue, 3, top, range),
+          hue_channel(hue, 1, top, range)};
+}
+
+// A kAffine or kHue step.
+template <class Real>
+PIXEL_FN Rgb<Real> recolour(const Step& step, Rgb<Real> c, float mean) {
+  if (step.kind == kHue) return turn_hue(c, step.amount);
+  c = affine(step.values, c);
+  const float shift = step.amount * mean;
+  c = {c.r + shift, c.g + shift, c.b + shift};
+  return step.clamp ? clamp_levels(c) : c;
+}
+
+PIXEL_FN bool is_fill(const Step& step) { return step.kind >= kFillInside; }
+
+PIXEL_FN bool fills(const Step& step, int x, int y) {
+  const bool inside = x >= step.x0 && x < step.x1 && y >= step.y0 && y < step.y1;
+  return inside == (step.kind == kFillInside);
+}
+
+// Close to a standard normal: the sum of the eight bytes of a hash of the position.
+PIXEL_FN float noise(unsigned seed, int x, int y, int channel) {
+  using Word = unsigned long long;
+  Word h = (Word(seed) << 32 | Word(y) << 17 | Word(x) << 2 | Word(channel)) * 0x9e3779b97f4a7c15u;
+  h = (h ^ h >> 30) * 0xbf58476d1ce4e5b9u;
+  h = (h ^ h >> 27) * 0x94d049bb133111ebu;
+  h ^= h >> 31;
+  const Word pairs = (h & 0x00ff00ff00ff00ffu) + (h >> 8 & 0x00ff00ff00ff00ffu);
+  return (int(pairs * 0x0001000100010001u >> 48) - 1020) / 209.02f;
+}
+
+PIXEL_FN float fill_value(const Step& step, int x, int y, int channel) {
+  const float value = step.values[channel];
+  return step.amount == 0 ? value : value + step.amount * noise(step.seed, x, y, channel);
+}
+
+// The picture's matrix, with the job's inversion folded in.
+PIXEL_FN void job_matrix(const Picture& picture, const Job& job, float* matrix) {
+  for (int i = 0; i < 12; ++i) {
+    const float full = i % 4 == 3 ? 255.0f : 0.0f;
+    matrix[i] = job.invert ? full - picture.to_rgb[i] : picture.to_rgb[i];
+  }
+}
+
+// One axis of the resample, in a plane's own samples: output i is centred on
+// start + (i + 0.5) * scale and may read samples [first, end).
+struct Axis {
+  float start, scale;
+  int first, end;
+};
+
+PIXEL_FN Axis x_axis(const View& view, const Picture& picture, const Plane& plane) {
+  const float zoom = float(picture.width) / view.frame_width;
+  return {(view.left * zoom - plane.left) / plane.step_x,
+          view.width * zoom / plane.step_x / view.out_width, plane.x0, plane.x1};
+}
+
+PIXEL_FN Axis y_axis(const View& view, const Picture& picture, const Plane& plane) {
+  const float zoom = float(picture.height) / view.frame_height;
+  return {(view.top * zoom - plane.top) / plane.step_y,
+          view.height * zoom / plane.step_y / view.out_height, plane.y0, plane.y1};
+}
+
+// The samples [first, end) under one output's triangle filter. Never empty.
+struct Reach {
+  int first, end;
+  float centre, slope;
+};
+
+PIXEL_FN Reach reach(const Axis& axis, int i) {
+  const float radius = greater(axis.scale, 1.0f);
+  const float centre =
+      lesser(greater(axis.start + (i + 0.5f) * axis.scale, float(axis.first)), float(axis.end));
+  return {greater(int(centre - radius + 0.5f), axis.first),
+          lesser(int(centre + radius + 0.5f), axis.end), centre - 0.5f, 1 / radius};
+}
+
+PIXEL_FN float weight(const Reach& reach, int sample) {
+  const float distance = sample - reach.centre;
+  return greater(1 - greater(distance, -distance) * reach.slope, 0.0f);
+}
+
+// Float bits to 16-bit float bits, rounding to nearest even. Inputs are never NaN.
+PIXEL_FN unsigned short bfloat16_bits(unsigned bits) {
+  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+PIXEL_FN unsigned short float16_bits(unsigned bits) {
+  const unsigned sign = bits >> 16 & 0x8000, size = bits & 0x7fffffff;
+  if (size >= 0x477ff000) return sign | 0x7c00;
+  if (size < 0x33000000) return sign;
+  const bool normal = size >= 0x38800000;
+  const unsigned shift = normal ? 13 : 126 - (size >> 23);
+  const unsigned wide = normal ? size - 0x38000000 : (size & 0x7fffff) | 0x800000;
+  return sign | (wide + (1u << (shift - 1)) - 1 + (wide >> shift & 1)) >> shift;
+}
+
+}  // namespace
+}  // namespace gpuload

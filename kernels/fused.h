@@ -1,0 +1,34 @@
+// The fused pass on the CPU.
+#pragma once
+
+#include "plan.h"
+#include "taps.h"
+
+namespace gpuload {
+
+// One job with its descriptors looked up and a prepared resampler for each plane.
+struct Work {
+  const Job& job;
+  const View& view;
+  const Picture& picture;
+  const Byte* samples;  // what the planes' offsets count from
+  Resampler* resamplers;
+  Byte* out;
+};
+
+namespace avx2 {
+void render_picture(const Work& work);
+}
+namespace portable {
+void render_picture(const Work& work);
+}
+
+bool has_avx2();
+
+// The kernel loads past the last sample of a row, with zero weights, by less than this.
+constexpr int kReadSlack = 1 << 16;
+
+// Runs every job of `plan` into `batch`. Throws if a job would write past `batch_bytes`.
+void render(const Byte* plan, const Byte* cache, Byte* batch, Offset batch_bytes, bool use_avx2);
+
+}  // namespace gpuload

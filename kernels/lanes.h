@@ -1,0 +1,152 @@
+// Eight floats at a time: the few operations that differ between AVX2 and the portable build.
+// Both give the same bits, which is why neither fuses a multiply with an add.
+#pragma once
+
+#include <cstring>
+
+#include "colour.h"
+#include "taps.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+namespace gpuload {
+namespace {
+
+using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
+using Words = uint32_t __attribute__((vector_size(kLanes * sizeof(float))));
+
+template <Dtype dtype>
+struct Element {
+  using Type = uint16_t;
+};
+template <>
+struct Element<kFloat32> {
+  using Type = float;
+};
+template <>
+struct Element<kUint8> {
+  using Type = uint8_t;
+};
+
+#ifdef __AVX2__
+
+template <>
+PIXEL_FN Lanes lesser(Lanes a, Lanes b) {
+  return _mm256_min_ps(a, b);
+}
+
+template <>
+PIXEL_FN Lanes greater(Lanes a, Lanes b) {
+  return _mm256_max_ps(a, b);
+}
+
+PIXEL_FN __m256i load_bytes(const void* from) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(from));
+}
+
+PIXEL_FN __m256i load_halves(const Byte* low, const Byte* high) {
+  return _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(high),
+                             reinterpret_cast<const __m128i*>(low));
+}
+
+// kPairs is the number of tap pairs, or 0 to read it from `taps`.
+template <int kPairs>
+void resample_compact(const ColumnTaps& taps, const Byte* samples, Lanes* out) {
+  const int pairs = kPairs ? kPairs : taps.pairs, groups = taps.groups;
+  const int16_t* weights = taps.weights.data();
+  const int32_t* bases = taps.bases.data();
+  const uint8_t* shuffles = taps.shuffles.data();
+  for (int group = 0; group < groups; ++group) {
+    const Byte *low = samples + bases[2 * group], *high = samples + bases[2 * group + 1];
+    const __m256i shuffle = load_bytes(shuffles + group * kLanes * 4);
+    __m256i sum = _mm256_setzero_si256();
+    for (int pair = 0; pair < pairs; ++pair, weights += kLanes * 2) {
+      const __m256i two =
+          _mm256_shuffle_epi8(load_halves(low + 2 * pair, high + 2 * pair), shuffle);
+      sum = _mm256_add_epi32(sum, _mm256_madd_epi16(two, load_bytes(weights)));
+    }
+    out[group] = _mm256_cvtepi32_ps(sum);
+  }
+}
+
+void resample_gathered(const ColumnTaps& taps, const Byte* samples, Lanes* out) {
+  const __m256i low_pair = _mm256_broadcastsi128_si256(
+      _mm_setr_epi8(0, -1, 1, -1, 4, -1, 5, -1, 8, -1, 9, -1, 12, -1, 13, -1));
+  const int16_t* weights = taps.weights.data();
+  for (int group = 0; group < taps.groups; ++group) {
+    const __m256i first = load_bytes(taps.first.data() + group * kLanes);
+    __m256i sum = _mm256_setzero_si256(), four = sum;
+    for (int pair = 0; pair < taps.pairs; ++pair, weights += kLanes * 2) {
+      four = pair % 2 ? _mm256_srli_epi32(four, 16)
+                      : _mm256_i32gather_epi32(reinterpret_cast<const int*>(samples + 2 * pair),
+                                               first, 1);
+      sum = _mm256_add_epi32(
+          sum, _mm256_madd_epi16(_mm256_shuffle_epi8(four, low_pair), load_bytes(weights)));
+    }
+    out[group] = _mm256_cvtepi32_ps(sum);
+  }
+}
+
+void resample_row(const ColumnTaps& taps, const Byte* samples, Lanes* out) {
+  if (!taps.compact) return resample_gathered(taps, samples, out);
+  if (taps.pairs == 1) return resample_compact<1>(taps, samples, out);
+  if (taps.pairs == 2) return resample_compact<2>(taps, samples, out);
+  resample_compact<0>(taps, samples, out);
+}
+
+PIXEL_FN __m128i narrow(__m256i words) {
+  return _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
+}
+
+// `stream` bypasses the caches; it needs `out` aligned to the size of the store.
+template <Dtype dtype>
+PIXEL_FN void store_lanes(typename Element<dtype>::Type* out, Lanes values, bool stream) {
+  if constexpr (dtype == kFloat32) {
+    stream ? _mm256_stream_ps(out, values) : _mm256_storeu_ps(out, values);
+  } else if constexpr (dtype == kUint8) {
+    const __m128i levels = narrow(_mm256_cvttps_epi32(clamp(values, 255) + 0.5f));
+    _mm_storel_epi64(reinterpret_cast<__m128i*>(out), _mm_packus_epi16(levels, levels));
+  } else {
+    const Words bits = Words(values);
+    const __m128i halves = dtype == kFloat16
+                               ? _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)
+                               : narrow(__m256i((bits + 0x7fff + (bits >> 16 & 1)) >> 16));
+    __m128i* to = reinterpret_cast<__m128i*>(out);
+    stream ? _mm_stream_si128(to, halves) : _mm_storeu_si128(to, halves);
+  }
+}
+
+PIXEL_FN void finish_stores() { _mm_sfence(); }
+
+#else
+
+void resample_row(const ColumnTaps& taps, const Byte* samples, Lanes* out) {
+  for (int x = 0; x < taps.groups * kLanes; ++x) {
+    const Byte* from = samples + taps.first[x];
+    const int16_t* weights =
+        &taps.weights[(size_t(x / kLanes) * taps.pairs * kLanes + x % kLanes) * 2];
+    int sum = 0;
+    for (int pair = 0; pair < taps.pairs; ++pair, from += 2, weights += kLanes * 2)
+      sum += from[0] * weights[0] + from[1] * weights[1];
+    reinterpret_cast<float*>(out)[x] = float(sum);
+  }
+}
+
+template <Dtype dtype>
+PIXEL_FN void store_lanes(typename Element<dtype>::Type* out, Lanes values, bool) {
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if constexpr (dtype == kFloat32) out[lane] = values[lane];
+    if constexpr (dtype == kFloat16) out[lane] = float16_bits(Words(values)[lane]);
+    if constexpr (dtype == kBfloat16) out[lane] = bfloat16_bits(Words(values)[lane]);
+    if constexpr (dtype == kUint8) out[lane] = uint8_t(clamp<float>(values[lane], 255) + 0.5f);
+  }
+}
+
+PIXEL_FN void finish_stores() {}
+
+#endif
+
+}  // namespace
+}  // namespace gpuload

@@ -1,0 +1,135 @@
+// gpuload._native: the Python face of the kernels. gpuload/_native.pyi documents each call.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include "arena.h"
+#include "files.h"
+#include "fused.h"
+#include "jpeg.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace gpuload;
+
+namespace {
+
+using Input = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Output = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Samples = nb::ndarray<const uint8_t, nb::ndim<2>, nb::device::cpu>;
+using Siting = std::array<float, 4>;
+
+template <class Record>
+const Record* records(const nb::bytes& table) {
+  return static_cast<const Record*>(table.data());
+}
+
+int add_planes(Arena& arena, const std::vector<Samples>& planes, const Siting& chroma,
+               const std::array<float, 12>& to_rgb) {
+  if (planes.size() != 1 && planes.size() != 3)
+    throw std::invalid_argument("a picture has 1 or 3 planes");
+  PlaneSource sources[3];
+  for (size_t p = 0; p < planes.size(); ++p) {
+    const Samples& plane = planes[p];
+    if (plane.size() == 0) throw std::invalid_argument("the picture is empty");
+    const Siting at = p ? chroma : Siting{0, 0, 1, 1};
+    sources[p] = {plane.data(),
+                  plane.stride(0),
+                  plane.stride(1),
+                  int(plane.shape(1)),
+                  int(plane.shape(0)),
+                  at[0],
+                  at[1],
+                  at[2],
+                  at[3]};
+  }
+  return arena.add_planes(sources, int(planes.size()), sources[0].width, sources[0].height,
+                          to_rgb.data());
+}
+
+std::vector<int> add_jpeg_files(Arena& arena, const std::vector<nb::bytes>& paths, bool luma_only) {
+  std::vector<int> added;
+  for (const nb::bytes& path : paths) {
+    try {
+      added.push_back(add_jpeg(arena, read_file(path.c_str()), luma_only));
+    } catch (const JpegError& error) {
+      PyErr_SetObject(PyExc_ValueError, nb::make_tuple(error.what(), path).ptr());
+      throw nb::python_error();
+    }
+  }
+  return added;
+}
+
+std::optional<std::pair<int, int>> upright_size(Bytes file) {
+  JpegHeader header;
+  if (!parse_jpeg_header(file, header) || header.orientation > 1) return std::nullopt;
+  return std::pair(header.width, header.height);
+}
+
+// nanobind's array object keeps `owner` alive until the consumer calls the DLPack deleter.
+nb::ndarray<nb::array_api> export_array(uintptr_t address, const std::vector<size_t>& shape,
+                                        uint8_t code, uint8_t bits, int device_type, int device_id,
+                                        nb::handle owner) {
+  return {reinterpret_cast<void*>(address), shape.size(), shape.data(), owner, nullptr,
+          nb::dlpack::dtype{code, bits, 1}, device_type,  device_id};
+}
+
+}  // namespace
+
+NB_MODULE(_native, m) {
+  nb::set_leak_warnings(false);
+  nb::exception<JpegError>(m, "JpegError", PyExc_ValueError);
+  m.attr("HAS_AVX2") = has_avx2();
+  m.attr("JPEG_LIBRARY") = jpeg_library();
+  m.attr("MAX_SIDE") = kMaxSide;
+  m.attr("READ_SLACK") = kReadSlack;
+  m.attr("RECORD_SIZES") =
+      nb::make_tuple(sizeof(Header), sizeof(Picture), sizeof(View), sizeof(Job));
+
+  nb::class_<Arena>(m, "Arena")
+      .def(nb::init<>())
+      .def("clear", &Arena::clear)
+      .def("focus", [](Arena& arena, double left, double top, double right,
+                       double bottom) { arena.region = {left, top, right, bottom}; })
+      .def("add_planes", add_planes)
+      .def("add_jpeg",
+           [](Arena& arena, Input file, bool luma_only) {
+             return add_jpeg(arena, {file.data(), file.size()}, luma_only);
+           })
+      .def("add_jpeg_files", add_jpeg_files)
+      .def("add_pictures",
+           [](Arena& arena, const nb::bytes& table) {
+             const size_t first = arena.pictures.size();
+             const Picture* pictures = records<Picture>(table);
+             arena.pictures.insert(arena.pictures.end(), pictures,
+                                   pictures + table.size() / sizeof(Picture));
+             return first;
+           })
+      .def("pictures",
+           [](Arena& arena) {
+             return nb::bytes(arena.pictures.data(), arena.pictures.size() * sizeof(Picture));
+           })
+      .def("seal",
+           [](Arena& arena, const nb::bytes& views, const nb::bytes& jobs) {
+             arena.seal(records<View>(views), views.size() / sizeof(View), records<Job>(jobs),
+                        jobs.size() / sizeof(Job));
+           })
+      .def(
+          "data",
+          [](Arena& arena) { return nb::ndarray<nb::numpy, uint8_t>(arena.at(0), {arena.size()}); },
+          nb::rv_policy::reference_internal);
+
+  m.def("jpeg_size", [](Input file) { return upright_size({file.data(), file.size()}); });
+  m.def("jpeg_file_size",
+        [](const nb::bytes& path) { return upright_size(read_file(path.c_str())); });
+  m.def(
+      "render",
+      [](Input plan, Output batch, std::optional<Input> cache, bool avx2) {
+        render(plan.data(), cache ? cache->data() : nullptr, batch.data(), batch.size(), avx2);
+      },
+      "plan"_a, "batch"_a.noconvert(), "cache"_a = nb::none(), "avx2"_a = true);
+  m.def("export_array", export_array, nb::rv_policy::reference);
+}
