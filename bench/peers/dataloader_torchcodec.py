@@ -1,4 +1,4 @@
-"""DataLoader + torchcodec, after its performance tips: one batched call, approximate seeking."""
+"""DataLoader + torchcodec, after its performance tips: one batched call, one FFmpeg thread."""
 
 from functools import partial
 
@@ -17,8 +17,9 @@ def read(job: Job, workload: Workload) -> np.ndarray:
     if workload.kind == "frames":
         images = (decode_jpeg(file) for file in job.rgb_files())
         return rgb_clip((image.numpy().transpose(1, 2, 0) for image in images), job)
+    # On files this short, the scan that exact seeking needs costs less than it saves.
     decoder = VideoDecoder(
-        job.path, seek_mode="approximate", dimension_order="NHWC", num_ffmpeg_threads=1
+        job.path, seek_mode="exact", dimension_order="NHWC", num_ffmpeg_threads=1
     )
     return rgb_clip(decoder.get_frames_at(list(job.frames)).data.numpy(), job)
 

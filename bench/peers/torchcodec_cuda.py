@@ -51,7 +51,7 @@ def _decode(job: Job, setup: Setup) -> torch.Tensor:
         return torch.stack(decoders.decode_jpeg(job.flow_files(), mode="GRAY", device=setup.device))
     if setup.workload.kind == "frames":
         return torch.stack(decoders.decode_jpeg(job.rgb_files(), device=setup.device))
-    decoder = decoders.VideoDecoder(job.path, seek_mode="approximate", device=setup.device)
+    decoder = decoders.VideoDecoder(job.path, seek_mode="exact", device=setup.device)
     frames = decoder.get_frames_at(list(job.frames)).data
     if getattr(decoder, "cpu_fallback", False):
         raise UnsupportedError(f"torchcodec fell back to the CPU: {decoder.cpu_fallback}")
