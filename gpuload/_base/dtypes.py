@@ -1,0 +1,36 @@
+"""Element types, by name. NumPy has no bfloat16, so the name is what travels."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gpuload._base import checks
+
+# In the order of `Dtype` in kernels/plan.h.
+PIXEL_DTYPES = ("float32", "float16", "bfloat16", "uint8")
+ARRAY_DTYPES = (
+    *PIXEL_DTYPES,
+    *("float64", "int8", "int16", "int32", "int64", "uint16", "uint32", "uint64", "bool"),
+    *("complex64", "complex128"),
+)
+_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
+_DLPACK_BFLOAT = 4
+
+
+def dtype_name(dtype: Any, allowed: tuple[str, ...] = ARRAY_DTYPES) -> str:
+    """The name of a dtype given as text, or as a NumPy, torch or JAX type."""
+    name = getattr(dtype, "__name__", None) or str(dtype).removeprefix("torch.")
+    return checks.one_of("dtype", name, allowed)
+
+
+@cache
+def storage(name: str) -> np.dtype[Any]:
+    """A NumPy dtype of the same size."""
+    return np.dtype("uint16" if name == "bfloat16" else name)
+
+
+def dlpack_type(name: str) -> tuple[int, int]:
+    """DLPack's type code and bit count."""
+    stored = storage(name)
+    return _DLPACK_BFLOAT if name == "bfloat16" else _DLPACK_CODES[stored.kind], stored.itemsize * 8

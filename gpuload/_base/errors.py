@@ -1,0 +1,48 @@
+"""The exceptions and the warning that users see."""
+
+from typing import Any
+
+
+class LoaderError(RuntimeError):
+    """Loading failed. Every error raised after construction derives from this."""
+
+    __module__ = "gpuload"
+
+
+class SampleError(LoaderError):
+    """One sample could not be loaded: `path` and `index` say which, and `cause` says why."""
+
+    __module__ = "gpuload"
+
+    def __init__(self, path: str, index: int, cause: str) -> None:
+        super().__init__(f"sample {index} ({printable(path)}): {printable(cause)}")
+        self.path = path
+        self.index = index
+        self.cause = cause
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path, self.index, self.cause), self.__dict__
+
+
+class LoaderWarning(UserWarning):
+    """Loading goes on, but something is slower than it should be or was worked around."""
+
+    __module__ = "gpuload"
+
+
+class BadData(Exception):
+    """A file is not what it should be. The message is complete without a traceback."""
+
+
+def printable(text: str) -> str:
+    """`text` with control characters escaped, so that a name from the data stays plain text."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def describe(error: BaseException) -> str:
+    """One line about `error`."""
+    if isinstance(error, BadData | LoaderError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,69 @@
+"""Watching other processes, and ending with them."""
+
+import ctypes
+import os
+import signal
+import time
+
+_PR_SET_PDEATHSIG = 1
+_LONGEST_TICK_S = 1.0
+
+
+def die_with_parent(parent: int) -> None:
+    """Have the kernel kill this process when the thread that started it ends."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    if os.getppid() != parent:
+        os._exit(0)
+
+
+def describe_exit(code: int) -> str:
+    """Words for a return code in `subprocess`'s convention."""
+    if code >= 0:
+        return f"exited with status {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name}"
+    except ValueError:
+        return f"was killed by signal {-code}"
+
+
+class ProcessWatch:
+    """One process, told apart from a later one with the same id by its start time."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self._started = self._read()[1]
+
+    def _read(self) -> tuple[bytes, bytes]:
+        try:
+            with open(f"/proc/{self.pid}/stat", "rb", buffering=0) as file:
+                fields = file.read().rpartition(b")")[2].split()
+            return fields[0], fields[19]
+        except (FileNotFoundError, ProcessLookupError, IndexError):
+            return b"X", b""
+
+    def alive(self) -> bool:
+        state, started = self._read()
+        return state not in b"ZX" and started == self._started
+
+    def stopped(self) -> bool:
+        return self._read()[0] == b"T"
+
+
+class Stopwatch:
+    """Elapsed time that leaves out long gaps between readings.
+
+    When a whole job is suspended and resumed, nothing in it has been slow.
+    """
+
+    def __init__(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
+        self._last = time.monotonic()
+        self._total = 0.0
+
+    def read(self) -> float:
+        now = time.monotonic()
+        self._total += min(now - self._last, _LONGEST_TICK_S)
+        self._last = now
+        return self._total

@@ -1,0 +1,1 @@
+"""Slots, leases and messages: the two ends of the shared buffer."""

@@ -1,0 +1,59 @@
+"""A ZeroMQ socket that only this user can reach. One thread at a time may use it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+import zmq
+
+from gpuload._base.errors import LoaderError
+from gpuload._channel import messages
+from gpuload._channel.messages import Message
+
+_RECONNECT_MS = 20
+
+
+def private_address() -> str:
+    """In the abstract namespace, so that no file is left when the process is killed."""
+    return f"ipc://@gpuload-{os.getpid()}-{os.urandom(12).hex()}"
+
+
+class Link:
+    """The bound end talks to many peers, known by bytes. The connecting end's one peer is b""."""
+
+    def __init__(self, address: str, *, bind: bool) -> None:
+        self.address = address
+        self.bound = bind
+        self._context = zmq.Context()
+        self.socket = self._context.socket(zmq.ROUTER if bind else zmq.DEALER)
+        self.socket.maxmsgsize = messages.MAX_MESSAGE_BYTES
+        self.socket.reconnect_ivl = _RECONNECT_MS
+        self.socket.linger = 0
+        try:
+            if bind:
+                self.socket.setsockopt(zmq.IPC_FILTER_UID, os.geteuid())
+                self.socket.bind(address)
+            else:
+                self.socket.connect(address)
+        except zmq.ZMQError as error:
+            self.close()
+            raise LoaderError(f"the socket {address} cannot be opened: {error}") from None
+
+    def send(self, message: Message, peer: bytes = b"") -> None:
+        """Never waits. What a dead peer does not take is dropped."""
+        data = messages.encode(message)
+        with suppress(zmq.Again):
+            if self.bound:
+                self.socket.send(peer, zmq.SNDMORE | zmq.NOBLOCK)
+            self.socket.send(data, zmq.NOBLOCK)
+
+    def receive(self) -> Iterator[tuple[bytes, Message]]:
+        """The messages that have arrived."""
+        while self.socket.get(zmq.EVENTS) & zmq.POLLIN:  # type: ignore[operator]
+            parts = self.socket.recv_multipart()
+            yield parts[0] if self.bound else b"", messages.decode(parts[-1])
+
+    def close(self, linger_s: float = 0.0) -> None:
+        """`linger_s` is how long unsent messages may take."""
+        self.socket.close(linger=int(linger_s * 1000))
+        self._context.term()

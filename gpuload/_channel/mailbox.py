@@ -1,0 +1,30 @@
+"""A queue whose reader sleeps in `poll`."""
+
+import os
+import queue
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+
+class Mailbox(Generic[Item]):
+    """`post` takes no lock, so finalisers may call it on any thread."""
+
+    def __init__(self) -> None:
+        self._items: queue.SimpleQueue[Item] = queue.SimpleQueue()
+        self.descriptor = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+
+    # Only once nothing can post any more: the descriptor's number may be reused.
+    def __del__(self, close=os.close) -> None:  # type: ignore[no-untyped-def]
+        close(self.descriptor)
+
+    def post(self, item: Item) -> None:
+        self._items.put(item)
+        os.eventfd_write(self.descriptor, 1)
+
+    def collect(self) -> Iterator[Item]:
+        """Call this when the descriptor is readable."""
+        os.eventfd_read(self.descriptor)
+        while not self._items.empty():
+            yield self._items.get()

@@ -1,0 +1,165 @@
+"""Everything that the reader, which owns the slots, and the writer, which fills them, say.
+
+writer                                   reader
+  Knock ------------------------------->        (only if the writer made the connection)
+  <------------------------------- Hello        with a probe allocation, if on a GPU
+  Welcome ----------------------------->        says whether the probe could be opened
+  Resize ------------------------------>        once the size of a batch is known
+  <----------------------------- AddSlot
+  <------------------------ CalcFinished        this slot is free
+  CopyFinished ------------------------>        this slot is full
+"""
+
+from typing import Annotated
+
+import msgspec
+
+from gpuload._devices.cuda_memory import CudaHandle
+from gpuload._devices.host_memory import HostHandle
+
+VERSION = 1
+MAX_MESSAGE_BYTES = 64 << 20
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class _Message(msgspec.Struct, frozen=True, array_like=True, tag=True):
+    pass
+
+
+class Knock(_Message, frozen=True):
+    pid: Count
+
+
+class Hello(_Message, frozen=True):
+    """`gpu` is the reader's UUID, if it has one. `fields` and `rows` fix what may be written."""
+
+    pid: Count
+    gpu: str | None
+    probe: CudaHandle | None
+    rank: Count = 0
+    fields: bytes = b""
+    rows: Count = 0
+
+
+class Welcome(_Message, frozen=True):
+    """`path` is how copies reach the probe; None asks for host slots, and `reason` says why."""
+
+    pid: Count
+    path: str | None
+    reason: str = ""
+
+
+class Resize(_Message, frozen=True):
+    """New slots must hold `nbytes`. The writer has closed the `dropped` ones."""
+
+    nbytes: Count
+    dropped: list[Count]
+
+
+class AddSlot(_Message, frozen=True):
+    slot: Count
+    memory: HostHandle | CudaHandle
+
+
+class CalcFinished(_Message, frozen=True):
+    slot: Count
+
+
+class BadSample(msgspec.Struct, frozen=True, array_like=True):
+    index: Count
+    path: bytes
+    cause: str
+    trace: str = ""
+
+
+class Report(msgspec.Struct, array_like=True):
+    """What happened while a batch was made. `counters` add to the loader's statistics."""
+
+    counters: dict[str, float] = {}
+    warnings: list[str] = []
+    skipped: list[BadSample] = []
+
+
+class CopyFinished(_Message, frozen=True):
+    """`small` holds the small fields, row by row."""
+
+    slot: Count
+    generation: Count
+    fields: bytes
+    rows: Count
+    small: bytes = b""
+    report: Report = msgspec.field(default_factory=Report)
+
+
+class BatchFailed(_Message, frozen=True):
+    """Takes the place of one batch in the stream."""
+
+    generation: Count
+    cause: BadSample | str
+    report: Report = msgspec.field(default_factory=Report)
+
+
+class Restarted(_Message, frozen=True):
+    """A worker was replaced."""
+
+    warning: str
+
+
+class Seek(_Message, frozen=True):
+    """Start the stream here. Batches of older generations are dropped."""
+
+    generation: Count
+    seed: Count
+    epoch: Count
+    offset: Count
+
+
+class Ping(_Message, frozen=True):
+    """The writer answers with a Ping of its own."""
+
+
+class Goodbye(_Message, frozen=True):
+    """From the writer it also says that every slot is closed. `error` is why it gave up."""
+
+    error: str | None = None
+
+
+Message = (
+    Knock
+    | Hello
+    | Welcome
+    | Resize
+    | AddSlot
+    | CalcFinished
+    | CopyFinished
+    | BatchFailed
+    | Restarted
+    | Seek
+    | Ping
+    | Goodbye
+)
+
+_encoder = msgspec.msgpack.Encoder()
+_decoder = msgspec.msgpack.Decoder(Message)
+
+
+def encode(message: Message) -> bytes:
+    return bytes([VERSION]) + _encoder.encode(message)
+
+
+def decode(data: bytes) -> Message:
+    """A message that cannot be understood ends the conversation, so it reads as a Goodbye."""
+    if data[:1] != bytes([VERSION]):
+        return Goodbye(
+            "the other process speaks another protocol; use one release of gpuload for both"
+        )
+    try:
+        return _decoder.decode(memoryview(data)[1:])
+    except (msgspec.DecodeError, RecursionError, ValueError) as error:
+        return Goodbye(f"the other process sent a malformed message ({error})")
+
+
+def wire_text(text: str) -> str:
+    """File names may hold bytes that are not UTF-8, which a message cannot carry as text."""
+    return text.encode(errors="backslashreplace").decode()

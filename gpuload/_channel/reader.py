@@ -1,0 +1,158 @@
+"""The trainer's end of the shared buffer: it owns the slots and lends out the full ones."""
+
+import gc
+import os
+import queue
+import threading
+import weakref
+from dataclasses import dataclass
+from functools import partial
+
+from gpuload._base.errors import LoaderError
+from gpuload._base.processes import Stopwatch
+from gpuload._channel import messages as m
+from gpuload._channel.lease import Lease, release_postponed
+from gpuload._channel.link import Link
+from gpuload._channel.mailbox import Mailbox
+from gpuload._channel.reader_thread import Command, Full, ReaderThread
+from gpuload._devices.cuda_driver import Context
+from gpuload._plan.layout import Layout
+
+TICK_S = 0.1
+# Waiting for the GPU to finish with a slot is ordinary back pressure. Past this, the stream may
+# be waiting for the trainer in turn, so the ring grows.
+_STALLED_S = 2.0
+
+
+@dataclass(frozen=True)
+class Delivery:
+    message: m.CopyFinished
+    layout: Layout
+    lease: Lease
+
+
+@dataclass(frozen=True)
+class RingSize:
+    """It starts with `slots`, and grows up to `most` to keep `spare` slots that nobody holds."""
+
+    slots: int
+    spare: int
+    most: int
+
+
+def _post(mailbox: "weakref.ref[Mailbox[Command]]", command: Command) -> None:
+    if (commands := mailbox()) is not None:
+        commands.post(command)
+
+
+def _release(unreleased: set[int], mailbox: "weakref.ref[Mailbox[Command]]", slot: int) -> None:
+    unreleased.discard(slot)
+    _post(mailbox, lambda thread: thread.offer(slot))
+
+
+class Reader:
+    """Slots are on `context`'s GPU, or on the host if it is None. For one consuming thread."""
+
+    def __init__(
+        self, link: Link, context: Context | None, size: RingSize, hello: m.Hello, timeout_s: float
+    ) -> None:
+        self.address = link.address
+        self.generation = 0
+        self._size = size
+        self._timeout_s = timeout_s
+        self._slots = size.slots
+        self._held: set[int] = set()  # by a view
+        self._unreleased: set[int] = set()  # by a view, or by work on the GPU
+        self._starved = Stopwatch()
+        self._last: m.Goodbye | LoaderError | None = None
+        self._pid = os.getpid()
+        self._thread = ReaderThread(link, context, hello, size.slots)
+        self._mailbox = weakref.ref(self._thread.commands)
+        self._thread.start()
+
+    @property
+    def heard(self) -> int:
+        """A count that moves whenever the writer says anything."""
+        return self._thread.heard
+
+    @property
+    def slots(self) -> int:
+        return self._slots
+
+    def send(self, message: m.Message) -> None:
+        _post(self._mailbox, lambda thread: thread.send(message))
+
+    def seek(self, seed: int, epoch: int, offset: int) -> None:
+        self.generation += 1
+        self.send(m.Seek(self.generation, seed, epoch, offset))
+
+    def receive(self) -> Delivery | m.BatchFailed | m.Restarted | m.Welcome | m.Goodbye | None:
+        """The next arrival, or None after a tick. Raises if the channel broke or is starved."""
+        release_postponed()
+        self._grow_to(len(self._held) + self._size.spare)
+        if self._last is None:
+            try:
+                waits = len(self._held) < self._size.most
+                arrival = self._thread.arrivals.get(waits, TICK_S)
+            except queue.Empty:
+                self._check_starvation()
+                return None
+            self._starved.restart()
+            if isinstance(arrival, Full):
+                return self._lend(arrival)
+            if isinstance(arrival, m.BatchFailed):
+                return arrival if arrival.generation == self.generation else None
+            if isinstance(arrival, m.Restarted | m.Welcome):
+                return arrival
+            self._last = arrival
+        if isinstance(self._last, LoaderError):
+            raise type(self._last)(*self._last.args)
+        return self._last
+
+    def _lend(self, full: Full) -> Delivery | None:
+        number = full.message.slot
+        release = partial(_release, self._unreleased, self._mailbox, number)
+        if full.message.generation != self.generation:
+            release()
+            return None
+        lease = Lease(full.slot.memory, partial(self._held.discard, number), release)
+        self._held.add(number)
+        self._unreleased.add(number)
+        return Delivery(full.message, full.layout, lease)
+
+    def _grow_to(self, slots: int) -> None:
+        slots = min(slots, self._size.most)
+        if slots > self._slots:
+            self._slots = slots
+            _post(self._mailbox, lambda thread: thread.grow(slots))
+
+    def _check_starvation(self) -> None:
+        most = self._size.most
+        if len(self._held) >= most:
+            gc.collect()
+        if len(self._held) >= most:
+            raise LoaderError(
+                f"the trainer holds all {most} slots, so no batch can arrive; drop the batches "
+                "that you no longer need, pass copy=True to keep them, or raise max_slots"
+            )
+        if len(self._unreleased) < self._slots:
+            self._starved.restart()
+        elif self._slots < most and self._starved.read() > _STALLED_S:
+            self._grow_to(self._slots + 1)
+        elif self._starved.read() > max(self._timeout_s, _STALLED_S):
+            self._starved.restart()
+            raise LoaderError(
+                f"GPU work on all {most} slots has not finished in {self._timeout_s:g} s; a stream "
+                "is stalled or still capturing, or its queue is too deep for max_slots and copy=True"
+            )
+
+    def close(self, *, writer_gone: bool = False) -> None:
+        """Held batches stay valid. Slots that a live writer has open are freed once it lets go."""
+        if os.getpid() != self._pid:
+            return
+        self._last = self._last or LoaderError("the buffer is closed")
+        _post(self._mailbox, lambda thread: thread.close(writer_gone=writer_gone))
+        if self._thread.ident != threading.get_ident():
+            self._thread.join(1.0)
+        self._thread.arrivals = queue.SimpleQueue()  # unread batches hold slots
+        release_postponed()

@@ -1,0 +1,185 @@
+"""The reader's side of the conversation. It runs on a thread of its own, which owns the socket."""
+
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+import zmq
+
+from gpuload._base.errors import LoaderError, describe
+from gpuload._base.processes import ProcessWatch
+from gpuload._channel import messages as m
+from gpuload._channel.link import Link
+from gpuload._channel.mailbox import Mailbox
+from gpuload._channel.slots import CudaSlot, HostSlot, PinnedSlot, Ring, Slot
+from gpuload._devices.cuda_driver import Context, CudaError, Stream
+from gpuload._devices.cuda_memory import DeviceMemory
+from gpuload._plan.layout import Layout, layout_of
+
+_TICK_MS = 100
+
+OUT_OF_MEMORY_HINT = "lower batch_size, prefetch, the clip's length or size, or use dtype='float16'"
+
+
+class WriterLost(LoaderError):
+    """The writer ended without a word."""
+
+
+@dataclass
+class Full:
+    message: m.CopyFinished
+    layout: Layout
+    slot: Slot
+
+
+# An exception or a Goodbye is the last thing to arrive.
+Arrival = Full | m.BatchFailed | m.Restarted | m.Welcome | m.Goodbye | LoaderError
+Command = Callable[["ReaderThread"], None]
+
+
+class ReaderThread(threading.Thread):
+    """Other threads only post to `commands`, take from `arrivals` and read `heard`."""
+
+    def __init__(self, link: Link, context: Context | None, hello: m.Hello, slots: int) -> None:
+        super().__init__(name="gpuload-reader", daemon=True)
+        self.commands: Mailbox[Command] = Mailbox()
+        self.arrivals: queue.SimpleQueue[Arrival] = queue.SimpleQueue()
+        self.heard = 0  # messages from the writer so far
+        self.writer: ProcessWatch | None = None
+        self._link = link
+        self._context = context
+        self._hello = hello
+        self._slots = slots
+        self._peer: bytes | None = None
+        self._ring: Ring | None = None
+        self._unsent: list[m.Message] = []
+        self._probe: DeviceMemory | None = None
+        self._no_export = ""
+        self._exported = False  # whether the writer may have device memory open
+        self._closing = False
+        self._finished = False
+
+    def run(self) -> None:
+        poller = zmq.Poller()
+        poller.register(self._link.socket, zmq.POLLIN)
+        poller.register(self.commands.descriptor, zmq.POLLIN)
+        if not self._link.bound:
+            self._guarded(partial(self._greet, b""))
+        seen_dead, checked = False, time.monotonic()
+        while not self._finished:
+            ready = dict(poller.poll(_TICK_MS))
+            if self.commands.descriptor in ready:
+                for command in self.commands.collect():
+                    self._guarded(partial(command, self))
+            for peer, message in self._link.receive():
+                self._guarded(partial(self._handle, peer, message))
+            if self.writer and time.monotonic() - checked >= _TICK_MS / 1000:
+                # One tick later, so that the last words of a writer that has exited are read.
+                if seen_dead and not self._finished:
+                    self._end(WriterLost(f"the writer, process {self.writer.pid}, has died"))
+                seen_dead, checked = not self.writer.alive(), time.monotonic()
+        self._ring = self._probe = None
+        self._link.close(0.2 if self.writer and self.writer.alive() else 0)
+        del self.commands
+
+    def _guarded(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except MemoryError as error:
+            self._fail(f"out of memory for a batch: {error}; {OUT_OF_MEMORY_HINT}")
+        except Exception as error:
+            self._fail(describe(error))
+
+    def _fail(self, cause: str) -> None:
+        self.arrivals.put(LoaderError(cause))
+        self.close(cause)
+
+    def _end(self, last: Arrival) -> None:
+        self.arrivals.put(last)
+        self._finished = True
+
+    def _handle(self, peer: bytes, message: m.Message) -> None:
+        if self._peer is None and isinstance(message, m.Knock) and not self._closing:
+            self.writer = ProcessWatch(message.pid)
+            self._greet(peer)
+        elif peer != self._peer:
+            refusal = message if isinstance(message, m.Goodbye) else None
+            self._link.send(refusal or m.Goodbye("the buffer has a writer already"), peer)
+        elif isinstance(message, m.Goodbye):
+            self._end(message)
+        elif isinstance(message, m.Welcome) and self._ring is None:
+            self._welcome(message)
+        elif not self._closing:
+            self._handle_slots(message)
+        self.heard += peer == self._peer
+
+    def _handle_slots(self, message: m.Message) -> None:
+        if isinstance(message, m.Resize) and self._ring:
+            self._ring.resize(message)
+        elif isinstance(message, m.CopyFinished) and self._ring:
+            if self._hello.fields and (
+                message.fields != self._hello.fields or message.rows > self._hello.rows
+            ):
+                raise LoaderError("the writer sent arrays of another shape than the buffer's")
+            layout = layout_of(message.fields, message.rows)
+            self.arrivals.put(Full(message, layout, self._ring.filled(message.slot, layout.nbytes)))
+        elif isinstance(message, m.BatchFailed | m.Restarted):
+            self.arrivals.put(message)
+        elif not isinstance(message, m.Ping):
+            raise LoaderError(f"the writer sent {type(message).__name__} out of turn")
+
+    def _greet(self, peer: bytes) -> None:
+        self._peer = peer
+        gpu = probe = None
+        if self._context is not None:
+            gpu = self._context.uuid
+            self._probe = DeviceMemory(self._context, 1)
+            try:
+                probe = self._probe.export()
+                self._exported = True
+            except CudaError as error:
+                self._no_export = str(error)
+        self.send(msgspec.structs.replace(self._hello, pid=os.getpid(), gpu=gpu, probe=probe))
+
+    def _welcome(self, welcome: m.Welcome) -> None:
+        self.writer = self.writer or ProcessWatch(welcome.pid)
+        self._probe = None
+        self._exported &= welcome.path is not None
+        make: Callable[[int], Slot] = HostSlot
+        if self._context is not None and self._exported:
+            make = partial(CudaSlot, self._context)
+        elif self._context is not None:
+            make = partial(PinnedSlot, Stream(self._context))
+        self._ring = Ring(make, self.send, self._slots)
+        self.arrivals.put(m.Welcome(welcome.pid, welcome.path, self._no_export or welcome.reason))
+        if self._closing:
+            self._finished = not self._exported
+        for message in self._unsent:
+            self.send(message)
+
+    def send(self, message: m.Message) -> None:
+        if self._ring is None and isinstance(message, m.Seek):
+            self._unsent = [message]
+        elif self._peer is not None:
+            self._link.send(message, self._peer)
+
+    def offer(self, slot: int) -> None:
+        if self._ring and not self._closing:
+            self._ring.offer(slot)
+
+    def grow(self, slots: int) -> None:
+        self._slots = slots
+        if self._ring and not self._closing:
+            self._ring.grow(slots)
+
+    def close(self, error: str | None = None, *, writer_gone: bool = False) -> None:
+        """Device memory may be freed only after the writer has closed it, so wait for that."""
+        if not self._closing:
+            self.send(m.Goodbye(error and m.wire_text(error)))
+        self._closing = True
+        self._finished |= writer_gone or not self._exported or self.writer is None

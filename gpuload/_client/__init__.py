@@ -1,0 +1,1 @@
+"""What runs in the trainer: the loader, its position and the framework views."""

@@ -1,0 +1,92 @@
+"""Which epoch the next pass takes, and the state that is saved."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gpuload._base import checks
+from gpuload._base.errors import LoaderError
+from gpuload._plan.order import Position
+
+STATE_VERSION = 1
+MAX_NUMBER = 2**63 - 1
+
+
+class StateError(LoaderError, ValueError):
+    """A saved state does not fit this loader."""
+
+
+class Cursor:
+    """`length` gives the number of samples in an epoch, over all ranks."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+        self.current = Position(0, 0)  # of the latest pass
+        self._chosen: Position | None = Position(0, 0)  # for the next pass
+        self.passes = 0  # an iterator ends when this moves
+
+    @property
+    def position(self) -> Position:
+        return self._chosen or self.current
+
+    def upcoming_epoch(self, length: Callable[[int], int]) -> int:
+        """The epoch under way, or the next if none is."""
+        epoch, offset = self.position
+        return epoch + (0 < offset >= length(epoch))
+
+    def bind(self, length: Callable[[int], int]) -> None:
+        """Begin a pass."""
+        if self._chosen is not None and self.upcoming_epoch(length) == self._chosen.epoch:
+            self.current = self._chosen
+        else:
+            self.current = Position(self.position.epoch + 1, 0)
+        self._chosen = None
+        self.passes += 1
+
+    def set_epoch(self, epoch: int) -> None:
+        epoch = checks.whole("epoch", epoch, least=0, most=MAX_NUMBER)
+        if self._chosen is None or self._chosen.epoch != epoch:
+            self._chosen = Position(epoch, 0)
+
+    def state(self, identity: Mapping[str, str]) -> dict[str, Any]:
+        epoch, consumed = self.position
+        return {
+            "version": STATE_VERSION,
+            "seed": self.seed,
+            "epoch": epoch,
+            "consumed": consumed,
+            **identity,
+        }
+
+    def restore(self, seed: int, position: Position) -> None:
+        self.seed, self._chosen = seed, position
+        self.passes += 1
+
+
+def read_state(state: Any) -> tuple[int, Position]:
+    """The seed and position of a saved state."""
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise StateError(f"this is not what state_dict() returns: {state!r:.80}")
+    if state["version"] != STATE_VERSION:
+        raise StateError(
+            f"the state has version {state['version']!r} and this gpuload reads version "
+            f"{STATE_VERSION}; upgrade gpuload"
+        )
+    try:
+        seed, epoch, consumed = (
+            checks.whole(
+                name, state.get(name), least=0, most=2**64 - 1 if name == "seed" else MAX_NUMBER
+            )
+            for name in ("seed", "epoch", "consumed")
+        )
+    except (TypeError, ValueError) as error:
+        raise StateError(f"the state is damaged: {error}") from None
+    return seed, Position(epoch, consumed)
+
+
+def check_identity(state: Mapping[str, Any], identity: Mapping[str, str]) -> None:
+    for name, what in (("source", "data set"), ("order", "ordering")):
+        if state.get(name) != identity[name]:
+            raise StateError(
+                f"the state belongs to another {what} ({state.get(name)!r}, not {identity[name]!r}); "
+                "build the loader as it was, or use set_epoch() to start an epoch afresh"
+            )

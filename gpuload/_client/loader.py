@@ -1,0 +1,242 @@
+"""`Loader`: batches from a loader process of its own."""
+
+import hashlib
+import os
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import cloudpickle
+
+from gpuload._base import checks, ranks
+from gpuload._base.errors import LoaderError, describe
+from gpuload._channel import messages as m
+from gpuload._channel.reader import Delivery
+from gpuload._client.options import Options
+from gpuload._client.placement import Placement, Wish
+from gpuload._client.session import LoaderLost, Session
+from gpuload._client.stream import Stream
+from gpuload._plan.order import Ordering, Position, Sharding
+from gpuload._plan.recipe import Recipe
+from gpuload._server.settings import Work
+from gpuload._sources.mapped import as_source
+
+_RESTARTS_WITHOUT_PROGRESS = 3
+
+
+class Loader(Stream):
+    """An iterable of batches, each a dict of arrays that lie in the trainer's own buffer.
+
+    A batch that you hold is never overwritten. The stream depends on the seed, the epoch and the
+    ordering alone, and not on workers, prefetch, batch size or restarts.
+
+    Args:
+        source: `Clips`, or any object with `__len__` and a `__getitem__` that returns a dict of
+            arrays and numbers.
+        transforms: A list from `gpuload.transforms`.
+        device: "cpu", "cuda", "cuda:N" or a `torch.device`. "auto" takes this rank's GPU if it is
+            usable, and otherwise the CPU. A request for CUDA never falls back.
+        loader_device: The GPU that uploads and augments; by default the trainer's.
+        framework: "torch", "cupy", "pycuda", "jax", "numpy" or "dlpack". By default NumPy on the
+            CPU and CuPy on CUDA.
+        dtype: "float32", "float16", "bfloat16" or "uint8", for the pixel fields.
+        layout: Any order of the letters NCTHW. The arrays are contiguous in that order.
+        num_workers: Decode processes; by default this rank's share of the usable cores.
+        prefetch: Batches prepared ahead; more if it takes more to keep the workers busy.
+        max_slots: The most batches that may be held or prefetched at once.
+        copy: Hand out arrays that the framework owns, at the price of one copy.
+        on_error: "raise" a `SampleError` for a bad sample, or "skip" it: a good one with
+            `valid=False` then takes its place.
+        max_skipped: The share of the last 400 samples that may be skipped before the run stops.
+        timeout: Seconds that one sample may take before its worker is replaced.
+        order: A function from epoch to sample indices, in place of `shuffle`. It is called in the
+            trainer and in the loader process, and must give the same answer in both.
+        rank, world_size: By default from the process group, then from torchrun's variables.
+        with_params: Add each clip's `frames`, `box` and `flipped` to the batch.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        transforms: Iterable[Any] = (),
+        batch_size: int = 1,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        seed: int = 0,
+        device: Any = "auto",
+        loader_device: Any = None,
+        framework: str | None = None,
+        dtype: Any = "float32",
+        layout: str = "NCTHW",
+        num_workers: int | None = None,
+        prefetch: int = 2,
+        max_slots: int = 64,
+        copy: bool = False,
+        on_error: str = "raise",
+        max_skipped: float = 0.5,
+        timeout: float = 60.0,
+        order: Callable[[int], Any] | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        with_params: bool = False,
+    ) -> None:
+        seed = checks.whole("seed", seed, least=0, most=2**64 - 1)
+        max_skipped = checks.real("max_skipped", max_skipped, least=0, most=1)
+        super().__init__(seed, copy=checks.flag("copy", copy), max_skipped=max_skipped)
+        source = as_source(source)
+        if not len(source):
+            raise ValueError("the source has no samples")
+        recipe = Recipe(
+            transforms,
+            source._pixel_channels(),
+            dtype=dtype,
+            layout=layout,
+            with_params=checks.flag("with_params", with_params),
+        )
+        self._ordering = _checked_ordering(len(source), seed, shuffle, order)
+        self._options = Options(
+            wish=Wish.parse(device, framework, (recipe.dtype,)),
+            batch_size=batch_size,
+            drop_last=drop_last,
+            loader_device=loader_device,
+            num_workers=num_workers,
+            prefetch=prefetch,
+            max_slots=max_slots,
+            on_error=on_error,
+            timeout=timeout,
+            rank=rank,
+            world_size=world_size,
+        )
+        self._source_identity = source._fingerprint()
+        self._work = _pickled(Work(source, recipe, self._ordering))
+        self._epochs: dict[int, tuple[int, str]] = {}
+        self._forget_process()
+
+    def _forget_process(self) -> None:
+        self._rank: ranks.Rank | None = None
+        self._resolved: Placement | None = None
+        self._session: Session | None = None
+        self._end_session: Callable[[], Any] = _nothing
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the same position, and finds its own rank, device and loader process."""
+        local = {"_rank": None, "_resolved": None, "_session": None, "_end_session": _nothing}
+        return vars(self) | local | {"_ordering": cloudpickle.dumps(self._ordering)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _ordering=cloudpickle.loads(state["_ordering"]))
+
+    @property
+    def batch_size(self) -> int:
+        return self._options.batch_size
+
+    @property
+    def pid(self) -> int:
+        """The id of the loader process, which is started if need be."""
+        session = self._running()
+        if session.stands_at is None:
+            epoch, offset = self._cursor.position
+            upcoming = self._cursor.upcoming_epoch(self._length)
+            self._seek(session, Position(upcoming, offset if upcoming == epoch else 0))
+        return session.process.pid
+
+    def close(self) -> None:
+        """End the loader process and its workers. Batches that you hold stay valid."""
+        self._closed = True
+        self._stop()
+
+    def _stop(self) -> None:
+        self._end_session()
+        self._session = None
+
+    def _own_rank(self) -> ranks.Rank:
+        self._rank = self._rank or ranks.find_rank(self._options.rank, self._options.world_size)
+        return self._rank
+
+    def _placement(self) -> Placement:
+        self._resolved = self._resolved or self._options.wish.resolve(self._own_rank().local_rank)
+        return self._resolved
+
+    def _sharding(self) -> Sharding:
+        return self._options.sharding(self._own_rank())
+
+    def _epoch(self, number: int) -> tuple[int, str]:
+        """The length of an epoch, and a name for its ordering."""
+        ordering = self._ordering
+        if ordering.function is None:
+            return ordering.size, "shuffled" if ordering.shuffle else "sequential"
+        if number not in self._epochs:
+            indices = ordering.epoch(number).indices
+            digest = hashlib.sha256(indices.tobytes()).hexdigest()[:16]
+            self._epochs[number] = len(indices), f"function:{digest}"
+        return self._epochs[number]
+
+    def _length(self, epoch: int) -> int:
+        return self._epoch(epoch)[0]
+
+    def _identity(self, epoch: int) -> Mapping[str, str]:
+        return {"source": self._source_identity, "order": self._epoch(epoch)[1]}
+
+    def _running(self) -> Session:
+        self._check_open()
+        if self._session is not None and self._session.owner != os.getpid():
+            self._forget_process()  # this is a forked copy
+        if self._session is None:
+            context = self._placement().context
+            settings, size = self._options.settings(self._own_rank(), context)
+            self._session = Session(settings, self._work, context, size)
+            self._end_session = weakref.finalize(self, self._session.close)
+        return self._session
+
+    def _seek(self, session: Session, position: Position) -> None:
+        if session.stands_at != (self._cursor.seed, position):
+            session.reader.seek(self._cursor.seed, *position)
+            session.stands_at = self._cursor.seed, position
+
+    def _fetch(self, at: Position, then: Position) -> Delivery | m.BatchFailed:
+        restarts = 0
+        while True:
+            session = self._running()
+            self._seek(session, at)
+            try:
+                arrival = session.receive()
+            except LoaderLost as error:
+                session.process.stop(gently=False)
+                self._stop()
+                restarts += 1
+                if restarts > _RESTARTS_WITHOUT_PROGRESS:
+                    raise LoaderError(
+                        f"{error}, {restarts} times in a row with no batch between"
+                    ) from None
+                self._tally.restarted(f"{error}, and was restarted")
+                continue
+            if isinstance(arrival, m.Welcome | m.Restarted):
+                self._note(arrival)
+                continue
+            session.stands_at = self._cursor.seed, then
+            return arrival
+
+
+def _nothing() -> None:
+    pass
+
+
+def _checked_ordering(size: int, seed: int, shuffle: Any, order: Any) -> Ordering:
+    if order is not None and not callable(order):
+        raise TypeError(
+            f"order must be a function from epoch to indices, such as lambda epoch: [0, 2], not {order!r:.60}"
+        )
+    if checks.flag("shuffle", shuffle) and order is not None:
+        raise ValueError("order takes the place of shuffle; give only one of them")
+    return Ordering(size, seed, bool(shuffle), order)
+
+
+def _pickled(work: Work) -> bytes:
+    try:
+        return cloudpickle.dumps(work)
+    except Exception as error:
+        raise TypeError(
+            f"the source, transforms and order go to another process, but cannot be pickled "
+            f"({describe(error)}); open files and connections on first use, not in __init__"
+        ) from error

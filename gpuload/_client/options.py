@@ -1,0 +1,69 @@
+"""A loader's checked arguments, and the settings that they come to on this rank."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gpuload._base import checks, ranks
+from gpuload._channel.reader import RingSize
+from gpuload._client.placement import Wish
+from gpuload._devices.choice import DeviceRequest
+from gpuload._devices.cuda_driver import Context, device_uuid
+from gpuload._plan.order import Sharding
+from gpuload._server.settings import Settings
+
+
+@dataclass
+class Options:
+    wish: Wish
+    batch_size: int
+    drop_last: bool
+    loader_device: Any
+    num_workers: int | None
+    prefetch: int
+    max_slots: int
+    on_error: str
+    timeout: float
+    rank: int | None
+    world_size: int | None
+
+    def __post_init__(self) -> None:
+        self.batch_size = checks.whole("batch_size", self.batch_size)
+        self.drop_last = checks.flag("drop_last", self.drop_last)
+        if self.num_workers is not None:
+            self.num_workers = checks.whole("num_workers", self.num_workers)
+        self.prefetch = checks.whole("prefetch", self.prefetch)
+        # A loop holds its last batch while it asks for the next.
+        self.max_slots = checks.whole("max_slots", self.max_slots, least=2)
+        checks.one_of("on_error", self.on_error, ("raise", "skip"))
+        self.timeout = checks.positive("timeout", self.timeout)
+        ranks.check_rank_arguments(self.rank, self.world_size)
+        if self.loader_device is not None:
+            self.loader_device = DeviceRequest.parse("loader_device", self.loader_device)
+            if self.loader_device.kind != "cuda":
+                raise ValueError("loader_device must be a GPU, such as 'cuda:1', or None")
+            if self.wish.device.kind == "cpu":
+                raise ValueError(
+                    "loader_device needs batches on a GPU; remove it, or use device='cuda'"
+                )
+
+    def sharding(self, rank: ranks.Rank) -> Sharding:
+        return Sharding(self.batch_size, self.drop_last, rank.rank, rank.world_size)
+
+    def settings(self, rank: ranks.Rank, context: Context | None) -> tuple[Settings, RingSize]:
+        workers = self.num_workers or max(ranks.usable_cores() // rank.local_size, 1)
+        depth = max(self.prefetch, -(-2 * workers // self.batch_size))
+        gpu = context and context.uuid
+        if self.loader_device is not None:
+            gpu = device_uuid(self.loader_device.gpu(rank.local_rank))
+        settings = Settings(
+            self.sharding(rank),
+            workers,
+            depth,
+            skip_bad=self.on_error == "skip",
+            timeout_s=self.timeout,
+            gpu=gpu,
+            gpu_required=self.loader_device is not None,
+        )
+        # On the CPU the workers write into the slots, so every batch in the making needs one.
+        spare = self.prefetch if gpu else depth
+        return settings, RingSize(min(spare + 1, self.max_slots), spare, self.max_slots)

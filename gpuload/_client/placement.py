@@ -1,0 +1,102 @@
+"""Which device and framework a trainer's batches arrive in, and making a batch there."""
+
+import importlib.util
+import sys
+import warnings
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from gpuload._base import checks
+from gpuload._base.errors import LoaderError, LoaderWarning
+from gpuload._channel.reader import Delivery
+from gpuload._client.frameworks import FRAMEWORKS, Framework
+from gpuload._client.views import View
+from gpuload._devices.choice import DeviceRequest, device_text, gpu_is_present
+from gpuload._devices.cuda_driver import Context, CudaError
+from gpuload._plan.layout import Layout
+
+
+def _is_installed(module: str) -> bool:
+    return module in sys.modules or importlib.util.find_spec(module) is not None
+
+
+@dataclass(frozen=True)
+class Wish:
+    """The checked `device` and `framework` arguments. Nothing has touched CUDA yet."""
+
+    device: DeviceRequest
+    framework: str | None
+
+    @classmethod
+    def parse(cls, device: Any, framework: Any, dtypes: tuple[str, ...] = ()) -> "Wish":
+        request = DeviceRequest.parse("device", device)
+        if framework is not None:
+            kind = FRAMEWORKS[checks.one_of("framework", framework, FRAMEWORKS)]
+            if len(kind.devices) == 1 and request.kind == "auto":
+                request = DeviceRequest(kind.devices[0])
+            if request.kind not in ("auto", *kind.devices):
+                fitting = ", ".join(n for n, k in FRAMEWORKS.items() if request.kind in k.devices)
+                raise ValueError(
+                    f"framework={framework!r} has no arrays on device={str(device)!r}; use {fitting}"
+                )
+            if not _is_installed(kind.module):
+                raise ValueError(
+                    f"framework={framework!r} is not installed; install it or choose another"
+                )
+        on_numpy = framework == "numpy" or (framework is None and request.kind != "cuda")
+        if "bfloat16" in dtypes and (
+            framework == "pycuda" or (on_numpy and not _is_installed("ml_dtypes"))
+        ):
+            raise ValueError(
+                "bfloat16 needs framework='torch', 'jax' or 'dlpack', or NumPy with ml_dtypes installed"
+            )
+        return cls(request, framework)
+
+    def resolve(self, local_rank: int | None) -> "Placement":
+        if self.device.kind == "cuda" or (self.device.kind == "auto" and gpu_is_present()):
+            try:
+                gpu = self.device.gpu(local_rank)
+                framework = FRAMEWORKS[self.framework or "cupy"](gpu)
+                return Placement(framework, Context(gpu))
+            except CudaError as error:
+                if self.device.kind == "cuda":
+                    raise CudaError(f"CUDA was asked for, but {error}", error.code) from None
+                warning = f"a GPU is present, but batches will be on the CPU: {error}"
+                warnings.warn(warning, LoaderWarning, stacklevel=4)
+        return Placement(FRAMEWORKS[self.framework or "numpy"](None), None)
+
+
+@lru_cache(maxsize=64)
+def _small_row(layout: Layout) -> np.dtype[Any]:
+    return np.dtype([(f.name, f.dtype, f.shape) for f in layout.fields if f.kind == "small"])
+
+
+@dataclass(frozen=True)
+class Placement:
+    framework: Framework
+    context: Context | None
+
+    @property
+    def device(self) -> str:
+        return device_text(self.framework.gpu)
+
+    def batch(self, delivery: Delivery, *, copy: bool) -> dict[str, Any]:
+        framework, layout, lease = self.framework, delivery.layout, delivery.lease
+        if self.context is not None:
+            lease.follow(framework.current_stream)
+        row = _small_row(layout)
+        if len(delivery.message.small) != layout.rows * row.itemsize:
+            raise LoaderError("the writer's small fields do not match their description")
+        small = np.ndarray(layout.rows, row, delivery.message.small)
+        make = framework.copy if copy or framework.always_copies else framework.wrap
+        return {
+            field.name: framework.from_host(small[field.name].copy())
+            if field.kind == "small"
+            else make(
+                View(lease, layout.offsets[field.name], field.batch_shape(layout.rows), field.dtype)
+            )
+            for field in layout.fields
+        }

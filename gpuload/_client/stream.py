@@ -1,0 +1,163 @@
+"""Iterating over epochs of batches: what `Loader` and a connection to a server share."""
+
+import abc
+import time
+from collections.abc import Mapping
+from typing import Any, Self
+
+from gpuload._base.errors import LoaderError
+from gpuload._channel import messages as m
+from gpuload._channel.reader import Delivery
+from gpuload._client.cursor import Cursor, check_identity, read_state
+from gpuload._client.placement import Placement
+from gpuload._client.tally import Tally, sample_error
+from gpuload._plan.order import Position, Sharding
+
+Batch = dict[str, Any]
+
+
+class Stream(abc.ABC):
+    # Training frameworks call `loader.sampler.set_epoch`, and then look for a batch sampler.
+    batch_sampler = None
+
+    def __init__(self, seed: int, *, copy: bool, max_skipped: float) -> None:
+        self._cursor = Cursor(seed)
+        self._tally = Tally(max_skipped)
+        self._copy = copy
+        self._closed = False
+
+    @abc.abstractmethod
+    def _placement(self) -> Placement: ...
+
+    @abc.abstractmethod
+    def _sharding(self) -> Sharding: ...
+
+    @abc.abstractmethod
+    def _length(self, epoch: int) -> int:
+        """The samples in an epoch, over all ranks."""
+
+    @abc.abstractmethod
+    def _identity(self, epoch: int) -> Mapping[str, str]:
+        """What a state from within `epoch` must match: "source" and "order"."""
+
+    @abc.abstractmethod
+    def _fetch(self, at: Position, then: Position) -> Delivery | m.BatchFailed:
+        """The batch at `at`. Unless told otherwise, the stream goes on at `then`."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> "Pass":
+        """One epoch. The pass binds its epoch at its first `next()`, and ends older iterators."""
+        return Pass(self)
+
+    def __len__(self) -> int:
+        """This rank's steps in a whole epoch, also after a resume."""
+        return self._sharding().steps(self._length(self._cursor.upcoming_epoch(self._length)))
+
+    @property
+    def batch_size(self) -> int:
+        return self._sharding().batch_size
+
+    @property
+    def device(self) -> str:
+        """Where batches arrive: "cpu" or "cuda:N"."""
+        return self._placement().device
+
+    @property
+    def sampler(self) -> "EpochSetter":
+        return EpochSetter(self._cursor)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next pass. Choosing a restored state's epoch keeps its offset."""
+        self._cursor.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch handed out: small JSON, the same on every rank."""
+        return self._cursor.state(self._identity(self._cursor.position.epoch))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from `state`, with its seed. Workers, batch size and world size may differ."""
+        seed, position = read_state(state)
+        check_identity(state, self._identity(position.epoch))
+        self._cursor.restore(seed, position)
+
+    def stats(self) -> dict[str, Any]:
+        """Counts and times since construction. docs/api.md lists the keys."""
+        return self._tally.stats()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise LoaderError("this loader is closed; make a new one")
+
+    def _note(self, message: m.Welcome | m.Restarted) -> None:
+        if isinstance(message, m.Restarted):
+            self._tally.restarted(message.warning)
+        elif self._placement().context is None:
+            self._tally.transfer = "shared memory"
+        elif message.path is None:
+            self._tally.transfer = "pinned memory"
+            self._tally.warn(no_ipc_warning(message))
+        else:
+            self._tally.transfer = f"CUDA IPC, {message.path}"
+
+
+def no_ipc_warning(welcome: m.Welcome) -> str:
+    return (
+        f"CUDA IPC is not available ({welcome.reason}), so batches go through pinned host memory, "
+        "which is slower; `gpuload doctor` says more"
+    )
+
+
+class EpochSetter:
+    def __init__(self, cursor: Cursor) -> None:
+        self.set_epoch = cursor.set_epoch
+
+
+class Pass:
+    """After an error, the loader's state is still before the failed batch, and another `next()`
+    goes on after it."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._number: int | None = None
+        self._offset = self._length = 0
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        stream, cursor = self._stream, self._stream._cursor
+        stream._check_open()
+        if self._number is None:
+            cursor.bind(stream._length)
+            self._length = stream._length(cursor.current.epoch)
+            self._number, self._offset = cursor.passes, cursor.current.offset
+        if self._number != cursor.passes:
+            raise StopIteration
+        sharding, epoch = stream._sharding(), cursor.current.epoch
+        if not sharding.steps(self._length - self._offset):
+            cursor.current = Position(epoch, self._length)
+            raise StopIteration
+
+        at = cursor.current = Position(epoch, self._offset)
+        after = Position(epoch, sharding.after(at.offset, self._length))
+        began = time.perf_counter()
+        arrival = stream._fetch(
+            at, after if after.offset < self._length else Position(epoch + 1, 0)
+        )
+        stream._tally.add("wait_s", time.perf_counter() - began)
+        if isinstance(arrival, m.BatchFailed):
+            self._offset = after.offset
+            cause = arrival.cause
+            raise LoaderError(cause) if isinstance(cause, str) else sample_error(cause)
+        stream._tally.count_batch(arrival.message.report, arrival.layout.rows, self._length)
+        batch = stream._placement().batch(arrival, copy=stream._copy)
+        self._offset, cursor.current = after.offset, after
+        return batch

@@ -1,0 +1,114 @@
+"""A zero-copy view of part of a slot, in the forms that array libraries import."""
+
+from typing import Any
+
+from gpuload import _native
+from gpuload._base import dtypes
+from gpuload._channel.lease import Lease, lease_at
+from gpuload._devices.cuda_driver import LEGACY_STREAM
+from gpuload._devices.cuda_memory import DeviceMemory
+
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
+_NO_STREAM = -1
+
+
+class View:
+    """What `framework="dlpack"` hands out. The slot is held while it, or any import of it, lives."""
+
+    def __init__(self, lease: Lease, offset: int, shape: tuple[int, ...], dtype: str) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self._lease = lease
+        self._address = lease.memory.address + offset
+        memory = lease.memory
+        self._gpu = memory.context.ordinal if isinstance(memory, DeviceMemory) else None
+
+    def __repr__(self) -> str:
+        place = "cpu" if self._gpu is None else f"cuda:{self._gpu}"
+        return f"<gpuload view: {self.dtype} {self.shape} on {place}>"
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a view of a slot cannot be pickled; import it into an array library first")
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (_DLPACK_CPU, 0) if self._gpu is None else (_DLPACK_CUDA, self._gpu)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        device = self.__dlpack_device__()
+        if copy or (dl_device is not None and tuple(dl_device) != device):
+            raise BufferError("a view of a slot is exported only in place, without a copy")
+        if self._gpu is not None and stream != _NO_STREAM:
+            # The data is complete, so there is nothing to wait for; the release must wait.
+            self._lease.use_on((stream or LEGACY_STREAM, None))
+        kind = dtypes.dlpack_type(self.dtype)
+        array = _native.export_array(self._address, self.shape, *kind, *device, self._lease)
+        return array.__dlpack__(max_version=max_version) if max_version else array.__dlpack__()
+
+    def _interface(self, on_gpu: bool) -> dict[str, Any]:
+        if on_gpu != (self._gpu is not None) or self.dtype == "bfloat16":
+            raise AttributeError(f"{self!r} does not offer this interface; use DLPack")
+        typestr = dtypes.storage(self.dtype).str
+        return {
+            "shape": self.shape,
+            "typestr": typestr,
+            "data": (self._address, False),
+            "version": 3,
+        }
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return self._interface(on_gpu=False)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return self._interface(on_gpu=True) | {"strides": None, "stream": None}
+
+
+def _device_address(array: Any) -> int | None:
+    if isinstance(array, View):
+        return None if array._gpu is None else array._address
+    if hasattr(array, "data_ptr"):
+        return array.data_ptr() if array.is_cuda else None
+    if hasattr(array, "__cuda_array_interface__"):
+        return int(array.__cuda_array_interface__["data"][0])
+    if hasattr(array, "shape"):
+        return None
+    raise TypeError(f"record_stream takes an array of a batch, not {array!r:.60}")
+
+
+def _stream_handle(stream: Any) -> int:
+    if hasattr(stream, "__cuda_stream__"):
+        protocol = stream.__cuda_stream__
+        return int((protocol() if callable(protocol) else protocol)[1])
+    for name in ("cuda_stream", "ptr", "handle"):  # torch, CuPy, PyCUDA
+        if hasattr(stream, name):
+            return int(getattr(stream, name))
+    if hasattr(stream, "__int__"):
+        return int(stream)
+    raise TypeError(f"stream must be a CUDA stream or its handle, not {stream!r:.60}")
+
+
+def record_stream(array: Any, stream: Any) -> None:
+    """Keep the slot behind `array` from being refilled until `stream` has finished with it.
+
+    The streams that are current when a batch is delivered and when it is dropped need no such call.
+    `stream` is a torch, CuPy or PyCUDA stream, or a raw handle that stays valid until the batch is
+    dropped. A host array needs nothing, and a torch tensor that torch owns is passed on to torch.
+    """
+    address = _device_address(array)
+    if address is None:
+        return
+    if lease := lease_at(address):
+        lease.use_on((_stream_handle(stream), stream))
+    elif hasattr(array, "record_stream") and hasattr(stream, "cuda_stream"):
+        array.record_stream(stream)

@@ -1,0 +1,110 @@
+"""Still images: JPEG to planes natively, and everything else through Pillow."""
+
+import io
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from gpuload import _native
+from gpuload._base.errors import BadData
+from gpuload._decode.frames import OnSize, add_array
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF")
+_LEFT_TO_PILLOW = -1
+
+
+def read_image(file: str | io.BytesIO, name: str, grey: bool) -> NDArray[np.uint8]:
+    """The upright picture, as (H, W) or (H, W, 3)."""
+    if isinstance(file, str) and os.path.exists(file) and not os.path.isfile(file):
+        raise BadData(f"{name} is not a regular file")
+    try:
+        with Image.open(file, formats=_FORMATS) as image:
+            check_size(*image.size)
+            ImageOps.exif_transpose(image, in_place=True)
+            if image.mode.startswith("I"):
+                return (np.asarray(image).clip(0, 65535) / 257 + 0.5).astype(np.uint8)
+            return np.asarray(image.convert("L" if grey or image.mode in ("L", "LA") else "RGB"))
+    except UnidentifiedImageError:
+        raise BadData(f"{name} is not a whole {', '.join(_FORMATS)} image") from None
+    except (OSError, SyntaxError, ValueError, BadData, Image.DecompressionBombError) as error:
+        raise BadData(f"{name}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def check_size(width: int, height: int) -> None:
+    if max(width, height) > _native.MAX_SIDE:
+        raise BadData(
+            f"the picture is {width}x{height}, past the limit of {_native.MAX_SIDE} pixels a side"
+        )
+
+
+def _size(pixels: NDArray[np.uint8]) -> tuple[int, int]:
+    return pixels.shape[1], pixels.shape[0]
+
+
+class ImageFiles:
+    """`count` image files; `path_of` gives the path of each."""
+
+    def __init__(self, count: int, path_of: Callable[[int], str], *, grey: bool = False) -> None:
+        self._count = count
+        self.path_of = path_of
+        self._grey = grey
+
+    def __len__(self) -> int:
+        return self._count
+
+    def decode(self, arena: _native.Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
+        paths = [self.path_of(number) for number in numbers]
+        encoded = [os.fsencode(path) for path in paths]
+        first = None
+        size = _native.jpeg_file_size(encoded[0])
+        if size is None:
+            first = self._read(paths[0])
+            size = _size(first)
+        on_size(*size)
+        try:
+            pictures = arena.add_jpeg_files(encoded, self._grey)
+        except ValueError as error:
+            cause, path = error.args
+            raise BadData(f"{os.fsdecode(path)}: {cause}") from None
+        for i, picture in enumerate(pictures):
+            if picture == _LEFT_TO_PILLOW:
+                pixels = first if i == 0 and first is not None else self._read(paths[i])
+                pictures[i] = add_array(arena, pixels)
+        return pictures
+
+    def _read(self, path: str) -> NDArray[np.uint8]:
+        return read_image(path, path, self._grey)
+
+
+class EncodedImages:
+    """Image files that are already in memory, each as bytes or another buffer."""
+
+    def __init__(self, files: Sequence[Any], *, grey: bool = False) -> None:
+        self._files = files
+        self._grey = grey
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def decode(self, arena: _native.Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
+        pictures: list[int] = []
+        for number in numbers:
+            file = np.frombuffer(self._files[number], np.uint8)
+            pixels = None
+            if not pictures:
+                on_size(*(_native.jpeg_size(file) or _size(pixels := self._read(file, number))))
+            try:
+                picture = arena.add_jpeg(file, self._grey)
+            except _native.JpegError as error:
+                raise BadData(f"image {number}: {error}") from None
+            if picture == _LEFT_TO_PILLOW:
+                picture = add_array(arena, self._read(file, number) if pixels is None else pixels)
+            pictures.append(picture)
+        return pictures
+
+    def _read(self, file: NDArray[np.uint8], number: int) -> NDArray[np.uint8]:
+        return read_image(io.BytesIO(file), f"image {number}", self._grey)

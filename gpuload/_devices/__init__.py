@@ -1,0 +1,1 @@
+"""Memory, kernels and copies, on the host and on CUDA."""

@@ -1,0 +1,177 @@
+"""The CUDA driver API: contexts, streams and events. Nothing is imported until it is used."""
+
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from os import getpid
+from typing import Any
+
+from gpuload._base.errors import LoaderError
+
+LEGACY_STREAM = 1
+INSTALL_HINT = "install gpuload with its cuda13 or cuda12 extra, whichever the driver supports"
+
+_NON_BLOCKING = 1
+_BLOCKING_SYNC = 1
+_DISABLE_TIMING = 2
+
+
+class CudaError(LoaderError):
+    """`code` is the driver's name for the error, without the prefix."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@cache
+def api() -> Any:
+    """The initialised driver module. A process that has called this must not fork workers."""
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        raise CudaError(f"cuda.bindings is not installed; {INSTALL_HINT}") from None
+    try:
+        (result,) = driver.cuInit(0)
+    except Exception:
+        raise CudaError("no NVIDIA driver was found (libcuda.so.1 cannot be loaded)") from None
+    if result:
+        code = result.name.removeprefix("CUDA_ERROR_")
+        raise CudaError(f"the NVIDIA driver cannot start: {result.name}", code)
+    return driver
+
+
+def call(name: str, *arguments: Any) -> Any:
+    result, *values = getattr(api(), name)(*arguments)
+    if result:
+        raise CudaError(f"{name} failed: {result.name}", result.name.removeprefix("CUDA_ERROR_"))
+    return values[0] if len(values) == 1 else values
+
+
+def device_count() -> int:
+    return call("cuDeviceGetCount")
+
+
+def device_uuid(ordinal: int) -> str:
+    """Ordinals differ between processes; this does not."""
+    return bytes(call("cuDeviceGetUuid", ordinal).bytes).hex()
+
+
+def device_name(ordinal: int) -> str:
+    return call("cuDeviceGetName", 256, ordinal).partition(b"\0")[0].decode()
+
+
+def device_attribute(ordinal: int, name: str) -> int:
+    attribute = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return call("cuDeviceGetAttribute", attribute, ordinal)
+
+
+def find_device(uuid: str) -> int:
+    for ordinal in range(device_count()):
+        if device_uuid(ordinal) == uuid:
+            return ordinal
+    raise CudaError(f"GPU {uuid} is not visible to this process; check CUDA_VISIBLE_DEVICES")
+
+
+def current_device() -> int | None:
+    """The device of this thread's context, if it has one."""
+    return int(call("cuCtxGetDevice")) if int(call("cuCtxGetCurrent")) else None
+
+
+@cache
+def _primary_context(ordinal: int) -> Any:
+    return call("cuDevicePrimaryCtxRetain", ordinal)
+
+
+class Context:
+    """The caller's context if it is on this device, as PyCUDA needs; else the primary one."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self.uuid = device_uuid(ordinal)
+        is_callers = current_device() == ordinal
+        self.handle = call("cuCtxGetCurrent") if is_callers else _primary_context(ordinal)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Calls in the block use this context, and leave a CUDA graph capture undisturbed."""
+        relaxed = api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        call("cuCtxPushCurrent", self.handle)
+        mode = call("cuThreadExchangeStreamCaptureMode", relaxed)
+        try:
+            yield
+        finally:
+            call("cuThreadExchangeStreamCaptureMode", mode)
+            call("cuCtxPopCurrent")
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        with self.current():
+            return call(name, *arguments)
+
+    def release_with(
+        self, owner: object, name: str, handle: Any, keep: object = None
+    ) -> Callable[[], Any]:
+        """Make the call `name(handle)` when `owner` dies, or when the result is called."""
+        finalizer = weakref.finalize(owner, self._release, getpid(), name, handle, keep)
+        finalizer.atexit = False
+        return finalizer
+
+    def _release(self, pid: int, name: str, handle: Any, keep: object) -> None:
+        if getpid() == pid and not sys.is_finalizing():
+            with suppress(CudaError):  # a broken context has lost the resource already
+                self.call(name, handle)
+
+
+class Event:
+    """Waiting for it sleeps; the default would spin."""
+
+    def __init__(self, context: Context, *, timed: bool = False) -> None:
+        self.context = context
+        self.handle = context.call(
+            "cuEventCreate", _BLOCKING_SYNC | (0 if timed else _DISABLE_TIMING)
+        )
+        context.release_with(self, "cuEventDestroy", self.handle)
+
+    def record(self, stream: Any) -> None:
+        """The event's context must be current."""
+        call("cuEventRecord", self.handle, stream)
+
+    def is_complete(self) -> bool:
+        """The event's context must be current."""
+        (result,) = api().cuEventQuery(self.handle)
+        return result != api().CUresult.CUDA_ERROR_NOT_READY
+
+    def wait(self) -> None:
+        self.context.call("cuEventSynchronize", self.handle)
+
+    def seconds_since(self, start: "Event") -> float:
+        return self.context.call("cuEventElapsedTime", start.handle, self.handle) / 1000
+
+
+class Stream:
+    """A stream that does not synchronise with the default one."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.handle = context.call("cuStreamCreate", _NON_BLOCKING)
+        context.release_with(self, "cuStreamDestroy", self.handle)
+
+    def wait_for(self, event: Event) -> None:
+        """Later work on the stream starts after `event`. The host does not wait."""
+        call("cuStreamWaitEvent", self.handle, event.handle, 0)
+
+    def drain(self) -> None:
+        finished = Event(self.context)
+        with self.context.current():
+            finished.record(self.handle)
+        finished.wait()
+
+
+def is_capturing(stream: int) -> bool:
+    """Also true of the default stream while a stream that it synchronises with is capturing."""
+    result, status = api().cuStreamIsCapturing(stream)
+    return result == api().CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT or (
+        not result and bool(status)
+    )

@@ -1,0 +1,74 @@
+"""Shared memory with no name: it ignores the size of /dev/shm and dies with its holders."""
+
+import fcntl
+import mmap
+import os
+import weakref
+
+import msgspec
+import numpy as np
+
+from gpuload._base.errors import LoaderError
+from gpuload._plan.layout import align
+
+_FIXED_SIZE = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
+
+
+class HostHandle(msgspec.Struct, frozen=True, array_like=True, tag=True):
+    """Opens the memory in another process of this user, while process `pid` keeps it."""
+
+    pid: int
+    descriptor: int
+    inode: int
+    nbytes: int
+
+
+class MemoryGone(LoaderError):
+    """The process that offered the memory no longer has it."""
+
+
+class HostMemory:
+    """A mapping that lives as long as this object, or any view of `array`."""
+
+    def __init__(self, descriptor: int, *, populate: bool = False) -> None:
+        self.descriptor = descriptor
+        weakref.finalize(self, os.close, descriptor).atexit = False
+        status = os.fstat(descriptor)
+        self.nbytes = status.st_size
+        self.handle = HostHandle(os.getpid(), descriptor, status.st_ino, self.nbytes)
+        flags = mmap.MAP_SHARED | (mmap.MAP_POPULATE if populate else 0)
+        try:
+            self.array = np.frombuffer(mmap.mmap(descriptor, self.nbytes, flags), np.uint8)
+        except OSError as error:
+            raise MemoryError(f"{self.nbytes:,} bytes of shared memory: {error.strerror}") from None
+        self.address: int = self.array.ctypes.data
+
+    @classmethod
+    def create(cls, nbytes: int, name: str) -> "HostMemory":
+        descriptor = os.memfd_create(f"gpuload-{name}", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        os.fchmod(descriptor, 0o600)
+        os.ftruncate(descriptor, align(max(nbytes, 1), mmap.PAGESIZE))
+        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, _FIXED_SIZE)
+        return cls(descriptor)
+
+    @classmethod
+    def open(cls, handle: HostHandle, *, populate: bool = False) -> "HostMemory":
+        path = f"/proc/{handle.pid}/fd/{handle.descriptor}"
+        gone = MemoryGone(f"process {handle.pid} no longer holds the shared memory that it offered")
+        try:
+            # Descriptor numbers are reused, and a message must not get any other file written.
+            if not os.readlink(path).startswith("/memfd:gpuload-"):
+                raise gone
+            descriptor = os.open(path, os.O_RDWR | os.O_CLOEXEC)
+        except (FileNotFoundError, ProcessLookupError):
+            raise gone from None
+        except PermissionError:
+            raise MemoryGone(
+                f"the shared memory of process {handle.pid} cannot be opened; it has ended, or "
+                "runs as another user or in another container"
+            ) from None
+        status = os.fstat(descriptor)
+        if (status.st_ino, status.st_size) != (handle.inode, handle.nbytes):
+            os.close(descriptor)
+            raise gone
+        return cls(descriptor, populate=populate)

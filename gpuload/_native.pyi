@@ -1,0 +1,63 @@
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+HAS_AVX2: bool
+JPEG_LIBRARY: str
+MAX_SIDE: int
+READ_SLACK: int
+RECORD_SIZES: tuple[int, int, int, int]
+
+class JpegError(ValueError): ...
+
+class Arena:
+    """Reused memory in which one sample's plan is built. Pictures are known by their index."""
+
+    def clear(self) -> None: ...
+    def focus(self, left: float, top: float, right: float, bottom: float, /) -> None:
+        """Keep only this part, in fractions, of the pictures added from now on."""
+    def add_planes(
+        self,
+        planes: Sequence[NDArray[np.uint8]],
+        chroma: Sequence[float],
+        to_rgb: Sequence[float],
+        /,
+    ) -> int:
+        """Copy one or three planes. `chroma` is (left, top, step x, step y) of the last two."""
+    def add_jpeg(self, file: NDArray[np.uint8], luma_only: bool, /) -> int:
+        """Decode a JPEG; -1 if it is left to Pillow."""
+    def add_jpeg_files(self, paths: Sequence[bytes], luma_only: bool, /) -> list[int]:
+        """As `add_jpeg`, for many files. A damaged one raises `ValueError(cause, path)`."""
+    def add_pictures(self, table: bytes, /) -> int:
+        """Append ready-made picture records; gives the index of the first."""
+    def pictures(self) -> bytes: ...
+    def seal(self, views: bytes, jobs: bytes, /) -> None:
+        """Append the tables, which makes `data()` a complete plan."""
+    def data(self) -> NDArray[np.uint8]:
+        """The bytes in use. Valid only until the arena is next changed."""
+
+def jpeg_size(file: NDArray[np.uint8], /) -> tuple[int, int] | None:
+    """Width and height, or None unless this is a JPEG that is stored upright."""
+
+def jpeg_file_size(path: bytes, /) -> tuple[int, int] | None: ...
+def render(
+    plan: NDArray[np.uint8],
+    batch: NDArray[np.uint8],
+    cache: NDArray[np.uint8] | None = None,
+    avx2: bool = True,
+) -> None:
+    """Run a plan on the CPU. READ_SLACK readable bytes must follow `plan` and `cache`."""
+
+def export_array(
+    address: int,
+    shape: Sequence[int],
+    code: int,
+    bits: int,
+    device_type: int,
+    device_id: int,
+    owner: object,
+    /,
+) -> Any:
+    """A DLPack producer whose capsules keep `owner` alive."""

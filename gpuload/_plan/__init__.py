@@ -1,0 +1,1 @@
+"""Pure functions: sample order, frame choice, geometry, colour and batch layout."""

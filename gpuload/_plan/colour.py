@@ -1,0 +1,186 @@
+"""Changes of colour, drawn once for a clip. Only `Normalize(field="flow")` touches flow."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuload._base import checks
+from gpuload._plan.geometry import aspect_range, draw_sides, per_channel
+from gpuload._plan.shot import Affine, Fill, Hue, Shot, Transform, diagonal
+
+Range = float | Sequence[float] | None
+
+_TO_GREY = np.array([[0.2989, 0.587, 0.114, 0.0]] * 3)
+
+# The principal components of ImageNet's colours, as the fbresnet recipe gives them.
+_EIGENVALUES = np.array([0.2175, 0.0188, 0.0045])
+_EIGENVECTORS = np.array(
+    [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]]
+)
+
+
+class Normalize(Transform):
+    """(value - mean) / std for each channel of `field`. RGB starts as 0..1, and flow as -1..1.
+
+    For flow, give one number, one for x and one for y, or one for each channel.
+    """
+
+    most_steps = 1
+
+    def __init__(
+        self, mean: float | Sequence[float], std: float | Sequence[float], field: str = "rgb"
+    ) -> None:
+        means, deviations = checks.reals("mean", mean), checks.reals("std", std)
+        count = max(len(means), len(deviations))
+        if {len(means), len(deviations)} - {1, count}:
+            raise ValueError(
+                f"mean has {len(means)} numbers and std {len(deviations)}; make them equal"
+            )
+        if 0 in deviations:
+            raise ValueError(f"std must not hold 0, as {std!r} does")
+        if not isinstance(field, str):
+            raise TypeError(f"field must be a name such as 'rgb' or 'flow', not {field!r}")
+        self.mean = means * (count // len(means))
+        self.std = deviations * (count // len(deviations))
+        self.field = field
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+        std = np.array(self.std)
+        shot.recolour(Affine(diagonal(1 / (shot.unit * std), -np.array(self.mean) / std)))
+        shot.unit = 1.0
+
+
+def _jitter_range(name: str, given: Range, centre: float, least: float, most: float) -> Any:
+    if given is None:
+        return None
+    if isinstance(given, Sequence):
+        bounds = checks.interval(name, given, least=least, most=most)
+    else:
+        spread = checks.real(name, given, least=0, most=most)
+        bounds = max(centre - spread, least), centre + spread
+    return None if bounds == (centre, centre) else bounds
+
+
+class ColorJitter(Transform):
+    """Random brightness, contrast, saturation and hue, in random order."""
+
+    def __init__(
+        self,
+        brightness: Range = None,
+        contrast: Range = None,
+        saturation: Range = None,
+        hue: Range = None,
+    ) -> None:
+        self.brightness = _jitter_range("brightness", brightness, 1, 0, np.inf)
+        self.contrast = _jitter_range("contrast", contrast, 1, 0, np.inf)
+        self.saturation = _jitter_range("saturation", saturation, 1, 0, np.inf)
+        self.hue = _jitter_range("hue", hue, 0, -0.5, 0.5)
+        self.most_steps = 4
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+        for name in rng.permutation(["brightness", "contrast", "saturation", "hue"]).tolist():
+            if (bounds := getattr(self, name)) is None:
+                continue
+            amount = rng.uniform(*bounds)
+            if name == "hue":
+                shot.steps.append(Hue(amount))
+                continue
+            matrix = diagonal(amount)
+            if name == "saturation":
+                matrix += (1 - amount) * _TO_GREY
+            shot.recolour(Affine(matrix, True, 1 - amount if name == "contrast" else 0))
+
+
+class RandomGrayscale(Transform):
+    """With probability `p`, three equal channels of grey."""
+
+    most_steps = 1
+    needs_colour = True
+
+    def __init__(self, p: float = 0.1) -> None:
+        self.p = checks.real("p", p, least=0, most=1)
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+        if rng.random() < self.p:
+            shot.recolour(Affine(_TO_GREY))
+
+
+class Lighting(Transform):
+    """AlexNet's noise along ImageNet's principal colours, with deviation `std`. Not clamped."""
+
+    most_steps = 1
+    needs_colour = True
+
+    def __init__(self, std: float = 0.1) -> None:
+        self.std = checks.real("std", std, least=0)
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+        shift = _EIGENVECTORS @ (rng.normal(0, self.std, 3) * _EIGENVALUES)
+        shot.recolour(Affine(diagonal(1, shift * shot.unit)))
+
+
+class ToBGR(Transform):
+    """Reverse the channels. A `Normalize` after it takes its numbers in BGR order."""
+
+    most_steps = 1
+    needs_colour = True
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+        shot.recolour(Affine(diagonal(1)[::-1]))
+
+
+class RandomErasing(Transform):
+    """With probability `p`, fill one rectangle of every frame with `value`.
+
+    `value` is in the units at that place in the list: 0..1 before `Normalize`. "random" gives
+    noise with deviation 1, the same in every frame.
+    """
+
+    most_steps = 1
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        scale: Sequence[float] = (0.02, 0.33),
+        ratio: Sequence[float] = (0.3, 3.3),
+        value: float | Sequence[float] | str = 0.0,
+        inplace: bool = False,
+    ) -> None:
+        self.p = checks.real("p", p, least=0, most=1)
+        self.scale = checks.interval("scale", scale, least=0, most=1)
+        self.ratio = aspect_range(ratio)
+        self.noise = isinstance(value, str) and bool(checks.one_of("value", value, ("random",)))
+        self.value = per_channel("value", 0 if self.noise else value)
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+        if rng.random() >= self.p:
+            return
+        for _ in range(10):
+            height, width = draw_sides(
+                shot.out_width * shot.out_height, self.scale, self.ratio, rng
+            )
+            if width < shot.out_width and height < shot.out_height:
+                x = int(rng.integers(shot.out_width - width + 1))
+                y = int(rng.integers(shot.out_height - height + 1))
+                colour = tuple(value * shot.unit for value in self.value)
+                rectangle = shot.to_source(x, y, width, height)
+                seed = int(rng.integers(2**32))
+                shot.steps.append(Fill(rectangle, True, colour, self.noise * shot.unit, seed))
+                return
+
+
+class Lambda(Transform):
+    """Run `fn(clip, rng)` on the uint8 RGB clip (T, H, W, C), in a worker.
+
+    It sees whole frames, so it stands first in the list. It returns a uint8 clip with as many
+    frames and channels. Draw from `rng` to keep the stream repeatable.
+    """
+
+    def __init__(self, fn: Callable[[Any, np.random.Generator], Any]) -> None:
+        if not callable(fn):
+            raise TypeError(f"Lambda takes a function (clip, rng), not {fn!r}")
+        self.fn = fn
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+        """The function has run before any shot is drawn."""

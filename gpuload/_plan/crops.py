@@ -1,0 +1,103 @@
+"""The crops of the published video recipes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuload._base import checks
+from gpuload._base.errors import BadData
+from gpuload._plan.geometry import Size, centred, height_and_width
+from gpuload._plan.shot import Shot, Transform
+
+# In quarters of the room that the crop leaves.
+_CORNERS_AND_CENTRE = ((0, 0), (4, 0), (0, 4), (4, 4), (2, 2))
+_MORE_PLACES = ((0, 2), (4, 2), (2, 4), (2, 0), (1, 1), (3, 1), (1, 3), (3, 3))
+
+
+class MultiScaleCrop(Transform):
+    """TSN's crop: each side is the short side times one of `scales`, at most `max_distort` ranks
+    apart, at a corner or the centre (13 places with `more_places`), then resized to `size`."""
+
+    crops = True
+
+    def __init__(
+        self,
+        size: Size,
+        scales: Sequence[float] = (1, 0.875, 0.75, 0.66),
+        *,
+        max_distort: int = 1,
+        more_places: bool = False,
+    ) -> None:
+        self.size = height_and_width(size)
+        self.scales = tuple(
+            checks.real("scales", checks.positive("scales", scale), most=1, least=0)
+            for scale in checks.reals("scales", scales)
+        )
+        self.max_distort = checks.whole("max_distort", max_distort, least=0)
+        self.more_places = checks.flag("more_places", more_places)
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+        short = min(shot.out_width, shot.out_height)
+        sides = [max(int(short * scale), 1) for scale in self.scales]
+        pairs = [
+            (width, height)
+            for i, width in enumerate(sides)
+            for j, height in enumerate(sides)
+            if abs(i - j) <= self.max_distort
+        ]
+        places = _CORNERS_AND_CENTRE + (_MORE_PLACES if self.more_places else ())
+        width, height = pairs[rng.integers(len(pairs))]
+        across, down = places[rng.integers(len(places))]
+        x, y = (shot.out_width - width) * across // 4, (shot.out_height - height) * down // 4
+        shot.crop(x, y, width, height)
+        shot.resize(self.size[1], self.size[0])
+
+
+class _FixedCrops(Transform):
+    crops = True
+
+    def __init__(self, size: Size) -> None:
+        self.size = height_and_width(size)
+
+    def _room(self, shot: Shot) -> tuple[int, int]:
+        height, width = self.size
+        if width > shot.out_width or height > shot.out_height:
+            raise BadData(
+                f"{type(self).__name__} needs {width}x{height} pixels, but the picture is "
+                f"{shot.out_width}x{shot.out_height}; put a Resize before it"
+            )
+        return shot.out_width - width, shot.out_height - height
+
+    def _at(self, shot: Shot, places: Sequence[tuple[int, int]]) -> list[Shot]:
+        return [shot.cropped(x, y, self.size[1], self.size[0]) for x, y in places]
+
+
+class ThreeCrop(_FixedCrops):
+    """Three views: the start, middle and end of the long side."""
+
+    views = 3
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> list[Shot]:
+        x, y = self._room(shot)
+        if x >= y:
+            return self._at(shot, [(0, y // 2), (x // 2, y // 2), (x, y // 2)])
+        return self._at(shot, [(x // 2, 0), (x // 2, y // 2), (x // 2, y)])
+
+
+class TenCrop(_FixedCrops):
+    """Ten views: the four corners and the centre, then the same of the mirrored clip."""
+
+    views = 10
+
+    def __init__(self, size: Size, vertical_flip: bool = False) -> None:
+        super().__init__(size)
+        if checks.flag("vertical_flip", vertical_flip):
+            raise ValueError("vertical_flip must be False: only horizontal flips are supported")
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> list[Shot]:
+        x, y = self._room(shot)
+        centre = centred(shot.out_width, self.size[1]), centred(shot.out_height, self.size[0])
+        places = [(0, 0), (x, 0), (0, y), (x, y), centre]
+        mirrored = shot.copy()
+        mirrored.flip = not shot.flip
+        return self._at(shot, places) + self._at(mirrored, places)

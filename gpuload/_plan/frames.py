@@ -1,0 +1,166 @@
+"""Choosing the frames of a clip."""
+
+import abc
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base import checks
+from gpuload._base.errors import BadData
+
+Numbers = NDArray[np.int64]
+Times = NDArray[np.float64] | None
+
+# Containers round timestamps to milliseconds.
+_TIME_TOLERANCE_S = 0.0011
+
+
+class Sampler(abc.ABC):
+    clips: int = 1
+
+    @abc.abstractmethod
+    def choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+        """Frame numbers of shape (clips, frames). `random` is the loader's default."""
+
+
+def _check_common(n: int, clips: int, random: bool | None) -> None:
+    checks.whole("n", n)
+    checks.whole("clips", clips)
+    if random is not None:
+        checks.flag("random", random)
+
+
+@dataclass(frozen=True)
+class Segments(Sampler):
+    """One frame from each of `n` equal parts of the video, as in TSN.
+
+    `random` draws a frame in each part; otherwise `clips` clips take evenly spaced places in it.
+    It defaults to true when the loader has `shuffle` or `order`.
+    """
+
+    n: int
+    _: KW_ONLY
+    clips: int = 1
+    random: bool | None = None
+
+    def __post_init__(self) -> None:
+        _check_common(self.n, self.clips, self.random)
+
+    def choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+        parts = np.arange(self.n)
+        if random if self.random is None else self.random:
+            places = (parts + rng.random((self.clips, self.n))) * count / self.n
+            return np.minimum(places.astype(np.int64), count - 1)
+        clips = np.arange(self.clips)[:, None]
+        return (2 * (self.clips * parts + clips) + 1) * count // (2 * self.clips * self.n)
+
+
+@dataclass(frozen=True)
+class Dense(Sampler):
+    """`n` frames, `stride` apart, as in I3D.
+
+    With `fps`, they are the frames on show every `stride / fps` seconds. A video that is too short
+    repeats its last frame, or starts again with `short="loop"`. `random` draws the start;
+    otherwise one clip is centred, and several are spread from the first start to the last.
+    """
+
+    n: int
+    stride: int = 1
+    fps: float | None = None
+    _: KW_ONLY
+    clips: int = 1
+    random: bool | None = None
+    short: str = "repeat"
+
+    def __post_init__(self) -> None:
+        _check_common(self.n, self.clips, self.random)
+        checks.whole("stride", self.stride)
+        checks.one_of("short", self.short, ("repeat", "loop"))
+        if self.fps is not None:
+            checks.positive("fps", self.fps)
+
+    def choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+        random = random if self.random is None else self.random
+        steps = np.arange(self.n) * self.stride
+        if self.fps is None:
+            numbers = self._starts(count - 1 - int(steps[-1]), rng, random) + steps
+            return numbers % count if self.short == "loop" else np.minimum(numbers, count - 1)
+        if times is None:
+            raise BadData("Dense(fps=) needs timestamps, and frame files have none; use stride=")
+        times = times[:count] - times[0]
+        seconds = steps / self.fps
+        last_start = int(_on_show(times, times[-1] - seconds[-1]))
+        wanted = times[self._starts(last_start, rng, random)] + seconds
+        if self.short == "loop" and times[-1] > 0:
+            duration = times[-1] * count / (count - 1)
+            wanted -= (wanted + _TIME_TOLERANCE_S) // duration * duration
+        return _on_show(times, wanted)
+
+    def _starts(self, last: int, rng: np.random.Generator, random: bool) -> Numbers:
+        last = max(last, 0)
+        if random:
+            return rng.integers(last + 1, size=(self.clips, 1))
+        if self.clips == 1:
+            return np.array([[last // 2]])
+        return np.array([[round(c * last / (self.clips - 1))] for c in range(self.clips)])
+
+
+def _on_show(times: NDArray[np.float64], seconds: Any) -> Numbers:
+    return np.maximum(np.searchsorted(times, seconds + _TIME_TOLERANCE_S, side="right") - 1, 0)
+
+
+def _frame_numbers(given: Any) -> Numbers | None:
+    try:
+        numbers = np.asarray(given if hasattr(given, "__array__") else list(given))
+    except (TypeError, ValueError):
+        return None
+    usable = numbers.ndim == 1 and len(numbers) and numbers.dtype.kind in "iu"
+    return numbers.astype(np.int64) if usable else None
+
+
+def _within(numbers: Numbers, count: int) -> Numbers:
+    outside = numbers[(numbers < -count) | (numbers >= count)]
+    if len(outside):
+        raise BadData(f"frame {outside[0]} was asked for, but there are {count} usable frames")
+    return (numbers % count)[None]
+
+
+@dataclass(frozen=True)
+class _Listed(Sampler):
+    numbers: tuple[int, ...]
+
+    def choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+        return _within(np.array(self.numbers), count)
+
+
+@dataclass(frozen=True)
+class _Computed(Sampler):
+    function: Callable[[int, np.random.Generator], Any]
+
+    def choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+        given = self.function(count, rng)
+        numbers = _frame_numbers(given)
+        if numbers is None:
+            raise BadData(f"the frames function must give whole numbers in a list, not {given!r}")
+        return _within(numbers, count)
+
+
+FrameChoice = Sampler | Sequence[int] | Callable[[int, np.random.Generator], Any]
+
+
+def as_sampler(frames: FrameChoice) -> Sampler:
+    if isinstance(frames, Sampler):
+        return frames
+    if callable(frames) and not isinstance(frames, type):
+        return _Computed(frames)
+    numbers = _frame_numbers(frames)
+    if numbers is None:
+        kind = ValueError if isinstance(frames, list | tuple | range) and not frames else TypeError
+        raise kind(
+            "frames must be a sampler such as Segments(8) or Dense(16), a list of whole frame "
+            f"numbers, or a function (count, rng) that gives one; not {frames!r}"
+        )
+    return _Listed(tuple(numbers.tolist()))

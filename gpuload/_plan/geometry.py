@@ -1,0 +1,200 @@
+"""Resizes, crops and the flip. Sizes are (height, width), as in torchvision."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuload._base import checks
+from gpuload._base.errors import BadData
+from gpuload._plan.shot import Shot, Transform
+
+Size = int | Sequence[int]
+MAX_OUTPUT_SIDE = 16384
+
+
+def sides(size: Any, name: str = "size", least: int = 1) -> tuple[int, ...]:
+    values = size if isinstance(size, Sequence) and not isinstance(size, str) else [size]
+    return tuple(checks.whole(name, side, least=least, most=MAX_OUTPUT_SIDE) for side in values)
+
+
+def height_and_width(size: Size) -> tuple[int, int]:
+    values = sides(size)
+    if len(values) not in (1, 2):
+        raise ValueError(f"size must be one number or (height, width), not {size!r}")
+    return values[0], values[-1]
+
+
+def _check_filter(interpolation: Any, antialias: Any) -> None:
+    pillow_bilinear = 2
+    if getattr(interpolation, "value", interpolation) not in ("bilinear", pillow_bilinear):
+        raise ValueError(f"interpolation must be 'bilinear', not {interpolation!r}")
+    if antialias is not True:
+        raise ValueError(f"antialias must be True, not {antialias!r}: the resample always is")
+
+
+class Resize(Transform):
+    """Resize to (height, width), or the short side to `size` and the long one to at most
+    `max_size`."""
+
+    def __init__(
+        self,
+        size: Size | None,
+        interpolation: Any = "bilinear",
+        max_size: int | None = None,
+        antialias: bool = True,
+    ) -> None:
+        _check_filter(interpolation, antialias)
+        if size is None and max_size is None:
+            raise ValueError("Resize needs size, or max_size with size=None")
+        self.size = () if size is None else height_and_width(size)[: len(sides(size))]
+        self.max_size = max_size
+        if max_size is not None:
+            if len(self.size) == 2:
+                raise ValueError("max_size goes with a single size, not with (height, width)")
+            checks.whole("max_size", max_size, least=sum(self.size) + 1, most=MAX_OUTPUT_SIDE)
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+        if len(self.size) == 2:
+            return shot.resize(self.size[1], self.size[0])
+        short, long = sorted((shot.out_width, shot.out_height))
+        if self.size:
+            short, long = self.size[0], int(self.size[0] * long / short)
+        if self.max_size is not None and (long > self.max_size or not self.size):
+            short, long = max(int(self.max_size * short / long), 1), self.max_size
+        shot.resize(*((short, long) if shot.out_width <= shot.out_height else (long, short)))
+
+
+def centred(have: int, want: int) -> int:
+    """Where a centre crop starts, rounded as torchvision rounds it."""
+    return round((have - want) / 2) if have >= want else -((want - have) // 2)
+
+
+class CenterCrop(Transform):
+    """The middle `size` pixels. A smaller picture is padded with black."""
+
+    crops = True
+    most_steps = 1
+
+    def __init__(self, size: Size) -> None:
+        self.size = height_and_width(size)
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+        height, width = self.size
+        shot.crop(centred(shot.out_width, width), centred(shot.out_height, height), width, height)
+
+
+class RandomCrop(Transform):
+    """`size` pixels from a random place, after padding with `fill` (levels, 0 to 255)."""
+
+    crops = True
+    most_steps = 1
+
+    def __init__(
+        self,
+        size: Size,
+        padding: Size | None = None,
+        pad_if_needed: bool = False,
+        fill: float | Sequence[float] = 0,
+        padding_mode: str = "constant",
+    ) -> None:
+        self.size = height_and_width(size)
+        edges = sides(0 if padding is None else padding, "padding", least=0)
+        if len(edges) not in (1, 2, 4):
+            raise ValueError(f"padding must hold 1, 2 or 4 numbers, not {padding!r}")
+        self.padding = edges * (4 // len(edges))
+        self.pad_if_needed = checks.flag("pad_if_needed", pad_if_needed)
+        self.fill = per_channel("fill", fill)
+        checks.one_of("padding_mode", padding_mode, ("constant",))
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+        height, width = self.size
+        left, top, right, bottom = self.padding
+        spare_x = shot.out_width + left + right - width
+        spare_y = shot.out_height + top + bottom - height
+        if min(spare_x, spare_y) < 0 and not self.pad_if_needed:
+            raise BadData(
+                f"RandomCrop needs {width}x{height} pixels, but the picture is "
+                f"{shot.out_width}x{shot.out_height}; put a Resize before it or set pad_if_needed"
+            )
+        x, y = (int(rng.integers(abs(spare) + 1)) + min(spare, 0) for spare in (spare_x, spare_y))
+        shot.crop(x - left, y - top, width, height, self.fill)
+
+
+def per_channel(name: str, values: Any) -> tuple[float, ...]:
+    numbers = checks.reals(name, values)
+    if len(numbers) not in (1, 3):
+        raise ValueError(f"{name} must be one number or three, not {values!r}")
+    return numbers * (3 // len(numbers))
+
+
+def aspect_range(ratio: Any) -> tuple[float, float]:
+    low, high = checks.interval("ratio", ratio, least=0)
+    return checks.positive("ratio", low), high
+
+
+def draw_sides(
+    area: int, scale: tuple[float, float], ratio: tuple[float, float], rng: np.random.Generator
+) -> tuple[int, int]:
+    """Two sides whose product is a share of `area` and whose quotient is log-uniform."""
+    share, tilt = rng.random(2).tolist()
+    wanted = area * (scale[0] + share * (scale[1] - scale[0]))
+    aspect = ratio[0] * (ratio[1] / ratio[0]) ** tilt
+    return round(math.sqrt(wanted * aspect)), round(math.sqrt(wanted / aspect))
+
+
+class RandomResizedCrop(Transform):
+    """A box of random area and aspect ratio, resized to `size`."""
+
+    crops = True
+
+    def __init__(
+        self,
+        size: Size,
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        interpolation: Any = "bilinear",
+        antialias: bool = True,
+    ) -> None:
+        _check_filter(interpolation, antialias)
+        self.size = height_and_width(size)
+        self.scale = checks.interval("scale", scale, least=0)
+        self.ratio = aspect_range(ratio)
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+        shot.crop(*self._box(shot.out_width, shot.out_height, rng))
+        shot.resize(self.size[1], self.size[0])
+
+    def _box(self, width: int, height: int, rng: np.random.Generator) -> tuple[int, int, int, int]:
+        for _ in range(10):
+            w, h = draw_sides(width * height, self.scale, self.ratio, rng)
+            if 0 < w <= width and 0 < h <= height:
+                return int(rng.integers(width - w + 1)), int(rng.integers(height - h + 1)), w, h
+        w = max(min(width, round(height * self.ratio[1])), 1)
+        h = max(min(height, round(width / self.ratio[0])), 1)
+        return (width - w) // 2, (height - h) // 2, w, h
+
+
+class RandomHorizontalFlip(Transform):
+    """Mirror the clip with probability `p`, which also negates flow x.
+
+    `swap_labels` holds pairs of classes that turn into each other in a mirror, such as
+    Something-Something's `[(86, 87), (93, 94), (166, 167)]`.
+    """
+
+    def __init__(
+        self, p: float = 0.5, *, swap_labels: Sequence[Sequence[int]] | Mapping[int, int] = ()
+    ) -> None:
+        self.p = checks.real("p", p, least=0, most=1)
+        self.swap_labels: dict[int, int] = {}
+        for pair in swap_labels.items() if isinstance(swap_labels, Mapping) else swap_labels:
+            if not isinstance(pair, Sequence) or len(pair) != 2:
+                raise ValueError(f"swap_labels must hold pairs of labels, not {pair!r}")
+            first, second = (checks.whole("a label to swap", label, least=0) for label in pair)
+            for label, other in ((first, second), (second, first)):
+                if self.swap_labels.setdefault(label, other) != other:
+                    raise ValueError(f"swap_labels pairs label {label} with two others")
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+        shot.flip ^= rng.random() < self.p

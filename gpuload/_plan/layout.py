@@ -1,0 +1,71 @@
+"""Where the fields of a batch lie in a slot."""
+
+import math
+from functools import lru_cache
+from typing import Literal
+
+import msgspec
+
+from gpuload._base import dtypes
+
+ALIGNMENT = 256
+
+# "small" fields travel in messages, "array" fields are copied as they are, and "pixels" are
+# written by the fused kernel.
+Kind = Literal["small", "array", "pixels"]
+
+
+class Field(msgspec.Struct, frozen=True, array_like=True):
+    """One entry of a batch. `shape` is a single sample's; the rows go in at `batch_axis`."""
+
+    name: str
+    kind: Kind
+    dtype: str
+    shape: tuple[int, ...]
+    batch_axis: int = 0
+
+    def batch_shape(self, rows: int) -> tuple[int, ...]:
+        return (*self.shape[: self.batch_axis], rows, *self.shape[self.batch_axis :])
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape) * dtypes.storage(self.dtype).itemsize
+
+
+def align(nbytes: int, to: int = ALIGNMENT) -> int:
+    return -(-nbytes // to) * to
+
+
+class Layout:
+    """Each field is one contiguous array. Arrays come first, so one upload moves them all."""
+
+    def __init__(self, fields: tuple[Field, ...], rows: int) -> None:
+        self.fields = fields
+        self.rows = rows
+        self.offsets: dict[str, int] = {}
+        self.array_bytes = self._place("array", 0)
+        self.nbytes = self._place("pixels", self.array_bytes)
+
+    def _place(self, kind: Kind, offset: int) -> int:
+        for field in self.fields:
+            if field.kind == kind:
+                self.offsets[field.name] = offset
+                offset = align(offset + self.rows * field.row_bytes)
+        return offset
+
+    def row_offset(self, field: Field, row: int) -> int:
+        return self.offsets[field.name] + row * field.row_bytes
+
+
+def encode_fields(fields: tuple[Field, ...]) -> bytes:
+    """The form in which fields are sent, and compared between the samples of a batch."""
+    return msgspec.msgpack.encode(fields)
+
+
+@lru_cache(maxsize=64)
+def layout_of(encoded_fields: bytes, rows: int) -> Layout:
+    fields = msgspec.msgpack.decode(encoded_fields, type=tuple[Field, ...])
+    for field in fields:
+        if field.dtype not in dtypes.ARRAY_DTYPES or min(field.shape, default=0) < 0:
+            raise ValueError(f"not a valid field: {field}")
+    return Layout(fields, rows)

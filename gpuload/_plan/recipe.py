@@ -1,0 +1,117 @@
+"""A checked list of transforms, with the form of the output."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpuload._base import dtypes
+from gpuload._plan import records
+from gpuload._plan.colour import ColorJitter, Lambda, Normalize
+from gpuload._plan.geometry import RandomHorizontalFlip
+from gpuload._plan.shot import Shot, Transform
+
+FLOW = "flow"
+
+
+class Recipe:
+    """`channels` maps each pixel field of the source to its channel count."""
+
+    def __init__(
+        self,
+        transforms: Iterable[Any],
+        channels: Mapping[str, int],
+        *,
+        dtype: Any = "float32",
+        layout: str = "NCTHW",
+        with_params: bool = False,
+    ) -> None:
+        listed = _as_list(transforms)
+        self.dtype = dtypes.dtype_name(dtype, dtypes.PIXEL_DTYPES)
+        if not isinstance(layout, str) or sorted(layout) != sorted("NCTHW"):
+            raise ValueError(f"layout must be an order of the letters NCTHW, not {layout!r}")
+        self.layout = layout
+        self.with_params = with_params
+        if listed and not channels:
+            raise ValueError("this source has no pixel field for the transforms to act on")
+
+        _check_order(listed)
+        self.functions = [t.fn for t in listed if isinstance(t, Lambda)]
+        self.flow_norms = [t for t in listed if isinstance(t, Normalize) and t.field == FLOW]
+        self.transforms = [t for t in listed if t not in self.flow_norms]
+        self.views = math.prod(t.views for t in listed)
+        self.swap_labels = _label_swaps(listed)
+        for transform in listed:
+            self._check_fit(transform, channels)
+
+    def _check_fit(self, transform: Transform, channels: Mapping[str, int]) -> None:
+        pictures = {name: count for name, count in channels.items() if name != FLOW}
+        if pictures and transform.needs_colour and set(pictures.values()) != {3}:
+            raise ValueError(f"{type(transform).__name__} needs three channels; remove it")
+        if not isinstance(transform, Normalize):
+            return
+        if self.dtype == "uint8":
+            raise ValueError(
+                "dtype='uint8' gives stored levels; remove Normalize or use a float dtype"
+            )
+        field = next(iter(pictures), "rgb") if transform.field == "rgb" else transform.field
+        if field not in channels:
+            raise ValueError(
+                f"Normalize(field={transform.field!r}) names no pixel field of this source, which "
+                f"has {', '.join(map(repr, channels))}; set field= or remove it"
+            )
+        allowed = sorted({1, channels[field]} | ({2} if field == FLOW else set()))
+        if len(transform.mean) not in allowed:
+            raise ValueError(
+                f"Normalize has {len(transform.mean)} numbers for {field!r}, which takes "
+                f"{' or '.join(map(str, allowed))}"
+            )
+
+    def draw(self, width: int, height: int, rng: np.random.Generator) -> list[Shot]:
+        """The views of one clip whose frames are `width` x `height`."""
+        shots = [Shot.whole(width, height)]
+        for transform in self.transforms:
+            shots = [made for shot in shots for made in transform.apply(shot, rng) or [shot]]
+        return shots
+
+
+def _as_list(transforms: Iterable[Any]) -> list[Transform]:
+    if not isinstance(transforms, Iterable) or isinstance(transforms, str):
+        raise TypeError(f"transforms must be a list, such as [T.Resize(256)], not {transforms!r}")
+    listed = list(transforms)
+    for transform in listed:
+        if not isinstance(transform, Transform):
+            raise TypeError(
+                f"{transform!r} is not a transform from gpuload.transforms; use one of those, "
+                "or wrap a function of your own in Lambda"
+            )
+    return listed
+
+
+def _check_order(transforms: list[Transform]) -> None:
+    """Refuse what one resample followed by per-pixel colour cannot reproduce."""
+    contrast = normalised = drawn = False
+    for transform in transforms:
+        name = type(transform).__name__
+        if isinstance(transform, Lambda) and drawn:
+            raise ValueError("Lambda runs on whole frames, before the others; put it first")
+        if transform.crops and contrast:
+            raise ValueError(f"contrast is measured after cropping; put ColorJitter after {name}")
+        if isinstance(transform, ColorJitter):
+            if normalised:
+                raise ValueError("ColorJitter works on 0..1; put it before Normalize")
+            if contrast and transform.contrast:
+                raise ValueError("only one ColorJitter may change contrast; merge them")
+            contrast |= transform.contrast is not None
+        normalised |= isinstance(transform, Normalize) and transform.field != FLOW
+        drawn |= not isinstance(transform, Lambda)
+    if sum(transform.most_steps for transform in transforms) > records.MAX_STEPS:
+        raise ValueError(
+            f"the list may need more than {records.MAX_STEPS} colour and padding steps; shorten it"
+        )
+
+
+def _label_swaps(transforms: list[Transform]) -> dict[int, int]:
+    flips = (t for t in transforms if isinstance(t, RandomHorizontalFlip))
+    return {label: other for flip in flips for label, other in flip.swap_labels.items()}

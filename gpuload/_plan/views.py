@@ -1,0 +1,127 @@
+"""Shots to the kernel's view records, and the shape and strides of a pixel field."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuload._base import dtypes
+from gpuload._plan import records
+from gpuload._plan.recipe import Recipe
+from gpuload._plan.shot import Affine, Fill, Hue, Shot, Step
+
+_NO_MOTION = (127.5, 127.5, 127.5)
+_OFF_DIAGONAL = [1, 2, 4, 6, 8, 9]
+
+
+class Axes(NamedTuple):
+    """A pixel field within its batch. V is the view axis; strides are in elements."""
+
+    sample_shape: tuple[int, ...]
+    batch_axis: int
+    strides: dict[str, int]
+
+
+@lru_cache(maxsize=64)
+def arrange(layout: str, sizes: tuple[int, ...], absent: str) -> Axes:
+    """`sizes` is in the order NVCTHW. Letters in `absent` have size 1 and get no axis."""
+    size = dict(zip("NVCTHW", sizes, strict=True))
+    order = layout.replace("N", "NV")
+    strides = {axis: math.prod(size[a] for a in order[i + 1 :]) for i, axis in enumerate(order)}
+    kept = [axis for axis in order if axis not in absent]
+    return Axes(tuple(size[axis] for axis in kept if axis != "N"), kept.index("N"), strides)
+
+
+def region(shots: Sequence[Shot], width: int, height: int) -> tuple[float, float, float, float]:
+    """The fractions of the frame that the shots read, with the filter's reach past each box."""
+    edges = []
+    for shot in shots:
+        x, y = shot.width / shot.out_width / 2, shot.height / shot.out_height / 2
+        edges.append(
+            (shot.left - x, shot.top - y, shot.left + shot.width + x, shot.top + shot.height + y)
+        )
+    lefts, tops, rights, bottoms = zip(*edges, strict=True)
+    return min(lefts) / width, min(tops) / height, max(rights) / width, max(bottoms) / height
+
+
+def _step_record(step: Step, shot: Shot) -> tuple[Any, ...]:
+    nowhere = (0, 0, 0, 0)
+    if isinstance(step, Affine):
+        return records.AFFINE, step.clamp, step.matrix.ravel(), step.mean_weight, 0, nowhere
+    if isinstance(step, Hue):
+        return records.HUE, False, 0, step.turn, 0, nowhere
+    kind = records.FILL_INSIDE if step.inside else records.FILL_OUTSIDE
+    return kind, False, step.colour * 4, step.noise, step.seed, shot.to_output(step.rectangle)
+
+
+class ViewTable:
+    """The view records of one sample, whose frames are `frame_size`."""
+
+    def __init__(self, recipe: Recipe, frame_size: tuple[int, int]) -> None:
+        self._recipe = recipe
+        self._frame_size = frame_size
+        self._records: list[bytes] = []
+        self.needs_mean = False
+
+    def tobytes(self) -> bytes:
+        return b"".join(self._records)
+
+    def add_colour(self, shot: Shot, axes: Axes, channels: int) -> int:
+        """Returns the index of the new view."""
+        steps = shot.steps
+        scale: Any = 1.0 if self._recipe.dtype == "uint8" else 1 / shot.unit
+        bias: Any = 0.0
+        last = steps[-1] if steps else None
+        # A last step that only scales and shifts is free: the kernels do that as they store.
+        if (
+            isinstance(last, Affine)
+            and not (last.clamp or last.mean_weight)
+            and not last.matrix.flat[_OFF_DIAGONAL].any()
+        ):
+            steps, scale, bias = (
+                steps[:-1],
+                scale * last.matrix.diagonal(),
+                scale * last.matrix[:, 3],
+            )
+        return self._add(shot, axes, channels, steps, scale, bias)
+
+    def add_flow(self, shot: Shot, axes: Axes, channels: int) -> list[int]:
+        """Returns the index of each channel's view."""
+        norms = self._recipe.flow_norms
+        padding = [
+            Fill(step.rectangle, inside=False, colour=_NO_MOTION)
+            for step in shot.steps
+            if isinstance(step, Fill) and not step.inside
+        ]
+        distinct = []
+        for channel in range(max((len(norm.mean) for norm in norms), default=1)):
+            scale, bias = (1.0, 0.0) if self._recipe.dtype == "uint8" else (1 / 127.5, -1.0)
+            for norm in norms:
+                mean, std = (values[channel % len(values)] for values in (norm.mean, norm.std))
+                scale, bias = scale / std, (bias - mean) / std
+            distinct.append(self._add(shot, axes, 1, padding, scale, bias))
+        return distinct * (channels // len(distinct))
+
+    def _add(
+        self, shot: Shot, axes: Axes, channels: int, steps: Sequence[Step], scale: Any, bias: Any
+    ) -> int:
+        view = np.zeros((), records.VIEW)
+        view["strides"] = axes.strides["C"], axes.strides["H"], axes.strides["W"]
+        view["box"] = shot.left, shot.top, shot.width, shot.height
+        view["frame_size"] = self._frame_size
+        view["out_size"] = shot.out_width, shot.out_height
+        view["flip"] = shot.flip
+        view["channels"] = channels
+        view["dtype"] = dtypes.PIXEL_DTYPES.index(self._recipe.dtype)
+        view["scale"], view["bias"] = scale, bias
+        view["step_count"] = len(steps)
+        view["mean_step"] = -1
+        for i, step in enumerate(steps):
+            view["steps"][i] = _step_record(step, shot)
+            if isinstance(step, Affine) and step.mean_weight:
+                view["mean_step"] = i
+                self.needs_mean = True
+        self._records.append(view.tobytes())
+        return len(self._records) - 1

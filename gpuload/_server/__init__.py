@@ -1,0 +1,1 @@
+"""The loader process and its decode workers."""

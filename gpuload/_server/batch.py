@@ -1,0 +1,142 @@
+"""One batch in the making: which rows are loaded, and what is done about those that fail."""
+
+import os
+from collections import Counter, deque
+from typing import Any
+
+from gpuload._channel.messages import BadSample, Report, wire_text
+from gpuload._plan.layout import Field, Layout, layout_of
+from gpuload._plan.order import Epoch, Item, Position
+from gpuload._server.tasks import Failed, Loaded, NeedsRoom, Outcome
+from gpuload._sources.source import Source
+
+_FILLER_ATTEMPTS = 32
+
+
+class Batch:
+    """`waiting` rows need a worker, and `running` counts those that have one."""
+
+    def __init__(
+        self, source: Source, epoch: Epoch, offset: int, items: list[Item], skip_bad: bool
+    ) -> None:
+        self.epoch = epoch
+        self.position = Position(epoch.number, offset)
+        self.items = items
+        self.loaded: dict[int, Loaded] = {}
+        self.waiting = deque(range(len(items)))
+        self.running = 0
+        self.alone: set[int] = set()  # rows under suspicion, which share no task
+        self.cramped = False  # a row needs more room than the batch has
+        self.report = Report()
+        self.berth: Any = None  # the route's memory for it
+        self._source = source
+        self._skip_bad = skip_bad
+        self._asked_for = list(items)
+        self._failed_once: set[int] = set()
+        self._fillers: Counter[int] = Counter()
+        self._bad: dict[int, BadSample] = {}
+        self._lost_rows: set[int] = set()
+
+    @property
+    def is_settled(self) -> bool:
+        """No row will be written any more."""
+        return not self.running and not self.waiting
+
+    def take(self, most: int) -> list[int]:
+        rows = [self.waiting.popleft()]
+        while (
+            self.waiting and len(rows) < most and self.alone.isdisjoint((rows[0], self.waiting[0]))
+        ):
+            rows.append(self.waiting.popleft())
+        self.running += len(rows)
+        return rows
+
+    def finish(self, rows: list[int], outcomes: list[Outcome]) -> None:
+        self.running -= len(rows)
+        for row, outcome in zip(rows, outcomes, strict=True):
+            if isinstance(outcome, Loaded):
+                self.loaded[row] = outcome
+                self.report.warnings += outcome.warnings
+            elif isinstance(outcome, NeedsRoom):
+                self.cramped = True
+                self.waiting.appendleft(row)
+            else:
+                self._fail(row, outcome)
+
+    def lose(self, rows: list[int], cause: str | None) -> None:
+        """The worker died. If it had several rows, they are tried one by one to find the culprit."""
+        if cause and len(rows) == 1:
+            self.finish(rows, [Failed(cause)])
+            return
+        self.running -= len(rows)
+        self.waiting.extendleft(reversed(rows))
+        if cause:
+            self.alone.update(rows)
+
+    def start_over(self) -> None:
+        """The batch is moving to larger memory."""
+        self.waiting.extend(sorted(self.loaded))
+        self.loaded.clear()
+        self.cramped = False
+
+    def _fail(self, row: int, failure: Failed) -> None:
+        self.alone.add(row)
+        self._failed_once ^= {row}
+        if row in self._failed_once:
+            self.waiting.appendleft(row)
+            return
+        asked_for = self._asked_for[row]
+        bad = self._bad.setdefault(row, self._named(row, failure.cause, failure.trace))
+        if asked_for.valid and not self._skip_bad:
+            self._lost_rows.add(row)
+        elif self._fillers[row] == min(_FILLER_ATTEMPTS, len(self.epoch)):
+            cause = f"{bad.cause}; and so are all {self._fillers[row]} samples tried in its place"
+            self._bad[row] = BadSample(bad.index, bad.path, cause, bad.trace)
+            self._lost_rows.add(row)
+        else:
+            self.items[row] = self.epoch.filler(asked_for, self._fillers[row])
+            self._fillers[row] += 1
+            self.waiting.appendleft(row)
+        if self._lost_rows:
+            # Only an earlier row could still change which error is reported.
+            first = min(self._lost_rows)
+            self.waiting = deque(row for row in self.waiting if row < first)
+
+    def _named(self, row: int, cause: str, trace: str = "") -> BadSample:
+        index = self.items[row].sample
+        return BadSample(index, os.fsencode(self._source._name(index)), cause, trace)
+
+    def conclude(self) -> Layout | BadSample:
+        """The layout of a settled batch, or why there is no batch."""
+        if self._lost_rows:
+            return self._bad[min(self._lost_rows)]
+        fields = self.loaded[0].fields
+        layout = layout_of(fields, len(self.items))
+        for row in range(len(self.items)):
+            if self.loaded[row].fields != fields:
+                odd = layout_of(self.loaded[row].fields, 1).fields
+                other = wire_text(self._source._name(self.items[0].sample))
+                return self._named(row, _disagreement(odd, layout.fields, other))
+        bad = sorted(self._bad.items())
+        self.report.skipped = [sample for row, sample in bad if self._asked_for[row].valid]
+        return layout
+
+    def small_fields(self) -> bytes:
+        return b"".join([self.loaded[row].small for row in range(len(self.items))])
+
+
+def _disagreement(ours: tuple[Field, ...], theirs: tuple[Field, ...], other: str) -> str:
+    if [field.name for field in ours] != [field.name for field in theirs]:
+        names = ([field.name for field in fields] for fields in (ours, theirs))
+        return "it has the fields {}, but {other} has {}".format(*names, other=other)
+    mine, its = next(pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1])
+    fix = (
+        "add a transform that fixes the size, such as Resize((224, 224)), CenterCrop(224) or "
+        "RandomResizedCrop(224), and choose the same number of frames for every clip"
+        if mine.kind == "pixels"
+        else "pad or crop it to one size and type"
+    )
+    return (
+        f"its {mine.name!r} is {mine.dtype} {mine.shape}, but that of {other} in the same batch "
+        f"is {its.dtype} {its.shape}; {fix}"
+    )

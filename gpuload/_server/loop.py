@@ -1,0 +1,99 @@
+"""The loader process's one loop. It never blocks on a worker, a trainer or the GPU."""
+
+import abc
+import time
+from collections.abc import Callable
+
+import zmq
+
+from gpuload._channel import messages as m
+from gpuload._channel.link import Link
+from gpuload._channel.mailbox import Mailbox
+from gpuload._devices.cuda_driver import Context, CudaError, find_device
+from gpuload._server.feed import Feed
+from gpuload._server.nursery import Nursery, NurseryLost
+from gpuload._server.pool import Assignment, Pool
+from gpuload._server.settings import Settings, Work
+
+_TICK_S = 0.1
+_GPU_PATIENCE_S = 30.0
+
+
+class Loop(abc.ABC):
+    """Subclasses decide who the trainers are, and keep `feeds` for them."""
+
+    def __init__(self, work: Work, settings: Settings, nursery: Nursery, link: Link) -> None:
+        self.work = work
+        self.settings = settings
+        self.link = link
+        self.feeds: list[Feed] = []
+        self.running = True
+        self.mailbox: Mailbox[Callable[[], None]] = Mailbox()
+        self._nursery = nursery
+        self._turn = 0
+        self._poller = zmq.Poller()
+        for source in (link.socket, self.mailbox.descriptor, nursery.control.fileno()):
+            self._poller.register(source, zmq.POLLIN)
+        self._pool = Pool(
+            nursery, settings.workers, settings.timeout_s, self._poller, self._replaced
+        )
+
+    @abc.abstractmethod
+    def handle(self, peer: bytes, message: m.Message) -> None: ...
+
+    def tick(self) -> None:
+        self._pool.check()
+        patience_s = max(self.settings.timeout_s, _GPU_PATIENCE_S)
+        if any(feed.route.stalled_s() > patience_s for feed in self.feeds):
+            raise CudaError(f"the GPU did not finish a batch in {patience_s:g} s")
+
+    def open_gpu(self) -> tuple[Context | None, str]:
+        """The loader's context, or why it has none."""
+        if self.settings.gpu is None:
+            return None, ""
+        try:
+            return Context(find_device(self.settings.gpu)), ""
+        except CudaError as error:
+            if self.settings.gpu_required:
+                raise
+            return None, f"the loader process cannot use the GPU: {error}"
+
+    def run(self) -> None:
+        ticked = time.monotonic()
+        while self.running:
+            for source, _ in self._poller.poll(_TICK_S * 1000):
+                self._read(source)
+            if time.monotonic() - ticked >= _TICK_S:
+                self.tick()
+                ticked = time.monotonic()
+            for feed in self.feeds:
+                feed.advance()
+            self._pool.fill(self._next_assignment)
+
+    def _read(self, source: object) -> None:
+        if source is self.link.socket:
+            for peer, message in self.link.receive():
+                self.handle(peer, message)
+        elif source == self.mailbox.descriptor:
+            for callback in self.mailbox.collect():
+                callback()
+        elif source == self._nursery.control.fileno():
+            raise NurseryLost
+        elif isinstance(source, int):
+            self._pool.read(source)
+
+    def _next_assignment(self) -> Assignment | None:
+        for _ in self.feeds:
+            self._turn = (self._turn + 1) % len(self.feeds)
+            if assignment := self.feeds[self._turn].next_assignment():
+                return assignment
+        return None
+
+    def _replaced(self, warning: str) -> None:
+        for feed in self.feeds:
+            for outlet in feed.dispatch.outlets:
+                outlet.send(m.Restarted(warning))
+
+    def drain(self) -> None:
+        for feed in self.feeds:
+            feed.route.drain()

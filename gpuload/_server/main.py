@@ -1,0 +1,75 @@
+"""The start and end of the loader process."""
+
+import os
+import pickle
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+from gpuload._base.errors import LoaderError, describe
+from gpuload._base.processes import die_with_parent
+from gpuload._channel import messages as m
+from gpuload._channel.link import Link
+from gpuload._channel.reader_thread import OUT_OF_MEMORY_HINT
+from gpuload._devices.cuda_driver import CudaError
+from gpuload._server.loop import Loop
+from gpuload._server.nursery import Nursery, NurseryLost
+from gpuload._server.private import PrivateLoop
+from gpuload._server.settings import Settings, Work
+from gpuload._server.worker import Worker
+
+
+def main(parent: int, startup: int, last_words: int, address: str) -> NoReturn:
+    """`startup` holds the pickles. Why the process gave up is written to `last_words`.
+
+    It exits with status 2 if starting it again would not help.
+    """
+    die_with_parent(parent)
+    os.set_inheritable(last_words, False)
+    nursery = loop = None
+    status, cause = 0, ""
+    try:
+        settings, work = _read_startup(startup)
+        if settings.cores:
+            os.sched_setaffinity(0, settings.cores)
+        nursery = Nursery(lambda connection: Worker(work).serve(connection))
+        loop = _make_loop(work, settings, nursery, address)
+        signal.signal(signal.SIGTERM, lambda *_: setattr(loop, "running", False))
+        loop.run()
+    except NurseryLost:
+        status, cause = 1, "the process that starts its workers was lost"
+    except CudaError as error:
+        status, cause = 1, str(error)
+    except MemoryError as error:
+        status, cause = 2, f"out of memory in the loader process: {error}; {OUT_OF_MEMORY_HINT}"
+    except Exception as error:
+        status = 2
+        cause = describe(error) if isinstance(error, LoaderError) else traceback.format_exc()
+    os.write(last_words, m.wire_text(cause).encode())
+    if nursery:
+        nursery.close()
+    if loop and status != 1:
+        with suppress(CudaError):
+            loop.drain()
+    sys.stdout.flush()
+    os._exit(status)
+
+
+def _read_startup(descriptor: int) -> tuple[Settings, Work]:
+    with open(descriptor, "rb") as file:
+        file.seek(0)
+        settings = pickle.load(file)
+        try:
+            return settings, pickle.load(file)
+        except Exception as error:
+            raise LoaderError(
+                f"the loader process cannot rebuild the source and transforms: {describe(error)}"
+            ) from None
+
+
+def _make_loop(work: Work, settings: Settings, nursery: Nursery, address: str) -> Loop:
+    link = Link(address, bind=False)
+    link.send(m.Knock(os.getpid()))
+    return PrivateLoop(work, settings, nursery, link)

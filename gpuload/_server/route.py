@@ -1,0 +1,99 @@
+"""How a batch gets from the workers to a trainer's slot, and the route that needs no copy."""
+
+import abc
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuload._channel.outlet import Outlet, RemoteSlot
+from gpuload._devices.host_memory import HostMemory
+from gpuload._plan.layout import Layout
+from gpuload._server.tasks import Loaded, Target
+
+Counters = dict[str, float]
+
+
+class Room(NamedTuple):
+    """The most that a full batch has needed so far."""
+
+    batch_bytes: int
+    array_bytes: int
+    plan_bytes: int  # of one row
+
+
+@dataclass(eq=False)
+class Berth:
+    """A batch's memory on its route."""
+
+    target: Target
+
+
+class Route(abc.ABC):
+    """For each batch: `acquire`, the workers write, `prepare`, then `take_slot` and `copy` for
+    each trainer, and `release`. `era` moves whenever memory that workers had open is given up."""
+
+    era = 0
+    buffers = 0  # batches that it holds beyond those that workers are loading
+
+    @abc.abstractmethod
+    def acquire(self, room: Room) -> Berth | None: ...
+
+    def prepare(self, berth: Berth, layout: Layout, rows: Sequence[Loaded]) -> bool:
+        """Start the work that needs no slot. False if it has to wait for an earlier batch."""
+        return True
+
+    def take_slot(self, berth: Berth, outlet: Outlet, nbytes: int) -> RemoteSlot | None:
+        return outlet.take(nbytes)
+
+    @abc.abstractmethod
+    def copy(
+        self, berth: Berth, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
+    ) -> None:
+        """Call `done` on the main thread when the slot is full, in the order of these calls."""
+
+    @abc.abstractmethod
+    def release(self, berth: Berth) -> None:
+        """No worker or copy is using it any more."""
+
+    def stalled_s(self) -> float:
+        """How long the oldest copy has been running."""
+        return 0.0
+
+    def drain(self) -> None:
+        """Wait until no slot is being written."""
+        return
+
+
+@dataclass(eq=False)
+class _SlotBerth(Berth):
+    slot: RemoteSlot | None
+
+
+class DirectRoute(Route):
+    """On the CPU with one trainer: the workers render straight into its slot."""
+
+    def __init__(self, outlet: Outlet) -> None:
+        self._outlet = outlet
+
+    def acquire(self, room: Room) -> Berth | None:
+        slot = self._outlet.take(room.batch_bytes)
+        self.era = self._outlet.dropped
+        if slot is None:
+            return None
+        assert isinstance(slot.memory, HostMemory)
+        return _SlotBerth(Target(slot.memory.handle), slot)
+
+    def take_slot(self, berth: Berth, outlet: Outlet, nbytes: int) -> RemoteSlot | None:
+        assert isinstance(berth, _SlotBerth)
+        slot, berth.slot = berth.slot, None
+        return slot
+
+    def copy(
+        self, berth: Berth, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
+    ) -> None:
+        done({})
+
+    def release(self, berth: Berth) -> None:
+        assert isinstance(berth, _SlotBerth)
+        if berth.slot is not None:
+            self._outlet.give_back(berth.slot)

@@ -1,0 +1,30 @@
+"""What a trainer sends to the loader process that it starts. This is the only pickle."""
+
+from dataclasses import dataclass
+
+from gpuload._plan.order import Ordering, Sharding
+from gpuload._plan.recipe import Recipe
+from gpuload._sources.source import Source
+
+
+@dataclass(frozen=True)
+class Work:
+    """The data set and what to do with it. It is pickled once, when the loader is made."""
+
+    source: Source
+    recipe: Recipe
+    ordering: Ordering
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to run it. `depth` is the number of batches in the making."""
+
+    sharding: Sharding
+    workers: int
+    depth: int
+    skip_bad: bool
+    timeout_s: float
+    gpu: str | None = None  # UUID
+    gpu_required: bool = False
+    cores: tuple[int, ...] = ()

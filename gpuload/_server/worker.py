@@ -1,0 +1,116 @@
+"""A decode worker: it loads samples and puts them where it is told. It never touches CUDA."""
+
+import socket
+import time
+import traceback
+from collections import defaultdict
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload import _native
+from gpuload._base.errors import BadData, describe
+from gpuload._channel.messages import wire_text
+from gpuload._devices.host_memory import HostHandle, HostMemory
+from gpuload._plan.layout import Layout, encode_fields, layout_of
+from gpuload._plan.order import sample_rng
+from gpuload._server.settings import Work
+from gpuload._server.tasks import Failed, Loaded, NeedsRoom, Outcome, Pipe, Reply, Target, Task
+from gpuload._sources.sample import Sample
+
+_PLAN_HEADROOM = 1.1
+
+
+class Worker:
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._arena = _native.Arena()
+        self._opened: dict[HostHandle, HostMemory] = {}
+        self._era = 0
+        self._counters: dict[str, float] = defaultdict(float)
+        # The last sample that found no room, which is likely to be asked for again.
+        self._unplaced: tuple[tuple[int, ...], Sample] | None = None
+
+    def serve(self, connection: socket.socket) -> None:
+        pipe = Pipe(connection, Task)
+        with suppress(ConnectionError):
+            while True:
+                for task in pipe.receive():
+                    pipe.send(self.run(task))
+
+    def run(self, task: Task) -> Reply:
+        if task.era != self._era:
+            self._era = task.era
+            self._opened.clear()
+        self._counters = defaultdict(float)
+        return Reply([self._outcome(task, *item) for item in task.items], self._counters)
+
+    def _outcome(self, task: Task, row: int, index: int, repeat: int, valid: bool) -> Outcome:
+        key = task.seed, task.epoch, index, repeat, valid
+        unplaced, self._unplaced = self._unplaced, None
+        started = time.perf_counter()
+        try:
+            sample = unplaced[1] if unplaced and unplaced[0] == key else self._load(*key)
+            loaded = time.perf_counter()
+            outcome = self._place(sample, task, row)
+        except Exception as error:
+            trace = "" if isinstance(error, BadData) else traceback.format_exc()
+            return Failed(wire_text(describe(error))[:2000], wire_text(trace)[-8000:])
+        if isinstance(outcome, NeedsRoom):
+            self._unplaced = key, sample
+        self._counters["decode_s"] += loaded - started
+        self._counters["render_s"] += time.perf_counter() - loaded
+        return outcome
+
+    def _load(self, seed: int, epoch: int, index: int, repeat: int, valid: bool) -> Sample:
+        work = self._work
+        rng = sample_rng(seed, epoch, index, repeat)
+        sample = Sample(self._arena, work.recipe, rng, work.ordering.is_random)
+        work.source._load(index, sample)
+        sample.add("index", np.asarray(index, np.int64), "small")
+        sample.add("valid", np.asarray(valid), "small")
+        sample.fields.sort(key=lambda field: (field.kind != "pixels", field.name))
+        return sample
+
+    def _place(self, sample: Sample, task: Task, row: int) -> Loaded | NeedsRoom:
+        fields = encode_fields(tuple(sample.fields))
+        layout = layout_of(fields, task.rows)
+        jobs, needs_mean = sample.seal(layout, row) if sample.shots else (0, False)
+        plan = self._arena.data()[: None if jobs else 0]
+        target = task.target
+        if target is None or not _fits(layout, len(plan), target):
+            # Room for the whole frames, since the next sample's crop may be larger.
+            return NeedsRoom(
+                fields, int(len(plan) / max(sample.decoded_share, 0.05) * _PLAN_HEADROOM)
+            )
+
+        memory = self._open(target.memory)
+        small = []
+        for field in layout.fields:
+            if field.kind == "small":
+                small.append(sample.values[field.name].tobytes())
+            elif field.kind == "array":
+                value = sample.values[field.name]
+                np.ndarray(value.shape, value.dtype, memory, layout.row_offset(field, row))[...] = (
+                    value
+                )
+        if target.plan_stride:
+            start = target.plans_at + row * target.plan_stride
+            memory[start : start + len(plan)] = plan
+        elif jobs:
+            _native.render(plan, memory)
+        size = (sample.shots[0].out_width, sample.shots[0].out_height) if jobs else (0, 0)
+        warnings = [wire_text(warning) for warning in sample.warnings]
+        return Loaded(fields, b"".join(small), len(plan), jobs, size, needs_mean, warnings)
+
+    def _open(self, handle: HostHandle) -> NDArray[np.uint8]:
+        if handle not in self._opened:
+            self._opened[handle] = HostMemory.open(handle, populate=True)
+        return self._opened[handle].array
+
+
+def _fits(layout: Layout, plan_bytes: int, target: Target) -> bool:
+    if target.plan_stride:
+        return layout.array_bytes <= target.plans_at and plan_bytes <= target.plan_stride
+    return layout.nbytes <= target.memory.nbytes

@@ -1,0 +1,1 @@
+"""What is on disk, and how one sample is read from it."""

@@ -1,0 +1,190 @@
+"""`Clips`: RGB and optical-flow clips from videos and frame folders."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base import checks
+from gpuload._base.errors import BadData
+from gpuload._plan.frames import FrameChoice, Segments, as_sampler
+from gpuload._sources import catalogue
+from gpuload._sources.flow_files import check_pairing
+from gpuload._sources.footage import Footage, LooseFiles, Storage
+from gpuload._sources.sample import Sample, Track
+from gpuload._sources.search import search
+from gpuload._sources.source import Source
+
+Path = str | os.PathLike[str]
+_MODALITIES = ("rgb", "flow")
+_EIGHT_SEGMENTS = Segments(8)
+
+
+class Clips(Source):
+    """Clips from videos and folders of frames. No file is opened until a sample needs it.
+
+    Args:
+        source: A folder to search, whose class folders give labels in sorted order; or a list of
+            paths, each a video file or a folder of frames.
+        labels: One label for each clip, in place of the class folders'.
+        modalities: "rgb", "flow" or both.
+        frames: A sampler, a list of frame numbers (negative counts from the end), or a function
+            `(count, rng) -> frame numbers` of constant length.
+        flow_root: A tree of flow beside the clips' own; by default flow lies with the RGB frames.
+        flow_stack: Flow frames stacked at each chosen frame, which gives twice as many channels.
+        flow_step: RGB frames for each flow frame.
+        flow_bound: The displacement, in pixels, that a flow value of 1 stands for.
+    """
+
+    def __init__(
+        self,
+        source: Path | Iterable[Path],
+        *,
+        labels: Any = None,
+        modalities: Sequence[str] = ("rgb",),
+        frames: FrameChoice = _EIGHT_SEGMENTS,
+        flow_root: Path | None = None,
+        flow_stack: int = 5,
+        flow_step: int = 1,
+        flow_bound: float = 20.0,
+    ) -> None:
+        self._modalities = _checked_modalities(modalities)
+        self._sampler = as_sampler(frames)
+        self._flow_stack = checks.whole("flow_stack", flow_stack)
+        self._flow_step = checks.whole("flow_step", flow_step)
+        flow_bound = checks.positive("flow_bound", flow_bound)
+        if flow_root is not None:
+            flow_root = _existing("flow_root", flow_root)
+        with_rgb = "rgb" in self._modalities
+
+        self._catalogue = _find_clips(source, flow_only=not with_rgb)
+        if labels is not None:
+            self._catalogue.labels, self._catalogue.classes = catalogue.label_table(
+                labels, len(self)
+            )
+        self._storage: Storage = LooseFiles(self._catalogue.paths, flow_root, flow_bound, with_rgb)
+
+    def __len__(self) -> int:
+        return len(self._catalogue.paths)
+
+    def __repr__(self) -> str:
+        return f"<Clips: {len(self)} clips in {len(self.classes)} classes, {'+'.join(self._modalities)}>"
+
+    @property
+    def paths(self) -> Sequence[str]:
+        """The video or folder of each clip."""
+        return self._catalogue.paths
+
+    @property
+    def classes(self) -> list[str]:
+        """The name of each label, where the names are known."""
+        return self._catalogue.classes
+
+    @property
+    def labels(self) -> NDArray[Any] | None:
+        """The label of each clip."""
+        return self._catalogue.labels
+
+    def _name(self, index: int) -> str:
+        return self.paths[index]
+
+    def _fingerprint(self) -> str:
+        return self._catalogue.fingerprint()
+
+    def _pixel_channels(self) -> Mapping[str, int]:
+        return {name: 3 if name == "rgb" else 2 * self._flow_stack for name in self._modalities}
+
+    def _load(self, index: int, sample: Sample) -> None:
+        with ExitStack() as resources:
+            media = {
+                name: getattr(self._storage, name)(index, resources) for name in self._modalities
+            }
+            rgb, flow = media.get("rgb"), media.get("flow")
+            sample.warnings += [footage.warning for footage in media.values() if footage.warning]
+
+            times = rgb.times if rgb else None
+            start, stop = self._span(index, self._usable_frames(rgb, flow), rgb)
+            times = None if times is None else times[start:stop]
+            numbers = start + self._sampler.choose(stop - start, times, sample.rng, sample.random)
+
+            tracks = [Track("rgb", rgb.frames, numbers[..., None])] if rgb else []
+            if flow:
+                stacks = self._stacks(numbers // self._flow_step if rgb else numbers, flow)
+                tracks.append(Track("flow", flow.frames, stacks, channels=1))
+            sample.add_tracks(tracks, numbers)
+        if self.labels is not None:
+            sample.add_label(self.labels[index, ...])
+
+    def _usable_frames(self, rgb: Footage | None, flow: Footage | None) -> int:
+        if flow is None:
+            assert rgb is not None
+            return len(rgb.numbers)
+        stacks = max(len(flow.numbers) - self._flow_stack + 1, 1)
+        if rgb is None:
+            return stacks
+        check_pairing(rgb.numbers, flow.numbers, self._flow_stack, self._flow_step)
+        return min(len(rgb.numbers), stacks * self._flow_step)
+
+    def _stacks(self, starts: NDArray[np.int64], flow: Footage) -> NDArray[np.int64]:
+        """x0, y0, x1, y1, ... from each start. A short video repeats its last flow frame."""
+        pairs = np.minimum(starts[..., None] + np.arange(self._flow_stack), len(flow.numbers) - 1)
+        return (2 * pairs[..., None] + np.arange(2)).reshape(*starts.shape, -1)
+
+    def _span(self, index: int, usable: int, rgb: Footage | None) -> tuple[int, int]:
+        """The frames [start, stop) that this sample covers."""
+        if self._catalogue.spans is None:
+            return 0, usable
+        start, stop = self._catalogue.spans[index].tolist()
+        if self._catalogue.spans_in_seconds:
+            if rgb is None or rgb.times is None:
+                raise BadData("its span is in seconds, and frame files have no timestamps")
+            seconds = rgb.times - rgb.times[0]
+            start, stop = np.searchsorted(seconds, [start - 1e-4, stop - 1e-4]).tolist()
+        elif rgb is None:
+            start, stop = start // self._flow_step, stop / self._flow_step
+        # A span may begin in the last frames, which have no whole flow stack.
+        if start >= (len(rgb.numbers) if rgb else usable + self._flow_stack - 1):
+            raise BadData(f"its span starts at frame {start:.0f}, past the end")
+        first = min(int(start), usable - 1)
+        return first, max(math.ceil(min(stop, usable)), first + 1)
+
+
+def _checked_modalities(modalities: Any) -> tuple[str, ...]:
+    names = (modalities,) if isinstance(modalities, str) else modalities
+    if not isinstance(names, Iterable):
+        raise TypeError(f"modalities must be a tuple such as ('rgb', 'flow'), not {modalities!r}")
+    chosen = {checks.one_of("each modality", name, _MODALITIES) for name in names}
+    if not chosen:
+        raise ValueError("modalities must hold 'rgb', 'flow' or both")
+    return tuple(name for name in _MODALITIES if name in chosen)
+
+
+def _existing(what: str, path: Any) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{what} must be a path, not {path!r}")
+    absolute = os.path.abspath(os.path.expanduser(path))
+    if not os.path.exists(absolute):
+        raise FileNotFoundError(f"{what} {absolute} does not exist")
+    return absolute
+
+
+def _find_clips(source: Any, *, flow_only: bool) -> catalogue.Catalogue:
+    if isinstance(source, str | os.PathLike):
+        path = _existing("the source", source)
+        return (
+            search(path, flow_only=flow_only)
+            if os.path.isdir(path)
+            else catalogue.from_paths([path])
+        )
+    if not isinstance(source, Iterable) or isinstance(source, bytes | Mapping):
+        raise TypeError(f"source must be a folder or a list of paths, not {source!r:.80}")
+    found = catalogue.from_paths(list(source))
+    # Missing files are bad samples, but a list whose every probe misses is a wrong path.
+    probes = np.unique(np.linspace(0, len(found.paths) - 1, 64).astype(int)).tolist()
+    if not any(os.path.exists(found.paths[i]) for i in probes):
+        raise FileNotFoundError(f"the listed paths do not exist, starting with {found.paths[0]}")
+    return found

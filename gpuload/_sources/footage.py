@@ -1,0 +1,67 @@
+"""One clip's media, opened: its RGB frames and its flow."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base.errors import BadData
+from gpuload._decode.frames import Frames
+from gpuload._decode.images import ImageFiles
+from gpuload._decode.video import Video
+from gpuload._decode.video_file import Location
+from gpuload._sources.flow_files import find_flow
+from gpuload._sources.frame_names import list_folder
+from gpuload._sources.paths import PathList
+
+
+@dataclass(frozen=True)
+class Footage:
+    """`numbers` are the file numbers, counted from the first; for flow, one for each x, y pair."""
+
+    frames: Frames
+    numbers: Sequence[int]
+    times: NDArray[np.float64] | None = None
+    warning: str | None = None
+
+
+class Storage(Protocol):
+    """Where the media of a catalogue lie. What must be closed is left to `resources`."""
+
+    def rgb(self, index: int, resources: ExitStack) -> Footage: ...
+    def flow(self, index: int, resources: ExitStack) -> Footage: ...
+
+
+def video_footage(video: Video, path: str) -> Footage:
+    warning = f"{path} is cut short; its {len(video)} whole frames are used"
+    return Footage(
+        video, range(len(video)), video.times, warning if video.index.cut_short else None
+    )
+
+
+@dataclass(frozen=True)
+class LooseFiles:
+    """Videos and frame folders, as people have them."""
+
+    paths: PathList
+    flow_root: str | None
+    flow_bound: float
+    with_rgb: bool
+
+    def rgb(self, index: int, resources: ExitStack) -> Footage:
+        path = self.paths[index]
+        if os.path.isdir(path):
+            series = list_folder(path).rgb(path)
+            return Footage(ImageFiles(len(series), series.path), series.from_first())
+        if not os.path.exists(path):
+            raise BadData("there is no such file or folder")
+        return video_footage(resources.enter_context(Video(Location(path))), path)
+
+    def flow(self, index: int, resources: ExitStack) -> Footage:
+        name = self.paths.name(index)
+        flow = find_flow(self.paths.root, name, self.flow_root, with_rgb=self.with_rgb)
+        return Footage(flow.frames(self.flow_bound), flow.x.from_first())

@@ -1,0 +1,170 @@
+"""One sample, as a source hands over its fields, and the plan that renders its pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload import _native
+from gpuload._base import dtypes
+from gpuload._base.errors import BadData
+from gpuload._decode.frames import Frames, RawFrames
+from gpuload._decode.whole import whole_frames
+from gpuload._plan import records, views
+from gpuload._plan.layout import Field, Kind, Layout
+from gpuload._plan.recipe import FLOW, Recipe
+from gpuload._plan.shot import Shot
+
+_RESERVED = ("index", "valid")
+
+
+@dataclass(frozen=True)
+class Track:
+    """The frames behind one pixel field.
+
+    `numbers` is (clips, time, parts): each part is a frame that gives `channels` channels, so an
+    RGB clip has one part of three channels, and a flow stack has ten parts of one.
+    """
+
+    name: str
+    frames: Frames
+    numbers: NDArray[np.int64]
+    channels: int = 3
+    still: bool = False  # no time axis
+
+
+@dataclass
+class Sample:
+    """`random` is whether samplers draw by default. `warnings` are shown once in the trainer."""
+
+    arena: _native.Arena
+    recipe: Recipe
+    rng: np.random.Generator
+    random: bool
+    fields: list[Field] = field(default_factory=list)
+    values: dict[str, NDArray[Any]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.arena.clear()
+        self.shots: list[Shot] = []
+        self.decoded_share = 1.0  # of each frame's area
+        self._frame_size = (0, 0)
+        self._tracks: list[tuple[Track, NDArray[np.int64]]] = []
+
+    def add(self, name: str, value: NDArray[Any], kind: Kind) -> None:
+        if name in self.values:
+            hint = "; the loader adds it, so give yours another name" if name in _RESERVED else ""
+            raise BadData(f"the field {name!r} comes twice{hint}")
+        self.fields.append(Field(name, kind, value.dtype.name, value.shape))
+        self.values[name] = value
+
+    def add_label(self, label: NDArray[Any]) -> None:
+        """Call this after `add_tracks`: a flip may swap the label."""
+        swaps = self.recipe.swap_labels
+        flips = {shot.flip for shot in self.shots}
+        if swaps and True in flips:
+            if len(flips) > 1:
+                raise BadData("swap_labels needs all views of a sample flipped alike; use one view")
+            if label.ndim:
+                label = label[[swaps.get(i, i) for i in range(len(label))]]
+            else:
+                label = np.asarray(swaps.get(label.item(), label), label.dtype)
+        self.add("label", label, "small")
+
+    def add_tracks(self, tracks: Sequence[Track], frame_numbers: NDArray[np.int64]) -> None:
+        """Decode the pixel fields, once for a sample. The first track's size sets the geometry."""
+        for track in tracks:
+            if self.recipe.functions and track.name != FLOW:
+                track = self._through_functions(track)
+            numbers, places = np.unique(track.numbers, return_inverse=True)
+            on_size = partial(self._draw, len(track.numbers))
+            pictures = track.frames.decode(self.arena, numbers.tolist(), on_size)
+            self._tracks.append((track, np.array(pictures)[places].reshape(track.numbers.shape)))
+            axes = self._axes(track, rows=1)
+            self.fields.append(
+                Field(track.name, "pixels", self.recipe.dtype, axes.sample_shape, axes.batch_axis)
+            )
+        if self.recipe.with_params:
+            self._add_params(frame_numbers)
+
+    def _draw(self, clips: int, width: int, height: int) -> None:
+        if self.shots:
+            return
+        self._frame_size = width, height
+        for _ in range(clips):
+            self.shots += self.recipe.draw(width, height, self.rng)
+        region = views.region(self.shots, width, height)
+        self.arena.focus(*region)
+        left, top, right, bottom = (min(max(edge, 0), 1) for edge in region)
+        self.decoded_share = (right - left) * (bottom - top)
+
+    def _through_functions(self, track: Track) -> Track:
+        clips = whole_frames(track.frames, track.numbers[..., 0], track.channels)
+        changed = []
+        for clip in clips:
+            length, channels = len(clip), clip.shape[-1]
+            for function in self.recipe.functions:
+                clip = np.asarray(function(clip, self.rng))
+                if (
+                    clip.dtype != np.uint8
+                    or clip.ndim != 4
+                    or clip.shape[::3] != (length, channels)
+                ):
+                    raise BadData(
+                        f"the function in Lambda must return uint8 of shape ({length}, H, W, "
+                        f"{channels}), not {clip.dtype} of shape {clip.shape}"
+                    )
+            changed.append(clip)
+        if len({clip.shape for clip in changed}) > 1:
+            raise BadData("the function in Lambda must give all clips of a sample the same size")
+        frames = [frame for clip in changed for frame in clip]
+        numbers = np.arange(len(frames)).reshape(track.numbers.shape)
+        return replace(track, frames=RawFrames(frames), numbers=numbers)
+
+    def _add_params(self, frame_numbers: NDArray[np.int64]) -> None:
+        params = {
+            "frames": np.repeat(frame_numbers, self.recipe.views, axis=0),
+            "box": np.array([(s.left, s.top, s.width, s.height) for s in self.shots], np.float32),
+            "flipped": np.array([shot.flip for shot in self.shots]),
+        }
+        for name, value in params.items():
+            self.add(name, value if len(self.shots) > 1 else value[0, ...], "small")
+
+    def _axes(self, track: Track, rows: int) -> views.Axes:
+        _, time, parts = track.numbers.shape
+        shot = self.shots[0]
+        sizes = rows, len(self.shots), parts * track.channels, time, shot.out_height, shot.out_width
+        absent = "V" * (len(self.shots) == 1) + "T" * track.still
+        return views.arrange(self.recipe.layout, sizes, absent)
+
+    def seal(self, layout: Layout, row: int) -> tuple[int, bool]:
+        """Make the arena a plan that writes row `row` of `layout`.
+
+        Returns the number of jobs, and whether one of them needs the mean grey.
+        """
+        table = views.ViewTable(self.recipe, self._frame_size)
+        item_bytes = dtypes.storage(self.recipe.dtype).itemsize
+        jobs = []
+        for track, pictures in self._tracks:
+            axes = self._axes(track, layout.rows)
+            _, time, parts = pictures.shape
+            strides = {axis: stride * item_bytes for axis, stride in axes.strides.items()}
+            offsets = np.arange(time)[:, None] * strides["T"] + np.arange(parts) * strides["C"]
+            offsets += layout.offsets[track.name] + row * strides["N"]
+            for number, shot in enumerate(self.shots):
+                job = np.zeros((time, parts), records.JOB)
+                job["out"] = offsets + number * strides["V"]
+                job["picture"] = pictures[number // self.recipe.views]
+                if track.name == FLOW:
+                    job["view"] = table.add_flow(shot, axes, parts)
+                    job["invert"][:, ::2] = shot.flip
+                else:
+                    job["view"] = table.add_colour(shot, axes, track.channels)
+                jobs.append(job.tobytes())
+        joined = b"".join(jobs)
+        self.arena.seal(table.tobytes(), joined)
+        return len(joined) // records.JOB.itemsize, table.needs_mean

@@ -1,0 +1,40 @@
+"""Transforms for `Loader(transforms=[...])`, with torchvision v2's names, arguments and meaning.
+
+They are drawn once for each clip, shared by RGB and flow, and run as one fused pass.
+"""
+
+from gpuload._plan.colour import (
+    ColorJitter,
+    Lambda,
+    Lighting,
+    Normalize,
+    RandomErasing,
+    RandomGrayscale,
+    ToBGR,
+)
+from gpuload._plan.crops import MultiScaleCrop, TenCrop, ThreeCrop
+from gpuload._plan.geometry import (
+    CenterCrop,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    Resize,
+)
+
+__all__ = [
+    "CenterCrop",
+    "ColorJitter",
+    "Lambda",
+    "Lighting",
+    "MultiScaleCrop",
+    "Normalize",
+    "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "Resize",
+    "TenCrop",
+    "ThreeCrop",
+    "ToBGR",
+]
