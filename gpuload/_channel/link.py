@@ -11,6 +11,9 @@ from gpuload._channel import messages
 from gpuload._channel.messages import Message
 
 _RECONNECT_MS = 20
+# Plain numbers: arithmetic on the enums would cost more than the calls.
+_EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
+_NO_WAIT, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 
 
 def private_address() -> str:
@@ -44,12 +47,12 @@ class Link:
         data = messages.encode(message)
         with suppress(zmq.Again):
             if self.bound:
-                self.socket.send(peer, zmq.SNDMORE | zmq.NOBLOCK)
-            self.socket.send(data, zmq.NOBLOCK)
+                self.socket.send(peer, _MORE)
+            self.socket.send(data, _NO_WAIT)
 
     def receive(self) -> Iterator[tuple[bytes, Message]]:
         """The messages that have arrived."""
-        while self.socket.get(zmq.EVENTS) & zmq.POLLIN:  # type: ignore[operator]
+        while int(self.socket.get(_EVENTS)) & _READABLE:
             parts = self.socket.recv_multipart()
             yield parts[0] if self.bound else b"", messages.decode(parts[-1])
 

@@ -52,7 +52,7 @@ class Options:
     def settings(self, rank: ranks.Rank, context: Context | None) -> tuple[Settings, RingSize]:
         workers = self.num_workers or max(ranks.usable_cores() // rank.local_size, 1)
         depth = max(self.prefetch, -(-2 * workers // self.batch_size))
-        gpu = context and context.uuid
+        gpu = context.uuid if context else None
         if self.loader_device is not None:
             gpu = device_uuid(self.loader_device.gpu(rank.local_rank))
         settings = Settings(

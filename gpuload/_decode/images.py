@@ -107,4 +107,4 @@ class EncodedImages:
         return pictures
 
     def _read(self, file: NDArray[np.uint8], number: int) -> NDArray[np.uint8]:
-        return read_image(io.BytesIO(file), f"image {number}", self._grey)
+        return read_image(io.BytesIO(file.data), f"image {number}", self._grey)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import av
 import numpy as np
+from av.sidedata.sidedata import SideDataContainer
 from numpy.typing import NDArray
 
 from gpuload._decode.frames import FROM_RGB, FULL_RESOLUTION
@@ -44,7 +45,7 @@ class Orientation(NamedTuple):
     @classmethod
     def of(cls, frame: av.VideoFrame) -> "Orientation":
         # The frame's own `side_data` would tie it into a cycle that holds its pixels.
-        tag = av.sidedata.sidedata.SideDataContainer(frame).get("DISPLAYMATRIX")
+        tag = SideDataContainer(frame).get("DISPLAYMATRIX")
         if tag is None:
             return cls()
         a, b, _, c, d = np.frombuffer(bytes(tag), np.int32)[:5].tolist()

@@ -38,7 +38,7 @@ def _output(program: Any, kind: str) -> bytes:
 
 
 def compile_kernels(capability: int) -> bytes:
-    """A cubin for compute capability `capability` (90 for 9.0), or PTX for a GPU newer than NVRTC."""
+    """A cubin for a compute capability (90 for 9.0), or PTX for a GPU newer than NVRTC."""
     folder = Path(_native.__file__).parent / "_kernels"
     sources = {name.encode(): (folder / name).read_bytes() for name in _SOURCES}
     digest = hashlib.sha256(b"".join(sources.values())).hexdigest()

@@ -94,7 +94,7 @@ class Ordering:
         outside = indices[(indices < 0) | (indices >= self.size)]
         if len(outside):
             raise LoaderError(
-                f"order({epoch}) gave index {outside[0]}; the source has indices 0 to {self.size - 1}"
+                f"order({epoch}) gave index {outside[0]}, outside 0 to {self.size - 1}"
             )
         return indices.astype(np.int64)
 

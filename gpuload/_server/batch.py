@@ -64,7 +64,7 @@ class Batch:
                 self._fail(row, outcome)
 
     def lose(self, rows: list[int], cause: str | None) -> None:
-        """The worker died. If it had several rows, they are tried one by one to find the culprit."""
+        """The worker died. Several rows are tried again one by one, to find the culprit."""
         if cause and len(rows) == 1:
             self.finish(rows, [Failed(cause)])
             return

@@ -61,7 +61,7 @@ class Loop(abc.ABC):
     def run(self) -> None:
         ticked = time.monotonic()
         while self.running:
-            for source, _ in self._poller.poll(_TICK_S * 1000):
+            for source, _ in self._poller.poll(int(_TICK_S * 1000)):
                 self._read(source)
             if time.monotonic() - ticked >= _TICK_S:
                 self.tick()

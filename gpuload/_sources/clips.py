@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,8 @@ class Clips(Source):
         return len(self._catalogue.paths)
 
     def __repr__(self) -> str:
-        return f"<Clips: {len(self)} clips in {len(self.classes)} classes, {'+'.join(self._modalities)}>"
+        modalities = " and ".join(self._modalities)
+        return f"<Clips: {len(self)} clips of {modalities} in {len(self.classes)} classes>"
 
     @property
     def paths(self) -> Sequence[str]:
@@ -98,10 +100,14 @@ class Clips(Source):
     def _pixel_channels(self) -> Mapping[str, int]:
         return {name: 3 if name == "rgb" else 2 * self._flow_stack for name in self._modalities}
 
+    def _open(self, modality: str, index: int, resources: ExitStack) -> Footage:
+        return (self._storage.rgb if modality == "rgb" else self._storage.flow)(index, resources)
+
     def _load(self, index: int, sample: Sample) -> None:
         with ExitStack() as resources:
             media = {
-                name: getattr(self._storage, name)(index, resources) for name in self._modalities
+                name: sample.cached(index, name, partial(self._open, name, index, resources))
+                for name in self._modalities
             }
             rgb, flow = media.get("rgb"), media.get("flow")
             sample.warnings += [footage.warning for footage in media.values() if footage.warning]

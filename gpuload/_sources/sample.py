@@ -1,6 +1,6 @@
 """One sample, as a source hands over its fields, and the plan that renders its pixels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -17,8 +17,16 @@ from gpuload._plan import records, views
 from gpuload._plan.layout import Field, Kind, Layout
 from gpuload._plan.recipe import FLOW, Recipe
 from gpuload._plan.shot import Shot
+from gpuload._sources.footage import Footage
 
 _RESERVED = ("index", "valid")
+
+# Gives a sample's footage of one modality, and calls the function only if it has to be opened.
+Lookup = Callable[[int, str, Callable[[], Footage]], Footage]
+
+
+def _uncached(index: int, modality: str, open_footage: Callable[[], Footage]) -> Footage:
+    return open_footage()
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,7 @@ class Sample:
     recipe: Recipe
     rng: np.random.Generator
     random: bool
+    cached: Lookup = _uncached
     fields: list[Field] = field(default_factory=list)
     values: dict[str, NDArray[Any]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -126,7 +135,7 @@ class Sample:
         return replace(track, frames=RawFrames(frames), numbers=numbers)
 
     def _add_params(self, frame_numbers: NDArray[np.int64]) -> None:
-        params = {
+        params: dict[str, NDArray[Any]] = {
             "frames": np.repeat(frame_numbers, self.recipe.views, axis=0),
             "box": np.array([(s.left, s.top, s.width, s.height) for s in self.shots], np.float32),
             "flipped": np.array([shot.flip for shot in self.shots]),

@@ -1,0 +1,3 @@
+from gpuload._cli import main
+
+main()

@@ -1,0 +1,66 @@
+"""One suite for the CPU and for CUDA: the stand-in driver by default, real with --real-gpu."""
+
+import ctypes
+import os
+
+import pytest
+import standin
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--real-gpu", action="store_true", help="use the machine's GPU, and forbid skipping"
+    )
+
+
+def pytest_configure(config):
+    for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "SLURM_NTASKS"):
+        os.environ.pop(name, None)
+    if config.getoption("--real-gpu"):
+        os.environ["GPULOAD_TEST_REAL_GPU"] = "1"
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        return
+    library = standin.FOLDER / "libcuda.so.1"
+    if not library.exists():
+        raise pytest.UsageError("the stand-in driver is not built; run `make standin`")
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    os.environ.update(standin.environment(), JAX_PLATFORMS="cpu")
+    ctypes.CDLL(str(library))  # this process has read its LD_LIBRARY_PATH already
+
+
+def pytest_collection_modifyitems(config, items):
+    other = "standin" if config.getoption("--real-gpu") else "gpu"
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
+    items[:] = [item for item in items if not item.get_closest_marker(other)]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--real-gpu"):
+        report.outcome, report.longrepr = "failed", f"skipping is forbidden: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache_folder(tmp_path_factory):
+    os.environ["GPULOAD_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    """Two classes of five frame folders, 64x48, each with 12 RGB and 11 flow frames."""
+    from support.media import make_dataset
+
+    return make_dataset(tmp_path_factory.mktemp("dataset"))

@@ -1,0 +1,58 @@
+"""What the loader should give, worked out by full decodes and Pillow, with none of its code."""
+
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image, ImageOps
+
+_EXACT = av.video.reformatter.Interpolation
+_CAREFUL = _EXACT.BILINEAR | _EXACT.ACCURATE_RND | _EXACT.FULL_CHR_H_INT
+
+
+def video_frames(path):
+    """Every picture of a sequential decode, as RGB."""
+    with av.open(str(path), metadata_errors="ignore") as container:
+        return [
+            np.rot90(frame.to_ndarray(format="rgb24", interpolation=_CAREFUL), frame.rotation // 90)
+            for frame in container.decode(video=0)
+        ]
+
+
+def folder_frames(folder, pattern="img_*", mode="RGB"):
+    paths = sorted(Path(folder).glob(pattern))
+    return [np.asarray(ImageOps.exif_transpose(Image.open(path)).convert(mode)) for path in paths]
+
+
+def resample(frame, box, size, flipped=False, box_frame=None):
+    """One Pillow resample of `box` (left, top, width, height) to `size` (height, width).
+
+    `box_frame` is the frame that the box was drawn in, if its size differs.
+    """
+    height, width = frame.shape[:2]
+    zoom_y, zoom_x = np.divide(
+        (height, width), (frame if box_frame is None else box_frame).shape[:2]
+    )
+    left, top, box_width, box_height = np.asarray(box, float) * (zoom_x, zoom_y, zoom_x, zoom_y)
+    edges = max(left, 0), max(top, 0), min(left + box_width, width), min(top + box_height, height)
+    image = Image.fromarray(np.ascontiguousarray(frame))
+    pixels = np.asarray(image.resize(size[::-1], Image.BILINEAR, box=edges), np.float32)
+    return pixels[:, ::-1] if flipped else pixels
+
+
+def rgb_clip(frames, numbers, box, size, flipped=False):
+    """Levels, as (C, T, H, W)."""
+    first = frames[min(numbers)]
+    pictures = [resample(frames[number], box, size, flipped, first) for number in numbers]
+    return np.stack(pictures).transpose(3, 0, 1, 2)
+
+
+def flow_clip(xs, ys, numbers, box, size, flipped=False, stack=5, box_frame=None):
+    """Levels, as (2 * stack, T, H, W)."""
+
+    def plane(number, channel):
+        frame = (ys if channel % 2 else xs)[min(number + channel // 2, len(xs) - 1)]
+        levels = resample(frame, box, size, flipped, box_frame)
+        return 255 - levels if flipped and channel % 2 == 0 else levels
+
+    return np.array([[plane(n, channel) for n in numbers] for channel in range(2 * stack)])
