@@ -40,6 +40,11 @@ def _launched() -> tuple[int, int] | None:
     return None if rank is None or world_size is None else (rank, world_size)
 
 
+def local_rank() -> int | None:
+    given, launched = _variable("LOCAL_RANK"), _launched()
+    return launched[0] if given is None and launched else given
+
+
 def find_rank(rank: int | None = None, world_size: int | None = None) -> Rank:
     """From the arguments, then an initialised process group, then torchrun's variables."""
     launched = _launched()
@@ -58,10 +63,9 @@ def find_rank(rank: int | None = None, world_size: int | None = None) -> Rank:
         raise LoaderError(
             f"rank {rank} does not fit world size {world_size}; pass both rank= and world_size="
         )
-    local_rank = _variable("LOCAL_RANK")
     # Without a launcher's word, the ranks of a process group are taken to share this machine.
     local_size = _variable("LOCAL_WORLD_SIZE") or found_size
-    return Rank(rank, world_size, found_rank if local_rank is None else local_rank, local_size)
+    return Rank(rank, world_size, local_rank(), local_size)
 
 
 def _quota(folder: Path) -> float:

@@ -1,6 +1,7 @@
 """A ZeroMQ socket that only this user can reach. One thread at a time may use it."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -11,6 +12,7 @@ from gpuload._channel import messages
 from gpuload._channel.messages import Message
 
 _RECONNECT_MS = 20
+_MAX_PATH_BYTES = 107
 # Plain numbers: arithmetic on the enums would cost more than the calls.
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 _NO_WAIT, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
@@ -19,6 +21,33 @@ _NO_WAIT, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 def private_address() -> str:
     """In the abstract namespace, so that no file is left when the process is killed."""
     return f"ipc://@gpuload-{os.getpid()}-{os.urandom(12).hex()}"
+
+
+def owner_of(address: object) -> int:
+    """The process that made a private address."""
+    match = (
+        re.fullmatch(r"ipc://@gpuload-(\d+)-[0-9a-f]+", address)
+        if isinstance(address, str)
+        else None
+    )
+    if not match:
+        raise ValueError(f"address must be the .address of a SharedBuffer, not {address!r:.80}")
+    return int(match[1])
+
+
+def socket_path(address: object) -> str:
+    """A server's address as an absolute path."""
+    if not isinstance(address, str | os.PathLike):
+        raise TypeError(f"address must be a path for the socket, not {address!r:.80}")
+    text = os.fspath(address).removeprefix("ipc://")
+    if not text or "://" in text:
+        raise ValueError(
+            f"address must be a path on this machine, such as /tmp/loader.sock, not {text!r}"
+        )
+    path = os.path.abspath(os.path.expanduser(text))
+    if len(os.fsencode(path)) > _MAX_PATH_BYTES:
+        raise ValueError(f"a socket path has at most {_MAX_PATH_BYTES} bytes; {path} is longer")
+    return path
 
 
 class Link:
@@ -36,6 +65,8 @@ class Link:
             if bind:
                 self.socket.setsockopt(zmq.IPC_FILTER_UID, os.geteuid())
                 self.socket.bind(address)
+                if not address.startswith("ipc://@"):
+                    os.chmod(address.removeprefix("ipc://"), 0o600)
             else:
                 self.socket.connect(address)
         except zmq.ZMQError as error:

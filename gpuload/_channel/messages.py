@@ -16,6 +16,7 @@ import msgspec
 
 from gpuload._devices.cuda_memory import CudaHandle
 from gpuload._devices.host_memory import HostHandle
+from gpuload._plan.order import Position
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 64 << 20
@@ -32,14 +33,18 @@ class Knock(_Message, frozen=True):
 
 
 class Hello(_Message, frozen=True):
-    """`gpu` is the reader's UUID, if it has one. `fields` and `rows` fix what may be written."""
+    """`gpu` is the reader's UUID, if it has one.
 
-    pid: Count
-    gpu: str | None
-    probe: CudaHandle | None
-    rank: Count = 0
+    A shared buffer gives its `fields`. A trainer gives a server its `rank`, and where to `resume`
+    if it has lost an earlier connection.
+    """
+
+    pid: Count = 0
+    gpu: str | None = None
+    probe: CudaHandle | None = None
     fields: bytes = b""
-    rows: Count = 0
+    rank: Count = 0
+    resume: Position | None = None
 
 
 class Welcome(_Message, frozen=True):
@@ -89,6 +94,7 @@ class CopyFinished(_Message, frozen=True):
     fields: bytes
     rows: Count
     small: bytes = b""
+    position: Position | None = None
     report: Report = msgspec.field(default_factory=Report)
 
 
@@ -97,13 +103,14 @@ class BatchFailed(_Message, frozen=True):
 
     generation: Count
     cause: BadSample | str
-    report: Report = msgspec.field(default_factory=Report)
+    position: Position | None = None
 
 
-class Restarted(_Message, frozen=True):
-    """A worker was replaced."""
+class Notice(_Message, frozen=True):
+    """A warning that belongs to no batch. `restart` says that a worker was replaced."""
 
     warning: str
+    restart: bool = False
 
 
 class Seek(_Message, frozen=True):
@@ -111,8 +118,34 @@ class Seek(_Message, frozen=True):
 
     generation: Count
     seed: Count
+    position: Position
+
+
+class Terms(_Message, frozen=True):
+    """A server's stream, as a trainer needs to know it. It follows the Welcome."""
+
+    supervisor: Count  # the process that restarts the loader process
+    broadcast: bool
+    seed: Count
+    start: Position
+    batch_size: Count
+    drop_last: bool
+    world_size: Count
+    spare: Count
+    max_slots: Count
+    max_skipped: float
+    source: str
+    every_epoch: tuple[Count, str] | None  # the facts, unless they differ between epochs
+
+
+class AskEpoch(_Message, frozen=True):
     epoch: Count
-    offset: Count
+
+
+class EpochFacts(_Message, frozen=True):
+    epoch: Count
+    length: Count
+    order: str
 
 
 class Ping(_Message, frozen=True):
@@ -134,8 +167,11 @@ Message = (
     | CalcFinished
     | CopyFinished
     | BatchFailed
-    | Restarted
+    | Notice
     | Seek
+    | Terms
+    | AskEpoch
+    | EpochFacts
     | Ping
     | Goodbye
 )

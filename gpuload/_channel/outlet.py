@@ -11,6 +11,7 @@ from gpuload._channel import messages as m
 from gpuload._devices.cuda_driver import Context, CudaError
 from gpuload._devices.cuda_memory import ImportedMemory, PinnedMemory
 from gpuload._devices.host_memory import HostHandle, HostMemory
+from gpuload._plan.order import Position
 
 _HEADROOM = 1.25
 
@@ -54,7 +55,7 @@ class Outlet:
         self.reader = ProcessWatch(hello.pid)
         self.send = send
         self.generation = 0
-        self.dropped = 0  # slots exchanged for larger ones so far
+        self.starts_at = Position(0, 0)  # it gets no batch from before this
         self._context = context
         self._slots: dict[int, RemoteSlot] = {}
         self._lent: set[int] = set()  # to the reader
@@ -89,7 +90,6 @@ class Outlet:
         for slot in outgrown:
             self._free.remove(slot)
             self._slots.pop(slot.number).close()
-            self.dropped += 1
         if grows or outgrown:
             self.send(m.Resize(self._nbytes or 0, [slot.number for slot in outgrown]))
         return self._free.popleft() if self._free else None

@@ -5,6 +5,7 @@ import os
 import queue
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +18,7 @@ from gpuload._channel.mailbox import Mailbox
 from gpuload._channel.reader_thread import Command, Full, ReaderThread
 from gpuload._devices.cuda_driver import Context
 from gpuload._plan.layout import Layout
+from gpuload._plan.order import Position
 
 TICK_S = 0.1
 # Waiting for the GPU to finish with a slot is ordinary back pressure. Past this, the stream may
@@ -58,6 +60,7 @@ class Reader:
     ) -> None:
         self.address = link.address
         self.generation = 0
+        self.stands_at: tuple[int, Position] | None = None  # seed and position of the next batch
         self._size = size
         self._timeout_s = timeout_s
         self._slots = size.slots
@@ -76,18 +79,43 @@ class Reader:
         return self._thread.heard
 
     @property
-    def slots(self) -> int:
-        return self._slots
+    def writer_pid(self) -> int:
+        assert self._thread.writer is not None
+        return self._thread.writer.pid
+
+    def resize(self, size: RingSize) -> None:
+        self._size = size
+        self._grow_to(size.slots)
 
     def send(self, message: m.Message) -> None:
         _post(self._mailbox, lambda thread: thread.send(message))
 
-    def seek(self, seed: int, epoch: int, offset: int) -> None:
-        self.generation += 1
-        self.send(m.Seek(self.generation, seed, epoch, offset))
+    def seek(self, seed: int, position: Position) -> None:
+        """Have the stream go on at `position`, unless that is where it stands."""
+        if self.stands_at != (seed, position):
+            self.generation += 1
+            self.send(m.Seek(self.generation, seed, position))
+            self.stands_at = seed, position
 
-    def receive(self) -> Delivery | m.BatchFailed | m.Restarted | m.Welcome | m.Goodbye | None:
+    def answer(self, check: Callable[[], None]) -> m.Terms | m.EpochFacts:
+        """A server's next answer. `check` runs on every quiet tick, and raises to end the wait."""
+        while True:
+            try:
+                answer = self._thread.answers.get(timeout=TICK_S)
+            except queue.Empty:
+                check()
+                continue
+            if isinstance(answer, m.Terms | m.EpochFacts):
+                return answer
+            self._thread.answers.put(answer)
+            if isinstance(answer, m.Goodbye):
+                raise LoaderError(answer.error or "the server has left")
+            raise type(answer)(*answer.args)
+
+    def receive(self) -> Delivery | m.BatchFailed | m.Notice | m.Welcome | m.Goodbye | None:
         """The next arrival, or None after a tick. Raises if the channel broke or is starved."""
+        if os.getpid() != self._pid:
+            raise LoaderError("this belongs to the parent process; open another after the fork")
         release_postponed()
         self._grow_to(len(self._held) + self._size.spare)
         if self._last is None:
@@ -102,7 +130,7 @@ class Reader:
                 return self._lend(arrival)
             if isinstance(arrival, m.BatchFailed):
                 return arrival if arrival.generation == self.generation else None
-            if isinstance(arrival, m.Restarted | m.Welcome):
+            if isinstance(arrival, m.Notice | m.Welcome):
                 return arrival
             self._last = arrival
         if isinstance(self._last, LoaderError):
@@ -143,7 +171,7 @@ class Reader:
             self._starved.restart()
             raise LoaderError(
                 f"GPU work on all {most} slots has not finished in {self._timeout_s:g} s; a stream "
-                "is stalled or still capturing, or its queue is too deep for max_slots and copy=True"
+                "is stalled or still capturing; raise max_slots or timeout, or pass copy=True"
             )
 
     def close(self, *, writer_gone: bool = False) -> None:

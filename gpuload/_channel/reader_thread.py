@@ -38,17 +38,20 @@ class Full:
 
 
 # An exception or a Goodbye is the last thing to arrive.
-Arrival = Full | m.BatchFailed | m.Restarted | m.Welcome | m.Goodbye | LoaderError
+Arrival = Full | m.BatchFailed | m.Notice | m.Welcome | m.Goodbye | LoaderError
 Command = Callable[["ReaderThread"], None]
 
 
 class ReaderThread(threading.Thread):
-    """Other threads only post to `commands`, take from `arrivals` and read `heard`."""
+    """Other threads only post to `commands`, take from `arrivals` and `answers`, and read."""
 
     def __init__(self, link: Link, context: Context | None, hello: m.Hello, slots: int) -> None:
         super().__init__(name="gpuload-reader", daemon=True)
         self.commands: Mailbox[Command] = Mailbox()
         self.arrivals: queue.SimpleQueue[Arrival] = queue.SimpleQueue()
+        self.answers: queue.SimpleQueue[m.Terms | m.EpochFacts | m.Goodbye | LoaderError] = (
+            queue.SimpleQueue()
+        )
         self.heard = 0  # messages from the writer so far
         self.writer: ProcessWatch | None = None
         self._link = link
@@ -96,11 +99,15 @@ class ReaderThread(threading.Thread):
             self._fail(describe(error))
 
     def _fail(self, cause: str) -> None:
-        self.arrivals.put(LoaderError(cause))
+        self._conclude(LoaderError(cause))
         self.close(cause)
 
-    def _end(self, last: Arrival) -> None:
+    def _conclude(self, last: m.Goodbye | LoaderError) -> None:
         self.arrivals.put(last)
+        self.answers.put(last)
+
+    def _end(self, last: m.Goodbye | LoaderError) -> None:
+        self._conclude(last)
         self._finished = True
 
     def _handle(self, peer: bytes, message: m.Message) -> None:
@@ -122,14 +129,12 @@ class ReaderThread(threading.Thread):
         if isinstance(message, m.Resize) and self._ring:
             self._ring.resize(message)
         elif isinstance(message, m.CopyFinished) and self._ring:
-            if self._hello.fields and (
-                message.fields != self._hello.fields or message.rows > self._hello.rows
-            ):
-                raise LoaderError("the writer sent arrays of another shape than the buffer's")
             layout = layout_of(message.fields, message.rows)
             self.arrivals.put(Full(message, layout, self._ring.filled(message.slot, layout.nbytes)))
-        elif isinstance(message, m.BatchFailed | m.Restarted):
+        elif isinstance(message, m.BatchFailed | m.Notice):
             self.arrivals.put(message)
+        elif isinstance(message, m.Terms | m.EpochFacts) and not self._link.bound:
+            self.answers.put(message)
         elif not isinstance(message, m.Ping):
             raise LoaderError(f"the writer sent {type(message).__name__} out of turn")
 

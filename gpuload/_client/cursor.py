@@ -28,17 +28,15 @@ class Cursor:
     def position(self) -> Position:
         return self._chosen or self.current
 
-    def upcoming_epoch(self, length: Callable[[int], int]) -> int:
-        """The epoch under way, or the next if none is."""
+    def upcoming(self, length: Callable[[int], int]) -> Position:
+        """The position, or the start of the next epoch if its own is finished."""
         epoch, offset = self.position
-        return epoch + (0 < offset >= length(epoch))
+        return Position(epoch + 1, 0) if 0 < offset >= length(epoch) else self.position
 
     def bind(self, length: Callable[[int], int]) -> None:
         """Begin a pass."""
-        if self._chosen is not None and self.upcoming_epoch(length) == self._chosen.epoch:
-            self.current = self._chosen
-        else:
-            self.current = Position(self.position.epoch + 1, 0)
+        following = Position(self.current.epoch + 1, 0)
+        self.current = following if self._chosen is None else self.upcoming(length)
         self._chosen = None
         self.passes += 1
 
@@ -87,6 +85,6 @@ def check_identity(state: Mapping[str, Any], identity: Mapping[str, str]) -> Non
     for name, what in (("source", "data set"), ("order", "ordering")):
         if state.get(name) != identity[name]:
             raise StateError(
-                f"the state belongs to another {what} ({state.get(name)!r}, not {identity[name]!r}); "
-                "build the loader as it was, or use set_epoch() to start an epoch afresh"
+                f"the state belongs to another {what} ({state.get(name)!r}, not "
+                f"{identity[name]!r}); build the loader as it was, or start afresh with set_epoch()"
             )

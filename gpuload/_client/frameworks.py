@@ -19,7 +19,7 @@ from gpuload._devices.host_memory import HostMemory
 
 
 class Framework(abc.ABC):
-    """Arrays on GPU `gpu`, or on the host if it is None. Raises `CudaError` if it cannot do that."""
+    """Arrays on GPU `gpu`, or on the host if it is None. Raises `CudaError` if it cannot."""
 
     module: ClassVar[str] = "numpy"
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")

@@ -1,9 +1,8 @@
 """`Loader`: batches from a loader process of its own."""
 
-import hashlib
 import os
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import cloudpickle
@@ -12,16 +11,18 @@ from gpuload._base import checks, ranks
 from gpuload._base.errors import LoaderError, describe
 from gpuload._channel import messages as m
 from gpuload._channel.reader import Delivery
+from gpuload._client.health import LoaderLost
 from gpuload._client.options import Options
 from gpuload._client.placement import Placement, Wish
-from gpuload._client.session import LoaderLost, Session
+from gpuload._client.session import Session
 from gpuload._client.stream import Stream
 from gpuload._plan.order import Ordering, Position, Sharding
 from gpuload._plan.recipe import Recipe
 from gpuload._server.settings import Work
+from gpuload._sources.clips import Clips
 from gpuload._sources.mapped import as_source
 
-_RESTARTS_WITHOUT_PROGRESS = 3
+RESTARTS_WITHOUT_PROGRESS = 3
 
 
 class Loader(Stream):
@@ -45,6 +46,8 @@ class Loader(Stream):
         prefetch: Batches prepared ahead; more if it takes more to keep the workers busy.
         max_slots: The most batches that may be held or prefetched at once.
         copy: Hand out arrays that the framework owns, at the price of one copy.
+        cache, device_cache: Bytes, or text such as "8GB", of whole decoded videos to keep in host
+            memory and on the loader's GPU.
         on_error: "raise" a `SampleError` for a bad sample, or "skip" it: a good one with
             `valid=False` then takes its place.
         max_skipped: The share of the last 400 samples that may be skipped before the run stops.
@@ -73,6 +76,8 @@ class Loader(Stream):
         prefetch: int = 2,
         max_slots: int = 64,
         copy: bool = False,
+        cache: int | str | None = None,
+        device_cache: int | str | None = None,
         on_error: str = "raise",
         max_skipped: float = 0.5,
         timeout: float = 60.0,
@@ -83,10 +88,11 @@ class Loader(Stream):
     ) -> None:
         seed = checks.whole("seed", seed, least=0, most=2**64 - 1)
         max_skipped = checks.real("max_skipped", max_skipped, least=0, most=1)
-        super().__init__(seed, copy=checks.flag("copy", copy), max_skipped=max_skipped)
         source = as_source(source)
         if not len(source):
             raise ValueError("the source has no samples")
+        copy = checks.flag("copy", copy)
+        super().__init__(seed, source._fingerprint(), copy=copy, max_skipped=max_skipped)
         recipe = Recipe(
             transforms,
             source._pixel_channels(),
@@ -103,12 +109,19 @@ class Loader(Stream):
             num_workers=num_workers,
             prefetch=prefetch,
             max_slots=max_slots,
+            cache=cache,
+            device_cache=device_cache,
             on_error=on_error,
             timeout=timeout,
             rank=rank,
             world_size=world_size,
         )
-        self._source_identity = source._fingerprint()
+        if (self._options.cache or self._options.device_cache) and not isinstance(source, Clips):
+            raise ValueError("cache and device_cache keep decoded videos, so they need Clips")
+        if self._options.device_cache and recipe.functions:
+            raise ValueError(
+                "Lambda needs its frames on the host; use cache= instead of device_cache="
+            )
         self._work = _pickled(Work(source, recipe, self._ordering))
         self._epochs: dict[int, tuple[int, str]] = {}
         self._forget_process()
@@ -135,10 +148,8 @@ class Loader(Stream):
     def pid(self) -> int:
         """The id of the loader process, which is started if need be."""
         session = self._running()
-        if session.stands_at is None:
-            epoch, offset = self._cursor.position
-            upcoming = self._cursor.upcoming_epoch(self._length)
-            self._seek(session, Position(upcoming, offset if upcoming == epoch else 0))
+        if session.reader.stands_at is None:
+            session.reader.seek(self._cursor.seed, self._cursor.upcoming(self._length))
         return session.process.pid
 
     def close(self) -> None:
@@ -162,21 +173,9 @@ class Loader(Stream):
         return self._options.sharding(self._own_rank())
 
     def _epoch(self, number: int) -> tuple[int, str]:
-        """The length of an epoch, and a name for its ordering."""
-        ordering = self._ordering
-        if ordering.function is None:
-            return ordering.size, "shuffled" if ordering.shuffle else "sequential"
         if number not in self._epochs:
-            indices = ordering.epoch(number).indices
-            digest = hashlib.sha256(indices.tobytes()).hexdigest()[:16]
-            self._epochs[number] = len(indices), f"function:{digest}"
+            self._epochs[number] = self._ordering.describe(number)
         return self._epochs[number]
-
-    def _length(self, epoch: int) -> int:
-        return self._epoch(epoch)[0]
-
-    def _identity(self, epoch: int) -> Mapping[str, str]:
-        return {"source": self._source_identity, "order": self._epoch(epoch)[1]}
 
     def _running(self) -> Session:
         self._check_open()
@@ -184,37 +183,34 @@ class Loader(Stream):
             self._forget_process()  # this is a forked copy
         if self._session is None:
             context = self._placement().context
-            settings, size = self._options.settings(self._own_rank(), context)
+            settings, size = self._options.for_trainer(self._own_rank(), context)
+            if self._options.device_cache and settings.gpu is None:
+                self._tally.warn("device_cache is not used, since there is no GPU; use cache=")
             self._session = Session(settings, self._work, context, size)
             self._end_session = weakref.finalize(self, self._session.close)
         return self._session
-
-    def _seek(self, session: Session, position: Position) -> None:
-        if session.stands_at != (self._cursor.seed, position):
-            session.reader.seek(self._cursor.seed, *position)
-            session.stands_at = self._cursor.seed, position
 
     def _fetch(self, at: Position, then: Position) -> Delivery | m.BatchFailed:
         restarts = 0
         while True:
             session = self._running()
-            self._seek(session, at)
+            session.reader.seek(self._cursor.seed, at)
             try:
                 arrival = session.receive()
             except LoaderLost as error:
                 session.process.stop(gently=False)
                 self._stop()
                 restarts += 1
-                if restarts > _RESTARTS_WITHOUT_PROGRESS:
+                if restarts > RESTARTS_WITHOUT_PROGRESS:
                     raise LoaderError(
                         f"{error}, {restarts} times in a row with no batch between"
                     ) from None
                 self._tally.restarted(f"{error}, and was restarted")
                 continue
-            if isinstance(arrival, m.Welcome | m.Restarted):
+            if isinstance(arrival, m.Welcome | m.Notice):
                 self._note(arrival)
                 continue
-            session.stands_at = self._cursor.seed, then
+            session.reader.stands_at = self._cursor.seed, then
             return arrival
 
 
@@ -225,7 +221,8 @@ def _nothing() -> None:
 def _checked_ordering(size: int, seed: int, shuffle: Any, order: Any) -> Ordering:
     if order is not None and not callable(order):
         raise TypeError(
-            f"order must be a function from epoch to indices, such as lambda epoch: [0, 2], not {order!r:.60}"
+            "order must be a function from epoch to indices, such as lambda epoch: [0, 2], "
+            f"not {order!r:.60}"
         )
     if checks.flag("shuffle", shuffle) and order is not None:
         raise ValueError("order takes the place of shuffle; give only one of them")

@@ -1,13 +1,15 @@
 """A loader's checked arguments, and the settings that they come to on this rank."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
 from gpuload._base import checks, ranks
 from gpuload._channel.reader import RingSize
 from gpuload._client.placement import Wish
-from gpuload._devices.choice import DeviceRequest
-from gpuload._devices.cuda_driver import Context, device_uuid
+from gpuload._devices.affinity import cores_near
+from gpuload._devices.choice import DeviceRequest, gpu_is_present
+from gpuload._devices.cuda_driver import Context, device_uuid, find_device
 from gpuload._plan.order import Sharding
 from gpuload._server.settings import Settings
 
@@ -21,6 +23,8 @@ class Options:
     num_workers: int | None
     prefetch: int
     max_slots: int
+    cache: Any
+    device_cache: Any
     on_error: str
     timeout: float
     rank: int | None
@@ -34,6 +38,9 @@ class Options:
         self.prefetch = checks.whole("prefetch", self.prefetch)
         # A loop holds its last batch while it asks for the next.
         self.max_slots = checks.whole("max_slots", self.max_slots, least=2)
+        for name in ("cache", "device_cache"):
+            given = getattr(self, name)
+            setattr(self, name, 0 if given is None else checks.byte_count(name, given))
         checks.one_of("on_error", self.on_error, ("raise", "skip"))
         self.timeout = checks.positive("timeout", self.timeout)
         ranks.check_rank_arguments(self.rank, self.world_size)
@@ -41,29 +48,40 @@ class Options:
             self.loader_device = DeviceRequest.parse("loader_device", self.loader_device)
             if self.loader_device.kind != "cuda":
                 raise ValueError("loader_device must be a GPU, such as 'cuda:1', or None")
-            if self.wish.device.kind == "cpu":
-                raise ValueError(
-                    "loader_device needs batches on a GPU; remove it, or use device='cuda'"
-                )
+        for name in ("loader_device", "device_cache"):
+            if getattr(self, name) and self.wish.device.kind == "cpu":
+                raise ValueError(f"{name} needs batches on a GPU; remove it, or use device='cuda'")
 
     def sharding(self, rank: ranks.Rank) -> Sharding:
         return Sharding(self.batch_size, self.drop_last, rank.rank, rank.world_size)
 
-    def settings(self, rank: ranks.Rank, context: Context | None) -> tuple[Settings, RingSize]:
+    def _settings(self, rank: ranks.Rank, streams: int, gpu: str | None) -> Settings:
         workers = self.num_workers or max(ranks.usable_cores() // rank.local_size, 1)
-        depth = max(self.prefetch, -(-2 * workers // self.batch_size))
-        gpu = context.uuid if context else None
         if self.loader_device is not None:
             gpu = device_uuid(self.loader_device.gpu(rank.local_rank))
-        settings = Settings(
+        return Settings(
             self.sharding(rank),
             workers,
-            depth,
+            depth=max(self.prefetch, -(-2 * workers // (self.batch_size * streams))),
             skip_bad=self.on_error == "skip",
             timeout_s=self.timeout,
             gpu=gpu,
             gpu_required=self.loader_device is not None,
+            cache_limits=(self.cache, self.device_cache if gpu else 0),
         )
+
+    def for_trainer(self, rank: ranks.Rank, context: Context | None) -> tuple[Settings, RingSize]:
+        settings = self._settings(rank, 1, context.uuid if context else None)
+        if settings.gpu is not None:
+            cores = cores_near(find_device(settings.gpu), settings.workers, rank.local_size)
+            settings = dataclasses.replace(settings, cores=cores)
         # On the CPU the workers write into the slots, so every batch in the making needs one.
-        spare = self.prefetch if gpu else depth
+        spare = self.prefetch if settings.gpu else settings.depth
         return settings, RingSize(min(spare + 1, self.max_slots), spare, self.max_slots)
+
+    def for_server(self, streams: int) -> Settings:
+        """With no GPU named, each stream uses its trainer's. A device cache lies on just one."""
+        device = self.wish.device
+        one_gpu = device.ordinal is not None or (self.device_cache and gpu_is_present())
+        gpu = device_uuid(device.gpu(None)) if one_gpu else None
+        return self._settings(ranks.Rank(world_size=streams), streams, gpu)

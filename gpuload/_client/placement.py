@@ -40,7 +40,7 @@ class Wish:
             if request.kind not in ("auto", *kind.devices):
                 fitting = ", ".join(n for n, k in FRAMEWORKS.items() if request.kind in k.devices)
                 raise ValueError(
-                    f"framework={framework!r} has no arrays on device={str(device)!r}; use {fitting}"
+                    f"framework={framework!r} has no arrays on {device}; use {fitting}"
                 )
             if not _is_installed(kind.module):
                 raise ValueError(
@@ -51,7 +51,7 @@ class Wish:
             framework == "pycuda" or (on_numpy and not _is_installed("ml_dtypes"))
         ):
             raise ValueError(
-                "bfloat16 needs framework='torch', 'jax' or 'dlpack', or NumPy with ml_dtypes installed"
+                "bfloat16 needs framework='torch', 'jax' or 'dlpack', or NumPy with ml_dtypes"
             )
         return cls(request, framework)
 

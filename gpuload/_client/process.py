@@ -10,7 +10,8 @@ import threading
 from contextlib import suppress
 
 from gpuload._base.errors import LoaderError
-from gpuload._base.processes import describe_exit
+from gpuload._base.processes import ProcessWatch, Stopwatch, describe_exit
+from gpuload._client.health import LoaderLost
 from gpuload._server.settings import Settings
 
 # A fresh interpreter with the trainer's import path. It never runs the trainer's `__main__`.
@@ -21,9 +22,10 @@ _BOOTSTRAP = (
 )
 # The workers are the parallelism; thread pools inside them would only fight over the cores.
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-# glibc would otherwise hand a decoder's frame buffers back after every clip, and fault them in again.
+# Or glibc hands a decoder's frame buffers back after every clip, and faults them in again.
 _KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(256 << 20), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 _GRACE_S = 1.0
+_STOPPED_S = 1.0
 _PERMANENT = 2
 
 
@@ -44,6 +46,8 @@ class LoaderProcess:
         if isinstance(pid, OSError):
             raise LoaderError(f"the loader process cannot be started: {pid}")
         self.pid = pid
+        self._watch = ProcessWatch(pid)
+        self._stopped = Stopwatch()
 
     def _keep(
         self,
@@ -64,24 +68,26 @@ class LoaderProcess:
         finally:
             self._ended.set()
 
-    @property
-    def has_ended(self) -> bool:
-        return self._ended.is_set()
+    def check(self) -> None:
+        """Raises if it has ended or stands still. Call this a few times a second."""
+        if self._ended.is_set():
+            raise self.error()
+        if not self._watch.stopped():
+            self._stopped.restart()
+        elif self._stopped.read() > _STOPPED_S:
+            self.stop(gently=False)
+            raise LoaderLost("the loader process was stopped")
 
-    @property
-    def gave_up(self) -> bool:
-        """Whether it ended over something that a restart would not mend."""
-        return self._code == _PERMANENT and bool(self._cause)
-
-    @property
-    def cause(self) -> str:
-        if self.gave_up:
-            return self._cause
-        return f"the loader process {f'failed ({self._cause})' if self._cause else describe_exit(self._code)}"
+    def error(self) -> LoaderError:
+        """Why it ended: `LoaderLost` unless a restart would not help."""
+        if self._code == _PERMANENT and self._cause:
+            return LoaderError(self._cause)
+        what = f"failed ({self._cause})" if self._cause else describe_exit(self._code)
+        return LoaderLost(f"the loader process {what}")
 
     def stop(self, *, gently: bool = True) -> None:
         """On return it has exited, and so has closed every slot."""
-        if os.getpid() != self._owner or self.has_ended:
+        if os.getpid() != self._owner or self._ended.is_set():
             return
         if gently:
             with suppress(ProcessLookupError):

@@ -20,7 +20,8 @@ class Stream(abc.ABC):
     # Training frameworks call `loader.sampler.set_epoch`, and then look for a batch sampler.
     batch_sampler = None
 
-    def __init__(self, seed: int, *, copy: bool, max_skipped: float) -> None:
+    def __init__(self, seed: int, source_identity: str, *, copy: bool, max_skipped: float) -> None:
+        self._source_identity = source_identity
         self._cursor = Cursor(seed)
         self._tally = Tally(max_skipped)
         self._copy = copy
@@ -33,12 +34,8 @@ class Stream(abc.ABC):
     def _sharding(self) -> Sharding: ...
 
     @abc.abstractmethod
-    def _length(self, epoch: int) -> int:
-        """The samples in an epoch, over all ranks."""
-
-    @abc.abstractmethod
-    def _identity(self, epoch: int) -> Mapping[str, str]:
-        """What a state from within `epoch` must match: "source" and "order"."""
+    def _epoch(self, number: int) -> tuple[int, str]:
+        """The samples in an epoch over all ranks, and the name of its ordering."""
 
     @abc.abstractmethod
     def _fetch(self, at: Position, then: Position) -> Delivery | m.BatchFailed:
@@ -59,7 +56,7 @@ class Stream(abc.ABC):
 
     def __len__(self) -> int:
         """This rank's steps in a whole epoch, also after a resume."""
-        return self._sharding().steps(self._length(self._cursor.upcoming_epoch(self._length)))
+        return self._sharding().steps(self._length(self._cursor.upcoming(self._length).epoch))
 
     @property
     def batch_size(self) -> int:
@@ -92,13 +89,20 @@ class Stream(abc.ABC):
         """Counts and times since construction. docs/api.md lists the keys."""
         return self._tally.stats()
 
+    def _length(self, epoch: int) -> int:
+        return self._epoch(epoch)[0]
+
+    def _identity(self, epoch: int) -> Mapping[str, str]:
+        """What a state from within `epoch` must match."""
+        return {"source": self._source_identity, "order": self._epoch(epoch)[1]}
+
     def _check_open(self) -> None:
         if self._closed:
             raise LoaderError("this loader is closed; make a new one")
 
-    def _note(self, message: m.Welcome | m.Restarted) -> None:
-        if isinstance(message, m.Restarted):
-            self._tally.restarted(message.warning)
+    def _note(self, message: m.Welcome | m.Notice) -> None:
+        if isinstance(message, m.Notice):
+            (self._tally.restarted if message.restart else self._tally.warn)(message.warning)
         elif self._placement().context is None:
             self._tally.transfer = "shared memory"
         elif message.path is None:
@@ -157,6 +161,11 @@ class Pass:
             self._offset = after.offset
             cause = arrival.cause
             raise LoaderError(cause) if isinstance(cause, str) else sample_error(cause)
+        if arrival.message.position != at:
+            raise LoaderError(
+                f"the loader process and the trainer disagree about the length of epoch {epoch}; "
+                "order must give the same answer every time, so seed it from the epoch"
+            )
         stream._tally.count_batch(arrival.message.report, arrival.layout.rows, self._length)
         batch = stream._placement().batch(arrival, copy=stream._copy)
         self._offset, cursor.current = after.offset, after

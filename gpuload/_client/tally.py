@@ -24,7 +24,7 @@ class Tally:
     def __init__(self, max_skipped: float) -> None:
         self.counters: Counter[str] = Counter()
         self.transfer: str | None = None
-        self._max_skipped = max_skipped
+        self.max_skipped = max_skipped
         self._skipped: dict[int, dict[str, Any]] = {}
         self._recent_skips: deque[int] = deque()  # as counts of samples delivered
         self._warned: set[str] = set()
@@ -66,15 +66,15 @@ class Tally:
         window = max(window, rows)
         while self._recent_skips[0] <= self.counters["samples"] - window:
             self._recent_skips.popleft()
-        if len(self._recent_skips) > self._max_skipped * window:
+        if len(self._recent_skips) > self.max_skipped * window:
             raise LoaderError(
                 f"{len(self._recent_skips)} of the last {window} samples were bad, past "
-                f"max_skipped={self._max_skipped:g}; check that the data is there and whole. "
+                f"max_skipped={self.max_skipped:g}; check that the data is there and whole. "
                 f"The latest is {sample_error(last)}"
             )
 
     def stats(self) -> dict[str, Any]:
-        counts = ("batches", "samples", "restarts", "skipped", "uploaded_bytes")
+        counts = ("batches", "samples", "restarts", "skipped", "uploaded_bytes", "cache_hits")
         return {
             **{name: int(self.counters[name]) for name in counts},
             **{name: float(self.counters[name]) for name in ("wait_s", *_STAGES)},

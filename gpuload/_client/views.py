@@ -1,6 +1,10 @@
 """A zero-copy view of part of a slot, in the forms that array libraries import."""
 
+import ctypes
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpuload import _native
 from gpuload._base import dtypes
@@ -13,7 +17,7 @@ _NO_STREAM = -1
 
 
 class View:
-    """What `framework="dlpack"` hands out. The slot is held while it, or any import of it, lives."""
+    """What `framework="dlpack"` hands out. It holds its slot, and so does any import of it."""
 
     def __init__(self, lease: Lease, offset: int, shape: tuple[int, ...], dtype: str) -> None:
         self.shape = shape
@@ -53,6 +57,15 @@ class View:
         kind = dtypes.dlpack_type(self.dtype)
         array = _native.export_array(self._address, self.shape, *kind, *device, self._lease)
         return array.__dlpack__(max_version=max_version) if max_version else array.__dlpack__()
+
+    def _to_host(self) -> NDArray[Any]:
+        """A NumPy copy. bfloat16 comes as its bits."""
+        host, memory = np.empty(self.shape, dtypes.storage(self.dtype)), self._lease.memory
+        if not isinstance(memory, DeviceMemory):
+            ctypes.memmove(host.ctypes.data, self._address, host.nbytes)
+        elif host.nbytes:
+            memory.context.call("cuMemcpyDtoH", host.ctypes.data, self._address, host.nbytes)
+        return host
 
     def _interface(self, on_gpu: bool) -> dict[str, Any]:
         if on_gpu != (self._gpu is not None) or self.dtype == "bfloat16":

@@ -30,18 +30,26 @@ class MemoryGone(LoaderError):
 class HostMemory:
     """A mapping that lives as long as this object, or any view of `array`."""
 
+    # How many this process has closed. Those it has shared memory with use it to let go too.
+    closed = 0
+
     def __init__(self, descriptor: int, *, populate: bool = False) -> None:
         self.descriptor = descriptor
-        weakref.finalize(self, os.close, descriptor).atexit = False
+        weakref.finalize(self, _close, descriptor).atexit = False
         status = os.fstat(descriptor)
         self.nbytes = status.st_size
         self.handle = HostHandle(os.getpid(), descriptor, status.st_ino, self.nbytes)
         flags = mmap.MAP_SHARED | (mmap.MAP_POPULATE if populate else 0)
         try:
-            self.array = np.frombuffer(mmap.mmap(descriptor, self.nbytes, flags), np.uint8)
+            self._mapping = mmap.mmap(descriptor, self.nbytes, flags)
         except OSError as error:
             raise MemoryError(f"{self.nbytes:,} bytes of shared memory: {error.strerror}") from None
+        self.array = np.frombuffer(self._mapping, np.uint8)
         self.address: int = self.array.ctypes.data
+
+    def discard(self, offset: int, nbytes: int) -> None:
+        """Give the pages back to the system. `offset` is a multiple of the page size."""
+        self._mapping.madvise(mmap.MADV_REMOVE, offset, nbytes)
 
     @classmethod
     def create(cls, nbytes: int, name: str) -> "HostMemory":
@@ -72,3 +80,8 @@ class HostMemory:
             os.close(descriptor)
             raise gone
         return cls(descriptor, populate=populate)
+
+
+def _close(descriptor: int) -> None:
+    HostMemory.closed += 1
+    os.close(descriptor)

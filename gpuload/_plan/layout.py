@@ -22,9 +22,11 @@ class Field(msgspec.Struct, frozen=True, array_like=True):
     kind: Kind
     dtype: str
     shape: tuple[int, ...]
-    batch_axis: int = 0
+    batch_axis: int | None = 0  # None: the one row is the whole array
 
     def batch_shape(self, rows: int) -> tuple[int, ...]:
+        if self.batch_axis is None:
+            return self.shape
         return (*self.shape[: self.batch_axis], rows, *self.shape[self.batch_axis :])
 
     @property
@@ -66,6 +68,7 @@ def encode_fields(fields: tuple[Field, ...]) -> bytes:
 def layout_of(encoded_fields: bytes, rows: int) -> Layout:
     fields = msgspec.msgpack.decode(encoded_fields, type=tuple[Field, ...])
     for field in fields:
-        if field.dtype not in dtypes.ARRAY_DTYPES or min(field.shape, default=0) < 0:
+        unsized = min(field.shape, default=0) < 0 or (field.batch_axis is None and rows != 1)
+        if field.dtype not in dtypes.ARRAY_DTYPES or unsized:
             raise ValueError(f"not a valid field: {field}")
     return Layout(fields, rows)

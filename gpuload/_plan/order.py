@@ -1,5 +1,6 @@
 """Which samples make up each step of an epoch: a pure function of seed, epoch and options."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -83,6 +84,13 @@ class Ordering:
             order = _generator(self.seed, _SHUFFLE, number).permutation(self.size)
             return Epoch(self.seed, number, order)
         return Epoch(self.seed, number, np.arange(self.size))
+
+    def describe(self, number: int) -> tuple[int, str]:
+        """The length of an epoch, and a name for its ordering that a saved state must match."""
+        if self.function is None:
+            return self.size, "shuffled" if self.shuffle else "sequential"
+        indices = self.epoch(number).indices
+        return len(indices), f"function:{hashlib.sha256(indices.tobytes()).hexdigest()[:16]}"
 
     def _checked(self, given: Any, epoch: int) -> NDArray[np.int64]:
         try:

@@ -117,6 +117,7 @@ class Batch:
                 odd = layout_of(self.loaded[row].fields, 1).fields
                 other = wire_text(self._source._name(self.items[0].sample))
                 return self._named(row, _disagreement(odd, layout.fields, other))
+        self.report.counters["cache_hits"] = sum(row.cache_hit for row in self.loaded.values())
         bad = sorted(self._bad.items())
         self.report.skipped = [sample for row, sample in bad if self._asked_for[row].valid]
         return layout

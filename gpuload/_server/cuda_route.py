@@ -17,6 +17,7 @@ from gpuload._devices.cuda_kernels import Kernels, Launch
 from gpuload._devices.cuda_memory import DeviceMemory, PinnedMemory, copy_on_device
 from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.layout import Layout, align
+from gpuload._server.device_cache import DeviceCache
 from gpuload._server.route import Berth, Counters, Room, Route
 from gpuload._server.tasks import Loaded, Target
 
@@ -50,10 +51,18 @@ class _Staging(Berth):
 
 
 class CudaRoute(Route):
+    on_gpu = True
+    buffers = 1
+
     def __init__(
-        self, context: Context, rows: int, depth: int, mailbox: Mailbox[Callable[[], None]]
+        self,
+        context: Context,
+        rows: int,
+        depth: int,
+        mailbox: Mailbox[Callable[[], None]],
+        cache: DeviceCache | None,
     ) -> None:
-        self.buffers = 1
+        self._cache = cache
         self._context = context
         self._rows = rows
         self._mailbox = mailbox
@@ -63,7 +72,9 @@ class CudaRoute(Route):
         self._stagings: list[_Staging] = []
         self._copies = 0
         self._stalled = Stopwatch()
-        self._awaited: queue.SimpleQueue[tuple[Event, Callable[[], None]]] = queue.SimpleQueue()
+        self._awaited: queue.SimpleQueue[tuple[Event, Callable[[], None]] | None] = (
+            queue.SimpleQueue()
+        )
         threading.Thread(target=self._await_copies, name="gpuload-copies", daemon=True).start()
 
     def acquire(self, room: Room) -> Berth:
@@ -71,7 +82,6 @@ class CudaRoute(Route):
             staging = self._stagings.pop()
             if staging.room[1:] == room[1:]:
                 return staging
-            self.era += 1
         plans_at, stride = align(room.array_bytes), align(max(room.plan_bytes, 1))
         memory = HostMemory.create(plans_at + self._rows * stride, "staging")
         return _Staging(
@@ -85,20 +95,24 @@ class CudaRoute(Route):
         lane = berth.lane = self._lanes.pop()
         lane.batch = lane.memory("batch", layout.nbytes)
         plans = lane.memory("plans", len(rows) * berth.target.plan_stride)
+        cache = self._cache.memory.address if self._cache else 0
+        cached_bytes = self._cache.catch_up() if self._cache else 0
         with self._context.current():
-            self._queue_upload(berth, lane, plans, layout, rows)
+            lane.uploaded_bytes = cached_bytes + self._queue_upload(
+                berth, lane, plans, layout, rows
+            )
             self._kernel.wait_for(lane.uploaded)
             lane.kernel_began.record(self._kernel.handle)
             if jobs := max(row.jobs for row in rows):
                 launch = Launch(len(rows), jobs, *rows[0].size, any(row.needs_mean for row in rows))
                 stride = berth.target.plan_stride
-                self._kernels.render(launch, plans, stride, 0, lane.batch, self._kernel.handle)
+                self._kernels.render(launch, plans, stride, cache, lane.batch, self._kernel.handle)
             lane.rendered.record(self._kernel.handle)
         return True
 
     def _queue_upload(
         self, staging: _Staging, lane: _Lane, plans: int, layout: Layout, rows: Sequence[Loaded]
-    ) -> None:
+    ) -> int:
         host, target = staging.pinned.address, staging.target
         pieces = [(lane.batch, host, layout.array_bytes)]
         for number, row in enumerate(rows):
@@ -109,7 +123,7 @@ class CudaRoute(Route):
             if nbytes:
                 call("cuMemcpyHtoDAsync", device, source, nbytes, self._upload.handle)
         lane.uploaded.record(self._upload.handle)
-        lane.uploaded_bytes = sum(piece[2] for piece in pieces)
+        return sum(piece[2] for piece in pieces)
 
     def copy(
         self, berth: Berth, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
@@ -131,14 +145,13 @@ class CudaRoute(Route):
         self._awaited.put((copied, partial(self._copied, lane, began, copied, done)))
 
     def _await_copies(self) -> None:
-        while True:
-            event, then = self._awaited.get()
+        while awaited := self._awaited.get():
+            event, then = awaited
             try:
                 event.wait()
             except CudaError as error:
                 then = partial(_raise, error)
             self._mailbox.post(then)
-            del event, then
 
     def _copied(
         self, lane: _Lane, began: Event, copied: Event, done: Callable[[Counters], None]
@@ -163,7 +176,8 @@ class CudaRoute(Route):
     def stalled_s(self) -> float:
         return self._stalled.read() if self._copies else 0.0
 
-    def drain(self) -> None:
+    def close(self) -> None:
+        self._awaited.put(None)
         self._copy.drain()
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpuload._base.errors import describe
-from gpuload._channel.messages import Report, wire_text
+from gpuload._channel.messages import wire_text
+from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.layout import layout_of
 from gpuload._plan.order import Position, Sharding
 from gpuload._server.batch import Batch
@@ -72,7 +73,7 @@ class Feed:
         except Exception as error:  # from the user's `order`
             self._failure = wire_text(f"the order function failed in the loader: {describe(error)}")
         if self._failure and not self._loading and not len(self.dispatch):
-            self.dispatch.fail(self._failure, Report())
+            self.dispatch.fail(self._failure)
             self._failure = None
 
     def _seat(self) -> None:
@@ -106,7 +107,8 @@ class Feed:
                     len(batch.items),
                     [(row, *batch.items[row]) for row in rows],
                     batch.berth and batch.berth.target,
-                    self.route.era,
+                    HostMemory.closed,
+                    self.route.on_gpu,
                 )
                 return Assignment(
                     task, partial(self._finished, batch, rows), partial(batch.lose, rows)

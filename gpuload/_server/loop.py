@@ -10,6 +10,9 @@ from gpuload._channel import messages as m
 from gpuload._channel.link import Link
 from gpuload._channel.mailbox import Mailbox
 from gpuload._devices.cuda_driver import Context, CudaError, find_device
+from gpuload._server.cache_store import DEVICE, CacheStore
+from gpuload._server.cuda_route import CudaRoute
+from gpuload._server.device_cache import DeviceCache
 from gpuload._server.feed import Feed
 from gpuload._server.nursery import Nursery, NurseryLost
 from gpuload._server.pool import Assignment, Pool
@@ -22,7 +25,9 @@ _GPU_PATIENCE_S = 30.0
 class Loop(abc.ABC):
     """Subclasses decide who the trainers are, and keep `feeds` for them."""
 
-    def __init__(self, work: Work, settings: Settings, nursery: Nursery, link: Link) -> None:
+    def __init__(
+        self, work: Work, settings: Settings, nursery: Nursery, link: Link, store: CacheStore | None
+    ) -> None:
         self.work = work
         self.settings = settings
         self.link = link
@@ -30,6 +35,8 @@ class Loop(abc.ABC):
         self.running = True
         self.mailbox: Mailbox[Callable[[], None]] = Mailbox()
         self._nursery = nursery
+        self._store = store
+        self._device_cache: DeviceCache | None = None
         self._turn = 0
         self._poller = zmq.Poller()
         for source in (link.socket, self.mailbox.descriptor, nursery.control.fileno()):
@@ -37,6 +44,9 @@ class Loop(abc.ABC):
         self._pool = Pool(
             nursery, settings.workers, settings.timeout_s, self._poller, self._replaced
         )
+
+    @abc.abstractmethod
+    def start(self) -> None: ...
 
     @abc.abstractmethod
     def handle(self, peer: bytes, message: m.Message) -> None: ...
@@ -47,18 +57,31 @@ class Loop(abc.ABC):
         if any(feed.route.stalled_s() > patience_s for feed in self.feeds):
             raise CudaError(f"the GPU did not finish a batch in {patience_s:g} s")
 
-    def open_gpu(self) -> tuple[Context | None, str]:
-        """The loader's context, or why it has none."""
-        if self.settings.gpu is None:
+    def open_gpu(self, uuid: str | None) -> tuple[Context | None, str]:
+        """A context on that GPU, or why there is none."""
+        if uuid is None:
             return None, ""
         try:
-            return Context(find_device(self.settings.gpu)), ""
+            return Context(find_device(uuid)), ""
         except CudaError as error:
             if self.settings.gpu_required:
                 raise
             return None, f"the loader process cannot use the GPU: {error}"
 
+    def cuda_route(self, context: Context | None, welcome: m.Welcome) -> CudaRoute | None:
+        """Without IPC a batch crosses host memory anyway, so it is rendered there unless the user
+        has asked for something that needs the GPU."""
+        settings = self.settings
+        caches = self._store is not None and self._store.limits[DEVICE] > 0
+        if context is None or not (welcome.path or settings.gpu_required or caches):
+            return None
+        if self._store is not None and caches and self._device_cache is None:
+            self._device_cache = DeviceCache(context, self._store)
+        rows = settings.sharding.batch_size
+        return CudaRoute(context, rows, settings.depth, self.mailbox, self._device_cache)
+
     def run(self) -> None:
+        self.start()
         ticked = time.monotonic()
         while self.running:
             for source, _ in self._poller.poll(int(_TICK_S * 1000)):
@@ -92,8 +115,8 @@ class Loop(abc.ABC):
     def _replaced(self, warning: str) -> None:
         for feed in self.feeds:
             for outlet in feed.dispatch.outlets:
-                outlet.send(m.Restarted(warning))
+                outlet.send(m.Notice(warning, restart=True))
 
-    def drain(self) -> None:
+    def close(self) -> None:
         for feed in self.feeds:
-            feed.route.drain()
+            feed.route.close()

@@ -14,10 +14,13 @@ from gpuload._channel import messages as m
 from gpuload._channel.link import Link
 from gpuload._channel.reader_thread import OUT_OF_MEMORY_HINT
 from gpuload._devices.cuda_driver import CudaError
+from gpuload._server.broadcast import BroadcastLoop
+from gpuload._server.cache import FootageCache
 from gpuload._server.loop import Loop
 from gpuload._server.nursery import Nursery, NurseryLost
 from gpuload._server.private import PrivateLoop
 from gpuload._server.settings import Settings, Work
+from gpuload._server.shared import ShardLoop
 from gpuload._server.worker import Worker
 
 
@@ -34,8 +37,13 @@ def main(parent: int, startup: int, last_words: int, address: str) -> NoReturn:
         settings, work = _read_startup(startup)
         if settings.cores:
             os.sched_setaffinity(0, settings.cores)
-        nursery = Nursery(lambda connection: Worker(work).serve(connection))
-        loop = _make_loop(work, settings, nursery, address)
+        limits = settings.cache_limits
+        cache = FootageCache(work.source, limits) if any(limits) else None
+        nursery = Nursery(lambda connection: Worker(work, cache).serve(connection))
+        link = Link(address, bind=settings.service is not None)
+        loop = _kind_of_loop(settings)(
+            work, settings, nursery, link, cache.store if cache else None
+        )
         signal.signal(signal.SIGTERM, lambda *_: setattr(loop, "running", False))
         loop.run()
     except NurseryLost:
@@ -52,7 +60,7 @@ def main(parent: int, startup: int, last_words: int, address: str) -> NoReturn:
         nursery.close()
     if loop and status != 1:
         with suppress(CudaError):
-            loop.drain()
+            loop.close()
     sys.stdout.flush()
     os._exit(status)
 
@@ -69,7 +77,7 @@ def _read_startup(descriptor: int) -> tuple[Settings, Work]:
             ) from None
 
 
-def _make_loop(work: Work, settings: Settings, nursery: Nursery, address: str) -> Loop:
-    link = Link(address, bind=False)
-    link.send(m.Knock(os.getpid()))
-    return PrivateLoop(work, settings, nursery, link)
+def _kind_of_loop(settings: Settings) -> type[Loop]:
+    if settings.service is None:
+        return PrivateLoop
+    return BroadcastLoop if settings.service.broadcast else ShardLoop

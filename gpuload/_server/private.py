@@ -1,17 +1,19 @@
 """A loader process with one trainer: the process that started it."""
 
+import os
+
 from gpuload._base.errors import LoaderError
 from gpuload._channel import messages as m
 from gpuload._channel.outlet import Outlet, welcome_for
-from gpuload._plan.order import Position
-from gpuload._server.cuda_route import CudaRoute
 from gpuload._server.feed import Feed
 from gpuload._server.loop import Loop
-from gpuload._server.route import DirectRoute, Route
+from gpuload._server.route import DirectRoute
 
 
 class PrivateLoop(Loop):
-    _outlet: Outlet | None = None
+    def start(self) -> None:
+        self._outlet: Outlet | None = None
+        self.link.send(m.Knock(os.getpid()))
 
     def handle(self, peer: bytes, message: m.Message) -> None:
         if isinstance(message, m.Goodbye):
@@ -22,7 +24,7 @@ class PrivateLoop(Loop):
             self._welcome(message)
         elif isinstance(message, m.Seek) and self._outlet:
             self._outlet.generation = message.generation
-            self.feeds[0].seek(message.seed, Position(message.epoch, message.offset))
+            self.feeds[0].seek(message.seed, message.position)
         elif isinstance(message, m.AddSlot | m.CalcFinished) and self._outlet:
             self._outlet.handle(message)
         else:
@@ -30,15 +32,10 @@ class PrivateLoop(Loop):
 
     def _welcome(self, hello: m.Hello) -> None:
         settings = self.settings
-        context, reason = self.open_gpu()
+        context, reason = self.open_gpu(settings.gpu)
         welcome = welcome_for(hello, context, reason)
         self._outlet = Outlet(hello, self.link.send, context)
-        route: Route
-        # Without IPC the batch has to cross host memory anyway, so it is rendered there.
-        if context and (welcome.path or settings.gpu_required):
-            route = CudaRoute(context, settings.sharding.batch_size, settings.depth, self.mailbox)
-        else:
-            route = DirectRoute(self._outlet)
+        route = self.cuda_route(context, welcome) or DirectRoute(self._outlet)
         self.feeds.append(Feed(self.work, settings, settings.sharding, route))
         self.feeds[0].dispatch.outlets.append(self._outlet)
         self.link.send(welcome)

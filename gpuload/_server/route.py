@@ -30,9 +30,9 @@ class Berth:
 
 class Route(abc.ABC):
     """For each batch: `acquire`, the workers write, `prepare`, then `take_slot` and `copy` for
-    each trainer, and `release`. `era` moves whenever memory that workers had open is given up."""
+    each trainer, and `release`."""
 
-    era = 0
+    on_gpu = False
     buffers = 0  # batches that it holds beyond those that workers are loading
 
     @abc.abstractmethod
@@ -59,8 +59,8 @@ class Route(abc.ABC):
         """How long the oldest copy has been running."""
         return 0.0
 
-    def drain(self) -> None:
-        """Wait until no slot is being written."""
+    def close(self) -> None:
+        """Returns when no slot is being written."""
         return
 
 
@@ -77,7 +77,6 @@ class DirectRoute(Route):
 
     def acquire(self, room: Room) -> Berth | None:
         slot = self._outlet.take(room.batch_bytes)
-        self.era = self._outlet.dropped
         if slot is None:
             return None
         assert isinstance(slot.memory, HostMemory)

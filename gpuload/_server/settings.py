@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuload._plan.order import Ordering, Sharding
+from gpuload._plan.order import Ordering, Position, Sharding
 from gpuload._plan.recipe import Recipe
 from gpuload._sources.source import Source
 
@@ -17,6 +17,21 @@ class Work:
 
 
 @dataclass(frozen=True)
+class Service:
+    """What a loader process that serves many trainers needs besides."""
+
+    trainers: int
+    broadcast: bool
+    seed: int
+    start: Position
+    uses_gpu: bool
+    prefetch: int
+    max_slots: int
+    max_skipped: float
+    source_identity: str
+
+
+@dataclass(frozen=True)
 class Settings:
     """How to run it. `depth` is the number of batches in the making."""
 
@@ -28,3 +43,5 @@ class Settings:
     gpu: str | None = None  # UUID
     gpu_required: bool = False
     cores: tuple[int, ...] = ()
+    cache_limits: tuple[int, int] = (0, 0)  # bytes on the host and on the GPU
+    service: Service | None = None

@@ -7,18 +7,19 @@ from gpuload._plan.order import Position, Sharding
 from gpuload._server.batch import Batch
 from gpuload._server.settings import Work
 
+_EMPTY_EPOCHS = 64
+
 
 def batches_from(
     work: Work, sharding: Sharding, seed: int, position: Position, skip_bad: bool
 ) -> Iterator[Batch]:
-    """It runs across epochs, and ends at one with no steps, after which the trainer seeks."""
+    """It runs across epochs, and ends only after many in a row that have no steps."""
     ordering = dataclasses.replace(work.ordering, seed=seed)
     number, offset = position
-    while True:
+    last_used = number
+    while number - last_used < _EMPTY_EPOCHS:
         epoch = ordering.epoch(number)
-        if not sharding.steps(len(epoch) - offset):
-            return
-        while offset < len(epoch):
+        while sharding.steps(len(epoch) - offset):
             yield Batch(work.source, epoch, offset, sharding.items(epoch, offset), skip_bad)
-            offset = sharding.after(offset, len(epoch))
+            offset, last_used = sharding.after(offset, len(epoch)), number
         number, offset = number + 1, 0

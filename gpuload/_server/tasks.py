@@ -36,6 +36,7 @@ class Task(msgspec.Struct, frozen=True, array_like=True):
     items: list[tuple[int, int, int, bool]]
     target: Target | None
     era: int
+    on_gpu: bool
 
 
 class Loaded(msgspec.Struct, frozen=True, array_like=True, tag=0):
@@ -46,6 +47,7 @@ class Loaded(msgspec.Struct, frozen=True, array_like=True, tag=0):
     size: tuple[int, int]
     needs_mean: bool
     warnings: list[str]
+    cache_hit: float
 
 
 class NeedsRoom(msgspec.Struct, frozen=True, array_like=True, tag=1):

@@ -4,7 +4,9 @@ import socket
 import time
 import traceback
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,16 +17,21 @@ from gpuload._channel.messages import wire_text
 from gpuload._devices.host_memory import HostHandle, HostMemory
 from gpuload._plan.layout import Layout, encode_fields, layout_of
 from gpuload._plan.order import sample_rng
+from gpuload._server.cache import FootageCache
+from gpuload._server.cache_store import DEVICE, HOST
 from gpuload._server.settings import Work
 from gpuload._server.tasks import Failed, Loaded, NeedsRoom, Outcome, Pipe, Reply, Target, Task
+from gpuload._sources.footage import Footage
 from gpuload._sources.sample import Sample
 
 _PLAN_HEADROOM = 1.1
 
 
 class Worker:
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: Work, cache: FootageCache | None = None) -> None:
         self._work = work
+        self._cache = cache
+        self._hits: list[bool] = []  # for each modality of the latest sample
         self._arena = _native.Arena()
         self._opened: dict[HostHandle, HostMemory] = {}
         self._era = 0
@@ -47,7 +54,7 @@ class Worker:
         return Reply([self._outcome(task, *item) for item in task.items], self._counters)
 
     def _outcome(self, task: Task, row: int, index: int, repeat: int, valid: bool) -> Outcome:
-        key = task.seed, task.epoch, index, repeat, valid
+        key = task.seed, task.epoch, index, repeat, valid, task.on_gpu
         unplaced, self._unplaced = self._unplaced, None
         started = time.perf_counter()
         try:
@@ -63,15 +70,33 @@ class Worker:
         self._counters["render_s"] += time.perf_counter() - loaded
         return outcome
 
-    def _load(self, seed: int, epoch: int, index: int, repeat: int, valid: bool) -> Sample:
+    def _load(
+        self, seed: int, epoch: int, index: int, repeat: int, valid: bool, on_gpu: bool
+    ) -> Sample:
         work = self._work
         rng = sample_rng(seed, epoch, index, repeat)
         sample = Sample(self._arena, work.recipe, rng, work.ordering.is_random)
+        self._hits = []
+        if self._cache is not None:
+            reach = None if work.recipe.functions else DEVICE if on_gpu else HOST
+            sample.cached = partial(self._lookup, self._cache, reach)
         work.source._load(index, sample)
         sample.add("index", np.asarray(index, np.int64), "small")
         sample.add("valid", np.asarray(valid), "small")
         sample.fields.sort(key=lambda field: (field.kind != "pixels", field.name))
         return sample
+
+    def _lookup(
+        self,
+        cache: FootageCache,
+        reach: int | None,
+        index: int,
+        modality: str,
+        opener: Callable[[], Footage],
+    ) -> Footage:
+        footage, hit = cache.lookup(index, modality, opener, reach=reach)
+        self._hits.append(hit)
+        return footage
 
     def _place(self, sample: Sample, task: Task, row: int) -> Loaded | NeedsRoom:
         fields = encode_fields(tuple(sample.fields))
@@ -99,10 +124,13 @@ class Worker:
             start = target.plans_at + row * target.plan_stride
             memory[start : start + len(plan)] = plan
         elif jobs:
-            _native.render(plan, memory)
+            _native.render(
+                plan, memory, self._cache.store.planes[HOST].array if self._cache else None
+            )
         size = (sample.shots[0].out_width, sample.shots[0].out_height) if jobs else (0, 0)
         warnings = [wire_text(warning) for warning in sample.warnings]
-        return Loaded(fields, b"".join(small), len(plan), jobs, size, needs_mean, warnings)
+        hit = sum(self._hits) / max(len(self._hits), 1)
+        return Loaded(fields, b"".join(small), len(plan), jobs, size, needs_mean, warnings, hit)
 
     def _open(self, handle: HostHandle) -> NDArray[np.uint8]:
         if handle not in self._opened:

@@ -1,13 +1,11 @@
 """Running loaders, and reading their batches back on the host whatever the device."""
 
-import ctypes
 import subprocess
 import sys
 import textwrap
 import time
 
 import numpy as np
-from standin.calls import call
 
 import gpuload
 from support import ROOT
@@ -15,16 +13,7 @@ from support import ROOT
 
 def to_numpy(array):
     """A host copy of a NumPy array or a bare view. bfloat16 comes back as its bits."""
-    if isinstance(array, np.ndarray):
-        return array.copy()
-    host = np.empty(array.shape, "uint16" if array.dtype == "bfloat16" else array.dtype)
-    if array.__dlpack_device__()[0] == 1:
-        ctypes.memmove(host.ctypes.data, array._address, host.nbytes)
-    elif host.nbytes:
-        call("cuCtxPushCurrent", array._lease.memory.context.handle)
-        call("cuMemcpyDtoH", host.ctypes.data, array._address, host.nbytes)
-        call("cuCtxPopCurrent")
-    return host
+    return array.copy() if isinstance(array, np.ndarray) else array._to_host()
 
 
 def on_host(batch):

@@ -1,0 +1,181 @@
+"""`connect`: a trainer's stream from a served loader."""
+
+import os
+import time
+import weakref
+from typing import Any
+
+from gpuload._base import checks, ranks
+from gpuload._base.errors import LoaderError
+from gpuload._base.processes import ProcessWatch, Stopwatch
+from gpuload._channel import messages as m
+from gpuload._channel.link import Link, socket_path
+from gpuload._channel.reader import Delivery, Reader, RingSize
+from gpuload._channel.reader_thread import WriterLost
+from gpuload._client.cursor import StateError
+from gpuload._client.health import await_news
+from gpuload._client.placement import Placement, Wish
+from gpuload._client.stream import Stream
+from gpuload._plan.order import Position, Sharding
+
+
+def connect(
+    address: str | os.PathLike[str],
+    *,
+    rank: int,
+    device: Any = "auto",
+    framework: str | None = None,
+    copy: bool = False,
+    timeout: float = 120.0,
+) -> "Connection":
+    """Wait up to `timeout` seconds for the server at `address`, and iterate as over a `Loader`.
+
+    `device`, `framework` and `copy` are as for `Loader`; everything else is the server's.
+    """
+    rank = checks.whole("rank", rank, least=0)
+    wish = Wish.parse(device, framework)
+    path, copy = socket_path(address), checks.flag("copy", copy)
+    timeout = checks.positive("timeout", timeout)
+    local_rank = ranks.local_rank()
+    return Connection(
+        path, rank, wish.resolve(rank if local_rank is None else local_rank), copy, timeout
+    )
+
+
+class Connection(Stream):
+    """A served stream, with the methods of `Loader`."""
+
+    def __init__(
+        self, path: str, rank: int, placement: Placement, copy: bool, timeout_s: float
+    ) -> None:
+        self._path = path
+        self._rank = rank
+        self._resolved = placement
+        self._timeout_s = timeout_s
+        self._supervisor: ProcessWatch | None = None
+        self._epochs: dict[int, tuple[int, str]] = {}
+        terms = self._dial(None)
+        super().__init__(terms.seed, terms.source, copy=copy, max_skipped=terms.max_skipped)
+        self._cursor.restore(terms.seed, terms.start)
+        self._latest: Position | None = None  # of the last batch that a broadcast gave
+
+    def _dial(self, resume: Position | None) -> m.Terms:
+        waited = Stopwatch()
+
+        def check() -> None:
+            if self._supervisor is not None and not self._supervisor.alive():
+                raise LoaderError(f"the server at {self._path} has ended")
+            if waited.read() > self._timeout_s:
+                raise LoaderError(
+                    f"no server answered at {self._path} in {self._timeout_s:g} s; start "
+                    "gpuload.serve there, or raise timeout"
+                )
+
+        while (owner := _owner(self._path)) is None:
+            check()
+            time.sleep(0.05)
+        if owner != os.geteuid():
+            raise LoaderError(f"{self._path} belongs to another user; serve at a path of your own")
+        link, hello = (
+            Link(f"ipc://{self._path}", bind=False),
+            m.Hello(rank=self._rank, resume=resume),
+        )
+        self._reader = Reader(
+            link, self._resolved.context, RingSize(0, 0, 2), hello, self._timeout_s
+        )
+        self._hang_up = weakref.finalize(self, self._reader.close)
+        try:
+            terms = self._reader.answer(check)
+        except BaseException:
+            self._hang_up()
+            raise
+        assert isinstance(terms, m.Terms)
+        self._reader.resize(
+            RingSize(min(terms.spare + 1, terms.max_slots), terms.spare, terms.max_slots)
+        )
+        self._supervisor = ProcessWatch(terms.supervisor)
+        self._terms = terms
+        return terms
+
+    @property
+    def pid(self) -> int:
+        """The id of the server's loader process."""
+        return self._reader.writer_pid
+
+    def close(self) -> None:
+        """Leave the server, which goes on serving the others. Batches that you hold stay valid."""
+        self._closed = True
+        self._hang_up()
+
+    def _placement(self) -> Placement:
+        return self._resolved
+
+    def _sharding(self) -> Sharding:
+        terms = self._terms
+        return Sharding(terms.batch_size, terms.drop_last, 0, terms.world_size)
+
+    def _epoch(self, number: int) -> tuple[int, str]:
+        if self._terms.every_epoch is not None:
+            return self._terms.every_epoch
+        while number not in self._epochs:
+            self._check_open()
+            self._reader.send(m.AskEpoch(number))
+            try:
+                facts = self._reader.answer(lambda: None)
+            except WriterLost:
+                self._redial(self._cursor.position)
+                continue
+            assert isinstance(facts, m.EpochFacts)
+            self._epochs[facts.epoch] = facts.length, facts.order
+        return self._epochs[number]
+
+    def _redial(self, resume: Position) -> None:
+        self._hang_up()
+        self._dial(resume)
+        self._latest = None
+        self._tally.restarted("the server's loader process was restarted")
+
+    def _fetch(self, at: Position, then: Position) -> Delivery | m.BatchFailed:
+        while True:
+            if self._terms.broadcast:
+                self._check_match(at)
+            else:
+                self._reader.seek(self._cursor.seed, at)
+            try:
+                news = await_news(self._reader, self._timeout_s, lambda: None)
+            except WriterLost:
+                self._redial(at)
+                continue
+            if isinstance(news, m.Welcome | m.Notice):
+                self._note(news)
+                continue
+            position = (news.message if isinstance(news, Delivery) else news).position
+            self._latest = position
+            # A broadcast also sends the rest of an epoch that this trainer has broken off.
+            if position is None or position >= at:
+                self._reader.stands_at = self._cursor.seed, then
+                return news
+            del news
+
+    def _check_match(self, at: Position) -> None:
+        terms, latest = self._terms, self._latest
+        expected = terms.start if self._reader.stands_at is None else self._reader.stands_at[1]
+        skipped = range((latest.epoch + 1) if latest else expected.epoch, at.epoch)
+        moves_on = (
+            at.offset == 0
+            and at > expected
+            and not any(self._sharding().steps(self._length(epoch)) for epoch in skipped)
+        )
+        if self._cursor.seed != terms.seed or not (at == expected or moves_on):
+            raise StateError(
+                f"the broadcast stands at sample {expected.offset} of epoch {expected.epoch} with "
+                f"seed {terms.seed}, not at sample {at.offset} of epoch {at.epoch} with seed "
+                f"{self._cursor.seed}; set the epoch or load the state on the served loader"
+            )
+
+
+def _owner(path: str) -> int | None:
+    try:
+        return os.stat(path).st_uid
+    except FileNotFoundError:
+        return None

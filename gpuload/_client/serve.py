@@ -1,0 +1,118 @@
+"""`serve`: one loader process for many trainers."""
+
+import dataclasses
+import os
+import signal
+import socket
+import stat
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from gpuload._base import checks
+from gpuload._base.errors import LoaderError, LoaderWarning
+from gpuload._channel.link import socket_path
+from gpuload._client.health import LoaderLost
+from gpuload._client.loader import RESTARTS_WITHOUT_PROGRESS, Loader
+from gpuload._client.process import LoaderProcess
+from gpuload._server.settings import Service, Settings
+
+_TICK_S = 0.1
+_HEALTHY_S = 5.0  # a loader process that has lived this long has made progress
+
+
+def serve(loader: Loader, address: str | os.PathLike[str], *, trainers: int, mode: str) -> None:
+    """Serve an unstarted loader's stream at the socket path `address`, until SIGTERM or Ctrl-C.
+
+    With mode "shard", trainer r gets the stream of rank r of `trainers`. With "broadcast", every
+    batch is decoded once and copied to all of them. Trainers use `connect`.
+    """
+    if not isinstance(loader, Loader):
+        raise TypeError(f"serve takes a gpuload.Loader, not {loader!r:.60}")
+    trainers = checks.whole("trainers", trainers)
+    broadcast = checks.one_of("mode", mode, ("shard", "broadcast")) == "broadcast"
+    path = socket_path(address)
+    settings = _settings(loader, trainers, broadcast)
+    _reclaim(path)
+    try:
+        with _stop_on_sigterm() as stop:
+            restarts = 0
+            while not stop.is_set():
+                began = time.monotonic()
+                try:
+                    _supervise(LoaderProcess(settings, loader._work, f"ipc://{path}"), stop)
+                except LoaderLost as error:
+                    restarts = 1 if time.monotonic() - began > _HEALTHY_S else restarts + 1
+                    if restarts > RESTARTS_WITHOUT_PROGRESS:
+                        raise LoaderError(f"{error}, {restarts} times in a row") from None
+                    warnings.warn(f"{error}, and was restarted", LoaderWarning, stacklevel=2)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+
+
+def _settings(loader: Loader, trainers: int, broadcast: bool) -> Settings:
+    loader._check_open()
+    options = loader._options
+    if loader._session is not None:
+        raise ValueError("serve takes a loader that has not been started; make a new one")
+    if options.rank or (options.world_size or 1) > 1:
+        raise ValueError(
+            "the server deals out the ranks; remove rank= and world_size= from the loader"
+        )
+    service = Service(
+        trainers=trainers,
+        broadcast=broadcast,
+        seed=loader._cursor.seed,
+        start=loader._cursor.upcoming(loader._length),
+        uses_gpu=options.wish.device.kind != "cpu",
+        prefetch=options.prefetch,
+        max_slots=options.max_slots,
+        max_skipped=loader._tally.max_skipped,
+        source_identity=loader._source_identity,
+    )
+    return dataclasses.replace(options.for_server(1 if broadcast else trainers), service=service)
+
+
+def _reclaim(path: str) -> None:
+    """Remove the socket that a killed server left, and nothing else."""
+    if not os.path.isdir(os.path.dirname(path)):
+        raise FileNotFoundError(
+            f"the folder for the socket, {os.path.dirname(path)}, does not exist"
+        )
+    if not os.path.lexists(path):
+        return
+    if not stat.S_ISSOCK(os.lstat(path).st_mode):
+        raise ValueError(f"{path} exists and is not a socket; choose another address")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(path)
+        except ConnectionRefusedError:
+            os.unlink(path)
+            return
+    raise LoaderError(f"a server is running at {path} already; stop it, or choose another address")
+
+
+def _supervise(process: LoaderProcess, stop: threading.Event) -> None:
+    try:
+        while not stop.is_set():
+            time.sleep(_TICK_S)
+            process.check()
+    finally:
+        process.stop()
+
+
+@contextmanager
+def _stop_on_sigterm() -> Iterator[threading.Event]:
+    stop = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield stop
+        return
+    previous = signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    try:
+        yield stop
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,143 @@
+"""`SharedBuffer`: the ring of trainer-owned slots, for people who bring their own producer."""
+
+import warnings
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from gpuload._base import checks, dtypes, ranks
+from gpuload._base.errors import LoaderError, LoaderWarning
+from gpuload._base.processes import Stopwatch
+from gpuload._channel import messages as m
+from gpuload._channel.link import Link, private_address
+from gpuload._channel.reader import Delivery, Reader, RingSize
+from gpuload._channel.writer import UNNAMED, Writer, check_fits
+from gpuload._client.placement import Wish
+from gpuload._client.stream import no_ipc_warning
+from gpuload._devices.choice import DeviceRequest
+from gpuload._plan.layout import Field, encode_fields
+
+Shape = int | Sequence[int]
+
+
+class SharedBuffer:
+    """Slots that this process owns and another fills. Iterate over it for the arrays.
+
+    The loop ends when the writer closes, and raises `LoaderError` if it dies or fails. An array
+    that you hold is never overwritten.
+
+    Args:
+        shape: The shape of each array; or a dict of name to (shape, dtype), to carry dicts.
+        device, framework, copy, max_slots: As for `Loader`.
+        slots: The slots to start with. More are added while you hold them all.
+        timeout: Seconds to wait for a writer to attach. Once it has, it may take its time.
+    """
+
+    def __init__(
+        self,
+        shape: Shape | Mapping[str, tuple[Shape, Any]],
+        dtype: Any = "float32",
+        *,
+        device: Any = "auto",
+        framework: str | None = None,
+        slots: int = 2,
+        max_slots: int = 64,
+        copy: bool = False,
+        timeout: float = 60.0,
+    ) -> None:
+        self._fields = _checked_fields(shape, dtype)
+        slots = checks.whole("slots", slots)
+        size = RingSize(slots, 1, checks.whole("max_slots", max_slots, least=max(slots, 2)))
+        self._copy = checks.flag("copy", copy)
+        self._timeout_s = checks.positive("timeout", timeout)
+        wish = Wish.parse(device, framework, tuple(field.dtype for field in self._fields))
+        self._placement = wish.resolve(ranks.local_rank())
+        self._attached = False
+        hello = m.Hello(fields=encode_fields(self._fields))
+        link = Link(private_address(), bind=True)
+        self._reader = Reader(link, self._placement.context, size, hello, self._timeout_s)
+        self._close = weakref.finalize(self, self._reader.close)
+
+    @staticmethod
+    def attach(address: str, *, device: Any = "auto", timeout: float = 60.0) -> Writer:
+        """The writing end, for another process of the same user. A buffer has one writer.
+
+        `device` is the GPU that the copies start from; "auto" takes the buffer's own. With "cpu"
+        the writer needs no CUDA, and the reader uploads.
+        """
+        return Writer(
+            address, DeviceRequest.parse("device", device), checks.positive("timeout", timeout)
+        )
+
+    @property
+    def address(self) -> str:
+        """What to pass to `attach`."""
+        return self._reader.address
+
+    @property
+    def device(self) -> str:
+        return self._placement.device
+
+    def close(self) -> None:
+        """The writer's next `put` raises. Arrays that you hold stay valid."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        waited = Stopwatch()
+        while True:
+            arrival = self._reader.receive()
+            if isinstance(arrival, Delivery):
+                return self._arrays(arrival)
+            if isinstance(arrival, m.Goodbye):
+                if arrival.error:
+                    raise LoaderError(f"the writer failed: {arrival.error}")
+                raise StopIteration
+            if isinstance(arrival, m.Welcome):
+                self._attached = True
+                if self._placement.context and arrival.path is None and arrival.reason:
+                    warnings.warn(no_ipc_warning(arrival), LoaderWarning, stacklevel=2)
+            if not self._attached and waited.read() > self._timeout_s:
+                raise LoaderError(
+                    f"no writer attached in {self._timeout_s:g} s; check that the producer runs "
+                    "and calls SharedBuffer.attach(address), or raise timeout"
+                )
+
+    def _arrays(self, delivery: Delivery) -> Any:
+        given = delivery.layout.fields
+        try:
+            for sent, field in zip(given, self._fields, strict=True):
+                check_fits(sent, field)
+                if (sent.name, sent.kind, sent.batch_axis) != (field.name, "array", None):
+                    raise ValueError(f"it has no field like {sent}")
+        except (TypeError, ValueError) as error:
+            raise LoaderError(f"the writer sent what this buffer does not carry: {error}") from None
+        arrays = self._placement.batch(delivery, copy=self._copy)
+        return arrays.get(UNNAMED, arrays)
+
+
+def _checked_fields(shape: Any, dtype: Any) -> tuple[Field, ...]:
+    if not isinstance(shape, Mapping):
+        return (_checked_field(UNNAMED, shape, dtype),)
+    if not shape:
+        raise ValueError("the dict of arrays is empty; give it name: (shape, dtype) entries")
+    for name, entry in shape.items():
+        if not (
+            name and isinstance(name, str) and isinstance(entry, tuple | list) and len(entry) == 2
+        ):
+            raise TypeError(f"each entry must be name: (shape, dtype), not {name!r}: {entry!r}")
+    return tuple(_checked_field(name, *entry) for name, entry in shape.items())
+
+
+def _checked_field(name: str, shape: Any, dtype: Any) -> Field:
+    sizes = shape if isinstance(shape, Sequence) and not isinstance(shape, str) else [shape]
+    checked = tuple(checks.whole("each size in shape", size) for size in sizes)
+    return Field(name, "array", dtypes.dtype_name(dtype), checked, batch_axis=None)

@@ -1,0 +1,92 @@
+"""The shared memory behind `cache=` and `device_cache=`: filled once, and never evicted.
+
+It is made before the workers are forked, so all of them have it at the same offsets. The device
+tier's host memory is only a passage: the loader uploads each extent and gives its pages back.
+"""
+
+import fcntl
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload import _native
+from gpuload._devices.host_memory import HostMemory
+from gpuload._plan.layout import align
+
+HOST, DEVICE = range(2)
+# Entries in the directory, which otherwise holds where the video's record starts.
+UNSEEN, REFUSED = 0, -1
+
+_RECORDS_USED, _EXTENTS = 2, 3  # after the bytes used in each tier
+_RECORD_ALIGNMENT = 64
+
+
+class CacheStore:
+    """`limits` gives the bytes of each tier. A video's record counts against its tier."""
+
+    def __init__(self, limits: tuple[int, int], entries: int) -> None:
+        self.limits = limits
+        self.planes = [HostMemory.create(limit + _native.READ_SLACK, "cache") for limit in limits]
+        self._records = HostMemory.create(sum(limits) + _RECORD_ALIGNMENT, "cache-records")
+        most_extents = limits[DEVICE] // mmap.PAGESIZE
+        self._tables = HostMemory.create(8 * (4 + entries + 2 * most_extents), "cache-tables")
+        tables = self._tables.array.view(np.int64)
+        self._counts, self.directory = tables[:4], tables[4 : 4 + entries]
+        self._extents = tables[4 + entries :][: 2 * most_extents].reshape(-1, 2)
+        self._counts[_RECORDS_USED] = _RECORD_ALIGNMENT
+        self._uploaded = 0
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """The kernel unlocks it for a worker that is killed."""
+        fcntl.lockf(self._tables.descriptor, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.lockf(self._tables.descriptor, fcntl.LOCK_UN)
+
+    def free_bytes(self, tier: int) -> int:
+        return self.limits[tier] - int(self._counts[tier])
+
+    def claim(self, entry: int) -> bool:
+        """The entry reads as refused until it is published: a fill that dies is not repeated."""
+        with self._locked():
+            unseen = bool(self.directory[entry] == UNSEEN)
+            if unseen:
+                self.directory[entry] = REFUSED
+            return unseen
+
+    def add_planes(self, tier: int, data: NDArray[np.uint8], record_bytes: int) -> int | None:
+        """Where `data` now lies in the tier, or None if it and `record_bytes` more do not fit."""
+        nbytes = align(len(data) + record_bytes, mmap.PAGESIZE)
+        with self._locked():
+            if nbytes > self.free_bytes(tier):
+                return None
+            offset = int(self._counts[tier])
+            self._counts[tier] += nbytes
+        self.planes[tier].array[offset : offset + len(data)] = data
+        if tier == DEVICE:
+            with self._locked():
+                self._extents[self._counts[_EXTENTS]] = offset, len(data)
+                self._counts[_EXTENTS] += 1
+        return offset
+
+    def publish(self, entry: int, record: bytes) -> None:
+        with self._locked():
+            start = int(self._counts[_RECORDS_USED])
+            self._records.array[start : start + len(record)] = np.frombuffer(record, np.uint8)
+            self._counts[_RECORDS_USED] += align(len(record), _RECORD_ALIGNMENT)
+            self.directory[entry] = start
+
+    def record(self, entry: int) -> NDArray[np.uint8] | None:
+        """The bytes from the start of the entry's record on."""
+        start = int(self.directory[entry])
+        return self._records.array[start:] if start > 0 else None
+
+    def new_device_extents(self) -> list[list[int]]:
+        """The (offset, bytes) that no earlier call gave. A plan that has arrived uses no others."""
+        start, self._uploaded = self._uploaded, int(self._counts[_EXTENTS])
+        return self._extents[start : self._uploaded].tolist()

@@ -1,0 +1,157 @@
+"""A loader process that trainers connect to. They may come, go and die at any time."""
+
+import abc
+import dataclasses
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from gpuload._base.errors import LoaderError, describe
+from gpuload._channel import messages as m
+from gpuload._channel.outlet import Outlet, welcome_for
+from gpuload._devices.cuda_driver import Context
+from gpuload._server.feed import Feed
+from gpuload._server.loop import Loop
+from gpuload._server.route import DirectRoute
+from gpuload._server.settings import Service
+
+
+@dataclass(eq=False)
+class Trainer:
+    rank: int
+    outlet: Outlet
+    feed: Feed
+
+
+class SharedLoop(Loop):
+    def start(self) -> None:
+        assert self.settings.service is not None
+        self.service: Service = self.settings.service
+        self.trainers: dict[bytes, Trainer] = {}
+        self._leaving: list[tuple[Trainer, str | None]] = []
+
+    @abc.abstractmethod
+    def _admit(self, hello: m.Hello, send: Callable[[m.Message], None]) -> Trainer: ...
+
+    @abc.abstractmethod
+    def _left(self, trainer: Trainer) -> None: ...
+
+    def _seek(self, trainer: Trainer, message: m.Seek) -> None:
+        raise LoaderError("a broadcast's position is the server's alone")
+
+    def _context_for(self, hello: m.Hello) -> tuple[Context | None, str]:
+        if not self.service.uses_gpu:
+            return None, "the served loader has device='cpu'"
+        return self.open_gpu(self.settings.gpu or hello.gpu)
+
+    def handle(self, peer: bytes, message: m.Message) -> None:
+        trainer = self.trainers.get(peer)
+        try:
+            if trainer is not None:
+                self._converse(peer, trainer, message)
+            elif isinstance(message, m.Hello):
+                self._greet(peer, message)
+            elif isinstance(message, m.Goodbye) and message.error:
+                self.link.send(message, peer)
+        except (LoaderError, OSError, MemoryError) as error:
+            if peer in self.trainers:
+                self._drop(peer, describe(error))
+            else:
+                self.link.send(m.Goodbye(m.wire_text(describe(error))), peer)
+
+    def _greet(self, peer: bytes, hello: m.Hello) -> None:
+        if hello.rank >= self.service.trainers:
+            raise LoaderError(
+                f"rank must be from 0 to {self.service.trainers - 1} here, not {hello.rank}"
+            )
+        self._drop_dead()
+        for other in self.trainers.values():
+            if other.rank == hello.rank:
+                raise LoaderError(
+                    f"rank {hello.rank} is taken by process {other.outlet.reader.pid}; give each "
+                    "trainer its own"
+                )
+        trainer = self.trainers[peer] = self._admit(hello, partial(self.link.send, peer=peer))
+        trainer.feed.dispatch.outlets.append(trainer.outlet)
+        sharding, ordering = self.settings.sharding, self.work.ordering
+        terms = m.Terms(
+            supervisor=os.getppid(),
+            broadcast=self.service.broadcast,
+            seed=self.service.seed,
+            start=trainer.outlet.starts_at if self.service.broadcast else self.service.start,
+            batch_size=sharding.batch_size,
+            drop_last=sharding.drop_last,
+            world_size=sharding.world_size,
+            spare=self.service.prefetch if trainer.feed.route.buffers else self.settings.depth,
+            max_slots=self.service.max_slots,
+            max_skipped=self.service.max_skipped,
+            source=self.service.source_identity,
+            every_epoch=None if ordering.function else ordering.describe(0),
+        )
+        trainer.outlet.send(terms)
+
+    def _converse(self, peer: bytes, trainer: Trainer, message: m.Message) -> None:
+        if isinstance(message, m.AddSlot | m.CalcFinished):
+            trainer.outlet.handle(message)
+        elif isinstance(message, m.Seek):
+            self._seek(trainer, message)
+        elif isinstance(message, m.Ping):
+            trainer.outlet.send(message)
+        elif isinstance(message, m.AskEpoch):
+            try:
+                facts = self.work.ordering.describe(message.epoch)
+            except Exception as error:  # from the user's `order`
+                raise LoaderError(f"the order function failed: {describe(error)}") from None
+            trainer.outlet.send(m.EpochFacts(message.epoch, *facts))
+        elif isinstance(message, m.Goodbye):
+            self._drop(peer, message.error)
+        else:
+            raise LoaderError(f"the trainer sent {type(message).__name__} out of turn")
+
+    def _drop(self, peer: bytes, error: str | None = None) -> None:
+        trainer = self.trainers.pop(peer)
+        trainer.feed.dispatch.outlets.remove(trainer.outlet)
+        self._leaving.append((trainer, error))
+        self._left(trainer)
+
+    def _drop_dead(self) -> None:
+        for peer, trainer in list(self.trainers.items()):
+            if not trainer.outlet.reader.alive():
+                self._drop(peer)
+
+    def tick(self) -> None:
+        super().tick()
+        self._drop_dead()
+        for trainer, error in list(self._leaving):
+            feed = trainer.feed
+            if feed.dispatch.is_copying_to(trainer.outlet):
+                continue
+            if not self.service.broadcast:
+                if not feed.is_idle:
+                    continue
+                self.feeds.remove(feed)
+                feed.route.close()
+            trainer.outlet.close(error)
+            self._leaving.remove((trainer, error))
+
+
+class ShardLoop(SharedLoop):
+    """Each trainer has a stream of its own, and none waits for another."""
+
+    def _admit(self, hello: m.Hello, send: Callable[[m.Message], None]) -> Trainer:
+        context, reason = self._context_for(hello)
+        welcome = welcome_for(hello, context, reason)
+        outlet = Outlet(hello, send, context)
+        route = self.cuda_route(context, welcome) or DirectRoute(outlet)
+        sharding = dataclasses.replace(self.settings.sharding, rank=hello.rank)
+        self.feeds.append(Feed(self.work, self.settings, sharding, route))
+        send(welcome)
+        return Trainer(hello.rank, outlet, self.feeds[-1])
+
+    def _seek(self, trainer: Trainer, message: m.Seek) -> None:
+        trainer.outlet.generation = message.generation
+        trainer.feed.seek(message.seed, message.position)
+
+    def _left(self, trainer: Trainer) -> None:
+        trainer.feed.stop()
