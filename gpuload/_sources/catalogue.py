@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,33 @@ from numpy.typing import NDArray
 from gpuload._sources.paths import PathList
 
 
-@dataclass
+@dataclass(frozen=True)
+class LabelSets:
+    """Several classes for each clip, without the memory of a table of clips by classes.
+
+    Clip i has set number `chosen[i]`, and set s is `members[starts[s] : starts[s + 1]]`.
+    """
+
+    chosen: NDArray[np.int32]
+    starts: NDArray[np.int32]
+    members: NDArray[np.int32]
+    width: int
+
+    def classes_of(self, index: int) -> NDArray[np.int32]:
+        chosen = self.chosen[index]
+        return self.members[self.starts[chosen] : self.starts[chosen + 1]]
+
+    def multi_hot(self) -> NDArray[np.float32]:
+        sizes = np.diff(self.starts)
+        sets = np.zeros((len(sizes), self.width), np.float32)
+        sets[np.repeat(np.arange(len(sizes)), sizes), self.members] = 1
+        return sets[self.chosen]
+
+    def tobytes(self) -> bytes:
+        parts = self.chosen, self.starts, self.members, np.int32(self.width)
+        return b"".join(part.tobytes() for part in parts)
+
+
 class Catalogue:
     """`labels` has a row for each path: int64 classes, or float32 targets.
 
@@ -20,15 +46,53 @@ class Catalogue:
     frames from 0, or seconds from the first frame if `spans_in_seconds`.
     """
 
-    paths: PathList
-    labels: NDArray[Any] | None = None
-    classes: list[str] = field(default_factory=list)
-    spans: NDArray[np.float64] | None = None
-    spans_in_seconds: bool = False
+    def __init__(
+        self,
+        paths: PathList,
+        labels: NDArray[Any] | LabelSets | None = None,
+        classes: Sequence[str] = (),
+        spans: NDArray[np.float64] | None = None,
+        spans_in_seconds: bool = False,
+    ) -> None:
+        self.paths = paths
+        self.stored_labels = labels
+        self.classes = list(classes)
+        self.spans = spans
+        self.spans_in_seconds = spans_in_seconds
+
+    @property
+    def labels(self) -> NDArray[Any] | None:
+        """The whole table. For multi-label clips it is made on each use; `label` gives one row."""
+        stored = self.stored_labels
+        return stored.multi_hot() if isinstance(stored, LabelSets) else stored
+
+    @labels.setter
+    def labels(self, labels: NDArray[Any] | None) -> None:
+        self.stored_labels = labels
+
+    def label(self, index: int) -> NDArray[Any] | None:
+        stored = self.stored_labels
+        if not isinstance(stored, LabelSets):
+            return None if stored is None else stored[index, ...]
+        row = np.zeros(stored.width, np.float32)
+        row[stored.classes_of(index)] = 1
+        return row
+
+    def select(self, rows: Sequence[int] | NDArray[Any]) -> "Catalogue":
+        """These clips alone, with the same classes."""
+        rows = np.asarray(rows, np.int64)
+        names, labels = self.paths.names(), self.stored_labels
+        if isinstance(labels, LabelSets):
+            labels = replace(labels, chosen=labels.chosen[rows])
+        elif labels is not None:
+            labels = labels[rows]
+        paths = PathList(self.paths.root, map(names.__getitem__, rows.tolist()))
+        spans = None if self.spans is None else self.spans[rows]
+        return Catalogue(paths, labels, self.classes, spans, self.spans_in_seconds)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.paths.packed)
-        for table in (self.labels, self.spans):
+        for table in (self.stored_labels, self.spans):
             digest.update(b"" if table is None else table.tobytes())
         return digest.hexdigest()[:16]
 

@@ -14,8 +14,12 @@ from gpuload._base import checks
 from gpuload._base.errors import BadData
 from gpuload._plan.frames import FrameChoice, Segments, as_sampler
 from gpuload._sources import catalogue
+from gpuload._sources.annotations.locating import Tree
+from gpuload._sources.annotations.missing import POLICIES, settle_missing
+from gpuload._sources.annotations.reading import read_annotations
 from gpuload._sources.flow_files import check_pairing
 from gpuload._sources.footage import Footage, LooseFiles, Storage
+from gpuload._sources.frame_names import DIRECTION_FOLDERS
 from gpuload._sources.sample import Sample, Track
 from gpuload._sources.search import search
 from gpuload._sources.source import Source
@@ -31,7 +35,16 @@ class Clips(Source):
     Args:
         source: A folder to search, whose class folders give labels in sorted order; or a list of
             paths, each a video file or a folder of frames.
-        labels: One label for each clip, in place of the class folders'.
+        annotations: A list of the clips to take from the source, with their labels or spans: text,
+            CSV, TSV or JSON, or the folder of HMDB51's or UCF101's split files.
+        classes: The list's class map, if it does not lie beside it: a file, the names in order, or
+            how many classes there are.
+        columns: What the list's columns mean, if that cannot be told: roles in order, such as
+            `("path", "count", "label")`, or by title, such as `{"label": "verb_class"}`.
+        split: The part to take from a list that holds several, such as "train" or "test1".
+        missing: For listed clips that are not there: "warn" keeps them as bad samples, "drop"
+            leaves them out, and "raise" refuses the list.
+        labels: One label for each clip, in place of the class folders' or the list's.
         modalities: "rgb", "flow" or both.
         frames: A sampler, a list of frame numbers (negative counts from the end), or a function
             `(count, rng) -> frame numbers` of constant length.
@@ -45,6 +58,11 @@ class Clips(Source):
         self,
         source: Path | Iterable[Path],
         *,
+        annotations: Path | None = None,
+        classes: Path | Sequence[str] | Mapping[str, int] | int | None = None,
+        columns: Sequence[str | None] | Mapping[str, str | Sequence[str] | None] | None = None,
+        split: str | None = None,
+        missing: str = "warn",
         labels: Any = None,
         modalities: Sequence[str] = ("rgb",),
         frames: FrameChoice = _EIGHT_SEGMENTS,
@@ -62,11 +80,23 @@ class Clips(Source):
             flow_root = _existing("flow_root", flow_root)
         with_rgb = "rgb" in self._modalities
 
-        self._catalogue = _find_clips(source, flow_only=not with_rgb)
+        checks.one_of("missing", missing, POLICIES)
+        reading = {"classes": classes, "columns": columns, "split": split}
+
+        if annotations is None:
+            for name in (name for name, value in reading.items() if value is not None):
+                raise ValueError(f"{name}= describes an annotation list; give annotations= too")
+            self._catalogue = _find_clips(source, flow_only=not with_rgb)
+            absent = _absent(self._catalogue, check=missing != "warn")
+        else:
+            tree = _tree(source, flow_only=not with_rgb)
+            annotations = _existing("annotations", annotations)
+            self._catalogue, absent = read_annotations(annotations, tree, **reading)
         if labels is not None:
             self._catalogue.labels, self._catalogue.classes = catalogue.label_table(
                 labels, len(self)
             )
+        self._catalogue, self._missing = settle_missing(self._catalogue, absent, missing)
         self._storage: Storage = LooseFiles(self._catalogue.paths, flow_root, flow_bound, with_rgb)
 
     def __len__(self) -> int:
@@ -90,6 +120,11 @@ class Clips(Source):
     def labels(self) -> NDArray[Any] | None:
         """The label of each clip."""
         return self._catalogue.labels
+
+    @property
+    def missing(self) -> Sequence[str]:
+        """The paths that the annotations list and the source lacks, kept or dropped."""
+        return self._missing
 
     def _name(self, index: int) -> str:
         return self.paths[index]
@@ -122,8 +157,8 @@ class Clips(Source):
                 stacks = self._stacks(numbers // self._flow_step if rgb else numbers, flow)
                 tracks.append(Track("flow", flow.frames, stacks, channels=1))
             sample.add_tracks(tracks, numbers)
-        if self.labels is not None:
-            sample.add_label(self.labels[index, ...])
+        if (label := self._catalogue.label(index)) is not None:
+            sample.add_label(label)
 
     def _usable_frames(self, rgb: Footage | None, flow: Footage | None) -> int:
         if flow is None:
@@ -194,3 +229,23 @@ def _find_clips(source: Any, *, flow_only: bool) -> catalogue.Catalogue:
     if not any(os.path.exists(found.paths[i]) for i in probes):
         raise FileNotFoundError(f"the listed paths do not exist, starting with {found.paths[0]}")
     return found
+
+
+def _absent(found: catalogue.Catalogue, *, check: bool) -> NDArray[np.bool_]:
+    if not check:
+        return np.zeros(len(found.paths), bool)
+    names = found.paths.names()
+    return np.array(Tree(found.paths.root).as_listed(names), object) != np.array(names, object)
+
+
+def _tree(source: Any, *, flow_only: bool) -> Tree:
+    """Where the clips of an annotation list are looked for."""
+    if isinstance(source, str | os.PathLike):
+        root = _existing("the source", source)
+        for pair in DIRECTION_FOLDERS if flow_only else ():
+            if all(os.path.isdir(os.path.join(root, name)) for name in pair):
+                return Tree(os.path.join(root, pair[0]))
+        if os.path.isdir(root):
+            return Tree(root)
+    paths = _find_clips(source, flow_only=flow_only).paths
+    return Tree(paths.root, paths.names())

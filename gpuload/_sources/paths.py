@@ -16,7 +16,8 @@ class PathList(Sequence[str]):
     def __init__(self, root: str, names: Iterable[str]) -> None:
         self.root = root
         self.packed = os.fsencode("\0".join([*names, ""]))
-        self._ends = np.flatnonzero(np.frombuffer(self.packed, np.uint8) == 0)
+        ends = np.flatnonzero(np.frombuffer(self.packed, np.uint8) == 0)
+        self._ends = ends.astype(np.uint32) if len(self.packed) < 2**32 else ends
 
     def __len__(self) -> int:
         return len(self._ends)
@@ -26,6 +27,9 @@ class PathList(Sequence[str]):
         index = range(len(self))[index]
         start = self._ends[index - 1] + 1 if index else 0
         return os.fsdecode(self.packed[start : self._ends[index]])
+
+    def names(self) -> list[str]:
+        return os.fsdecode(self.packed).split("\0")[:-1]
 
     @overload
     def __getitem__(self, index: int) -> str: ...

@@ -1,0 +1,148 @@
+"""The names of classes, from a file beside the list or from the `classes` argument."""
+
+import csv
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuload._base import checks
+from gpuload._sources.annotations.rows import WHOLE, quoted
+from gpuload._sources.annotations.tables import content_lines
+from gpuload._sources.annotations.text import is_json, parse_json, plain, read_text
+from gpuload._sources.search import is_video_name
+
+MAX_CLASSES = 1_000_000
+OWN_MAP_SUFFIX = ".classes.json"
+
+_MAX_BYTES = 16 << 20
+_MAP_NAME = re.compile(
+    r"(?:^|[\W_])(?:class(?:es|_?ind|_?ids?|_?index|_?list|_?names|_?map)|categor(?:y|ies)"
+    r"|label(?:s|_?map|_?names|_?list))(?:[\W_].*)?\.(?:txt|csv|tsv|json)$",
+    re.IGNORECASE,
+)
+_OF_A_SPLIT = re.compile(r"(?<![a-z])(train|val|test)", re.IGNORECASE)
+_NUMBER_FIRST = re.compile(r"c?([0-9]{1,9})(?:\s*[,;:|]\s*|\s+)(.+)")
+_NUMBER_LAST = re.compile(r"(.*[^\s,;:|])[\s,;:|]+([0-9]{1,9})")
+_TITLE = re.compile(r"(class|label|category|action)?(e?s|id|index|name|key)?")
+
+
+@dataclass(frozen=True)
+class ClassMap:
+    """`first` is the number that the file gives to `names[0]`, and None if it gives no numbers.
+
+    Without names, `count` alone says how many classes there are, and 0 leaves that open.
+    """
+
+    names: tuple[str, ...]
+    count: int
+    first: int | None = None
+    origin: str = "classes="
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        loose = {plain(name): place for place, name in enumerate(self.names)}
+        return loose | {name: place for place, name in enumerate(self.names)}
+
+    def find(self, name: str) -> int | None:
+        return self._places.get(name, self._places.get(plain(name)))
+
+
+def _from_names(names: Sequence[Any], origin: str, first: int | None = None) -> ClassMap:
+    seen = set()
+    for name in names:
+        if not isinstance(name, str) or name in seen or is_video_name(name):
+            raise ValueError(f"{origin} must name each class once, but has {name!r:.80}")
+        seen.add(name)
+    return ClassMap(tuple(map(str, names)), len(names), first, origin)
+
+
+def _from_pairs(pairs: Sequence[tuple[Any, Any]], origin: str) -> ClassMap:
+    """Names with their numbers, either way round."""
+    for ordered in ([(b, a) for a, b in pairs], pairs):
+        if pairs and all(WHOLE.fullmatch(str(number)) for number, _ in ordered):
+            by_number = {int(number): name for number, name in ordered}
+            first = min(by_number)
+            if first in (0, 1) and sorted(by_number) == list(range(first, first + len(pairs))):
+                return _from_names([by_number[n] for n in sorted(by_number)], origin, first)
+    raise ValueError(f"{origin} must number its classes from 0 or 1, with no gap and none twice")
+
+
+def _from_lines(lines: list[str], origin: str) -> ClassMap:
+    titled = bool(lines) and all(
+        _TITLE.fullmatch(plain(word)) for word in re.split(r"[,;\t|]", lines[0])[:2]
+    )
+    separator = next((s for s in "\t;,|" if titled and s in lines[0]), None)
+    lines = lines[titled:]
+    if separator:
+        rows = [[*row, ""] for row in csv.reader(lines, delimiter=separator)]
+        return _from_pairs([(row[0].strip(), row[1].strip()) for row in rows], origin)
+    for pattern in (_NUMBER_FIRST, _NUMBER_LAST):
+        matches = [match for line in lines if (match := pattern.fullmatch(line))]
+        if matches and len(matches) == len(lines):
+            return _from_pairs([(m[1].strip('"'), m[2].strip('"')) for m in matches], origin)
+    return _from_names([line.strip('"') for line in lines], origin)
+
+
+def read_class_map(path: str) -> ClassMap:
+    text = read_text(path, _MAX_BYTES)
+    if path.endswith(OWN_MAP_SUFFIX) and WHOLE.fullmatch(text.strip()):
+        return ClassMap((), checks.whole(path, int(text), least=0, most=MAX_CLASSES), 0, path)
+    if not is_json(text):
+        rows, lines = content_lines(path, text)
+        if lines and len(longest := max(lines, key=len)) > 2000:
+            rows.fail(lines.index(longest), f"{quoted(longest)} is too long for a class")
+        return _from_lines([line.strip() for line in lines], path)
+    data = parse_json(text, path)
+    if isinstance(data, dict):
+        return _from_pairs(list(data.items()), path)
+    if data and all(isinstance(entry, dict) and {"id", "name"} <= set(entry) for entry in data):
+        return _from_pairs([(entry["id"], entry["name"]) for entry in data], path)
+    return _from_names(data, path, 0 if path.endswith(OWN_MAP_SUFFIX) else None)
+
+
+def given_class_map(classes: Any) -> ClassMap:
+    if isinstance(classes, str | os.PathLike):
+        path = os.path.abspath(os.path.expanduser(classes))
+        if not os.path.exists(path):
+            raise FileNotFoundError(f"classes {path} does not exist")
+        return read_class_map(path)
+    if isinstance(classes, Mapping):
+        return _from_pairs(list(classes.items()), "classes=")
+    if isinstance(classes, list | tuple | np.ndarray):
+        return _from_names(list(classes), "classes=")
+    if isinstance(classes, int | np.integer):
+        return ClassMap((), checks.whole("classes", classes, most=MAX_CLASSES))
+    raise TypeError(
+        f"classes must be a file, a list of names or the number of classes, not {classes!r:.80}"
+    )
+
+
+def own_map_path(file: str) -> str:
+    """The class map that belongs to one list alone."""
+    return os.path.splitext(file)[0] + OWN_MAP_SUFFIX
+
+
+def maps_beside(file: str) -> list[ClassMap]:
+    """The files beside a list that are named and written as class maps are."""
+    folder = file if os.path.isdir(file) else os.path.dirname(file)
+    if os.path.isfile(own_map_path(file)):
+        return [read_class_map(own_map_path(file))]
+    maps = []
+    for name in sorted(os.listdir(folder)):
+        if not name.lower().endswith((".txt", ".csv", ".tsv", ".json")) or name[0] == ".":
+            continue
+        path = os.path.join(folder, name)
+        others = name.endswith(OWN_MAP_SUFFIX) or _OF_A_SPLIT.search(name)
+        if _MAP_NAME.search(name) and path != file and not others:
+            try:
+                maps.append(read_class_map(path))
+            except ValueError:
+                # "labels.csv" may well be another list of clips; "classInd.txt" is meant as a map.
+                if name.lower().startswith("class"):
+                    raise
+    return [found for found in maps if found.count]

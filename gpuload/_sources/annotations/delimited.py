@@ -1,0 +1,151 @@
+"""Tables with commas, semicolons, tabs or bars, as programs and spreadsheets save them."""
+
+import csv
+import itertools
+import re
+from collections.abc import Sequence
+
+from gpuload._sources.annotations import roles
+from gpuload._sources.annotations.locating import Tree
+from gpuload._sources.annotations.roles import Columns
+from gpuload._sources.annotations.rows import NUMBER, SUFFIX, Rows, quoted, spread
+from gpuload._sources.annotations.untitled import name_numbers
+from gpuload._sources.search import is_video_name
+
+MAX_COLUMNS = 4096
+MAX_CELLS = 200_000_000
+HEADER_WITHIN = 12
+
+_SEPARATORS = "\t;,|"
+_SPACE_AFTER_VIDEO = re.compile(SUFFIX + r'"? +[^\s,;|]')
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    line = line[:100_000]
+    return [c.strip() for c in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+
+def find_separator(lines: list[str], columns: Columns) -> str | None:
+    """None for a list with spaces between its columns, or with one column."""
+    sample = lines[:100]
+    if sum(bool(_SPACE_AFTER_VIDEO.search(line)) for line in sample) > len(sample) / 2:
+        return None
+    merits = {}
+    for separator in _SEPARATORS:
+        rows = [row for line in sample if len(row := _cells(line, separator)) > 1]
+        if len(rows) >= len(sample) / 2 or (rows and roles.known_titles(rows[0], columns) > 1):
+            titles = max(roles.known_titles(row, columns) for row in rows[:HEADER_WITHIN])
+            videos = sum(any(map(is_video_name, row)) for row in rows)
+            merits[separator] = titles, videos, len(rows)
+    return max(merits, key=merits.__getitem__, default=None)
+
+
+def _is_data(row: Sequence[str]) -> bool:
+    return any(is_video_name(cell) or NUMBER.fullmatch(cell) or "/" in cell for cell in row)
+
+
+def _find_header(top: list[list[str]], columns: Columns, tree: Tree) -> tuple[int, bool]:
+    """How many rows of titles and notes come before the table, and whether it has a header."""
+    filled = [sum(map(bool, row)) for row in top]
+    best, most = 0, 0
+    for number, row in enumerate(top):
+        known = roles.known_titles(row, columns)
+        if any(map(is_video_name, row)) or (known < 2 and filled[number] > 1 and tree.has(row[0])):
+            break
+        if (
+            known > most
+            and (known > 1 or not _is_data(row))
+            and filled[number] >= min(2, max(filled))
+        ):
+            best, most = number, known
+    if most > 1 or (most and not _is_data(top[best])):
+        return best, True
+    first = 0
+    while filled[first] < min(2, filled[-1]) and not (
+        any(map(is_video_name, top[first])) or tree.has(top[first][0])
+    ):
+        first += 1
+    titled = first + 1 < len(top) and not _is_data(top[first]) and not tree.has(top[first][0])
+    return first, titled and _is_data(top[first + 1])
+
+
+def _split(rows: Rows, lines: list[str]) -> list[list[str]]:
+    """The columns. A quoted cell may run over several lines, so `rows.lines` may shrink."""
+    separator = rows.separator
+    counts = set(map(str.count, lines, itertools.repeat(separator)))
+    width = max(counts) + 1
+    if width > MAX_COLUMNS or width * len(lines) > MAX_CELLS:
+        widest = max(range(len(lines)), key=lambda row: lines[row].count(separator))
+        rows.fail(
+            widest,
+            f"{width:,} columns in {len(lines):,} rows pass the limit of {MAX_COLUMNS:,} columns "
+            f"or {MAX_CELLS:,} cells; leave out the columns that are not needed",
+        )
+    joined = separator.join(lines)
+    if len(counts) == 1 and '"' not in joined:
+        cells = joined.split(separator)
+        return [cells[place::width] for place in range(width)]
+    ended = (line + "\n" for line in itertools.chain(lines, [""]))
+    reader = csv.reader(ended, delimiter=separator, skipinitialspace=True)
+    table, starts = [], [0]
+    try:
+        for row in reader:
+            table.append(row)
+            starts.append(reader.line_num)
+    except csv.Error:
+        rows.fail(starts[-1], "a cell is too long; is a quote left open?")
+    if table.pop():
+        rows.fail(starts[-2], "a quote is opened and never closed")
+    rows.lines = [rows.lines[start] for start in starts[:-2]]
+    return [list(column) for column in itertools.zip_longest(*table, fillvalue="")]
+
+
+def _untitled(rows: Rows, table: list[list[str]], tree: Tree) -> Rows:
+    table = [column for column in table if any(map(str.strip, column))]
+    if not table:
+        rows.fail(0, "there is no path")
+    samples = [[cell.strip() for cell in spread(column, 32)] for column in table]
+    place = next((p for p, cells in enumerate(samples) if any(map(is_video_name, cells))), 0)
+    others = [p for p in range(len(table)) if p != place]
+    if len(others) < 2:
+        places = {"path": [place], "label": others} if others else {"path": [place]}
+        return roles.fill(rows, table, places, None)
+    if place or not all(NUMBER.fullmatch(cell or "0") for p in others for cell in samples[p]):
+        guess = [{place: "path", others[-1]: "label"}.get(p) for p in range(len(table))]
+        rows.fail(
+            0,
+            f"{quoted(rows.separator.join(column[0] for column in table))} has {len(table)} "
+            f"columns and no titles; give their roles, as in columns={tuple(guess[:12])}",
+        )
+    numbers = [" ".join(cells).strip() for cells in zip(*table[1:], strict=True)]
+    return name_numbers(rows, list(map(str.strip, table[0])), numbers, tree)
+
+
+def read_delimited(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -> Rows:
+    top = [_cells(line, rows.separator) for line in lines[:HEADER_WITHIN]]
+    first, titled = _find_header(top, columns, tree)
+    where = f"{rows.file}, line {rows.lines[first]}"
+    heading = lines[first]
+    lines, rows.lines = lines[first + titled :], rows.lines[first + titled :]
+    if titled and heading in lines:  # files that were joined
+        kept = [row for row, line in enumerate(lines) if line != heading]
+        lines, rows = [lines[row] for row in kept], rows.select(kept)
+    if not lines:
+        raise ValueError(f"{where}: no clips follow the titles")
+    table = _split(rows, lines)
+    header = top[first] if titled else None
+    if columns.in_order:
+        return roles.fill(rows, table, roles.places_in_order(columns.in_order, len(table)), header)
+    if header is None:
+        if columns.by_title:
+            rows.fail(0, "the columns have no titles; give their roles in order, as a tuple")
+        return _untitled(rows, table, tree)
+    for column in table[len(header) :]:
+        if extra := next(filter(str.strip, column), None):
+            rows.fail(
+                column.index(extra),
+                f"there are more cells than the {len(header)} titles; put quotes around a cell "
+                f"that holds {rows.separator!r}, or give columns=('path', 'labels')",
+            )
+    table += [[""] * len(rows)] * (len(header) - len(table))
+    return roles.fill(rows, table, roles.places_by_title(header, table, columns, where), header)

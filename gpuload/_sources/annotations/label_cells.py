@@ -1,0 +1,99 @@
+"""What the cells of a label column hold: one class, several, or numbers to predict."""
+
+import json
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._sources.annotations.rows import NUMBER, WHOLE, Rows, quoted
+
+_BETWEEN_NUMBERS = re.compile(r"[\s,;|]+")
+_DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
+_NO_VALUE = ("", "nan", "null", "n/a", "na", "#n/a", "[]")
+_MAX_VALUES = 1 << 28
+
+
+def _numbers(cell: str) -> list[str] | None:
+    if WHOLE.fullmatch(cell):
+        return [cell]
+    words = [word.strip("'\"") for word in _BETWEEN_NUMBERS.split(cell.strip("[]() ")) if word]
+    return words if all(map(NUMBER.fullmatch, words)) else None
+
+
+def _names(cell: str, several: bool) -> list[str]:
+    if cell[:2] in ('["', "['") and cell[-1] == "]":
+        try:
+            return [str(name) for name in json.loads(cell)]
+        except (ValueError, RecursionError):
+            return [name.strip("'\" ") for name in cell[1:-1].split(",")]
+    parts = re.split(r"[;|,]" if several else r"[;|]", cell)
+    return [name for part in parts if (name := part.strip())]
+
+
+def _targets(
+    rows: Rows, role: str, cells: list[str], words: list[list[str]]
+) -> NDArray[np.float32]:
+    for cell, row in zip(cells, words, strict=True):
+        if len(row) != len(words[0]) or not row:
+            wanted = f"{len(words[0]) or 1} number{'s' * (len(words[0]) > 1)}"
+            rows.fail_at(role, cell, f"each target must have {wanted}, not {quoted(cell)}")
+    if len(rows) * len(words[0]) > _MAX_VALUES:
+        rows.fail(0, f"the targets pass the limit of {_MAX_VALUES:,} numbers in all")
+    table = np.array([float(word) for row in words for word in row]).reshape(len(words), -1)
+    if (too_large := (np.abs(table) > np.finfo(np.float32).max).any(axis=1)).any():
+        cell = cells[int(too_large.argmax())]
+        rows.fail_at(role, cell, f"the target {quoted(cell)} does not fit float32; scale it")
+    single = table.shape[1] == 1 and not cells[0].startswith("[")
+    return (table[:, 0] if single else table).astype(np.float32)
+
+
+def read_cells(
+    rows: Rows, role: str, cells: list[str]
+) -> NDArray[np.float32] | tuple[list[list[int]] | list[list[str]], bool]:
+    """Targets, or the classes in each of `cells` and whether a clip may have several."""
+    title = rows.titles.get(role, role)
+    texts = ["" if cell.lower() in _NO_VALUE else cell for cell in cells]
+    if rows.separator in ";\t" and role != "labels":
+        commas = [text for text in texts if "," in text]
+        if commas and all(
+            _DECIMAL_COMMA.fullmatch(w) for t in commas for w in t.split() if "," in w
+        ):
+            if role == "label":
+                rows.fail_at(
+                    role,
+                    commas[0],
+                    f"{quoted(commas[0])} may be a decimal number or two classes; give "
+                    + (
+                        f"columns={{'target': {title!r}}} or {{'labels': {title!r}}}"
+                        if role in rows.titles
+                        else "columns=('path', 'target') or ('path', 'labels')"
+                    ),
+                )
+            texts = [text.replace(",", ".") for text in texts]
+    parsed = [_numbers(text) for text in texts]
+    words = [row for row in parsed if row is not None]
+    if len(words) < len(cells):
+        odd = cells[parsed.index(None)]
+        if role == "target" and (any(words) or rows.titles.get(role, "").lower() != "target"):
+            rows.fail_at(role, odd, f"{title} must be a number, not {quoted(odd)}")
+        if sum(map(bool, words)) > len(cells) / 2:
+            rows.fail_at(
+                role,
+                odd,
+                f"the label {quoted(odd)} is a name, but most are numbers; correct it, or list "
+                "all the names in classes=",
+            )
+        names = [_names(text, role == "labels") for text in texts]
+        listed = any(text[:2] in ('["', "['") for text in texts)
+        return names, role == "labels" or listed or max(map(len, names)) > 1
+
+    values = [[float(word) for word in row] for row in words]
+    whole = all(value.is_integer() and abs(value) < 2**53 for row in values for value in row)
+    lengths = set(map(len, words))
+    # 0 1 0 1 is a row of a multi-hot table, and cannot be a set of classes.
+    flags = len(lengths) == 1 and min(lengths) > 1 and all(set(row) <= {0, 1} for row in values)
+    if role == "target" or not whole or (flags and max(lengths) > 2):
+        return _targets(rows, role, cells, words)
+    several = role == "labels" or max(lengths) > 1 or any(text[:1] == "[" for text in texts)
+    return [list(map(int, row)) for row in values], several

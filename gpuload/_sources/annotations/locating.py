@@ -1,0 +1,193 @@
+"""Finding the clips that a list names, with one listing for each folder and no file opened."""
+
+import errno
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import islice
+
+from gpuload._sources.annotations.rows import spread
+from gpuload._sources.annotations.text import composed, plain
+from gpuload._sources.frame_names import is_frame_name, list_folder
+from gpuload._sources.search import is_video_name
+
+Found = list[str | None]
+
+_SEARCH_DEPTH = 3
+_SEARCH_FOLDERS = 5000
+_PROBES = 256
+_NOT_DATA = ("__MACOSX", "lost+found")
+_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
+
+
+def _stem(name: str) -> str:
+    return composed(name[: name.rfind(".")] if is_video_name(name) else name)
+
+
+class _Folder:
+    def __init__(self, entries: Iterable[str]) -> None:
+        self.entries = set(entries)
+
+    @cached_property
+    def stems(self) -> dict[str, str]:
+        """Of two entries with one stem the first by name wins, so frames win over their video."""
+        stems: dict[str, str] = {}
+        for entry in self.entries:
+            stem = _stem(entry)
+            if stems.setdefault(stem, entry) > entry:
+                stems[stem] = entry
+        return stems
+
+    @cached_property
+    def spellings(self) -> dict[str, list[str]]:
+        spellings = defaultdict(list)
+        for entry in self.entries:
+            spellings[plain(entry)].append(entry)
+        return spellings
+
+
+class Tree:
+    """The names under `root`: those on the disk, or just `names` for a pack or a list of paths."""
+
+    def __init__(self, root: str, names: Iterable[str] | None = None) -> None:
+        self.root = root
+        self.on_disk = names is None
+        self._folders: dict[str, _Folder] = defaultdict(lambda: _Folder(()))
+        for name in names or ():
+            while name:
+                name, leaf = os.path.split(name)
+                if not leaf or leaf in self._folders[name].entries:
+                    break
+                self._folders[name].entries.add(leaf)
+
+    def _folder(self, name: str) -> _Folder:
+        if self.on_disk and name not in self._folders:
+            try:
+                self._folders[name] = _Folder(os.listdir(os.path.join(self.root, name)))
+            except ValueError:
+                pass
+            except OSError as error:
+                if error.errno not in _NOT_THERE:
+                    raise
+        return self._folders[name]
+
+    def subfolders(self, name: str = "") -> Iterator[str]:
+        for entry in sorted(self._folder(name).entries):
+            if (
+                entry[0] == "."
+                or entry in _NOT_DATA
+                or is_video_name(entry)
+                or is_frame_name(entry)
+            ):
+                continue
+            child = os.path.join(name, entry)
+            if self.on_disk:
+                if os.access(os.path.join(self.root, child, ""), os.R_OK):
+                    yield child
+            elif self._folder(child).entries:
+                yield child
+
+    def holds_clips(self, name: str) -> bool:
+        """Whether the folder could be a class: it is empty, or has videos or folders."""
+        entries = self._folder(name).entries
+        return not entries or any(is_video_name(entry) or "." not in entry for entry in entries)
+
+    def _respelled(self, folder: str) -> str:
+        """The folder as the disk spells it: "air_drumming" for "air drumming"."""
+        above, leaf = os.path.split(folder)
+        if not leaf or self._folder(folder).entries:
+            return folder
+        above = self._respelled(above) if folder.count("/") < 64 else above
+        entries = self._folder(above).entries
+        if leaf not in entries and len(entries) <= _SEARCH_FOLDERS:
+            alike = self._folder(above).spellings.get(plain(leaf), ())
+            leaf = alike[0] if len(alike) == 1 else leaf
+        return os.path.join(above, leaf)
+
+    def as_listed(self, names: Sequence[str]) -> Found:
+        """Each name as it stands, or with a video suffix added, changed or taken away."""
+        found: Found = []
+        known: dict[str, tuple[str, _Folder]] = {}
+        for name in names:
+            cut = name.rfind("/") + 1
+            prefix, leaf = name[:cut], name[cut:]
+            if prefix not in known:
+                real = self._respelled(prefix[:-1] or prefix)
+                known[prefix] = os.path.join(real, ""), self._folder(real)
+            prefix, folder = known[prefix]
+            if leaf in folder.entries:
+                found.append(prefix + leaf)
+            elif folder.entries and (entry := folder.stems.get(_stem(leaf))):
+                found.append(prefix + entry)
+            else:
+                found.append(None)
+        return found
+
+    def _shortened(self, keep: int, names: Sequence[str], _: Sequence[str] | None) -> Found:
+        """With the first folders left out: a flat copy, or a list from another machine."""
+        short = ["/".join(name.split("/")[-keep:]) for name in names]
+        if len(set(short)) < len(set(names)):
+            return [None] * len(names)
+        return self.as_listed(short)
+
+    def _deeper(self, depth: int, names: Sequence[str], hints: Sequence[str] | None) -> Found:
+        """Inside folders that the list leaves out, such as one for each class."""
+        folders = [""]
+        for _ in range(depth):
+            below = (child for folder in folders for child in self.subfolders(folder))
+            folders = list(islice(below, _SEARCH_FOLDERS + 1))
+            if len(folders) > _SEARCH_FOLDERS:
+                return [None] * len(names)
+        heads = [_stem(name.partition("/")[0]) for name in names]
+        wanted, homes = set(heads), defaultdict(list)
+        for folder in folders:
+            for head in self._folder(folder).stems.keys() & wanted:
+                homes[head].append(folder)
+        places = []
+        for row, (name, head) in enumerate(zip(names, heads, strict=True)):
+            choices = homes.get(head, ())
+            if len(choices) > 1:
+                hint = plain(hints[row]) if hints else None
+                choices = [c for c in choices if plain(os.path.basename(c)) == hint] or choices
+            if len(choices) > 1:
+                raise Ambiguous(name, choices[:2])
+            places.append(f"{choices[0]}/{name}" if choices else "")
+        return self.as_listed(places)
+
+    def locate(self, names: Sequence[str], hints: Sequence[str] | None = None) -> Found:
+        """Where each clip lies, seen from the root. `hints` are the names of their classes.
+
+        One layout serves the whole list, so a missing clip is never taken for its namesake.
+        """
+        deepest = min(max(name.count("/") for name in spread(names, _PROBES)), 8)
+        layouts: list[Callable[[Sequence[str], Sequence[str] | None], Found]] = [
+            lambda names, _: self.as_listed(names),
+            *(partial(self._shortened, keep) for keep in range(deepest, 0, -1)),
+            *(partial(self._deeper, depth) for depth in range(1, _SEARCH_DEPTH + 1)),
+        ]
+        probes = spread(names, _PROBES), hints and spread(hints, _PROBES)
+        likely = next((layout for layout in layouts if any(layout(*probes))), None)
+        for layout in [likely] if likely else layouts * (len(probes[0]) < len(names)):
+            if any(found := layout(names, hints)):
+                return found
+        return [None] * len(names)
+
+    def _probe(self, name: str) -> str | None:
+        name = name.replace("\\", "/").strip('"').rstrip("/")
+        return self.as_listed([name])[0] if name and "\0" not in name else None
+
+    def has(self, name: str) -> bool:
+        return self._probe(name) is not None
+
+    def frame_count(self, name: str) -> int:
+        """How many frames the folder `name` holds, or 0 if that cannot be told."""
+        found = self._probe(name)
+        if not (found and self.on_disk and os.path.isdir(path := os.path.join(self.root, found))):
+            return 0
+        listing = list_folder(path)
+        return len(next(iter(listing.pictures), None) or listing.x or listing.fields or ())
+
+
+class Ambiguous(Exception):
+    """A name is found in several folders. The arguments are the name and two of them."""

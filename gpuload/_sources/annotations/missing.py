@@ -1,0 +1,36 @@
+"""What becomes of listed clips that are not there."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base.errors import LoaderWarning, printable
+from gpuload._sources.catalogue import Catalogue
+from gpuload._sources.paths import PathList
+
+POLICIES = ("warn", "drop", "raise")
+_NAMED = 5
+
+
+def settle_missing(
+    catalogue: Catalogue, absent: NDArray[np.bool_], policy: str
+) -> tuple[Catalogue, PathList]:
+    """The catalogue to use, and the missing paths."""
+    rows = np.flatnonzero(absent).tolist()
+    if not rows:
+        return catalogue, PathList(catalogue.paths.root, ())
+    names = catalogue.paths.names()
+    missing = PathList(catalogue.paths.root, dict.fromkeys(map(names.__getitem__, rows)))
+    if policy == "drop":
+        return catalogue.select(np.flatnonzero(~absent)), missing
+    named = ", ".join(printable(missing.name(i)) for i in range(min(len(missing), _NAMED)))
+    message = (
+        f"{len(rows):,} of the {len(absent):,} listed clips {'is' if len(rows) == 1 else 'are'} "
+        f"missing from {missing.root}: {named}{', ...' * (len(missing) > _NAMED)}; give "
+        "missing='drop' to leave them out"
+    )
+    if policy == "raise":
+        raise FileNotFoundError(message)
+    warnings.warn(f"{message}, and see Clips.missing for all", LoaderWarning, stacklevel=3)
+    return catalogue, missing

@@ -1,0 +1,101 @@
+"""An annotation list as a catalogue."""
+
+import gc
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._sources.annotations.class_maps import given_class_map
+from gpuload._sources.annotations.labels import read_labels
+from gpuload._sources.annotations.locating import Ambiguous, Found, Tree
+from gpuload._sources.annotations.roles import check_columns
+from gpuload._sources.annotations.rows import Rows, quoted, spread
+from gpuload._sources.annotations.spans import read_spans, youtube_names
+from gpuload._sources.annotations.splits import read_rows
+from gpuload._sources.catalogue import Catalogue
+from gpuload._sources.paths import PathList
+from gpuload._sources.search import is_video_name
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Millions of small lists are made and none is in a cycle; looking for one doubles the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _tidy_paths(rows: Rows, tree: Tree) -> None:
+    """Forward slashes, and paths under the root as seen from it, so that they survive a move."""
+    paths, root = rows.cells["path"], os.path.join(tree.root, "")
+    joined = "\n".join(["", *paths, ""])
+    if "" in paths:
+        rows.fail_at("path", "", "the path is missing; add it, or take the row out")
+    if not joined.isascii() or "\0" in joined:
+        for row, path in enumerate(paths):
+            if re.search("[\0\ud800-\udc7f\udd00-\udfff]", path):
+                rows.fail(row, f"{quoted(path)} cannot be the name of a file")
+    if "\\" in joined:
+        paths = [path.replace("\\", "/") for path in paths]
+    if any(mark in joined for mark in ("//", "./", "/\n", "\\\n", ".\\", "\\\\")):
+        paths = list(map(os.path.normpath, paths))
+    if "\n~/" in joined:
+        paths = list(map(os.path.expanduser, paths))
+    if "\n" + root in joined:
+        paths = [path.removeprefix(root) for path in paths]
+    rows.cells["path"] = paths
+
+
+def _locate(rows: Rows, names: list[str], tree: Tree) -> Found:
+    try:
+        return tree.locate(names, rows.cells.get("label"))
+    except Ambiguous as error:
+        name, (one, other) = error.args
+        rows.fail(
+            names.index(name),
+            f"{quoted(name)} is in both {quoted(one)} and {quoted(other)} under {tree.root}; put "
+            "its folder in the list, or give that folder as the source",
+        )
+
+
+def read_annotations(
+    path: str, tree: Tree, *, classes: Any = None, columns: Any = None, split: Any = None
+) -> tuple[Catalogue, NDArray[np.bool_]]:
+    """The clips that the list at `path` names, and which of them `tree` lacks."""
+    if not isinstance(split, str | None):
+        raise TypeError(f"split must be a name such as 'train' or 'test1', not {split!r}")
+    given = None if classes is None else given_class_map(classes)
+    with _without_collections():
+        rows, kept = read_rows(path, check_columns(columns), split, tree)
+        _tidy_paths(rows, tree)
+        labels, names = read_labels(rows, given, tree, kept)
+        rows = rows if kept is None else rows.select(kept)
+
+        listed = rows.cells["path"]
+        found = _locate(rows, listed, tree)
+        if cut_names := youtube_names(rows):
+            cut = _locate(rows, cut_names, tree)
+            found, listed = [a or b for a, b in zip(cut, found, strict=True)], cut_names
+        present = list(filter(None, found))
+        if not present:
+            raise FileNotFoundError(
+                f"none of the {len(rows):,} clips in {path} is under {tree.root}, starting with "
+                f"{quoted(listed[0])} ({rows.unit} {rows.lines[0]}); give the folder that holds "
+                "them as the source, or columns= if that is not a path"
+            )
+        of_videos = any(map(is_video_name, spread(present, 64)))
+        spans = (None, False) if cut_names else read_spans(rows, of_videos)
+        absent = np.zeros(len(rows), bool)
+        if len(present) < len(rows):
+            absent = np.array([name is None for name in found])
+            present = [a or b for a, b in zip(found, listed, strict=True)]
+        return Catalogue(PathList(tree.root, present), labels, names, *spans), absent

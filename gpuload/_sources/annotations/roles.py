@@ -1,0 +1,170 @@
+"""What each column of a list means: from its title, or from the `columns` argument."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from gpuload._sources.annotations.rows import Rows, quoted, spread
+from gpuload._sources.annotations.text import plain
+from gpuload._sources.search import is_video_name
+
+# Titles as `plain` spells them. Where a table has several for one role, the first here wins.
+_TITLES = {
+    "path": "path videopath filepath clippath relativepath framedir framesdir filename file "
+    "videofile videofilename video videoname youtubeid clip clipname videoid vid folder directory "
+    "dir clipid name id",
+    "label": "template label labelid labelindex labelidx classid classindex classidx class "
+    "classlabel classname labelname categoryid category action actionclass activity",
+    "labels": "labels classes tags categories actions",
+    "target": "target targets score scores mos value rating",
+    "count": "count totalframes numframes nframes framecount frames",
+    "start": "startframe framestart firstframe beginframe start begin offset",
+    "stop": "stopframe endframe frameend framestop stop end",
+    "start_time": "starttime starttimestamp timestart startsec startseconds starts tstart",
+    "stop_time": "stoptime endtime stoptimestamp endtimestamp timeend timestop stopsec endsec "
+    "stopseconds endseconds stops ends tend",
+    "duration": "duration durationsec durationseconds durations",
+    "split": "split subset set partition",
+}
+_ROLE_OF = {title: role for role, titles in _TITLES.items() for title in titles.split()}
+_RANK = {title: rank for rank, title in enumerate(_ROLE_OF)}
+_NEVER_LABELS = re.compile(
+    r"|#|no|row|index|idx|unnamed:?\d*|iscc|fps|width|height|size|length|url|notes?|comments?"
+)
+LABEL_ROLES = ("label", "labels", "target")
+TAKE_THE_REST = ("labels", "target")
+
+
+class Columns(NamedTuple):
+    """The `columns` argument: a role for each column in turn, or titles for some roles."""
+
+    in_order: tuple[str | None, ...]
+    by_title: dict[str, list[str]]
+
+
+def check_columns(columns: Any) -> Columns:
+    if isinstance(columns, str):  # the command line's spelling
+        parts = [part.strip().partition("=") for part in columns.split(",")]
+        titled = {role: title.split("+") if title else None for role, _, title in parts}
+        columns = titled if "=" in columns else [role or None for role, _, _ in parts]
+    if not isinstance(columns, Mapping | Sequence | None):
+        raise TypeError(
+            "columns must be roles in order, such as ('path', 'count', 'label'), or a dict of role "
+            f"to title, such as {{'label': 'verb_class'}}; not {columns!r:.80}"
+        )
+    roles = [role for role in columns or () if role is not None]
+    for role in roles:
+        if not isinstance(role, str) or role not in _TITLES or roles.count(role) > 1:
+            raise ValueError(f"columns may hold each of {', '.join(_TITLES)} once; not {role!r}")
+    if sum(role in roles for role in LABEL_ROLES) > 1:
+        raise ValueError(f"columns may hold only one of {', '.join(LABEL_ROLES)}; not {roles}")
+    if not isinstance(columns, Mapping):
+        if columns is not None and "path" not in roles:
+            raise ValueError(f"columns must say which column is the 'path'; not {columns!r}")
+        return Columns(tuple(columns or ()), {})
+    by_title = {}
+    for role, given in columns.items():
+        titles = list(given) if isinstance(given, list | tuple) else [given] * (given is not None)
+        if not all(isinstance(title, str) for title in titles):
+            raise TypeError(f"columns[{role!r}] must be the title of a column, not {given!r}")
+        if (len(titles) > 1 and role not in TAKE_THE_REST) or (role == "path" and not titles):
+            raise ValueError(f"columns[{role!r}] must be one title, not {given!r}")
+        by_title[role] = titles
+    return Columns((), by_title)
+
+
+def _key(title: str) -> str:
+    return plain(title).lstrip("#").rstrip(":*")
+
+
+def known_titles(cells: Sequence[str], columns: Columns) -> int:
+    """How many of these cells read as titles of columns."""
+    named = {_key(title) for titles in columns.by_title.values() for title in titles}
+    return sum(_key(cell) in _ROLE_OF or _key(cell) in named for cell in cells)
+
+
+def role_of(title: str) -> str | None:
+    return _ROLE_OF.get(_key(title))
+
+
+def places_in_order(roles: Sequence[str | None], width: int) -> dict[str, list[int]]:
+    places = {role: [place] for place, role in enumerate(roles) if role}
+    if roles[-1] in TAKE_THE_REST:
+        places[roles[-1]] += range(len(roles), width)
+    return places
+
+
+def places_by_title(
+    header: list[str], table: list[list[str]], columns: Columns, where: str
+) -> dict[str, list[int]]:
+    """Which columns hold each role. `where` names the header's line."""
+    keys = [_key(title) for title in header]
+    listed = ", ".join(quoted(title) for title in header[:30] if title)
+    places: dict[str, list[int]] = {}
+    for role, titles in columns.by_title.items():
+        for title in titles:
+            if _key(title) not in keys:
+                raise ValueError(f"{where}: columns names {title!r}, but the titles are {listed}")
+        places[role] = [header.index(t) if t in header else keys.index(_key(t)) for t in titles]
+    labelled = any(role in places for role in LABEL_ROLES)
+    taken = {place for chosen in places.values() for place in chosen}
+    free = [place for place in range(len(keys)) if place not in taken]
+    free.sort(key=lambda place: _RANK.get(keys[place], len(_RANK)))
+
+    videos = [p for p in free if any(map(is_video_name, spread(table[p], 16)))]
+    if videos and "path" not in places:
+        places["path"] = videos[:1]
+        free.remove(videos[0])
+    for place in free:
+        role = _ROLE_OF.get(keys[place], "")
+        if role and role not in places and not (labelled and role in LABEL_ROLES):
+            if any(table[p] != table[place] for p in free if keys[p] == keys[place]):
+                raise ValueError(
+                    f"{where}: two columns are called {quoted(header[place])}; rename one, or "
+                    "give each column's role, as in columns=('path', None, 'label')"
+                )
+            places[role] = [place]
+            labelled |= role in LABEL_ROLES
+    if "path" not in places:
+        raise ValueError(
+            f"{where}: none of {listed} is known to hold the paths; name the column, as in "
+            f"columns={{'path': {quoted(header[0])}}}"
+        )
+    others = [
+        place
+        for place in free
+        if keys[place] not in _ROLE_OF
+        and not _NEVER_LABELS.fullmatch(keys[place])
+        and any(table[place])
+    ]
+    if others and not labelled:
+        likely = [p for p in others if keys[p].endswith(("class", "label"))] or others
+        if len(likely) > 1:
+            choices = " or ".join(quoted(header[place]) for place in likely[:12])
+            raise ValueError(
+                f"{where}: the label could be {choices}; choose, as in columns={{'label': "
+                f"{quoted(header[likely[0]])}}}, or give {{'target': [titles]}} for several "
+                "numbers, or {'label': None} for none"
+            )
+        places["label"] = likely
+    return {role: chosen for role, chosen in places.items() if chosen}
+
+
+def fill(
+    rows: Rows, table: list[list[str]], places: dict[str, list[int]], header: list[str] | None
+) -> Rows:
+    """Give `rows` the columns that have a role. Several columns of one role are joined."""
+    for role, chosen in places.items():
+        if chosen[-1] >= len(table):
+            rows.fail(
+                0, f"there are {len(table)} columns, but columns= has {role!r} as {chosen[-1] + 1}"
+            )
+        if len(chosen) == 1:
+            rows.cells[role] = list(map(str.strip, table[chosen[0]]))
+        else:
+            joint = " " if role == "target" else ";"
+            parts = zip(*(table[place] for place in chosen), strict=True)
+            rows.cells[role] = [joint.join(cells).strip("; ") for cells in parts]
+        if header and chosen[0] < len(header):
+            rows.titles[role] = header[chosen[0]].strip()
+    return rows

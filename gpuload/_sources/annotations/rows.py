@@ -1,0 +1,70 @@
+"""The entries of a list, column by column, so that a million of them are read quickly."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NoReturn, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base.errors import printable
+from gpuload._sources.search import VIDEO_SUFFIXES
+
+T = TypeVar("T")
+
+SUFFIX = f"(?i:{'|'.join(map(re.escape, VIDEO_SUFFIXES))})"
+NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+WHOLE = re.compile(r"[+-]?[0-9]{1,18}")
+
+
+def spread(items: Sequence[T], most: int) -> Sequence[T]:
+    """About `most` items, evenly spaced."""
+    return items[:: max(len(items) // most, 1)]
+
+
+def quoted(text: str) -> str:
+    return f"'{printable(text if len(text) <= 120 else text[:117] + '...')}'"
+
+
+def distinct(cells: list[str]) -> tuple[list[str], NDArray[np.int32]]:
+    """The different cells in order of appearance, and which of them each cell is."""
+    places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
+    return list(places), np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
+
+
+@dataclass
+class Rows:
+    """`cells` has the text of each column by its role, and `titles` what the file calls it."""
+
+    file: str
+    lines: Sequence[int]
+    cells: dict[str, list[str]] = field(default_factory=dict)
+    titles: dict[str, str] = field(default_factory=dict)
+    unit: str = "line"
+    separator: str = " "
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def fail(self, row: int, message: str) -> NoReturn:
+        raise ValueError(f"{self.file}, {self.unit} {self.lines[row]}: {message}") from None
+
+    def fail_at(self, role: str, cell: str, message: str) -> NoReturn:
+        """Blame the first row that has this cell."""
+        self.fail(self.cells[role].index(cell), message)
+
+    def convert(self, role: str, read: Callable[[str], float], kind: str) -> NDArray[np.float64]:
+        cells, places = distinct(self.cells[role])
+        values = []
+        for cell in cells:
+            try:
+                values.append(read(cell))
+            except (ValueError, OverflowError):
+                title = self.titles.get(role, role)
+                self.fail_at(role, cell, f"{title} must be {kind}, not {quoted(cell)}")
+        return np.array(values, np.float64)[places]
+
+    def select(self, rows: list[int]) -> "Rows":
+        cells = {role: [column[row] for row in rows] for role, column in self.cells.items()}
+        return replace(self, lines=[self.lines[row] for row in rows], cells=cells)

@@ -1,0 +1,117 @@
+"""Lists with spaces between their columns, where a path may hold spaces too."""
+
+import re
+from collections.abc import Sequence
+
+from gpuload._sources.annotations import roles
+from gpuload._sources.annotations.delimited import HEADER_WITHIN
+from gpuload._sources.annotations.locating import Tree
+from gpuload._sources.annotations.roles import Columns
+from gpuload._sources.annotations.rows import NUMBER, SUFFIX, Rows, quoted, spread
+from gpuload._sources.annotations.untitled import name_numbers
+from gpuload._sources.search import is_video_name
+
+_VIDEO_END = re.compile(SUFFIX + r'"?(?=\s|$)')
+_DIGITS_AND_SPACES = "0123456789 \t"
+
+
+def _after_numbers(line: str) -> tuple[str, str]:
+    """The path is all that comes before the last numbers."""
+    if line[0] == '"' and (end := line.find('"', 1)) > 0:
+        return line[1:end], line[end + 1 :].lstrip()
+    end = len(line)
+    for word in reversed(line.split()[1:]):
+        if not NUMBER.fullmatch(word):
+            break
+        end = line.rfind(word, 0, end)
+    return line[:end].rstrip(), line[end:]
+
+
+def _after_video(line: str) -> tuple[str, str]:
+    ends = [match.end() for match in _VIDEO_END.finditer(line)]
+    if not ends or line[0] == '"':
+        return _after_numbers(line)
+    return line[: ends[-1]], line[ends[-1] :].lstrip()
+
+
+def _part(lines: list[str]) -> tuple[list[str], list[str]]:
+    """The path of each line, and what follows it."""
+    paths, rests = [], []
+    for line in lines:
+        # Most lines end in whole numbers, and this finds them several times faster.
+        end = line.find(" ", len(line.rstrip(_DIGITS_AND_SPACES)))
+        path, rest = line[:end], line[end + 1 :]
+        simple = end > 0 and line[0] != '"' and "\t" not in line
+        if not simple or (" " in path and not is_video_name(path)):
+            path, rest = _after_video(line)
+        paths.append(path)
+        rests.append(rest)
+    return paths, rests
+
+
+def _cut(rows: Rows, lines: list[str], order: Sequence[str | None]) -> list[list[str]]:
+    """A column for each role. Spare words belong to the path, unless its end can be seen."""
+    before, after = order.index("path"), len(order) - 1 - order.index("path")
+    open_ended = order[-1] in roles.TAKE_THE_REST
+    table = []
+    for row, line in enumerate(lines):
+        *cells, rest = line.split(None, before)
+        if not after:
+            cells.append(rest.strip('"'))
+        elif open_ended or rest[0] == '"' or _VIDEO_END.search(rest):
+            path, rest = _after_video(rest)
+            cells += [path, *rest.split(None, after - 1)]
+        else:
+            cells += rest.rsplit(None, after)
+        if len(cells) < len(order) - (order[-1] == "labels"):
+            rows.fail(row, f"{quoted(line)} has too few columns for {tuple(order)}")
+        table.append([*cells, ""][: len(order)])
+    return [list(column) for column in zip(*table, strict=True)]
+
+
+def _is_entry(line: str, tree: Tree) -> bool:
+    words = line.split()
+    if _VIDEO_END.search(line) or ("/" in words[0] and ":" not in words[0]):
+        return True
+    return tree.has(line) or tree.has(_after_numbers(line)[0]) or tree.has(line.rsplit(None, 1)[0])
+
+
+def _ends_in_its_label(line: str, tree: Tree) -> bool:
+    """Whether the disk shows that all but the last word is a folder, such as "take 2"."""
+    path = line.rsplit(None, 1)[0]
+    return path != (usual := _after_video(line)[0]) and not tree.has(usual) and tree.has(path)
+
+
+def read_spaced(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -> Rows:
+    header, first = None, 0
+    for number, line in enumerate(lines[: min(HEADER_WITHIN, len(lines) - 1)]):
+        words = [word.strip('"') for word in line.split()]
+        if _is_entry(line, tree):
+            break
+        if roles.known_titles(words, columns) > len(words) / 2:
+            header, first = words, number + 1
+            break
+        # A title has spaces and no label. Anything else may be a clip that is missing.
+        if len(words) < 2 or NUMBER.fullmatch(words[-1]):
+            break
+        first = number + 1 if _is_entry(lines[number + 1], tree) else first
+    where = f"{rows.file}, line {rows.lines[max(first - 1, 0)]}"
+    lines, rows.lines = lines[first:], rows.lines[first:]
+
+    order = columns.in_order
+    if header and not order:
+        places = roles.places_by_title(header, [["?"]] * len(header), columns, where)
+        table = _cut(rows, lines, [_role_at(place, places) for place in range(len(header))])
+        return roles.fill(rows, table, places, header)
+    if columns.by_title:
+        rows.fail(0, "the columns have no titles; give their roles in order, as a tuple")
+    if not order and any(_ends_in_its_label(line, tree) for line in spread(lines, 200)):
+        order = "path", "label"
+    if order:
+        table = _cut(rows, lines, order)
+        return roles.fill(rows, table, roles.places_in_order(order, len(order)), header)
+    return name_numbers(rows, *_part(lines), tree)
+
+
+def _role_at(place: int, places: dict[str, list[int]]) -> str | None:
+    return next((role for role, chosen in places.items() if place in chosen), None)

@@ -1,0 +1,113 @@
+"""Choosing a part of a data set: HMDB51's and UCF101's split files, and a `split` column."""
+
+import os
+import re
+
+from gpuload._sources.annotations.locating import Tree
+from gpuload._sources.annotations.roles import Columns
+from gpuload._sources.annotations.rows import Rows, quoted
+from gpuload._sources.annotations.tables import content_lines, read_table
+from gpuload._sources.annotations.text import plain, read_text
+
+_HMDB_FILE = re.compile(r"([^.].*)_test_split(\d)\.txt", re.IGNORECASE)
+_HMDB_SUBSETS = {"0": "unused", "1": "train", "2": "test"}
+_UCF_FILE = re.compile(r"(train|test)list0?(\d)\.txt", re.IGNORECASE)
+
+
+def _hmdb_rows(file: str) -> Rows | None:
+    """The rows of one class's split file, or None if the file holds something else."""
+    name = _HMDB_FILE.fullmatch(os.path.basename(file))
+    if not name:
+        return None
+    rows, lines = content_lines(file, read_text(file))
+    entries = [line.rsplit(None, 1) for line in lines]
+    if not all(
+        len(entry) == 2
+        and entry[0].lower().endswith(".avi")
+        and "/" not in entry[0]
+        and entry[1] in _HMDB_SUBSETS
+        for entry in entries
+    ):
+        return None
+    rows.cells = {
+        "path": [path for path, _ in entries],
+        "label": [name[1]] * len(entries),
+        "split": [_HMDB_SUBSETS[subset] + name[2] for _, subset in entries],
+    }
+    return rows
+
+
+def sibling_classes(file: str) -> set[str]:
+    """The classes of all HMDB51 split files beside this one, so that labels agree among them."""
+    if not _HMDB_FILE.fullmatch(os.path.basename(file)):
+        return set()
+    matches = map(_HMDB_FILE.fullmatch, os.listdir(os.path.dirname(file)))
+    return {match[1] for match in matches if match}
+
+
+def _choose(offered: set[str], split: str | None, where: str) -> set[str]:
+    """The names that `split` means: "train" also picks "train1" if there is no "train2"."""
+    if split is None and len(offered) == 1:
+        return offered
+    wanted = plain(split or "")
+    chosen = {name for name in offered if split and plain(name) == wanted}
+    if not chosen and split == "all":
+        return offered
+    if not chosen and split:
+        numbered = {name for name in offered if plain(name).rstrip("0123456789") == wanted}
+        chosen = numbered if len(numbered) == 1 else set()
+    if not chosen:
+        choices = ", ".join(quoted(name) for name in sorted(offered)[:12])
+        problem = f"has no split {split!r}" if split else "holds several splits"
+        raise ValueError(f"{where} {problem}; give split= one of {choices}")
+    return chosen
+
+
+def _read_folder(folder: str, columns: Columns, split: str | None, tree: Tree) -> Rows:
+    names = sorted(os.listdir(folder))
+    lists = {m[1].lower() + m[2]: m[0] for m in map(_UCF_FILE.fullmatch, names) if m}
+    if lists:
+        chosen, *more = _choose(set(lists), split, folder)
+        if more:
+            raise ValueError(f"the lists in {folder} overlap; give split={chosen!r} or another")
+        return read_table(os.path.join(folder, lists[chosen]), columns, tree)
+    files = [os.path.join(folder, name) for name in names if _HMDB_FILE.fullmatch(name)]
+    if not files:
+        raise ValueError(
+            f"annotations {folder} is a folder, but holds no <class>_test_split1.txt or "
+            "trainlist01.txt; give the list itself"
+        )
+    lines: list[int] = []
+    joined = Rows(folder, lines, {"path": [], "label": [], "split": []})
+    for file in files:
+        if (rows := _hmdb_rows(file)) is None:
+            raise ValueError(f"each line of {file} must be a name ending in .avi, then 0, 1 or 2")
+        lines += rows.lines
+        for role, cells in rows.cells.items():
+            joined.cells[role] += cells
+    if not lines:
+        raise ValueError(f"the files in {folder} list no clips")
+    return joined
+
+
+def read_rows(
+    path: str, columns: Columns, split: str | None, tree: Tree
+) -> tuple[Rows, list[int] | None]:
+    """All rows of a list or a folder of lists, and which of them `split` keeps, if not all."""
+    if os.path.isdir(path):
+        rows = _read_folder(path, columns, split, tree)
+        split = split if "split" in rows.cells else None
+    else:
+        rows = (None if any(columns) else _hmdb_rows(path)) or read_table(path, columns, tree)
+    if "split" not in rows.cells:
+        if split not in (None, "all"):
+            raise ValueError(
+                f"split={split!r} was given, but {path} has no split column; leave it out, or name "
+                "the column with columns={'split': title}"
+            )
+        return rows, None
+    offered = set(rows.cells["split"])
+    chosen = _choose(offered, split, path)
+    if chosen == offered:
+        return rows, None
+    return rows, [row for row, name in enumerate(rows.cells["split"]) if name in chosen]

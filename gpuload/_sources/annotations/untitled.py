@@ -1,0 +1,94 @@
+"""What the numbers after a path mean, when no title says."""
+
+from typing import NoReturn
+
+from gpuload._sources.annotations.locating import Tree
+from gpuload._sources.annotations.rows import NUMBER, WHOLE, Rows, quoted, spread
+from gpuload._sources.search import is_video_name
+
+_PROBES = 16
+_COUNT_SLACK = 2  # lists often count the flow frames, of which there is one fewer
+
+
+def _ambiguous(rows: Rows, row: int, line: str, *readings: tuple[str, ...]) -> NoReturn:
+    choices = " or ".join(f"columns={('path', *roles)}" for roles in readings)
+    rows.fail(row, f"{quoted(line)} can be read in several ways; give {choices}")
+
+
+def _folder_roles(
+    rows: Rows, paths: list[str], rests: list[str], least: int, most: int, tree: Tree
+) -> tuple[str, ...]:
+    """Frame lists have a count, and perhaps an offset before it. The folders tell which."""
+    if most == 2 == least:
+        return "count", "label"
+    counts = offsets = fits = seen = 0
+    probed = spread(range(len(paths)), 200)
+    for row in probed if least > 1 else ():
+        if seen < _PROBES and (frames := tree.frame_count(paths[row])):
+            first, second = map(int, rests[row].split()[:2])
+            seen += 1
+            counts += abs(first - frames) <= _COUNT_SLACK and first + second > frames
+            counts += first == frames and second == 0
+            fits += 0 < first <= frames + _COUNT_SLACK
+            offsets += least > 2 and second > 0 and 0 <= first <= frames + 1 - second
+    if seen and offsets == seen:
+        return "start", "count", "label" if most == 3 else "labels"
+    if seen and (counts == seen or (fits == seen and least == 2)):
+        return "count", "labels"
+    row = next(row for row, rest in enumerate(rests) if len(rest.split()) == most)
+    readings = [("count", "labels"), ("start", "count", "label"), ("start", "stop", "label")]
+    if least == 1:
+        readings = [("label",)]
+    _ambiguous(rows, row, f"{paths[row]} {rests[row]}", *readings, ("labels",))
+
+
+def _roles(rows: Rows, paths: list[str], rests: list[str], tree: Tree) -> tuple[str, ...]:
+    different = set(rests)
+    if different == {""}:
+        return ()
+    if "" in different:
+        row = rests.index("")
+        rows.fail(
+            row,
+            f"{quoted(paths[row])} has no label, though other lines have; add one, or give "
+            "columns=('path', 'labels') if a clip may have any number of them",
+        )
+    words = set(" ".join(different).split())
+    if not all(map(NUMBER.fullmatch, words)):
+        return ("label",)
+    lengths = {len(rest.split()) for rest in different}
+    least, most = min(lengths), max(lengths)
+    videos = any(map(is_video_name, spread(paths, 64)))
+    if not all(map(WHOLE.fullmatch, words)):
+        if most == 1:
+            return ("target",)
+        whole = [
+            all(WHOLE.fullmatch(rest.split()[place]) for rest in different) for place in (0, -1)
+        ]
+        if not any(whole):
+            return ("target",)
+        if whole == [True, False] and not videos:
+            return "count", "target"
+        line = f"{paths[0]} {rests[0]}"
+        _ambiguous(rows, 0, line, ("target",), ("start_time", "stop_time", "label"))
+    if most == 1:
+        return ("label",)
+    if not videos:
+        return _folder_roles(rows, paths, rests, least, most, tree)
+    if least < most:
+        return ("labels",)
+    other = ("count", "label") if most == 2 else ("start", "stop", "label")
+    _ambiguous(rows, 0, f"{paths[0]} {rests[0]}", ("labels",), other, ("target",))
+
+
+def name_numbers(rows: Rows, paths: list[str], rests: list[str], tree: Tree) -> Rows:
+    """Give `rows` the paths, and what follows each in `rests`, by role."""
+    roles = _roles(rows, paths, rests, tree)
+    rows.cells["path"] = paths
+    if len(roles) == 1:
+        rows.cells[roles[0]] = rests
+    elif roles:
+        for place, role in enumerate(roles):
+            if role != "count" or "start" in roles:
+                rows.cells[role] = [rest.split(None, len(roles) - 1)[place] for rest in rests]
+    return rows

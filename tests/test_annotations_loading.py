@@ -1,0 +1,50 @@
+"""What a loader gives for listed clips: their labels, and the frames of their spans."""
+
+import numpy as np
+import pytest
+from support import oracle
+from support.loading import joined, load
+from support.media import panning, write_video
+
+from gpuload import Clips, Dense, LoaderWarning, SampleError, Segments
+
+
+def listed(tmp_path, root, text, **options):
+    (tmp_path / "list.csv").write_text(text)
+    return Clips(root, annotations=tmp_path / "list.csv", **options)
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        "path,label,start,stop\nlong,0 2,5,10\nlong,1,30,\n",
+        "video_id,label,start_time,stop_time\nlong,0 2,0.2,0.4\nlong,1,00:00:01.2,99\n",
+    ],
+)
+def test_spans_of_a_long_video(tmp_path, spans):
+    frames = np.array(oracle.video_frames(write_video(tmp_path / "long.mp4", panning(40), g=8)))
+    clips = listed(tmp_path, tmp_path, spans, frames=[0, 1, -1])
+    batch = joined(load(clips, batch_size=2, with_params=True, dtype="uint8", layout="NTHWC"))
+    assert batch["frames"].tolist() == [[5, 6, 9], [30, 31, 39]]
+    assert np.abs(batch["rgb"] - frames[batch["frames"]].astype(int)).mean() < 1.5
+    np.testing.assert_array_equal(batch["label"], np.float32([[1, 0, 1], [0, 1, 0]]), strict=True)
+
+
+def test_an_offset_moves_rgb_and_flow_together(tmp_path, dataset):
+    options = {"modalities": ("rgb", "flow"), "frames": Dense(6), "flow_stack": 2}
+    clips = listed(tmp_path, dataset, "walk/clip1 3 4 1\n", **options)
+    (batch,) = load(clips, with_params=True, dtype="uint8")
+    assert batch["frames"].tolist() == [[3, 4, 5, 6, 6, 6]]
+    flow_x = oracle.folder_frames(dataset / "walk/clip1", "flow_x*", "L")
+    assert np.abs(batch["flow"][0, 0, 0].astype(int) - flow_x[3]).max() <= 2
+
+
+def test_missing_clips_and_late_spans_are_bad_samples(tmp_path, dataset):
+    text = "path,score,start\njump/clip0,0.5,0\njump/gone,1,0\nwalk/clip0,2,12\n"
+    with pytest.warns(LoaderWarning, match="1 of the 3 listed clips is missing"):
+        clips = listed(tmp_path, dataset, text, frames=Segments(2))
+    (batch,) = load(clips, order=lambda epoch: [0])
+    np.testing.assert_array_equal(batch["label"], np.float32([0.5]), strict=True)
+    for index, cause in ((1, "jump/gone.*no such file"), (2, "starts at frame 12, past the end")):
+        with pytest.raises(SampleError, match=cause):
+            load(clips, order=lambda epoch, index=index: [index])
