@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,17 @@ class Arena:
         """Copy one or three planes. `chroma` is (left, top, step x, step y) of the last two."""
     def add_jpeg(self, file: NDArray[np.uint8], luma_only: bool, /) -> int:
         """Decode a JPEG; -1 if it is left to Pillow."""
+    def add_jpegs(
+        self,
+        files: Sequence[NDArray[np.uint8]],
+        luma_only: bool,
+        decoder: Literal["auto", "library", "own", "portable"] = "auto",
+    ) -> list[int]:
+        """As `add_jpeg`, and faster: files are decoded several at a time.
+
+        A damaged one raises `ValueError(cause, position)`. Any `decoder` but "auto" stands alone,
+        and gives -1 for what it does not take; "portable" is our own without AVX2.
+        """
     def add_jpeg_files(self, paths: Sequence[bytes], luma_only: bool, /) -> list[int]:
         """As `add_jpeg`, for many files. A damaged one raises `ValueError(cause, path)`."""
     def add_pictures(self, table: bytes, /) -> int:

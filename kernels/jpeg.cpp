@@ -4,6 +4,9 @@
 #include <cstring>
 #include <string>
 
+#include "fused.h"
+#include "jpeg_baseline.h"
+
 namespace gpuload {
 namespace {
 
@@ -35,6 +38,21 @@ int exif_orientation(Bytes tiff) {
 bool is_whole(Bytes file, const JpegHeader& header) {
   return std::memcmp(file.data + file.size - 2, kEndOfImage, 2) == 0 ||
          memmem(file.data + header.scan, file.size - header.scan, kEndOfImage, 2);
+}
+
+bool is_for_us(const JpegHeader& header) {
+  return header.orientation <= 1 && (header.components == 1 || header.components == 3);
+}
+
+int check_and_decode(Arena& arena, Bytes file, bool luma_only) {
+  JpegHeader header;
+  if (!parse_jpeg_header(file, header)) return -1;
+  if (header.width > kMaxSide || header.height > kMaxSide)
+    throw JpegError("the picture is " + std::to_string(header.width) + "x" +
+                    std::to_string(header.height) + ", past the limit of " +
+                    std::to_string(kMaxSide) + " pixels a side");
+  if (!is_whole(file, header)) throw JpegError("the JPEG is cut short");
+  return is_for_us(header) ? decode_with_library(arena, file, luma_only) : -1;
 }
 
 }  // namespace
@@ -77,16 +95,37 @@ Picture jpeg_picture(int width, int height, int plane_count) {
   return picture;
 }
 
-int add_jpeg(Arena& arena, Bytes file, bool luma_only) {
-  JpegHeader header;
-  if (!parse_jpeg_header(file, header)) return -1;
-  if (header.width > kMaxSide || header.height > kMaxSide)
-    throw JpegError("the picture is " + std::to_string(header.width) + "x" +
-                    std::to_string(header.height) + ", past the limit of " +
-                    std::to_string(kMaxSide) + " pixels a side");
-  if (!is_whole(file, header)) throw JpegError("the JPEG is cut short");
-  if (header.orientation > 1 || (header.components != 1 && header.components != 3)) return -1;
-  return decode_with_library(arena, file, luma_only);
+std::vector<int> add_jpegs(Arena& arena, size_t count, const FileOf& file_of, bool luma_only,
+                           JpegDecoder decoder) {
+  // Without AVX2, the library's own SIMD code is the better choice.
+  if (decoder == JpegDecoder::kAuto && !has_avx2() && *jpeg_library())
+    decoder = JpegDecoder::kLibrary;
+  std::vector<std::optional<Picture>> pictures(count);
+  if (decoder != JpegDecoder::kLibrary) {
+    const auto sound_file = [&](size_t i) {
+      const Bytes file = file_of(i);
+      JpegHeader header;
+      const bool sound =
+          parse_jpeg_header(file, header) && is_whole(file, header) && is_for_us(header);
+      return sound ? file : Bytes{};
+    };
+    pictures =
+        decode_baseline(arena, count, sound_file, luma_only, decoder != JpegDecoder::kOwnPortable);
+  }
+  const bool use_library = decoder == JpegDecoder::kAuto || decoder == JpegDecoder::kLibrary;
+  std::vector<int> added(count, -1);
+  for (size_t i = 0; i < count; ++i) {
+    try {
+      if (pictures[i])
+        added[i] = arena.add(*pictures[i]);
+      else if (use_library)
+        added[i] = check_and_decode(arena, file_of(i), luma_only);
+    } catch (JpegError& error) {
+      error.file = i;
+      throw;
+    }
+  }
+  return added;
 }
 
 }  // namespace gpuload

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <stdexcept>
+#include <vector>
 
 #include "arena.h"
 
@@ -15,6 +17,7 @@ struct Bytes {
 
 struct JpegError : std::runtime_error {
   using std::runtime_error::runtime_error;
+  size_t file = 0;  // which of those given to add_jpegs
 };
 
 // What the markers before the first scan say.
@@ -27,11 +30,18 @@ struct JpegHeader {
 // False if `file` is no 8-bit JPEG with a whole header.
 bool parse_jpeg_header(Bytes file, JpegHeader& header);
 
-// The index of the new picture, or -1 for a file that is left to Pillow: one that is no JPEG, is
-// rotated, or is neither grey nor YCbCr. Throws JpegError for a damaged one.
-int add_jpeg(Arena& arena, Bytes file, bool luma_only);
+// Gives a file's bytes, which need last only until the next call. It may be asked twice.
+using FileOf = std::function<Bytes(size_t)>;
 
-// As add_jpeg, for a file whose header has been checked. Always -1 in a build without the library.
+// kAuto is our own decoder and then the library. The others stand alone, for tests and benchmarks.
+enum class JpegDecoder { kAuto, kLibrary, kOwn, kOwnPortable };
+
+// For each file the index of its new picture, or -1 if it is left to Pillow: it is no JPEG, is
+// rotated, or is neither grey nor YCbCr. Throws JpegError for the first damaged one.
+std::vector<int> add_jpegs(Arena& arena, size_t count, const FileOf& file_of, bool luma_only,
+                           JpegDecoder decoder = JpegDecoder::kAuto);
+
+// For one file whose header has been checked. Always -1 in a build without the library.
 int decode_with_library(Arena& arena, Bytes file, bool luma_only);
 const char* jpeg_library();
 

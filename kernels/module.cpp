@@ -4,6 +4,7 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "arena.h"
@@ -50,17 +51,42 @@ int add_planes(Arena& arena, const std::vector<Samples>& planes, const Siting& c
                           to_rgb.data());
 }
 
+Bytes bytes_of(const Input& file) { return {file.data(), file.size()}; }
+
+[[noreturn]] void raise_damaged(const JpegError& error, nb::handle which) {
+  PyErr_SetObject(PyExc_ValueError, nb::make_tuple(error.what(), which).ptr());
+  throw nb::python_error();
+}
+
+int add_jpeg(Arena& arena, Input file, bool luma_only) {
+  return add_jpegs(arena, 1, [&](size_t) { return bytes_of(file); }, luma_only)[0];
+}
+
 std::vector<int> add_jpeg_files(Arena& arena, const std::vector<nb::bytes>& paths, bool luma_only) {
-  std::vector<int> added;
-  for (const nb::bytes& path : paths) {
-    try {
-      added.push_back(add_jpeg(arena, read_file(path.c_str()), luma_only));
-    } catch (const JpegError& error) {
-      PyErr_SetObject(PyExc_ValueError, nb::make_tuple(error.what(), path).ptr());
-      throw nb::python_error();
-    }
+  const auto file_of = [&](size_t i) { return read_file(paths[i].c_str()); };
+  try {
+    return add_jpegs(arena, paths.size(), file_of, luma_only);
+  } catch (const JpegError& error) {
+    raise_damaged(error, paths[error.file]);
   }
-  return added;
+}
+
+JpegDecoder decoder_named(std::string_view name) {
+  if (name == "auto") return JpegDecoder::kAuto;
+  if (name == "library") return JpegDecoder::kLibrary;
+  if (name == "own") return JpegDecoder::kOwn;
+  if (name == "portable") return JpegDecoder::kOwnPortable;
+  throw std::invalid_argument("decoder must be auto, library, own or portable");
+}
+
+std::vector<int> add_jpeg_buffers(Arena& arena, const std::vector<Input>& files, bool luma_only,
+                                  std::string_view decoder) {
+  const auto file_of = [&](size_t i) { return bytes_of(files[i]); };
+  try {
+    return add_jpegs(arena, files.size(), file_of, luma_only, decoder_named(decoder));
+  } catch (const JpegError& error) {
+    raise_damaged(error, nb::int_(error.file));
+  }
 }
 
 std::optional<std::pair<int, int>> upright_size(Bytes file) {
@@ -95,10 +121,8 @@ NB_MODULE(_native, m) {
       .def("focus", [](Arena& arena, double left, double top, double right,
                        double bottom) { arena.region = {left, top, right, bottom}; })
       .def("add_planes", add_planes)
-      .def("add_jpeg",
-           [](Arena& arena, Input file, bool luma_only) {
-             return add_jpeg(arena, {file.data(), file.size()}, luma_only);
-           })
+      .def("add_jpeg", add_jpeg)
+      .def("add_jpegs", add_jpeg_buffers, "files"_a, "luma_only"_a, "decoder"_a = "auto")
       .def("add_jpeg_files", add_jpeg_files)
       .def("add_pictures",
            [](Arena& arena, const nb::bytes& table) {
@@ -122,7 +146,7 @@ NB_MODULE(_native, m) {
           [](Arena& arena) { return nb::ndarray<nb::numpy, uint8_t>(arena.at(0), {arena.size()}); },
           nb::rv_policy::reference_internal);
 
-  m.def("jpeg_size", [](Input file) { return upright_size({file.data(), file.size()}); });
+  m.def("jpeg_size", [](Input file) { return upright_size(bytes_of(file)); });
   m.def("jpeg_file_size",
         [](const nb::bytes& path) { return upright_size(read_file(path.c_str())); });
   m.def(

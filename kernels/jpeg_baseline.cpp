@@ -1,0 +1,72 @@
+// Hands files to the tracks, and keeps the inner loop running on all that are busy.
+#include "jpeg_baseline.h"
+
+#include <memory>
+
+#include "fused.h"
+#include "jpeg_track.h"
+
+namespace gpuload {
+namespace {
+
+const JpegLoops& choose_loops([[maybe_unused]] bool use_avx2) {
+#ifdef GPULOAD_AVX2
+  if (use_avx2 && has_avx2()) return avx2::kJpegLoops;
+#endif
+  return portable::kJpegLoops;
+}
+
+class Decoder {
+ public:
+  Decoder() {
+    for (int i = 0; i < kTracks; ++i) tracks_[i] = std::make_unique<Track>(shared_, i);
+  }
+
+  std::vector<std::optional<Picture>> decode(Arena& arena, size_t count, const FileOf& file_of,
+                                             bool luma_only, const JpegLoops& loops) {
+    while (busy_) retire(0);  // left by an exception
+    shared_.loops = &loops;
+    std::vector<std::optional<Picture>> pictures(count);
+    for (size_t next = 0; next < count || busy_;) {
+      if (next < count && busy_ < kTracks) {
+        const int i = busy_++;
+        files_[i] = next++;
+        if (tracks_[i]->open(file_of(files_[i]), luma_only, arena, cursors_[i]) != Track::kRunning)
+          retire(i);
+        continue;
+      }
+      const int i = loops.run_to_stop(shared_.space, cursors_, busy_);
+      const Track::State state = tracks_[i]->resume(arena, cursors_[i]);
+      if (state == Track::kDone) pictures[files_[i]] = tracks_[i]->picture();
+      if (state != Track::kRunning) retire(i);
+    }
+    return pictures;
+  }
+
+ private:
+  // The busy tracks stay at the front.
+  void retire(int i) {
+    tracks_[i]->close();
+    --busy_;
+    std::swap(tracks_[i], tracks_[busy_]);
+    cursors_[i] = cursors_[busy_];
+    files_[i] = files_[busy_];
+  }
+
+  Shared shared_;
+  std::unique_ptr<Track> tracks_[kTracks];
+  Cursor cursors_[kTracks] = {};
+  size_t files_[kTracks] = {};
+  int busy_ = 0;
+};
+
+}  // namespace
+
+std::vector<std::optional<Picture>> decode_baseline(Arena& arena, size_t count,
+                                                    const FileOf& file_of, bool luma_only,
+                                                    bool use_avx2) {
+  static thread_local const auto decoder = std::make_unique<Decoder>();
+  return decoder->decode(arena, count, file_of, luma_only, choose_loops(use_avx2));
+}
+
+}  // namespace gpuload

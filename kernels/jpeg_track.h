@@ -1,0 +1,69 @@
+// One file on its way through the baseline decoder, a stretch of one row of units at a time.
+#pragma once
+
+#include "jpeg_codes.h"
+#include "jpeg_scan.h"
+
+namespace gpuload {
+
+// What the tracks of a thread share.
+struct Shared {
+  Workspace space = {};
+  CodeStore codes;
+  const JpegLoops* loops = nullptr;
+};
+
+class Track {
+ public:
+  enum State { kRunning, kDone, kRefused };
+
+  Track(Shared& shared, int number) : shared_(shared), origin_(number * kTrackSpan) {}
+
+  // Makes room for the planes and points `cursor` at the first block. `file` is not used again.
+  State open(Bytes file, bool luma_only, Arena& arena, Cursor& cursor);
+  // Deals with whatever stopped the inner loop.
+  State resume(Arena& arena, Cursor& cursor);
+  // Must follow every open, however it ended.
+  void close();
+
+  const Picture& picture() const { return picture_; }
+
+ private:
+  // The blocks of one plane that its window touches.
+  struct Window {
+    int x0, y0, x1, y1;
+    Offset origin;
+  };
+
+  void fit_windows(const Region& region);
+  void allocate_planes(Arena& arena);
+  void choose_tables();
+  void begin_stretch(Cursor& cursor);
+  bool read_symbol(Cursor& cursor);
+  bool finish_stretch(Arena& arena);
+  bool predict_dc(int component);
+  void list_blocks(int plane);
+  int16_t* first_block_of(int component) const;
+
+  Shared& shared_;
+  const int origin_;  // of this track's positions in the workspace
+
+  Frame frame_;
+  Scan scan_;
+  Codes* codes_[3] = {};
+  Picture picture_;
+  Window windows_[3];
+
+  uint8_t component_of_[kTrackBlocks];
+  int first_block_;     // stretches end with the track, so short ones start late
+  int columns_, rows_;  // in units; only the rows that are needed
+  int x_, y_, length_;  // the present stretch
+  int until_restart_;
+  int dc_[3];
+  // The blocks of the stretch that lie in a window. The others are never cleared, and only their DC
+  // is read: telling them apart while decoding would cost more than the stores do.
+  Block wanted_[kTrackBlocks];
+  int wanted_count_;
+};
+
+}  // namespace gpuload
