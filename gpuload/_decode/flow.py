@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
 from gpuload._decode.frames import OnSize, add_array
-from gpuload._decode.images import check_size
+from gpuload._decode.limits import MAX_PIXELS, check_size, open_regular
 from gpuload._native import Arena
 
 _UNKNOWN_ABOVE = 1e9
+_PNG_EXTRAS_BYTES = 1 << 20
 _PNG_16_BIT_RGB = b"\x10\x02"
 
 
@@ -24,32 +25,35 @@ def to_levels(flow: NDArray[Any], bound: float) -> NDArray[np.uint8]:
 
 
 def _read_middlebury(path: str) -> NDArray[np.float32]:
-    with open(path, "rb") as file:
+    with open_regular(path, path) as file:
         magic, width, height = struct.unpack("<4sii", file.read(12).ljust(12))
         if magic != b"PIEH" or min(width, height) < 1:
             raise BadData(f"{path} is not a Middlebury .flo file")
         check_size(width, height)
         if os.fstat(file.fileno()).st_size < 12 + width * height * 8:
             raise BadData(f"{path} is cut short")
-        flow = np.fromfile(file, "<f4", width * height * 2).reshape(height, width, 2)
+        flow = np.frombuffer(file.read(width * height * 8), "<f4").reshape(height, width, 2)
     return np.where((np.abs(flow) <= _UNKNOWN_ABOVE).all(axis=2, keepdims=True), flow, 0)
 
 
 def _read_kitti(path: str) -> NDArray[np.float32]:
     # Pillow would silently drop the low 8 bits.
-    with open(path, "rb") as file:
+    with open_regular(path, path) as file:
         header = file.read(26)
         if not header.startswith(b"\x89PNG") or header[24:] != _PNG_16_BIT_RGB:
             raise BadData(f"{path} is not KITTI flow, which is a 16-bit PNG with three channels")
-        check_size(*struct.unpack(">II", header[16:24]))
-        packet = av.Packet(header + file.read())
+        width, height = struct.unpack(">II", header[16:24])
+        check_size(width, height)
+        # No PNG needs more than this for its pixels, however long the file is.
+        packet = av.Packet(header + file.read(8 * width * height + _PNG_EXTRAS_BYTES))
     decoder = av.VideoCodecContext.create("png", "r")
     decoder.thread_count = 1
+    decoder.options = {"err_detect": "crccheck+explode", "max_pixels": str(MAX_PIXELS)}
     try:
         (frame,) = decoder.decode(packet)
     except (av.FFmpegError, ValueError):
         raise BadData(f"{path} is damaged or cut short") from None
-    values = frame.to_ndarray().astype(np.float32)
+    values = frame.to_ndarray()[..., :3].astype(np.float32)
     return np.where(values[..., 2:] > 0, (values[..., :2] - 32768) / 64, 0)
 
 

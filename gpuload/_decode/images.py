@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from gpuload import _native
 from gpuload._base.errors import BadData
 from gpuload._decode.frames import OnSize, add_array
+from gpuload._decode.limits import MAX_PIXELS, check_size, open_regular
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF")
 _LEFT_TO_PILLOW = -1
@@ -19,10 +21,12 @@ _LEFT_TO_PILLOW = -1
 
 def read_image(file: str | io.BytesIO, name: str, grey: bool) -> NDArray[np.uint8]:
     """The upright picture, as (H, W) or (H, W, 3)."""
-    if isinstance(file, str) and os.path.exists(file) and not os.path.isfile(file):
-        raise BadData(f"{name} is not a regular file")
     try:
-        with Image.open(file, formats=_FORMATS) as image:
+        with (
+            open_regular(file, "it") if isinstance(file, str) else file as opened,
+            warnings.catch_warnings(action="ignore"),
+            Image.open(opened, formats=_FORMATS) as image,
+        ):
             check_size(*image.size)
             ImageOps.exif_transpose(image, in_place=True)
             if image.mode.startswith("I"):
@@ -30,15 +34,12 @@ def read_image(file: str | io.BytesIO, name: str, grey: bool) -> NDArray[np.uint
             return np.asarray(image.convert("L" if grey or image.mode in ("L", "LA") else "RGB"))
     except UnidentifiedImageError:
         raise BadData(f"{name} is not a whole {', '.join(_FORMATS)} image") from None
-    except (OSError, SyntaxError, ValueError, BadData, Image.DecompressionBombError) as error:
-        raise BadData(f"{name}: {getattr(error, 'strerror', None) or error}") from None
-
-
-def check_size(width: int, height: int) -> None:
-    if max(width, height) > _native.MAX_SIDE:
+    except Image.DecompressionBombError:
         raise BadData(
-            f"the picture is {width}x{height}, past the limit of {_native.MAX_SIDE} pixels a side"
-        )
+            f"{name} is past the limit of {MAX_PIXELS:,} pixels; store it smaller"
+        ) from None
+    except (OSError, SyntaxError, ValueError, BadData) as error:
+        raise BadData(f"{name}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def _size(pixels: NDArray[np.uint8]) -> tuple[int, int]:
@@ -64,6 +65,10 @@ class ImageFiles:
         if size is None:
             first = self._read(paths[0])
             size = _size(first)
+        try:
+            check_size(*size)
+        except BadData as error:
+            raise BadData(f"{paths[0]}: {error}") from None
         on_size(*size)
         try:
             pictures = arena.add_jpeg_files(encoded, self._grey)
@@ -96,7 +101,9 @@ class EncodedImages:
             file = np.frombuffer(self._files[number], np.uint8)
             pixels = None
             if not pictures:
-                on_size(*(_native.jpeg_size(file) or _size(pixels := self._read(file, number))))
+                size = _native.jpeg_size(file) or _size(pixels := self._read(file, number))
+                check_size(*size)
+                on_size(*size)
             try:
                 picture = arena.add_jpeg(file, self._grey)
             except _native.JpegError as error:

@@ -3,7 +3,7 @@
 import re
 import zlib
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import av
 import numpy as np
@@ -32,7 +32,12 @@ _LUMA_WEIGHTS = {
 }
 _YCGCO = 8
 _LIMITED_RANGE, _FULL_RANGE = 1, 2
-_CENTRED_CHROMA = ("mjpeg", "mpeg1video", "h261", "h263", "theora")
+_CENTRED_CHROMA = (
+    *("mjpeg", "mpeg1video", "h261", "h263", "h263p", "flv1", "theora", "vp8"),
+    *("msmpeg4v1", "msmpeg4v2", "msmpeg4v3", "wmv1", "wmv2"),
+)
+_SCALER = av.video.reformatter.Interpolation
+_CAREFUL = _SCALER.BILINEAR | _SCALER.ACCURATE_RND | _SCALER.FULL_CHR_H_INT
 
 
 class Orientation(NamedTuple):
@@ -45,7 +50,7 @@ class Orientation(NamedTuple):
     @classmethod
     def of(cls, frame: av.VideoFrame) -> "Orientation":
         # The frame's own `side_data` would tie it into a cycle that holds its pixels.
-        tag = SideDataContainer(frame).get("DISPLAYMATRIX")
+        tag = cast(Any, SideDataContainer)(frame).get("DISPLAYMATRIX")
         if tag is None:
             return cls()
         a, b, _, c, d = np.frombuffer(bytes(tag), np.int32)[:5].tolist()
@@ -92,7 +97,7 @@ def _stored_planes(frame: av.VideoFrame, codec: str) -> Planes:
     planar = _PLANAR.fullmatch(name)
     stored = frame.planes
     if not planar or stored[0].line_size < 0:
-        rgb: Any = frame.to_ndarray(format="rgb24")
+        rgb: Any = frame.to_ndarray(format="rgb24", interpolation=_CAREFUL, threads=1)
         return Planes([rgb[..., c] for c in range(3)], FULL_RESOLUTION, FROM_RGB)
 
     subsampling, bits = planar.groups()
