@@ -29,7 +29,12 @@ class Normalize(Transform):
     most_steps = 1
 
     def __init__(
-        self, mean: float | Sequence[float], std: float | Sequence[float], field: str = "rgb"
+        self,
+        mean: float | Sequence[float],
+        std: float | Sequence[float],
+        field: str = "rgb",
+        *,
+        inplace: bool = False,
     ) -> None:
         means, deviations = checks.reals("mean", mean), checks.reals("std", std)
         count = max(len(means), len(deviations))

@@ -1,7 +1,7 @@
 """Resizes, crops and the flip. Sizes are (height, width), as in torchvision."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ MAX_OUTPUT_SIDE = 16384
 
 
 def sides(size: Any, name: str = "size", least: int = 1) -> tuple[int, ...]:
+    size = size.tolist() if hasattr(size, "tolist") else size
     values = size if isinstance(size, Sequence) and not isinstance(size, str) else [size]
     return tuple(checks.whole(name, side, least=least, most=MAX_OUTPUT_SIDE) for side in values)
 
@@ -188,9 +189,10 @@ class RandomHorizontalFlip(Transform):
     ) -> None:
         self.p = checks.real("p", p, least=0, most=1)
         self.swap_labels: dict[int, int] = {}
-        for pair in swap_labels.items() if isinstance(swap_labels, Mapping) else swap_labels:
-            if not isinstance(pair, Sequence) or len(pair) != 2:
-                raise ValueError(f"swap_labels must hold pairs of labels, not {pair!r}")
+        pairs = swap_labels.items() if isinstance(swap_labels, Mapping) else swap_labels
+        for pair in pairs if isinstance(pairs, Iterable) else [pairs]:
+            if not isinstance(pair, Collection) or len(pair) != 2:
+                raise ValueError(f"swap_labels must hold pairs such as [(86, 87)], not {pair!r}")
             first, second = (checks.whole("a label to swap", label, least=0) for label in pair)
             for label, other in ((first, second), (second, first)):
                 if self.swap_labels.setdefault(label, other) != other:

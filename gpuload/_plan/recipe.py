@@ -9,6 +9,7 @@ import numpy as np
 from gpuload._base import dtypes
 from gpuload._plan import records
 from gpuload._plan.colour import ColorJitter, Lambda, Normalize
+from gpuload._plan.crops import TenCrop
 from gpuload._plan.geometry import RandomHorizontalFlip
 from gpuload._plan.shot import Shot, Transform
 
@@ -49,6 +50,12 @@ class Recipe:
         pictures = {name: count for name, count in channels.items() if name != FLOW}
         if pictures and transform.needs_colour and set(pictures.values()) != {3}:
             raise ValueError(f"{type(transform).__name__} needs three channels; remove it")
+        colour = getattr(transform, "fill", None) or getattr(transform, "value", ())
+        if 1 in pictures.values() and len(set(colour)) > 1:
+            raise ValueError(
+                f"{type(transform).__name__} fills with the colour {colour}, but the pictures have "
+                "one channel; give one number"
+            )
         if not isinstance(transform, Normalize):
             return
         if self.dtype == "uint8":
@@ -72,8 +79,19 @@ class Recipe:
         """The views of one clip whose frames are `width` x `height`."""
         shots = [Shot.whole(width, height)]
         for transform in self.transforms:
-            shots = [made for shot in shots for made in transform.apply(shot, rng) or [shot]]
+            shots = _apply_alike(transform, shots, rng)
         return shots
+
+
+def _apply_alike(transform: Transform, shots: list[Shot], rng: np.random.Generator) -> list[Shot]:
+    """The crops of one clip share each later draw, as they do in torchvision."""
+    if len(shots) == 1:
+        return transform.apply(shots[0], rng) or shots
+    state, made = rng.bit_generator.state, []
+    for shot in shots:
+        rng.bit_generator.state = state
+        made += transform.apply(shot, rng) or [shot]
+    return made
 
 
 def _as_list(transforms: Iterable[Any]) -> list[Transform]:
@@ -114,4 +132,10 @@ def _check_order(transforms: list[Transform]) -> None:
 
 def _label_swaps(transforms: list[Transform]) -> dict[int, int]:
     flips = (t for t in transforms if isinstance(t, RandomHorizontalFlip))
-    return {label: other for flip in flips for label, other in flip.swap_labels.items()}
+    swaps = {label: other for flip in flips for label, other in flip.swap_labels.items()}
+    if swaps and any(isinstance(t, TenCrop) for t in transforms):
+        raise ValueError(
+            "TenCrop mirrors half of its views, but a sample has one label for swap_labels to "
+            "swap; use ThreeCrop"
+        )
+    return swaps

@@ -34,16 +34,18 @@ def arrange(layout: str, sizes: tuple[int, ...], absent: str) -> Axes:
     return Axes(tuple(size[axis] for axis in kept if axis != "N"), kept.index("N"), strides)
 
 
+def _reach(start: float, length: float, outputs: int, side: int) -> tuple[float, float]:
+    """A filter whose centre lies outside the frame is moved to the edge, and reads inwards."""
+    radius = length / outputs
+    first, end = start - radius / 2, start + length + radius / 2
+    return min(first, side - radius) / side, max(end, radius) / side
+
+
 def region(shots: Sequence[Shot], width: int, height: int) -> tuple[float, float, float, float]:
     """The fractions of the frame that the shots read, with the filter's reach past each box."""
-    edges = []
-    for shot in shots:
-        x, y = shot.width / shot.out_width / 2, shot.height / shot.out_height / 2
-        edges.append(
-            (shot.left - x, shot.top - y, shot.left + shot.width + x, shot.top + shot.height + y)
-        )
-    lefts, tops, rights, bottoms = zip(*edges, strict=True)
-    return min(lefts) / width, min(tops) / height, max(rights) / width, max(bottoms) / height
+    lefts, rights = zip(*(_reach(s.left, s.width, s.out_width, width) for s in shots), strict=True)
+    tops, ends = zip(*(_reach(s.top, s.height, s.out_height, height) for s in shots), strict=True)
+    return min(lefts), min(tops), max(rights), max(ends)
 
 
 def _step_record(step: Step, shot: Shot) -> tuple[Any, ...]:
