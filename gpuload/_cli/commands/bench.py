@@ -1,0 +1,135 @@
+"""`gpuload bench`: the rate on the user's data, and what limits it."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gpuload._base import ranks
+from gpuload._cli import options, streaming, verdict
+from gpuload._cli.expressions import parse_transforms
+from gpuload._cli.terminal import counted, print_json, say
+from gpuload._sources.clips import Clips
+from gpuload._sources.footage import LooseFiles
+from gpuload._sources.search import is_video_name
+
+
+@options.takes_clips
+def run(
+    clips: Clips,
+    *,
+    transforms: options.Transforms = options.TRAINING_TRANSFORMS,
+    batch_size: Annotated[int, typer.Option(min=1, help="Clips in a batch.")] = 8,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    dtype: Annotated[str, typer.Option(help="float32, float16, bfloat16 or uint8.")] = "float32",
+    num_workers: options.Workers = None,
+    cache: Annotated[str | None, typer.Option(help="Host memory for videos, such as 8GB.")] = None,
+    device_cache: Annotated[str | None, typer.Option(help="GPU memory for videos.")] = None,
+    seconds: Annotated[float, typer.Option(min=0.01, help="How long to measure.")] = 10.0,
+    as_json: options.AsJson = False,
+) -> None:
+    """Measure the rate on your data, and say what limits it and what to change."""
+    cores = ranks.usable_cores()
+    workers = num_workers or cores
+    began = time.perf_counter()
+    with streaming.open_loader(
+        clips,
+        transforms=parse_transforms(transforms),
+        batch_size=batch_size,
+        order=streaming.repeating_order(len(clips), batch_size),
+        device=device,
+        dtype=dtype,
+        num_workers=workers,
+        cache=cache,
+        device_cache=device_cache,
+    ) as loader:
+        batches = streaming.endless(loader)
+        streaming.first_readable(loader, batches)
+        first_batch_s = time.perf_counter() - began
+        streaming.warm_up(batches, seconds)
+        cpu_before = _cpu_seconds(loader.pid)
+        timing = streaming.measure(loader, batches, seconds)
+        cpu_s = _cpu_seconds(loader.pid) - cpu_before
+        totals, description = loader.stats(), streaming.device_description(loader)
+
+    spent = {s: timing.gains[f"{s}_s"] for s in (*verdict.WORKER_STAGES, *verdict.GPU_STAGES)}
+    busy = {
+        stage: spent_s / timing.seconds / (workers if stage in verdict.WORKER_STAGES else 1)
+        for stage, spent_s in spent.items()
+    }
+    measured = verdict.Run(
+        busy,
+        workers,
+        cores,
+        cores_used=cpu_s / timing.seconds,
+        on_gpu=description != "cpu",
+        dtype=dtype,
+        videos=is_video_name(clips.paths[0]),
+        packed=not isinstance(clips._storage, LooseFiles),
+        cache_hit_rate=timing.gains["cache_hits"] / timing.clips,
+    )
+    notes = [streaming.timing_caveat(description)]
+    if totals["samples"] > 2 * len(clips):
+        notes.append("The clips were read several times, so the speed of storage is not in this.")
+    if totals["skipped"]:
+        notes.append("Bad clips were replaced by good ones; `gpuload check` lists them.")
+    report = {
+        "device": description,
+        "transfer": totals["transfer"],
+        "workers": workers,
+        "cores": cores,
+        "cores_used": measured.cores_used,
+        "clips": timing.clips,
+        "seconds": timing.seconds,
+        "clips_per_s": timing.clips_per_s,
+        "first_batch_s": first_batch_s,
+        "wait_s": timing.gains["wait_s"],
+        "cache_hit_rate": measured.cache_hit_rate,
+        "stages": {
+            stage: {"ms_per_clip": 1000 * spent[stage] / timing.clips, "busy": busy[stage]}
+            for stage in (spent if measured.on_gpu else verdict.WORKER_STAGES)
+        },
+        "limit": verdict.limit(measured),
+        "advice": verdict.advice(measured),
+        "notes": [note for note in notes if note],
+    }
+    (print_json if as_json else _show)(report)
+
+
+def _cpu_seconds(root: int) -> float:
+    """Used so far by the process `root` and its living descendants."""
+    children, ticks = defaultdict(list), {}
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            pid, fields = int(path.parent.name), path.read_bytes().rpartition(b")")[2].split()
+            children[int(fields[1])].append(pid)
+            ticks[pid] = int(fields[11]) + int(fields[12])
+    family = [root]
+    for pid in family:
+        family += children[pid]
+    return sum(ticks.get(pid, 0) for pid in family) / os.sysconf("SC_CLK_TCK")
+
+
+def _show(report: Mapping[str, Any]) -> None:
+    say(f"rate:    {report['clips_per_s']:,.1f} clips per second")
+    say(f"start:   {report['first_batch_s']:.2f} s to the first batch")
+    say(f"device:  {report['device']}, through {report['transfer']}")
+    workers, cores = counted(report["workers"], "worker"), counted(report["cores"], "core")
+    say(f"cpu:     {workers}, using {report['cores_used']:.1f} of {cores}")
+    if report["cache_hit_rate"]:
+        say(f"cache:   {report['cache_hit_rate']:.0%} hits")
+    say()
+    say("stage    ms a clip   busy")
+    for stage, times in report["stages"].items():
+        say(f"{stage:8} {times['ms_per_clip']:9.3f} {times['busy']:6.0%}")
+    say()
+    say(f"limit:   {report['limit']}: {verdict.MEANINGS[report['limit']]}")
+    for change in report["advice"]:
+        say(f"try:     {change}")
+    for note in report["notes"]:
+        say(f"note:    {note}")

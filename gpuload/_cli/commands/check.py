@@ -1,0 +1,79 @@
+"""`gpuload check`: what a data set holds, and what is wrong with it."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gpuload._base.errors import printable
+from gpuload._cli import options
+from gpuload._cli.survey import survey
+from gpuload._cli.terminal import counted, print_json, say
+from gpuload._sources.annotations.writing import write_list
+from gpuload._sources.clips import Clips
+
+_MOST_LISTED = 8
+
+
+@options.takes_clips
+def run(
+    clips: Clips,
+    *,
+    out: Annotated[
+        Path | None, typer.Option(help="Write the good clips to this CSV, for annotations=.")
+    ] = None,
+    num_workers: options.Workers = None,
+    timeout: options.Timeout = 60.0,
+    as_json: options.AsJson = False,
+) -> None:
+    """Read every frame, and report sizes, lengths, class balance and each bad clip.
+
+    The exit status is 1 if any clip is bad.
+    """
+    if out is not None:
+        options.check_folder_of(out)
+    report = survey(clips, num_workers, timeout)
+    if as_json:
+        print_json(report)
+    else:
+        _show(report)
+    if out is not None:
+        _write_good(clips, {bad["index"] for bad in report["bad"]}, out)
+    if report["bad"]:
+        raise typer.Exit(1)
+
+
+def _write_good(clips: Clips, bad: set[int], out: Path) -> None:
+    good = [index for index in range(len(clips)) if index not in bad]
+    if not good:
+        raise ValueError(f"no clip is good, so {out} was not written")
+    write_list(clips._catalogue, good, out)
+    print(printable(f"wrote {counted(len(good), 'good clip')} to {out}"), file=sys.stderr)
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    """Largest first. A long list keeps both of its ends."""
+    ranked = [f"{name} ({n:,})" for name, n in sorted(counts.items(), key=lambda item: -item[1])]
+    if len(ranked) > _MOST_LISTED + 1:
+        ranked[_MOST_LISTED // 2 : -_MOST_LISTED // 2] = [f"... {len(ranked) - _MOST_LISTED} more"]
+    return ", ".join(ranked)
+
+
+def _show(report: Mapping[str, Any]) -> None:
+    for warning in report["warnings"]:
+        say(f"warning: {warning}")
+    for bad in report["bad"]:
+        say(f"bad:     {bad['path']} (clip {bad['index']}): {bad['cause']}")
+    if report["warnings"] or report["bad"]:
+        say()
+    say(f"clips:   {report['clips']:,} ({report['good']:,} good, {len(report['bad']):,} bad)")
+    if report["sizes"]:
+        say(f"sizes:   {_listed(report['sizes'])}")
+    for name in ("frames", "seconds"):
+        if spread := report[name]:
+            low, median, high, total = (f"{round(value, 1):,.12g}" for value in spread.values())
+            say(f"{name + ':':9}{low} to {high}, median {median}, total {total}")
+    if classes := report["classes"]:
+        say(f"labels:  {counted(len(classes), 'class')}: {_listed(classes)}")

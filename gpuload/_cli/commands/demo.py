@@ -1,0 +1,61 @@
+"""`gpuload demo`: the whole pipeline, with nothing to download."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuload import transforms as T
+from gpuload._base.errors import printable
+from gpuload._cli import pictures, shapes, streaming
+from gpuload._sources.clips import Clips
+
+_BATCH_SIZE = 4
+_SECONDS = 1.5
+
+
+def run(
+    path: Annotated[
+        Path | None,
+        typer.Argument(help="A video, or a folder of videos or frames. By default, moving shapes."),
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The picture to write: .png, .jpg or .gif.")] = Path(
+        "gpuload-demo.png"
+    ),
+) -> None:
+    """Stream some clips on the best device there is, and draw a contact sheet."""
+    pictures.check_destination(out)
+    if path is not None:
+        _stream(Clips(path), T.RandomHorizontalFlip(), out)
+        return
+    with tempfile.TemporaryDirectory(prefix="gpuload-demo-") as folder:
+        root = shapes.write_dataset(Path(folder))
+        clips = Clips(root, modalities=("rgb", "flow"), flow_bound=shapes.FLOW_BOUND)
+        mirrored = clips.classes.index("left"), clips.classes.index("right")
+        _stream(clips, T.RandomHorizontalFlip(swap_labels=[mirrored]), out)
+
+
+def _stream(clips: Clips, flip: T.RandomHorizontalFlip, out: Path) -> None:
+    with streaming.open_loader(
+        clips,
+        transforms=[T.RandomResizedCrop(224, scale=(0.6, 1)), flip],
+        batch_size=_BATCH_SIZE,
+        order=streaming.repeating_order(len(clips), _BATCH_SIZE),
+        with_params=True,
+    ) as loader:
+        batches = streaming.endless(loader)
+        first = streaming.first_readable(loader, batches)
+        device = streaming.device_description(loader)
+        classes = f" in {len(clips.classes)} classes" if clips.classes else ""
+        print(f"clips:   {len(clips)}{classes}")
+        print(f"device:  {device}, through {loader.stats()['transfer']}")
+        sizes = (f"{name} {first[name].shape}" for name in ("rgb", "flow") if name in first)
+        print(f"batch:   {', '.join(sizes)}", flush=True)
+        streaming.warm_up(batches, _SECONDS)
+        rate = streaming.measure(loader, batches, _SECONDS).clips_per_s
+    print(f"rate:    {rate:,.1f} clips per second")
+    if caveat := streaming.timing_caveat(device):
+        print(f"         {caveat}")
+    pictures.save(pictures.strips(first, clips), out)
+    print(f"picture: {printable(str(out))}")

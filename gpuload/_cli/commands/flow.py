@@ -1,0 +1,144 @@
+"""`gpuload flow`: optical flow for people who have only videos."""
+
+import json
+import os
+import shutil
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuload._base import checks, files, ranks
+from gpuload._cli import optical_flow, options
+from gpuload._cli.optical_flow import FIRST_FILE, Settings
+from gpuload._cli.pool import Failure, Heartbeat, for_each
+from gpuload._cli.terminal import counted, progress_bar, say
+from gpuload._sources.clips import Clips
+from gpuload._sources.search import is_video_name
+
+_SETTINGS_FILE = ".gpuload-flow.json"
+
+
+def run(
+    videos: options.SourcePath,
+    out: Annotated[Path, typer.Argument(help="The tree to write, for flow_root=.")],
+    annotations: options.Annotations = None,
+    classes: options.Classes = None,
+    columns: options.Columns = None,
+    split: options.Split = None,
+    missing: options.Missing = "warn",
+    flow_step: options.FlowStep = 1,
+    flow_bound: options.FlowBound = 20.0,
+    short_side: Annotated[
+        int | None, typer.Option(min=1, help="First shrink larger frames to this short side.")
+    ] = None,
+    num_workers: options.Workers = None,
+    timeout: options.Timeout = 60.0,
+) -> None:
+    """Compute optical flow with OpenCV. Run it again to go on after an interruption.
+
+    The exit status is 1 if any video failed.
+    """
+    optical_flow.load_opencv()
+    settings = Settings(
+        checks.positive("--flow-bound", flow_bound),
+        checks.whole("--flow-step", flow_step),
+        short_side,
+    )
+    if out.resolve().is_relative_to(videos.resolve()):
+        raise ValueError(f"{out} lies in {videos}, where flow would pass for clips; put it beside")
+    clips = options.open_clips(
+        videos,
+        annotations=annotations,
+        classes=classes,
+        columns=columns,
+        split=split,
+        missing=missing,
+    )
+    rank = ranks.find_rank()
+    share = list(_destinations(clips, out).items())[rank.rank :: rank.world_size]
+    _claim(out, settings)
+    todo = [(folder, index) for folder, index in share if not (folder / FIRST_FILE).exists()]
+
+    def work(number: int, beat: Heartbeat) -> str | None:
+        return _compute(clips, *todo[number], settings, beat)
+
+    workers = num_workers or max(ranks.usable_cores() // rank.local_size, 1)
+    problems, failed = [], 0
+    with progress_bar("Computing flow", len(todo)) as advance:
+        for number, result in for_each(work, len(todo), workers, timeout):
+            folder, index = todo[number]
+            if isinstance(result, Failure):
+                shutil.rmtree(_unfinished(folder), ignore_errors=True)
+                problems.append(f"failed: {clips.paths[index]}: {result.cause}")
+                failed += 1
+            elif result:
+                problems.append(f"warning: {result}")
+            advance(1)
+
+    for problem in sorted(problems):
+        say(problem)
+    written, kept = counted(len(todo) - failed, "video"), len(share) - len(todo)
+    say(f"wrote flow for {written}; {kept:,} done before, {failed:,} failed")
+    unusual = f", flow_step={flow_step}" * (flow_step != 1)
+    unusual += f", flow_bound={flow_bound:g}" * (flow_bound != 20)
+    say(f"use: Clips({str(videos)!r}, modalities=('rgb', 'flow'), flow_root={str(out)!r}{unusual})")
+    if failed:
+        raise typer.Exit(1)
+
+
+def _destinations(clips: Clips, out: Path) -> dict[Path, int]:
+    """For each file, the folder in which `flow_root=` looks, and one of its clips."""
+    paths = clips._catalogue.paths
+    names = {}
+    for path, index in {path: index for index, path in enumerate(paths)}.items():
+        name = os.path.normpath(paths.name(index))
+        if os.path.isabs(name) or name.split(os.sep)[0] in (os.pardir, os.curdir):
+            name = os.path.join(*Path(os.path.abspath(path)).parts[1:][-2:])
+        names[index] = name
+    stems = {i: os.path.splitext(n)[0] if is_video_name(n) else n for i, n in names.items()}
+    uses = Counter(stems.values())
+    folders: dict[Path, int] = {}
+    for index, stem in stems.items():
+        folder = out / (stem if uses[stem] == 1 else names[index])  # a.mp4 beside a.avi
+        if folders.setdefault(folder, index) != index:
+            raise ValueError(
+                f"{paths[folders[folder]]} and {paths[index]} would share {folder}; list them "
+                "relative to a folder that holds both"
+            )
+    return folders
+
+
+def _claim(out: Path, settings: Settings) -> None:
+    """Flow files do not say how they were made, so one tree takes one set of settings."""
+    out.mkdir(parents=True, exist_ok=True)
+    record, wanted = out / _SETTINGS_FILE, json.dumps(asdict(settings))
+    if not record.exists():
+        with files.replacing(record) as temporary:
+            temporary.write_text(wanted)
+    elif (found := record.read_text()) != wanted:
+        raise ValueError(
+            f"{out} holds flow made with {found}, not {wanted}; use the same options, or another "
+            "folder"
+        )
+
+
+def _unfinished(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.part")
+
+
+def _compute(
+    clips: Clips, folder: Path, index: int, settings: Settings, beat: Heartbeat
+) -> str | None:
+    """The folder appears whole or not at all. Returns the video's warning."""
+    unfinished = _unfinished(folder)
+    shutil.rmtree(unfinished, ignore_errors=True)
+    with ExitStack() as resources:
+        footage = clips._open("rgb", index, resources)
+        unfinished.mkdir(parents=True)
+        optical_flow.write_flow(footage, unfinished, settings, beat)
+    unfinished.rename(folder)
+    return footage.warning

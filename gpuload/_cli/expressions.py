@@ -1,0 +1,74 @@
+"""Transforms and samplers from the command line, spelt as in Python. Nothing in them is run."""
+
+import ast
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gpuload import transforms as T
+from gpuload._plan.frames import Dense, Sampler, Segments, as_sampler
+from gpuload._plan.shot import Transform
+
+_TRANSFORMS = {name: getattr(T, name) for name in T.__all__ if name != "Lambda"}
+_SAMPLERS = {"Segments": Segments, "Dense": Dense}
+
+
+def _literal(node: ast.expr) -> Any:
+    """A constant, in which a ratio may be written as 3 / 4."""
+    match node:
+        case ast.Tuple(items) | ast.List(items):
+            return [_literal(item) for item in items]
+        case ast.BinOp(left, ast.Div(), right):
+            return _literal(left) / _literal(right)
+        case ast.Constant() | ast.UnaryOp(operand=ast.Constant()):
+            return ast.literal_eval(node)
+    raise ValueError(f"{ast.unparse(node)} is not a plain number, string or list")
+
+
+def _build(node: ast.expr, known: Mapping[str, Callable[..., Any]]) -> Any:
+    match node:
+        case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name in known:
+            keywords = {str(keyword.arg): _literal(keyword.value) for keyword in node.keywords}
+            return known[name](*map(_literal, node.args), **keywords)
+    raise ValueError(f"{ast.unparse(node)} is not a call of {', '.join(known)}")
+
+
+def _parse(flag: str, text: str, example: str, read: Callable[[ast.expr], Any]) -> Any:
+    try:
+        return read(ast.parse(text.strip() or "[]", mode="eval").body)
+    except SyntaxError:
+        raise ValueError(f"{flag} must be written as in {example!r}, not {text!r}") from None
+    except (TypeError, ValueError, ZeroDivisionError) as error:
+        raise ValueError(f"{flag}: {error}") from None
+
+
+def parse_transforms(text: str) -> list[Transform]:
+    def read(node: ast.expr) -> list[Transform]:
+        calls = node.elts if isinstance(node, ast.List | ast.Tuple) else [node]
+        return [_build(call, _TRANSFORMS) for call in calls]
+
+    return _parse("--transforms", text, "Resize(256), CenterCrop(224)", read)
+
+
+def parse_frames(text: str) -> Sampler:
+    """A sampler, a list of frame numbers, or a count of segments."""
+
+    def read(node: ast.expr) -> Sampler:
+        if isinstance(node, ast.Call):
+            return _build(node, _SAMPLERS)
+        value = _literal(node)
+        return Segments(value) if isinstance(value, int) else as_sampler(value)
+
+    return _parse("--frames", text, "Dense(16, stride=4)", read)
+
+
+def parse_columns(text: str) -> list[str | None] | dict[str, str | list[str] | None]:
+    """Roles in order, empty for a column to ignore; or `role=title`, with + between titles."""
+    parts = [part.strip() for part in text.split(",")]
+    if "=" not in text:
+        return [part or None for part in parts]
+    if not all("=" in part for part in parts):
+        raise ValueError(
+            f"--columns must be like 'path,count,label' or like 'path=id,label=verb', not {text!r}"
+        )
+    pairs = (part.split("=", 1) for part in parts)
+    return {role: title.split("+") if "+" in title else title or None for role, title in pairs}

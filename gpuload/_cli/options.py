@@ -1,0 +1,103 @@
+"""The options that commands share, so that each has one spelling and one meaning."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gpuload._cli.expressions import parse_columns, parse_frames
+from gpuload._sources.clips import Clips
+
+TRAINING_TRANSFORMS = "RandomResizedCrop(224), RandomHorizontalFlip()"
+
+
+def _about_data(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Data set")
+
+
+SourcePath = Annotated[
+    Path, typer.Argument(help="A folder of videos or frame folders, one video, or a pack.")
+]
+Annotations = Annotated[Path | None, _about_data("A list of clips and labels.")]
+Classes = Annotated[Path | None, _about_data("The list's class map, if it is not beside it.")]
+Columns = Annotated[
+    str | None, _about_data("The list's columns, as in path,count,label or label=verb_class.")
+]
+Split = Annotated[str | None, _about_data("The part of a list that holds several, such as train.")]
+Missing = Annotated[str, _about_data("For listed clips that are not there: warn, drop or raise.")]
+Modalities = Annotated[
+    str | None, _about_data("rgb, flow or rgb,flow. By default rgb, and flow too with --flow-root.")
+]
+Frames = Annotated[
+    str, _about_data("Segments(8), Dense(16, stride=4), or a list of frame numbers.")
+]
+FlowRoot = Annotated[Path | None, _about_data("The tree of flow, if it is not with the frames.")]
+FlowStack = Annotated[int, _about_data("Flow frames stacked at each chosen frame.")]
+FlowStep = Annotated[int, _about_data("RGB frames for each flow frame.")]
+FlowBound = Annotated[float, _about_data("The displacement in pixels that flow is clipped to.")]
+
+Transforms = Annotated[
+    str, typer.Option(help="Calls from gpuload.transforms, such as 'Resize(256), CenterCrop(224)'.")
+]
+Workers = Annotated[
+    int | None, typer.Option(min=1, help="Processes; by default one for each core.")
+]
+Timeout = Annotated[
+    float, typer.Option(min=0.1, help="Seconds without progress before a file is given up.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def check_folder_of(out: Path) -> None:
+    """So that a long run does not fail at its end."""
+    if not out.parent.is_dir():
+        raise FileNotFoundError(f"the folder of --out, {out.parent}, does not exist")
+
+
+def open_clips(
+    path: SourcePath,
+    *,
+    annotations: Annotations = None,
+    classes: Classes = None,
+    columns: Columns = None,
+    split: Split = None,
+    missing: Missing = "warn",
+    modalities: Modalities = None,
+    frames: Frames = "Segments(8)",
+    flow_root: FlowRoot = None,
+    flow_stack: FlowStack = 5,
+    flow_step: FlowStep = 1,
+    flow_bound: FlowBound = 20.0,
+) -> Clips:
+    if modalities is None:
+        modalities = "rgb" if flow_root is None else "rgb,flow"
+    return Clips(
+        path,
+        annotations=annotations,
+        classes=classes,
+        columns=None if columns is None else parse_columns(columns),
+        split=split,
+        missing=missing,
+        modalities=modalities.replace(",", " ").split(),
+        frames=parse_frames(frames),
+        flow_root=flow_root,
+        flow_stack=flow_stack,
+        flow_step=flow_step,
+        flow_bound=flow_bound,
+    )
+
+
+def takes_clips(run: Callable[..., None]) -> Callable[..., None]:
+    """Make a command from `run(clips, *, ...)`, with the parameters of `open_clips` for `clips`."""
+    source = inspect.signature(open_clips).parameters
+    _, *own = inspect.signature(run).parameters.values()
+
+    @functools.wraps(run)
+    def command(**arguments: Any) -> None:
+        run(open_clips(**{name: arguments.pop(name) for name in source}), **arguments)
+
+    command.__signature__ = inspect.Signature([*source.values(), *own])  # type: ignore[attr-defined]
+    return command

@@ -1,0 +1,143 @@
+"""Clips as pictures for people: contact sheets, GIFs, and flow in the colour wheel."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from gpuload._base import files
+from gpuload._base.errors import printable
+from gpuload._cli.options import check_folder_of
+from gpuload._sources.clips import Clips
+
+_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".gif": "GIF"}
+_TILE_SIDE = 224
+_GAP = 4
+_CAPTION = 22
+_LEAST_CELL_WIDTH = 224  # room for a caption
+_GIF_FRAME_MS = 160
+_PAPER, _INK = (24, 24, 24), (235, 235, 235)
+
+# Middlebury's wheel (Baker et al., 2011): red, yellow, green, cyan, blue, magenta and red again.
+_WHEEL_PLACES = np.array([0, 15, 21, 25, 36, 49, 55]) / 54
+_WHEEL_COLOURS = np.array(
+    [(1, 0, 0), (1, 1, 0), (0, 1, 0), (0, 1, 1), (0, 0, 1), (1, 0, 1), (1, 0, 0)]
+)
+# Of the flow bound. Below it, the rounding noise of a still scene would fill the wheel.
+_LEAST_FULL_SPEED = 0.1
+
+
+class Strip(NamedTuple):
+    """One clip: each of `tracks` is uint8 (T, H, W, 3)."""
+
+    caption: str
+    tracks: list[NDArray[np.uint8]]
+
+
+def _levels(values: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.rint(np.clip(values, 0, 1) * 255).astype(np.uint8)
+
+
+def flow_colours(x: NDArray[Any], y: NDArray[Any]) -> NDArray[np.uint8]:
+    """Hue is the direction, and saturation the share of the top speed. White is no motion."""
+    speed = np.hypot(x, y)
+    speed = np.minimum(speed / max(float(np.quantile(speed, 0.999)), _LEAST_FULL_SPEED), 1)
+    turn = np.arctan2(y, x) / (2 * np.pi) % 1
+    hue = np.stack([np.interp(turn, _WHEEL_PLACES, part) for part in _WHEEL_COLOURS.T], axis=-1)
+    return _levels(1 - speed[..., None] * (1 - hue))
+
+
+def _label_text(label: NDArray[Any], classes: Sequence[str]) -> str:
+    def name(number: int) -> str:
+        return classes[number] if 0 <= number < len(classes) else f"class {number}"
+
+    if label.dtype.kind == "i":
+        return name(int(label))
+    if label.ndim == 1 and np.isin(label, (0, 1)).all():
+        return ", ".join(map(name, np.flatnonzero(label).tolist())) or "no class"
+    return ", ".join(f"{value:g}" for value in label.ravel()[:8])
+
+
+def strips(batch: Mapping[str, NDArray[Any]], clips: Clips) -> list[Strip]:
+    """Every view of the valid rows of a float NCTHW batch that was made `with_params`."""
+    found = []
+    for row in np.flatnonzero(batch["valid"]):
+        flips = batch["flipped"][row]
+        words = [_label_text(batch["label"][row], clips.classes)] if "label" in batch else []
+        words.append(os.path.basename(clips.paths[int(batch["index"][row])]))
+        for view in np.ndindex(flips.shape):
+            tracks = []
+            if "rgb" in batch:
+                tracks.append(_levels(np.moveaxis(batch["rgb"][row][view], 0, -1)))
+            if "flow" in batch:
+                tracks.append(flow_colours(*batch["flow"][row][view][:2]))
+            notes = [f"view {view[0]}"] if view else []
+            notes += ["flipped"] if flips[view] else []
+            found.append(Strip(printable("  |  ".join(words + notes)), tracks))
+    return found
+
+
+def _tile(pixels: NDArray[np.uint8]) -> Image.Image:
+    tile = Image.fromarray(pixels)
+    tile.thumbnail((2 * _TILE_SIDE, _TILE_SIDE))
+    return tile
+
+
+def _grid(cells: Sequence[Image.Image], columns: int) -> Image.Image:
+    width = max(cell.width for cell in cells) + _GAP
+    height = max(cell.height for cell in cells) + _GAP
+    rows = math.ceil(len(cells) / columns)
+    grid = Image.new("RGB", (columns * width - _GAP, rows * height - _GAP), _PAPER)
+    for number, cell in enumerate(cells):
+        grid.paste(cell, (number % columns * width, number // columns * height))
+    return grid
+
+
+def _captioned(caption: str, picture: Image.Image) -> Image.Image:
+    size = max(picture.width, _LEAST_CELL_WIDTH), picture.height + _CAPTION
+    cell = Image.new("RGB", size, _PAPER)
+    cell.paste(picture, (0, _CAPTION))
+    ImageDraw.Draw(cell).text((_GAP, 3), caption[:400], _INK, ImageFont.load_default(14))
+    return cell
+
+
+def _sheet(clips: Sequence[Strip]) -> Image.Image:
+    """A row of frames for each track of each clip."""
+    cells = [
+        _captioned(caption, _grid([_tile(f) for track in tracks for f in track], len(tracks[0])))
+        for caption, tracks in clips
+    ]
+    return _grid(cells, 1)
+
+
+def _moment(clips: Sequence[Strip], time: int) -> Image.Image:
+    """One frame of every clip, with its tracks side by side."""
+    cells = [
+        _captioned(caption, _grid([_tile(track[time]) for track in tracks], len(tracks)))
+        for caption, tracks in clips
+    ]
+    return _grid(cells, math.ceil(math.sqrt(len(cells) / len(clips[0].tracks))))
+
+
+def check_destination(path: Path) -> None:
+    if path.suffix.lower() not in _FORMATS:
+        raise ValueError(f"--out must end in .png, .jpg or .gif, which {path} does not")
+    check_folder_of(path)
+
+
+def save(clips: Sequence[Strip], path: Path) -> None:
+    """An animation if `path` names a GIF, and otherwise a contact sheet."""
+    kind = _FORMATS[path.suffix.lower()]
+    with files.replacing(path) as temporary:
+        if kind == "GIF":
+            first, *rest = (_moment(clips, time) for time in range(len(clips[0].tracks[0])))
+            first.save(
+                temporary, kind, save_all=True, append_images=rest, duration=_GIF_FRAME_MS, loop=0
+            )
+        else:
+            _sheet(clips).save(temporary, kind, compress_level=3, quality=90)

@@ -1,0 +1,97 @@
+"""Running a loader for a command: with no array framework, and never sharded."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base.errors import LoaderError
+from gpuload._client.loader import Loader
+from gpuload._devices.cuda_driver import device_name
+from gpuload._sources.clips import Clips
+
+_WARM_UP_SHARE = 0.2
+
+
+def open_loader(clips: Clips, **options: Any) -> Loader:
+    """Bad samples are skipped with a warning, however many there are."""
+    usual: dict[str, Any] = {"framework": "dlpack", "on_error": "skip", "max_skipped": 1.0}
+    return Loader(clips, rank=0, world_size=1, **usual | options)
+
+
+def repeating_order(count: int, multiple: int, seed: int = 0) -> Callable[[int], Any]:
+    """A shuffle that starts again to reach a multiple, so that even one clip fills a batch."""
+    length = -(-count // multiple) * multiple
+    return lambda epoch: np.resize(np.random.default_rng([seed, epoch]).permutation(count), length)
+
+
+def on_host(batch: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+    return {
+        name: array if isinstance(array, np.ndarray) else array._to_host()
+        for name, array in batch.items()
+    }
+
+
+def nothing_readable() -> LoaderError:
+    return LoaderError("no clip could be read; `gpuload check` gives the cause for each")
+
+
+def device_description(loader: Loader) -> str:
+    _, _, ordinal = loader.device.partition(":")
+    return f"{loader.device} ({device_name(int(ordinal))})" if ordinal else loader.device
+
+
+def timing_caveat(description: str) -> str | None:
+    if "stand-in" in description.lower():
+        return "This device is a stand-in that runs on the CPU, so its times mean nothing."
+    return None
+
+
+class Timing(NamedTuple):
+    """`gains` is how much each number of `loader.stats()` grew."""
+
+    seconds: float
+    clips: int
+    gains: dict[str, float]
+
+    @property
+    def clips_per_s(self) -> float:
+        return self.clips / self.seconds
+
+
+def endless(loader: Loader) -> Iterator[dict[str, Any]]:
+    while True:
+        yield from loader
+
+
+def first_readable(loader: Loader, batches: Iterator[dict[str, Any]]) -> dict[str, NDArray[Any]]:
+    """The first batch that is not all fillers, on the host."""
+    for batch in itertools.islice(batches, len(loader)):
+        if batch["valid"].any():
+            return on_host(batch)
+    raise nothing_readable()
+
+
+def _consume(batches: Iterator[dict[str, Any]], seconds: float) -> tuple[float, int]:
+    began, clips = time.perf_counter(), 0
+    while True:
+        clips += len(next(batches)["index"])
+        if (elapsed := time.perf_counter() - began) >= seconds:
+            return elapsed, clips
+
+
+def warm_up(batches: Iterator[dict[str, Any]], seconds: float) -> None:
+    """Before a measurement of `seconds`: let the buffers grow, and use up what was prefetched."""
+    _consume(batches, seconds * _WARM_UP_SHARE)
+
+
+def measure(loader: Loader, batches: Iterator[dict[str, Any]], seconds: float) -> Timing:
+    """Take batches as fast as they come."""
+    before = loader.stats()
+    elapsed, clips = _consume(batches, seconds)
+    after = loader.stats()
+    numbers = (name for name, value in after.items() if isinstance(value, int | float))
+    return Timing(elapsed, clips, {name: after[name] - before[name] for name in numbers})

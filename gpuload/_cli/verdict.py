@@ -1,0 +1,97 @@
+"""From the time in each stage to what limits a loader, and what to change."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+WORKER_STAGES = ("decode", "render")
+GPU_STAGES = ("upload", "kernel", "copy")
+
+_SATURATED = 0.7
+_MOSTLY_HITS = 0.9
+
+
+@dataclass(frozen=True)
+class Run:
+    """`busy` is the share of the time that each stage ran, averaged over workers for theirs."""
+
+    busy: Mapping[str, float]
+    workers: int
+    cores: int
+    cores_used: float
+    on_gpu: bool
+    dtype: str
+    videos: bool
+    packed: bool
+    cache_hit_rate: float
+
+
+def limit(run: Run) -> str:
+    """A stage, "waiting" (workers are busy but get no CPU), or "overhead" (nothing is busy)."""
+    working = sum(run.busy[stage] for stage in WORKER_STAGES)
+    gpu_stage = max(GPU_STAGES, key=run.busy.__getitem__)
+    if max(working, run.busy[gpu_stage]) < _SATURATED:
+        return "overhead"
+    if run.busy[gpu_stage] > working:
+        return gpu_stage
+    if run.cores_used < _SATURATED * working * min(run.workers, run.cores):
+        return "waiting"
+    return max(WORKER_STAGES, key=run.busy.__getitem__)
+
+
+MEANINGS = {
+    "decode": "the workers spend most of their time reading and decoding",
+    "render": "the workers spend most of their time writing out pixels",
+    "waiting": "the workers wait, for storage or for cores that other programs use",
+    "upload": "the link to the GPU is full",
+    "kernel": "the fused kernel keeps the GPU busy",
+    "copy": "the copy into the trainer's buffer takes the longest",
+    "overhead": "no stage is busy; the time goes into passing batches along",
+}
+
+
+def advice(run: Run) -> list[str]:
+    """The changes that can help, the cheapest first."""
+    stage = limit(run)
+    reading = stage in ("decode", "waiting")
+    changes = [
+        (
+            stage in WORKER_STAGES and run.workers < run.cores,
+            f"raise num_workers from {run.workers} to {run.cores}, the usable cores",
+        ),
+        (
+            stage in WORKER_STAGES and run.workers > run.cores,
+            f"lower num_workers from {run.workers} to {run.cores}, the usable cores",
+        ),
+        (
+            stage == "waiting",
+            f"if the storage is slow, num_workers={2 * run.workers} overlaps more reads",
+        ),
+        (
+            reading and run.cache_hit_rate < _MOSTLY_HITS,
+            "keep decoded videos in memory with a larger cache=, if epochs repeat them",
+        ),
+        (
+            run.on_gpu and (reading or stage == "upload"),
+            "keep decoded videos on the GPU with a larger device_cache=",
+        ),
+        (
+            (reading and run.videos) or stage == "upload",
+            "`gpuload pack --reencode --short-side 256` makes frames smaller and quicker to reach",
+        ),
+        (
+            reading and not run.videos and not run.packed,
+            "`gpuload pack` replaces the many small files with a few large ones",
+        ),
+        (
+            stage in ("render", "kernel", "copy") and run.dtype != "uint8",
+            f"use a smaller dtype than {run.dtype}: uint8, or float16 with Normalize",
+        ),
+        (stage == "render" and not run.on_gpu, "device='cuda' moves this stage to the GPU"),
+        (stage in ("kernel", "copy"), "ask for fewer or smaller frames"),
+        (stage == "overhead", "raise batch_size or prefetch"),
+        (
+            stage in WORKER_STAGES and run.workers >= run.cores,
+            "give the job more cores: the rate grows with them",
+        ),
+    ]
+    return [text for helps, text in changes if helps]

@@ -1,0 +1,52 @@
+import os
+import re
+
+import numpy as np
+from PIL import Image
+from support import media, on_real_gpu, oracle
+from support.loading import run_gpuload
+
+from gpuload._cli import shapes
+
+
+def test_the_demo_needs_nothing_and_leaves_only_its_picture(tmp_path):
+    result = run_gpuload("demo", cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)})
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "device:  cuda:0" in result.stdout
+    assert "rgb (4, 3, 8, 224, 224), flow (4, 10, 8, 224, 224)" in result.stdout
+    assert re.search(r"[\d,.]+ clips per second", result.stdout)
+    assert ("times mean nothing" in result.stdout) != on_real_gpu()
+    assert os.listdir(tmp_path) == ["gpuload-demo.png"]
+    with Image.open(tmp_path / "gpuload-demo.png") as sheet:
+        assert sheet.width >= 8 * 224 and sheet.height >= 8 * 224
+
+
+def test_the_demo_on_a_users_videos_with_no_gpu(tmp_path):
+    media.write_video(tmp_path / "videos" / "a.mp4", media.panning(12))
+    (tmp_path / "videos" / "b.mp4").write_text("not a video")
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    result = run_gpuload("demo", tmp_path / "videos", "--out", tmp_path / "a.jpg", env=hidden)
+    assert result.returncode == 0, result.stderr
+    assert "device:  cpu" in result.stdout and "mean nothing" not in result.stdout
+    assert "b.mp4" in result.stderr and (tmp_path / "a.jpg").exists()
+
+
+def test_a_wrong_path_is_one_line(tmp_path):
+    result = run_gpuload("demo", tmp_path / "nowhere")
+    assert result.returncode == 1
+    assert result.stderr == f"error: the source {tmp_path / 'nowhere'} does not exist\n"
+
+
+def test_the_shapes_move_as_their_class_and_their_flow_say(tmp_path):
+    shapes.write_dataset(tmp_path)
+    for name, way in {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}.items():
+        folder = tmp_path / name / "clip1"
+        masks = [frame.max(axis=-1) > 200 for frame in oracle.folder_frames(folder)]
+        moves = np.diff([np.argwhere(mask).mean(axis=0)[::-1] for mask in masks], axis=0)
+        assert (np.sign(np.round(moves)) == way).all()
+        for axis, direction in enumerate("xy"):
+            fields = oracle.folder_frames(folder, f"flow_{direction}_*", "L")
+            for field, mask, move in zip(fields, masks[:-1], moves, strict=True):
+                pixels = (field / 127.5 - 1) * 20
+                assert abs(np.median(pixels[mask]) - move[axis]) < 0.5
+                assert abs(pixels[~mask].mean()) < 0.2

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from PIL import Image
+from support import media
+from support.loading import run_gpuload
+
+import gpuload
+from gpuload import transforms as T
+from gpuload._cli import pictures
+from gpuload._cli.expressions import parse_columns, parse_frames, parse_transforms
+
+COLOURS = [(200, 30, 30), (30, 200, 30), (30, 30, 200)]
+
+
+@pytest.fixture(scope="module")
+def coloured(tmp_path_factory):
+    """One clip of three flat colours, which moves to the right."""
+    folder = tmp_path_factory.mktemp("coloured") / "class" / "clip"
+    media.write_frames(folder, [np.full((20, 30, 3), c, np.uint8) for c in COLOURS], "{}.png")
+    for direction, level in (("x", 200), ("y", 128)):
+        media.write_frames(folder, [np.full((20, 30), level, np.uint8)] * 3, direction + "_{}.png")
+    return folder.parents[1]
+
+
+def area(image, colour):
+    return (np.abs(np.asarray(image.convert("RGB"), int) - colour).max(axis=-1) <= 8).sum()
+
+
+def test_a_sheet_shows_true_colours_and_flipped_flow(coloured, tmp_path):
+    transforms = "CenterCrop(16), RandomHorizontalFlip(1), Normalize([.4, .5, .6], [.2, .3, .4])"
+    result = run_gpuload(
+        *("preview", coloured, "--modalities=rgb,flow", "--flow-stack=1", "--frames=[0, 1, 2]"),
+        *("--transforms", transforms, "--count=2"),
+        cwd=tmp_path,
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    with Image.open(tmp_path / "gpuload-preview.png") as sheet:
+        assert [area(sheet, colour) for colour in COLOURS] == [2 * 16 * 16] * 3
+        assert area(sheet, (0, 209, 255)) == 6 * 16 * 16  # leftwards
+
+
+def test_a_gif_plays_the_frames_of_every_view(coloured, tmp_path):
+    options = "--frames=3", "--transforms=ThreeCrop(10)", "--count=1"
+    assert run_gpuload("preview", coloured, *options, "--out", tmp_path / "a.gif").returncode == 0
+    with Image.open(tmp_path / "a.gif") as gif:
+        assert gif.n_frames == 3
+        for time, colour in enumerate(COLOURS):
+            gif.seek(time)
+            assert area(gif, colour) == 3 * 10 * 10
+
+
+def test_the_wheel_is_middleburys():
+    x, y = np.array([(0, 0), (1, 0), (0, 1), (-1, 0), (0, -1), (0.5, 0)]).T
+    expected = (255, 255, 255), (255, 0, 0), (255, 229, 0), (0, 209, 255), (88, 0, 255)
+    colours = pictures.flow_colours(x, y)
+    np.testing.assert_allclose(colours, [*expected, (255, 127, 127)], atol=1)
+    assert pictures.flow_colours(np.full(4, 1 / 255), np.zeros(4)).min() > 240
+
+
+@pytest.mark.parametrize(
+    "label, words",
+    [(1, "walk"), (7, "class 7"), ([1.0, 1.0], "jump, walk"), (0.25, "0.25"), (None, None)],
+)
+def test_captions(dataset, label, words):
+    batch = {"valid": [False, True], "index": [0, 6], "flipped": np.array([False, True])}
+    batch |= {} if label is None else {"label": np.array([label] * 2)}
+    (strip,) = pictures.strips(batch, gpuload.Clips(dataset))
+    assert strip.caption.split("  |  ") == [words] * bool(words) + ["clip1", "flipped"]
+
+
+def test_a_picture_that_cannot_be_written_is_refused_first(tmp_path):
+    with pytest.raises(ValueError, match=r"\.png, \.jpg or \.gif"):
+        pictures.check_destination(tmp_path / "a.mp4")
+    with pytest.raises(FileNotFoundError, match="folder of --out"):
+        pictures.check_destination(tmp_path / "nowhere" / "a.png")
+
+
+def test_options_are_spelt_as_in_python():
+    text = "[T.RandomResizedCrop(8, ratio=(1/2, 2)), ColorJitter(hue=(-0.1, 0)), ToBGR()]"
+    expected = [T.RandomResizedCrop(8, ratio=(0.5, 2)), T.ColorJitter(hue=(-0.1, 0)), T.ToBGR()]
+    assert repr(parse_transforms(text)) == repr(expected)
+    assert parse_transforms(" ") == []
+    assert parse_frames("3") == gpuload.Segments(3)
+    assert parse_frames("Dense(4, stride=2, short='loop')") == gpuload.Dense(4, 2, short="loop")
+    assert parse_frames("0, -1").numbers == (0, -1)
+    assert parse_columns("path,,label") == ["path", None, "label"]
+    assert parse_columns("path=id,labels=a+b") == {"path": "id", "labels": ["a", "b"]}
+
+
+@pytest.mark.parametrize(
+    "text, words",
+    [
+        ("Resize(", "must be written as in"),
+        ("Blur(3)", r"Blur\(3\) is not a call of CenterCrop"),
+        ("Resize(print('run'))", "not a plain number"),
+        ("Resize(width=3)", "width"),
+        ("Resize(0)", "size must be from 1"),
+    ],
+)
+def test_bad_transforms(text, words):
+    with pytest.raises(ValueError, match=f"--transforms.*{words}"):
+        parse_transforms(text)
