@@ -106,8 +106,8 @@ def test_targets_from_several_columns(read):
     text = "clip,valence,arousal\na.mp4,1,0.5\nb.mp4,2,0"
     with pytest.raises(ValueError, match="line 1: the label could be 'valence' or 'arousal'"):
         read(text)
-    for columns in ({"target": ["arousal", "valence"]}, "target=arousal+valence"):
-        assert read(text, columns=columns).labels.tolist() == [[0.5, 1], [0, 2]]
+    both = read(text, columns={"target": ["arousal", "valence"]})
+    assert both.labels.tolist() == [[0.5, 1], [0, 2]]
     assert read(text, columns={"label": None}).labels is None
 
 
@@ -120,6 +120,10 @@ def test_targets_from_several_columns(read):
         ("path,label\na.mp4,1\nb.mp4,\n", "line 3: the label is missing"),
         ("path,label\na.mp4,1\n,2\n", "line 3: the path is missing"),
         ("path,label\na.mp4,1\nb.mp4,2\na.mp4,l\n", "line 4: the label 'l' is a name"),
+        ("a.mp4 jump\nb.mp4 JUMP\n", "line 2: 'JUMP' and 'jump' may be one class .* classes="),
+        ("path;score\na.mp4;(1.25)\n", "line 2: score must be a number"),
+        ("path;score\na.mp4;0,5\nb.mp4;1.234,5", "line 3: score must be a number"),
+        ('path,end_time\na.mp4,"1,200"', "line 2: 1,200 may have thousands or decimals"),
         ("path,label\na.mp4,1,2\n", "line 2: there are more cells than the 2 titles"),
         ('path,label\n"a.mp4,1\nb.mp4,2\n', "line 2: a quote is opened and never closed"),
         ("path;label\na.mp4;1,5\n", "line 2: '1,5' may be .* columns={'target': 'label'}"),

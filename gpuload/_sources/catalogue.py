@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._sources.paths import PathList
+from gpuload._sources.paths import PathList, SharesArrays
 
 
 @dataclass(frozen=True)
-class LabelSets:
+class LabelSets(SharesArrays):
     """Several classes for each clip, without the memory of a table of clips by classes.
 
     Clip i has set number `chosen[i]`, and set s is `members[starts[s] : starts[s + 1]]`.
@@ -39,7 +39,7 @@ class LabelSets:
         return b"".join(part.tobytes() for part in parts)
 
 
-class Catalogue:
+class Catalogue(SharesArrays):
     """`labels` has a row for each path: int64 classes, or float32 targets.
 
     `spans` has (start, stop) for each path, with stop excluded and inf for "to the end". They count
@@ -91,7 +91,7 @@ class Catalogue:
         return Catalogue(paths, labels, self.classes, spans, self.spans_in_seconds)
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(self.paths.packed)
+        digest = hashlib.sha256(self.paths.packed.data)
         for table in (self.stored_labels, self.spans):
             digest.update(b"" if table is None else table.tobytes())
         return digest.hexdigest()[:16]

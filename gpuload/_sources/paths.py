@@ -1,13 +1,33 @@
 """A long list of paths in little memory."""
 
+import mmap
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
 import numpy as np
+from numpy.typing import NDArray
+
+_WORTH_SHARING_BYTES = 1 << 20
 
 
-class PathList(Sequence[str]):
+def shared(value: Any) -> Any:
+    """Move a large array to memory of which a forked worker maps only the pages that it reads."""
+    if not isinstance(value, np.ndarray) or value.nbytes < _WORTH_SHARING_BYTES:
+        return value
+    copy: NDArray[Any] = np.ndarray(value.shape, value.dtype, mmap.mmap(-1, value.nbytes))
+    copy[...] = value
+    return copy
+
+
+class SharesArrays:
+    """Unpickled, as it is in the loader process, it keeps its large arrays `shared`."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: shared(value) for name, value in state.items()})
+
+
+class PathList(SharesArrays, Sequence[str]):
     """Paths as one block of bytes, which forked workers share without ever writing to it.
 
     Each name is joined to `root`, so an absolute one stands as it is.
@@ -15,8 +35,8 @@ class PathList(Sequence[str]):
 
     def __init__(self, root: str, names: Iterable[str]) -> None:
         self.root = root
-        self.packed = os.fsencode("\0".join([*names, ""]))
-        ends = np.flatnonzero(np.frombuffer(self.packed, np.uint8) == 0)
+        self.packed = np.frombuffer(os.fsencode("\0".join([*names, ""])), np.uint8)
+        ends = np.flatnonzero(self.packed == 0)
         self._ends = ends.astype(np.uint32) if len(self.packed) < 2**32 else ends
 
     def __len__(self) -> int:
@@ -26,10 +46,10 @@ class PathList(Sequence[str]):
         """The path as seen from the root."""
         index = range(len(self))[index]
         start = self._ends[index - 1] + 1 if index else 0
-        return os.fsdecode(self.packed[start : self._ends[index]])
+        return os.fsdecode(self.packed[start : self._ends[index]].tobytes())
 
     def names(self) -> list[str]:
-        return os.fsdecode(self.packed).split("\0")[:-1]
+        return os.fsdecode(self.packed.tobytes()).split("\0")[:-1]
 
     @overload
     def __getitem__(self, index: int) -> str: ...

@@ -10,6 +10,8 @@ from gpuload._sources.annotations.rows import NUMBER, WHOLE, Rows, quoted
 
 _BETWEEN_NUMBERS = re.compile(r"[\s,;|]+")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
+# A negative number in brackets, or points between thousands: either would pass for a list.
+_ACCOUNTING = re.compile(r"\([0-9.]+\)|[+-]?[1-9][0-9]{0,2}(\.[0-9]{3})+,[0-9]+")
 _NO_VALUE = ("", "nan", "null", "n/a", "na", "#n/a", "[]")
 _MAX_VALUES = 1 << 28
 
@@ -17,6 +19,8 @@ _MAX_VALUES = 1 << 28
 def _numbers(cell: str) -> list[str] | None:
     if WHOLE.fullmatch(cell):
         return [cell]
+    if _ACCOUNTING.fullmatch(cell):
+        return None
     words = [word.strip("'\"") for word in _BETWEEN_NUMBERS.split(cell.strip("[]() ")) if word]
     return words if all(map(NUMBER.fullmatch, words)) else None
 
@@ -77,11 +81,11 @@ def read_cells(
         odd = cells[parsed.index(None)]
         if role == "target" and (any(words) or rows.titles.get(role, "").lower() != "target"):
             rows.fail_at(role, odd, f"{title} must be a number, not {quoted(odd)}")
-        if sum(map(bool, words)) > len(cells) / 2:
+        if sum(map(bool, words)) >= len(cells) / 2:
             rows.fail_at(
                 role,
                 odd,
-                f"the label {quoted(odd)} is a name, but most are numbers; correct it, or list "
+                f"the label {quoted(odd)} is a name, but others are numbers; correct it, or list "
                 "all the names in classes=",
             )
         names = [_names(text, role == "labels") for text in texts]

@@ -2,12 +2,13 @@
 
 import errno
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 
-from gpuload._sources.annotations.rows import spread
+from gpuload._sources.annotations.rows import SUFFIX, spread
 from gpuload._sources.annotations.text import composed, plain
 from gpuload._sources.frame_names import is_frame_name, list_folder
 from gpuload._sources.search import is_video_name
@@ -17,6 +18,7 @@ Found = list[str | None]
 _SEARCH_DEPTH = 3
 _SEARCH_FOLDERS = 5000
 _PROBES = 256
+_SUFFIX_IN_JOINED = re.compile(SUFFIX + "(?=/)")
 _NOT_DATA = ("__MACOSX", "lost+found")
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 
@@ -32,12 +34,9 @@ class _Folder:
     @cached_property
     def stems(self) -> dict[str, str]:
         """Of two entries with one stem the first by name wins, so frames win over their video."""
-        stems: dict[str, str] = {}
-        for entry in self.entries:
-            stem = _stem(entry)
-            if stems.setdefault(stem, entry) > entry:
-                stems[stem] = entry
-        return stems
+        entries = sorted(self.entries, reverse=True)
+        stems = _SUFFIX_IN_JOINED.sub("", composed("/".join([*entries, ""]))).split("/")
+        return dict(zip(stems, entries, strict=False))
 
     @cached_property
     def spellings(self) -> dict[str, list[str]]:
@@ -108,18 +107,18 @@ class Tree:
     def as_listed(self, names: Sequence[str]) -> Found:
         """Each name as it stands, or with a video suffix added, changed or taken away."""
         found: Found = []
-        known: dict[str, tuple[str, _Folder]] = {}
+        known: dict[str, tuple[str, bool, _Folder]] = {}
         for name in names:
-            cut = name.rfind("/") + 1
-            prefix, leaf = name[:cut], name[cut:]
-            if prefix not in known:
-                real = self._respelled(prefix[:-1] or prefix)
-                known[prefix] = os.path.join(real, ""), self._folder(real)
-            prefix, folder = known[prefix]
+            above, slash, leaf = name.rpartition("/")
+            if (place := known.get(above := above or slash)) is None:
+                real = self._respelled(above)
+                place = known[above] = os.path.join(real, ""), real == above, self._folder(real)
+            prefix, spelled_alike, folder = place
             if leaf in folder.entries:
-                found.append(prefix + leaf)
-            elif folder.entries and (entry := folder.stems.get(_stem(leaf))):
-                found.append(prefix + entry)
+                found.append(name if spelled_alike else prefix + leaf)
+            elif folder.entries:
+                entry = folder.stems.get(leaf) or folder.stems.get(_stem(leaf))
+                found.append(entry and prefix + entry)
             else:
                 found.append(None)
         return found

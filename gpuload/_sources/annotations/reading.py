@@ -21,6 +21,8 @@ from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.paths import PathList
 from gpuload._sources.search import is_video_name
 
+_UNTIDY = re.compile(r"/(?:[/\n]|(?<=\./))")
+
 
 @contextmanager
 def _without_collections() -> Iterator[None]:
@@ -45,10 +47,10 @@ def _tidy_paths(rows: Rows, tree: Tree) -> None:
             if re.search("[\0\ud800-\udc7f\udd00-\udfff]", path):
                 rows.fail(row, f"{quoted(path)} cannot be the name of a file")
     if "\\" in joined:
-        paths = [path.replace("\\", "/") for path in paths]
-    if any(mark in joined for mark in ("//", "./", "/\n", "\\\n", ".\\", "\\\\")):
+        paths, joined = [path.replace("\\", "/") for path in paths], joined.replace("\\", "/")
+    if _UNTIDY.search(joined):
         paths = list(map(os.path.normpath, paths))
-    if "\n~/" in joined:
+    if "~" in joined:
         paths = list(map(os.path.expanduser, paths))
     if "\n" + root in joined:
         paths = [path.removeprefix(root) for path in paths]

@@ -43,11 +43,7 @@ class Columns(NamedTuple):
 
 
 def check_columns(columns: Any) -> Columns:
-    if isinstance(columns, str):  # the command line's spelling
-        parts = [part.strip().partition("=") for part in columns.split(",")]
-        titled = {role: title.split("+") if title else None for role, _, title in parts}
-        columns = titled if "=" in columns else [role or None for role, _, _ in parts]
-    if not isinstance(columns, Mapping | Sequence | None):
+    if isinstance(columns, str) or not isinstance(columns, Mapping | Sequence | None):
         raise TypeError(
             "columns must be roles in order, such as ('path', 'count', 'label'), or a dict of role "
             f"to title, such as {{'label': 'verb_class'}}; not {columns!r:.80}"

@@ -13,7 +13,7 @@ from gpuload._sources.search import VIDEO_SUFFIXES
 
 T = TypeVar("T")
 
-SUFFIX = f"(?i:{'|'.join(map(re.escape, VIDEO_SUFFIXES))})"
+SUFFIX = rf"\.(?i:{'|'.join(suffix[1:] for suffix in VIDEO_SUFFIXES)})"
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 WHOLE = re.compile(r"[+-]?[0-9]{1,18}")
 

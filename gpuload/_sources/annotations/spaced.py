@@ -9,10 +9,12 @@ from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import Columns
 from gpuload._sources.annotations.rows import NUMBER, SUFFIX, Rows, quoted, spread
 from gpuload._sources.annotations.untitled import name_numbers
-from gpuload._sources.search import is_video_name
 
 _VIDEO_END = re.compile(SUFFIX + r'"?(?=\s|$)')
-_DIGITS_AND_SPACES = "0123456789 \t"
+_UP_TO_VIDEO = re.compile(".*" + _VIDEO_END.pattern)
+_LAST_NUMBERS = re.compile(r" ([-.0-9][-+.0-9e ]{0,200}+)\n")
+_NUMBER_IN_PATH = re.compile(r" [-+.0-9eE]{0,40}+\n")
+_TEXT_AFTER_VIDEO = re.compile(SUFFIX + " ")
 
 
 def _after_numbers(line: str) -> tuple[str, str]:
@@ -28,25 +30,27 @@ def _after_numbers(line: str) -> tuple[str, str]:
 
 
 def _after_video(line: str) -> tuple[str, str]:
-    ends = [match.end() for match in _VIDEO_END.finditer(line)]
-    if not ends or line[0] == '"':
+    video = _UP_TO_VIDEO.match(line)
+    if not video or line[0] == '"':
         return _after_numbers(line)
-    return line[: ends[-1]], line[ends[-1] :].lstrip()
+    return video[0], line[video.end() :].lstrip()
 
 
 def _part(lines: list[str]) -> tuple[list[str], list[str]]:
     """The path of each line, and what follows it."""
-    paths, rests = [], []
-    for line in lines:
-        # Most lines end in whole numbers, and this finds them several times faster.
-        end = line.find(" ", len(line.rstrip(_DIGITS_AND_SPACES)))
-        path, rest = line[:end], line[end + 1 :]
-        simple = end > 0 and line[0] != '"' and "\t" not in line
-        if not simple or (" " in path and not is_video_name(path)):
-            path, rest = _after_video(line)
-        paths.append(path)
-        rests.append(rest)
-    return paths, rests
+    # Most lists end each line in numbers, and one pass over the whole text parts those quickly.
+    *parts, _ = _LAST_NUMBERS.split("\n".join([*lines, ""]))
+    paths, rests = parts[::2], parts[1::2]
+    if len(rests) == len(lines) and all(map(NUMBER.fullmatch, set(" ".join(set(rests)).split()))):
+        joined = "\n".join([*paths, ""])
+        if (
+            '"' not in joined
+            and "\t" not in joined
+            and not (_NUMBER_IN_PATH.search(joined) or _TEXT_AFTER_VIDEO.search(joined))
+        ):
+            return paths, rests
+    pairs = list(map(_after_video, lines))
+    return [path for path, _ in pairs], [rest for _, rest in pairs]
 
 
 def _cut(rows: Rows, lines: list[str], order: Sequence[str | None]) -> list[list[str]]:

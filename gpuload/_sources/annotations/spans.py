@@ -10,6 +10,7 @@ from gpuload._sources.annotations.rows import NUMBER, Rows
 from gpuload._sources.annotations.text import plain
 
 _CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:\.[0-9]*)?)")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 _FRAME = "a frame number, from 0"
 _TIME = "seconds, or a time such as 00:01:30.5"
 
@@ -65,6 +66,9 @@ def read_spans(rows: Rows, of_videos: bool) -> tuple[NDArray[np.float64] | None,
         start, stop, in_seconds = "start", "stop", _holds_times(rows)
     else:
         return None, False
+    for role in (start, stop) if in_seconds and rows.separator == "," else ():
+        if unclear := next(filter(_THOUSANDS.fullmatch, rows.cells.get(role, ())), None):
+            rows.fail_at(role, unclear, f"{unclear} may have thousands or decimals; use a point")
     if in_seconds and not of_videos:
         rows.fail(0, "the spans are times, but folders of frames have none; list frame numbers")
     read, kind, length = (_seconds, _TIME, "duration") if in_seconds else (_frame, _FRAME, "count")

@@ -16,6 +16,7 @@ MAX_LINE_LENGTH = 100_000
 _FILLER = ' \t\xa0,;|"'
 # "#20_Rhythm.avi" is a clip of HMDB51, so a comment needs a space after its mark.
 _COMMENT = re.compile(r"#+(\s|$)")
+_ODD_START = re.compile(r'\n[\s,;|"#]')
 _DECLARED_SEPARATOR = re.compile(r'"?sep=([\t;,|])"?[\t;,|]*', re.IGNORECASE)
 
 
@@ -23,7 +24,9 @@ def content_lines(file: str, text: str) -> tuple[Rows, list[str]]:
     """The lines that are neither empty nor comments, and rows that know their numbers."""
     if text.count("\n") > MAX_LINES:
         raise ValueError(f"{file} has more than the limit of {MAX_LINES:,} lines; split it")
-    lines = [line.strip(" \xa0") for line in text.rstrip("\n").split("\n")]
+    lines = text.split("\n")
+    if not lines[-1] and len(lines) > 1:
+        lines.pop()
     rows = Rows(file, range(1, len(lines) + 1))
     if len(longest := max(lines, key=len)) > MAX_LINE_LENGTH:
         rows.fail(
@@ -31,6 +34,8 @@ def content_lines(file: str, text: str) -> tuple[Rows, list[str]]:
             f"it has {len(longest):,} characters, past the limit of {MAX_LINE_LENGTH:,}; put "
             "each clip on a line of its own",
         )
+    if not (_ODD_START.match("\n" + text[:1]) or _ODD_START.search(text)) and text:
+        return rows, lines
     empty = {
         row
         for row, line in enumerate(lines)

@@ -96,4 +96,4 @@ def composed(name: str) -> str:
 
 def plain(name: str) -> str:
     """What the spellings of a name share: "Air drumming", "air_drumming", "air [drumming]"."""
-    return _NAME_NOISE.sub("", composed(name)).casefold()
+    return _NAME_NOISE.sub("", unicodedata.normalize("NFKC", name)).casefold()

@@ -1,0 +1,117 @@
+"""Which class map a list follows, and whether it counts from 0 or from 1."""
+
+import itertools
+import os
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._sources.annotations.class_maps import (
+    OWN_MAP_SUFFIX,
+    ClassMap,
+)
+from gpuload._sources.annotations.locating import Tree
+from gpuload._sources.annotations.rows import Rows, quoted, spread
+from gpuload._sources.annotations.splits import sibling_classes
+from gpuload._sources.annotations.text import composed, plain
+
+UCF_CLIP = re.compile(r"(?:^|/)v_([A-Za-z]+)_g\d\d_c\d\d[^/]*$")
+_UCF_TRAIN_LIST = re.compile(r"trainlist\d+\.txt", re.IGNORECASE)
+_MAX_CLASS_FOLDERS = 5000
+
+
+def owner(path: str) -> str:
+    """The class that a path names, or ""."""
+    folders = path.rsplit("/", 2)[:-1]
+    if folders and (len(folders) == 1 or not UCF_CLIP.search(path)):
+        return folders[-1]
+    return match[1] if (match := UCF_CLIP.search(path)) else ""
+
+
+def sorted_map(names: set[str], rows: Rows, tree: Tree) -> ClassMap:
+    """Classes that this list lacks still take their numbers, if the folders show them."""
+    names = {composed(name) for name in names} | sibling_classes(rows.file)
+    folders = list(itertools.islice(tree.subfolders(), _MAX_CLASS_FOLDERS))
+    listed = set(map(plain, names))
+    if listed <= set(map(plain, folders)):
+        names |= {
+            folder for folder in folders if plain(folder) not in listed and tree.holds_clips(folder)
+        }
+    # UCF101 numbers "Hammering" before "HammerThrow".
+    key = str.casefold if UCF_CLIP.search(rows.cells["path"][0]) else str
+    return ClassMap(tuple(sorted(sorted(names), key=key)), len(names), origin="the folders")
+
+
+def check_spelling(rows: Rows, role: str, cells: list[str], sets: list[list[str]]) -> None:
+    spellings: dict[str, str] = {}
+    for cell, names in zip(cells, sets, strict=True):
+        for name in map(composed, names):
+            if (other := spellings.setdefault(plain(name).rstrip("."), name)) != name:
+                rows.fail_at(
+                    role,
+                    cell,
+                    f"{quoted(name)} and {quoted(other)} may be one class or two; spell them "
+                    "alike, or list the names in classes=",
+                )
+
+
+def choose_map(maps: list[ClassMap], rows: Rows, role: str, used: set[Any]) -> ClassMap | None:
+    def fits(found: ClassMap) -> bool:
+        return all(
+            found.find(label) is not None if isinstance(label, str) else label <= found.count
+            for label in used
+        )
+
+    topic = re.split(r"[\W_]", rows.titles.get(role, "").lower())[0]
+    about = [found for found in maps if topic in re.split(r"[\W_]", found.origin.lower())[-4:]]
+    maps = about if topic not in ("", "class", "label", "labels") and about else maps
+    fitting = list({found.names: found for found in reversed(maps) if fits(found)}.values())
+    if len({tuple(map(plain, found.names)) for found in fitting}) > 1:
+        files = " and ".join(os.path.basename(found.origin) for found in fitting[::-1])
+        raise ValueError(f"{rows.file} lies beside the class maps {files}; choose with classes=")
+    meant = [m for m in maps if not os.path.basename(m.origin).lower().startswith("labels")]
+    return next(iter(sorted(fitting, key=lambda found: found.first is None) or meant), None)
+
+
+def _shown_by_paths(rows: Rows, firsts: NDArray[np.int64], known: ClassMap) -> int | None:
+    """0 or 1, if the paths name their classes and so show where the numbers start."""
+    shifts = set()
+    for row in spread(range(len(rows)), 512):
+        place = known.find(owner(rows.cells["path"][row]))
+        shifts.add(None if place is None else int(firsts[row]) - place)
+    return shifts.pop() if shifts in ({0}, {1}) else None
+
+
+def map_from_paths(rows: Rows, firsts: NDArray[np.int64], tree: Tree) -> ClassMap | None:
+    """Names for numbers that have no class map, if each number has its own folder."""
+    paths = rows.cells["path"]
+    from_one = bool(_UCF_TRAIN_LIST.fullmatch(os.path.basename(rows.file))) and firsts.min() > 0
+    numbers, places = np.unique(firsts, return_index=True)
+    probes = [*places.tolist(), *spread(range(len(rows)), 2000)]
+    pairs = {(int(firsts[row]), owner(paths[row])) for row in probes}
+    names = {name for _, name in pairs}
+    if len(pairs) == len(numbers) == len(names) > from_one and "" not in names:
+        by_name = sorted_map(names, rows, tree)
+        shift = _shown_by_paths(rows, firsts, by_name)
+        if shift == 0 or (shift == 1 and (from_one or UCF_CLIP.search(paths[0]))):
+            return by_name
+        if numbers.tolist() == list(range(from_one, len(numbers) + from_one)) and len(names) > 1:
+            return ClassMap(tuple(name for _, name in sorted(pairs)), len(names), int(from_one))
+    return ClassMap((), 0, 1) if from_one else None
+
+
+def first_number(
+    rows: Rows, sets: list[list[int]], chosen: NDArray[Any], known: ClassMap | None
+) -> int:
+    """The number that the list gives to the first class."""
+    if known is None:
+        return 0
+    if known.origin.endswith(OWN_MAP_SUFFIX):
+        return known.first or 0
+    firsts = np.array([labels[0] if labels else -1 for labels in sets])[chosen]
+    shown = _shown_by_paths(rows, firsts, known) if known.names else None
+    if shown is not None:
+        return shown
+    return int(known.first == 1 and not any(0 in labels for labels in sets))
