@@ -1,67 +1,18 @@
 // The fused pass over one picture. Compiled twice: ISA names the namespace of each build.
 //
-//   uint8 rows --horizontal--> ring of float rows --vertical--> one line a plane
-//              --matrix, colour steps, scale, convert--> the batch
+//   uint8 rows --horizontal--> ring of float rows --vertical, matrix, colour steps, scale-->
+//              one row a channel --convert--> the batch
 //
 // Each source row is resampled once, when the first output row needs it, so all the rows in
 // between stay in the first-level cache.
 #include "fused.h"
 
 #include "lanes.h"
+#include "lines.h"
+#include "stores.h"
 
 namespace gpuload::ISA {
 namespace {
-
-// Produces the output rows of one plane, from top to bottom.
-class Lines {
- public:
-  Lines() = default;
-  Lines(const Work& work, int plane)
-      : taps_(&work.resamplers[plane]),
-        samples_(work.samples + work.picture.planes[plane].offset),
-        stride_(work.picture.planes[plane].stride) {}
-
-  const Lanes* line(int y) {
-    const int first = taps_->rows.first[y], count = taps_->rows.count[y];
-    for (next_ = greater(next_, first); next_ < first + count; ++next_)
-      resample_row(taps_->columns, samples_ + Offset(next_) * stride_, ring_row(next_));
-
-    const float* weights = &taps_->rows.weights[size_t(y) * taps_->rows.most];
-    if (count == 1) blend<1, false>(first, weights);
-    if (count == 2) blend<2, false>(first, weights);
-    if (count >= 3) blend<3, false>(first, weights);
-    int k = 3;
-    for (; k + 2 <= count; k += 2) blend<2, true>(first + k, weights + k);
-    if (k < count) blend<1, true>(first + k, weights + k);
-    return reinterpret_cast<const Lanes*>(taps_->line);
-  }
-
- private:
-  Lanes* ring_row(int row) const {
-    return reinterpret_cast<Lanes*>(taps_->ring) +
-           size_t(row & taps_->ring_mask) * taps_->columns.groups;
-  }
-
-  template <int kCount, bool kAdd>
-  void blend(int first, const float* weights) const {
-    const Lanes* rows[kCount];
-    Lanes shares[kCount];
-    for (int k = 0; k < kCount; ++k) {
-      rows[k] = ring_row(first + k);
-      shares[k] = constant<Lanes>(weights[k]);
-    }
-    Lanes* out = reinterpret_cast<Lanes*>(taps_->line);
-    for (int group = 0, groups = taps_->columns.groups; group < groups; ++group) {
-      Lanes sum = rows[0][group] * shares[0];
-      for (int k = 1; k < kCount; ++k) sum += rows[k][group] * shares[k];
-      out[group] = kAdd ? out[group] + sum : sum;
-    }
-  }
-
-  Resampler* taps_ = nullptr;
-  const Byte* samples_ = nullptr;
-  int stride_ = 0, next_ = 0;
-};
 
 void fill_lanes(const Step& step, Rgb<Lanes>& c, int x, int y) {
   for (int lane = 0; lane < kLanes; ++lane) {
@@ -83,42 +34,58 @@ PIXEL_FN Rgb<Lanes> apply_steps(const Step* steps, int count, Rgb<Lanes> c, floa
   return c;
 }
 
-// Calls sink(colour, x, y) for every kLanes pixels, after the first `step_count` steps.
-template <int kPlanes, bool kSteps, class Sink>
-void paint(const Work& work, int step_count, float mean, Sink& shared_sink) {
-  Sink sink = shared_sink;  // a local copy stays in registers across the stores
+// kYuv is the usual shape of matrix for three planes. Leaving out its zeros changes no bit.
+enum Planes { kOne, kYuv, kThree };
+
+bool is_yuv(const float* m) { return m[1] == 0 && m[10] == 0 && m[0] == m[4] && m[0] == m[8]; }
+
+template <Planes planes>
+PIXEL_FN Rgb<Lanes> to_rgb(const float* m, const Line* lines, int group) {
+  const Lanes first = lines[0][group];
+  if constexpr (planes == kOne)
+    return {first * m[0] + m[3], first * m[4] + m[7], first * m[8] + m[11]};
+  const Lanes second = lines[1][group], third = lines[2][group];
+  if constexpr (planes == kThree) return affine(m, Rgb<Lanes>{first, second, third});
+  const Lanes luma = first * m[0];
+  return {luma + (third * m[2] + m[3]), (luma + second * m[5]) + (third * m[6] + m[7]),
+          (luma + second * m[9]) + m[11]};
+}
+
+// Calls sink(colour, group) for every kLanes pixels, after the first `step_count` steps, and
+// sink.end_row(y) after each row. The sink is a copy, which stays in registers across the stores.
+template <Planes planes, bool kSteps, class Sink>
+Sink paint(const Work& work, int step_count, float mean, Sink sink) {
+  constexpr int kCount = planes == kOne ? 1 : 3;
   float m[12];
   job_matrix(work.picture, work.job, m);
-  Lines planes[kPlanes];
-  for (int p = 0; p < kPlanes; ++p) planes[p] = Lines(work, p);
+  Lines sources[kCount];
+  for (int p = 0; p < kCount; ++p) sources[p] = Lines(work, p);
   const int groups = work.resamplers[0].columns.groups;
 
   for (int y = 0; y < work.view.out_height; ++y) {
-    const Lanes* lines[kPlanes];
-    for (int p = 0; p < kPlanes; ++p) lines[p] = planes[p].line(y);
+    Line lines[3];
+#pragma GCC unroll 3
+    for (int p = 0; p < kCount; ++p) lines[p] = sources[p].line(y);
+#pragma GCC unroll 2
     for (int group = 0; group < groups; ++group) {
-      const Lanes first = lines[0][group];
-      Rgb<Lanes> c;
-      if constexpr (kPlanes == 3)
-        c = affine(m, Rgb<Lanes>{first, lines[1][group], lines[2][group]});
-      else
-        c = {first * m[0] + m[3], first * m[4] + m[7], first * m[8] + m[11]};
-      c = clamp_levels(c);
+      Rgb<Lanes> c = clamp_levels(to_rgb<planes>(m, lines, group));
       if constexpr (kSteps)
         c = apply_steps(work.view.steps, step_count, c, mean, group * kLanes, y);
-      sink(c, group * kLanes, y);
+      sink(c, group);
     }
+    sink.end_row(y);
   }
-  shared_sink = sink;
+  return sink;
 }
 
 template <class Sink>
-void paint_into(const Work& work, int step_count, float mean, Sink& sink) {
+Sink paint_into(const Work& work, int step_count, float mean, Sink sink) {
   const bool colour = work.picture.plane_count == 3;
-  if (step_count)
-    (colour ? paint<3, true, Sink> : paint<1, true, Sink>)(work, step_count, mean, sink);
-  else
-    (colour ? paint<3, false, Sink> : paint<1, false, Sink>)(work, 0, mean, sink);
+  auto* chosen = step_count ? (colour ? paint<kThree, true, Sink> : paint<kOne, true, Sink>)
+                 : !colour  ? paint<kOne, false, Sink>
+                 : is_yuv(work.picture.to_rgb) ? paint<kYuv, false, Sink>
+                                               : paint<kThree, false, Sink>;
+  return chosen(work, step_count, mean, sink);
 }
 
 struct GreySum {
@@ -126,69 +93,52 @@ struct GreySum {
   Lanes row = {};
   double total = 0;
 
-  PIXEL_FN void operator()(Rgb<Lanes> c, int x, int) {
-    const Lanes columns = Lanes{0, 1, 2, 3, 4, 5, 6, 7} + float(x);
+  PIXEL_FN void operator()(Rgb<Lanes> c, int group) {
+    const Lanes columns = Lanes{0, 1, 2, 3, 4, 5, 6, 7} + float(group * kLanes);
     row += columns < float(width) ? grey(c) : Lanes{};
-    if (x + kLanes < width) return;
+  }
+
+  PIXEL_FN void end_row(int) {
     for (int lane = 0; lane < kLanes; ++lane) total += row[lane];
     row = Lanes{};
   }
 };
 
-// kStream: the rows are contiguous, aligned and a whole number of vectors long.
-template <Dtype dtype, int kChannels, bool kStream>
-struct Writer {
-  using Type = typename Element<dtype>::Type;
-  Type* out;
-  Offset stride_c, stride_y, stride_x;
-  int width;
-  float scale[3], bias[3];
-
-  PIXEL_FN void write(Lanes levels, int channel, int x, int y) const {
-    const Lanes values = levels * scale[channel] + bias[channel];
-    Type* row = out + channel * stride_c + y * stride_y;
-    if (kStream || (stride_x == 1 && x + kLanes <= width))
-      return store_lanes<dtype>(row + x, values, kStream);
-    Type converted[kLanes];
-    store_lanes<dtype>(converted, values, false);
-    for (int lane = 0, count = lesser(kLanes, width - x); lane < count; ++lane)
-      row[(x + lane) * stride_x] = converted[lane];
-  }
-
-  PIXEL_FN void operator()(Rgb<Lanes> c, int x, int y) const {
-    write(c.r, 0, x, y);
-    if constexpr (kChannels == 3) {
-      write(c.g, 1, x, y);
-      write(c.b, 2, x, y);
+template <int kChannels>
+class Writer {
+ public:
+  explicit Writer(const Work& work)
+      : work_(&work),
+        rows_(reinterpret_cast<Lanes*>(work.resamplers[0].finished)),
+        groups_(work.resamplers[0].columns.groups) {
+    for (int c = 0; c < kChannels; ++c) {
+      scale_[c] = work.view.scale[c];
+      bias_[c] = work.view.bias[c];
     }
   }
+
+  PIXEL_FN void operator()(Rgb<Lanes> c, int group) const {
+    rows_[group] = c.r * scale_[0] + bias_[0];
+    if constexpr (kChannels == 3) {
+      (rows_ + groups_)[group] = c.g * scale_[1] + bias_[1];
+      (rows_ + 2 * groups_)[group] = c.b * scale_[2] + bias_[2];
+    }
+  }
+
+  PIXEL_FN void end_row(int y) const {
+    const int dtype = work_->view.dtype;
+    if (dtype == kFloat32) return store_row<kFloat32>(*work_, rows_, groups_, y);
+    if (dtype == kFloat16) return store_row<kFloat16>(*work_, rows_, groups_, y);
+    if (dtype == kBfloat16) return store_row<kBfloat16>(*work_, rows_, groups_, y);
+    if (dtype == kUint8) return store_row<kUint8>(*work_, rows_, groups_, y);
+  }
+
+ private:
+  const Work* work_;
+  Lanes* rows_;
+  int groups_;
+  float scale_[kChannels], bias_[kChannels];
 };
-
-template <Dtype dtype, int kChannels, bool kStream>
-void write_picture(const Work& work, float mean) {
-  const View& v = work.view;
-  Writer<dtype, kChannels, kStream> writer = {
-      reinterpret_cast<typename Element<dtype>::Type*>(work.out),
-      v.stride_c,
-      v.stride_y,
-      v.stride_x,
-      v.out_width,
-      {v.scale[0], v.scale[1], v.scale[2]},
-      {v.bias[0], v.bias[1], v.bias[2]}};
-  paint_into(work, v.step_count, mean, writer);
-}
-
-template <Dtype dtype>
-void write_as(const Work& work, float mean) {
-  const View& v = work.view;
-  const Offset elements = v.out_width | v.stride_y | (v.channels == 3 ? v.stride_c : 0);
-  const bool stream = v.stride_x == 1 && elements % kLanes == 0 &&
-                      reinterpret_cast<uintptr_t>(work.out) % sizeof(Lanes) == 0;
-  if (v.channels == 3)
-    (stream ? write_picture<dtype, 3, true> : write_picture<dtype, 3, false>)(work, mean);
-  else
-    (stream ? write_picture<dtype, 1, true> : write_picture<dtype, 1, false>)(work, mean);
-}
 
 }  // namespace
 
@@ -196,14 +146,13 @@ void render_picture(const Work& work) {
   const View& view = work.view;
   float mean = 0;
   if (view.mean_step >= 0) {
-    GreySum sum = {view.out_width};
-    paint_into(work, view.mean_step, 0, sum);
+    const GreySum sum = paint_into(work, view.mean_step, 0, GreySum{view.out_width});
     mean = float(sum.total / view.out_width / view.out_height);
   }
-  if (view.dtype == kFloat32) write_as<kFloat32>(work, mean);
-  if (view.dtype == kFloat16) write_as<kFloat16>(work, mean);
-  if (view.dtype == kBfloat16) write_as<kBfloat16>(work, mean);
-  if (view.dtype == kUint8) write_as<kUint8>(work, mean);
+  if (view.channels == 3)
+    paint_into(work, view.step_count, mean, Writer<3>(work));
+  else
+    paint_into(work, view.step_count, mean, Writer<1>(work));
   finish_stores();
 }
 

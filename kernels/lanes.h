@@ -51,21 +51,26 @@ PIXEL_FN __m256i load_halves(const Byte* low, const Byte* high) {
                              reinterpret_cast<const __m128i*>(low));
 }
 
+PIXEL_FN __m256i load_twice(const Byte* from) {
+  return _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+}
+
 // kPairs is the number of tap pairs, or 0 to read it from `taps`.
-template <int kPairs>
-void resample_compact(const ColumnTaps& taps, const Byte* samples, Lanes* out) {
+template <int kLoads, int kPairs>
+void resample_shuffled(const ColumnTaps& taps, const Byte* samples, Lanes* out) {
   const int pairs = kPairs ? kPairs : taps.pairs, groups = taps.groups;
   const int16_t* weights = taps.weights.data();
   const int32_t* bases = taps.bases.data();
   const uint8_t* shuffles = taps.shuffles.data();
-  for (int group = 0; group < groups; ++group) {
-    const Byte *low = samples + bases[2 * group], *high = samples + bases[2 * group + 1];
+#pragma GCC unroll 4
+  for (int group = 0; group < groups; ++group, bases += kLoads) {
+    const Byte *low = samples + bases[0], *high = samples + bases[kLoads - 1];
     const __m256i shuffle = load_bytes(shuffles + group * kLanes * 4);
     __m256i sum = _mm256_setzero_si256();
-    for (int pair = 0; pair < pairs; ++pair, weights += kLanes * 2) {
-      const __m256i two =
-          _mm256_shuffle_epi8(load_halves(low + 2 * pair, high + 2 * pair), shuffle);
-      sum = _mm256_add_epi32(sum, _mm256_madd_epi16(two, load_bytes(weights)));
+    for (int pair = 0; pair < pairs; ++pair, weights += kLanes * 2, low += 2, high += 2) {
+      const __m256i near = kLoads == 1 ? load_twice(low) : load_halves(low, high);
+      sum = _mm256_add_epi32(
+          sum, _mm256_madd_epi16(_mm256_shuffle_epi8(near, shuffle), load_bytes(weights)));
     }
     out[group] = _mm256_cvtepi32_ps(sum);
   }
@@ -89,11 +94,24 @@ void resample_gathered(const ColumnTaps& taps, const Byte* samples, Lanes* out) 
   }
 }
 
-void resample_row(const ColumnTaps& taps, const Byte* samples, Lanes* out) {
-  if (!taps.compact) return resample_gathered(taps, samples, out);
-  if (taps.pairs == 1) return resample_compact<1>(taps, samples, out);
-  if (taps.pairs == 2) return resample_compact<2>(taps, samples, out);
-  resample_compact<0>(taps, samples, out);
+PIXEL_FN void resample_row(const ColumnTaps& taps, const Byte* samples, Lanes* out) {
+  if (taps.loads == 1 && taps.pairs == 1) return resample_shuffled<1, 1>(taps, samples, out);
+  if (taps.loads == 1 && taps.pairs == 2) return resample_shuffled<1, 2>(taps, samples, out);
+  if (taps.loads == 1) return resample_shuffled<1, 0>(taps, samples, out);
+  if (taps.loads == 2) return resample_shuffled<2, 0>(taps, samples, out);
+  resample_gathered(taps, samples, out);
+}
+
+// Eight pixels as r g b r g b ...: each channel is shuffled once, to where any of the three needs
+// it.
+PIXEL_FN void interleave(Rgb<Lanes> c, Lanes* out) {
+  const Lanes r = _mm256_permutevar8x32_ps(c.r, _mm256_setr_epi32(0, 3, 6, 1, 4, 7, 2, 5));
+  const Lanes g = _mm256_permutevar8x32_ps(c.g, _mm256_setr_epi32(5, 0, 3, 6, 1, 4, 7, 2));
+  const Lanes b = _mm256_permutevar8x32_ps(c.b, _mm256_setr_epi32(2, 5, 0, 3, 6, 1, 4, 7));
+  constexpr int kSecondOfThree = 0b10010010, kThirdOfThree = 0b00100100;
+  out[0] = _mm256_blend_ps(_mm256_blend_ps(r, g, kSecondOfThree), b, kThirdOfThree);
+  out[1] = _mm256_blend_ps(_mm256_blend_ps(b, r, kSecondOfThree), g, kThirdOfThree);
+  out[2] = _mm256_blend_ps(_mm256_blend_ps(g, b, kSecondOfThree), r, kThirdOfThree);
 }
 
 PIXEL_FN __m128i narrow(__m256i words) {
@@ -131,6 +149,15 @@ void resample_row(const ColumnTaps& taps, const Byte* samples, Lanes* out) {
     for (int pair = 0; pair < taps.pairs; ++pair, from += 2, weights += kLanes * 2)
       sum += from[0] * weights[0] + from[1] * weights[1];
     reinterpret_cast<float*>(out)[x] = float(sum);
+  }
+}
+
+PIXEL_FN void interleave(Rgb<Lanes> c, Lanes* out) {
+  float* values = reinterpret_cast<float*>(out);
+  for (int lane = 0; lane < kLanes; ++lane, values += 3) {
+    values[0] = c.r[lane];
+    values[1] = c.g[lane];
+    values[2] = c.b[lane];
   }
 }
 

@@ -31,20 +31,21 @@ int most_taps(const Axis& axis, int size) {
   return most;
 }
 
-void plan_shuffles(ColumnTaps& columns) {
-  columns.compact = true;
-  columns.bases.resize(columns.groups * 2);
+bool plan_shuffles(ColumnTaps& columns, int loads) {
+  const int lanes = kLanes / loads;
+  columns.bases.resize(columns.groups * loads);
   columns.shuffles.resize(columns.groups * kLanes * 4);
-  for (int half = 0; half < columns.groups * 2; ++half) {
-    const int32_t* first = &columns.first[half * 4];
-    const int32_t base = columns.bases[half] = *std::min_element(first, first + 4);
-    for (int lane = 0; lane < 4; ++lane) {
+  for (int load = 0; load < columns.groups * loads; ++load) {
+    const int32_t* first = &columns.first[load * lanes];
+    const int32_t base = columns.bases[load] = *std::min_element(first, first + lanes);
+    for (int lane = 0; lane < lanes; ++lane) {
       const int at = first[lane] - base;
-      if (at > 14) columns.compact = false;
+      if (at > 14) return false;
       const uint8_t widen_two[4] = {uint8_t(at), 0x80, uint8_t(at + 1), 0x80};
-      std::memcpy(&columns.shuffles[(half * 4 + lane) * 4], widen_two, 4);
+      std::memcpy(&columns.shuffles[(load * lanes + lane) * 4], widen_two, 4);
     }
   }
+  return true;
 }
 
 void plan_columns(ColumnTaps& columns, const Axis& axis, int width, bool flip) {
@@ -68,7 +69,7 @@ void plan_columns(ColumnTaps& columns, const Axis& axis, int width, bool flip) {
       given = due;
     }
   }
-  plan_shuffles(columns);
+  columns.loads = plan_shuffles(columns, 1) ? 1 : plan_shuffles(columns, 2) ? 2 : 0;
 }
 
 void plan_rows(RowTaps& rows, const Axis& axis, int height) {
@@ -101,10 +102,11 @@ void Resampler::prepare(const View& view, const Picture& picture, const Plane& p
   while (ring_rows < rows.most) ring_rows *= 2;
   ring_mask = ring_rows - 1;
   const size_t row_floats = size_t(columns.groups) * kLanes;
-  storage_.resize((ring_rows + 1) * row_floats + 16);
+  storage_.resize((ring_rows + 7) * row_floats + 16);
   line = reinterpret_cast<float*>((reinterpret_cast<uintptr_t>(storage_.data()) + 63) &
                                   ~uintptr_t(63));
-  ring = line + row_floats;
+  finished = line + row_floats;
+  ring = finished + 6 * row_floats;
   key_ = key;
 }
 

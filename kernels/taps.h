@@ -17,9 +17,10 @@ struct ColumnTaps {
   std::vector<int32_t> first;    // [group][lane]: the first sample, from the window's left edge
   std::vector<int16_t> weights;  // [group][pair][lane][2]
 
-  // Where the taps of every four outputs start within 16 bytes, one byte shuffle fetches them.
-  bool compact = false;
-  std::vector<int32_t> bases;     // [group][half]
+  // Where the taps of all eight outputs, or of each four, start within 16 bytes, one byte shuffle
+  // fetches them. This is how many such loads a group takes, or 0 if it needs a gather.
+  int loads = 0;
+  std::vector<int32_t> bases;     // [group][load]
   std::vector<uint8_t> shuffles;  // [group][lane][4]
 };
 
@@ -39,7 +40,8 @@ class Resampler {
   RowTaps rows;
   float* ring = nullptr;  // ring_mask + 1 horizontally resampled rows
   int ring_mask = 0;
-  float* line = nullptr;  // one finished row
+  float* line = nullptr;      // one row, for sums of many
+  float* finished = nullptr;  // six rows: the channels of an output row, apart and interleaved
 
  private:
   struct Key {

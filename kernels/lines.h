@@ -1,0 +1,78 @@
+// The separable resample of one plane, an output row at a time.
+#pragma once
+
+#include "fused.h"
+#include "lanes.h"
+
+namespace gpuload {
+namespace {
+
+// An output row that lacks only its last sum, which is left to the loop that uses it.
+struct Line {
+  const Lanes *upper, *lower;
+  Lanes upper_share, lower_share;
+
+  PIXEL_FN Lanes operator[](int group) const {
+    return upper[group] * upper_share + lower[group] * lower_share;
+  }
+};
+
+// Rows must be asked for from top to bottom.
+class Lines {
+ public:
+  Lines() = default;
+  Lines(const Work& work, int plane)
+      : taps_(&work.resamplers[plane]),
+        samples_(work.samples + work.picture.planes[plane].offset),
+        stride_(work.picture.planes[plane].stride) {}
+
+  PIXEL_FN Line line(int y) {
+    const int first = taps_->rows.first[y], count = taps_->rows.count[y], last = first + count - 1;
+    for (next_ = greater(next_, first); next_ <= last; ++next_)
+      resample_row(taps_->columns, samples_ + Offset(next_) * stride_, ring_row(next_));
+
+    const float* weights = &taps_->rows.weights[size_t(y) * taps_->rows.most];
+    if (count > 2)
+      return {sum_rows(first, weights, count - 1), ring_row(last), constant<Lanes>(1),
+              constant<Lanes>(weights[count - 1])};
+    return {ring_row(first), ring_row(last), constant<Lanes>(weights[0]),
+            constant<Lanes>(count == 2 ? weights[1] : 0)};
+  }
+
+ private:
+  Lanes* ring_row(int row) const {
+    return reinterpret_cast<Lanes*>(taps_->ring) +
+           size_t(row & taps_->ring_mask) * taps_->columns.groups;
+  }
+
+  const Lanes* sum_rows(int first, const float* weights, int count) const {
+    blend<2, false>(first, weights);
+    int k = 2;
+    for (; k + 2 <= count; k += 2) blend<2, true>(first + k, weights + k);
+    if (k < count) blend<1, true>(first + k, weights + k);
+    return reinterpret_cast<const Lanes*>(taps_->line);
+  }
+
+  template <int kCount, bool kAdd>
+  void blend(int first, const float* weights) const {
+    const Lanes* rows[kCount];
+    Lanes shares[kCount];
+    for (int k = 0; k < kCount; ++k) {
+      rows[k] = ring_row(first + k);
+      shares[k] = constant<Lanes>(weights[k]);
+    }
+    Lanes* out = reinterpret_cast<Lanes*>(taps_->line);
+    for (int group = 0, groups = taps_->columns.groups; group < groups; ++group) {
+      Lanes sum = rows[0][group] * shares[0];
+      for (int k = 1; k < kCount; ++k) sum += rows[k][group] * shares[k];
+      out[group] = kAdd ? out[group] + sum : sum;
+    }
+  }
+
+  Resampler* taps_ = nullptr;
+  const Byte* samples_ = nullptr;
+  int stride_ = 0, next_ = 0;
+};
+
+}  // namespace
+}  // namespace gpuload
