@@ -17,6 +17,7 @@ from gpuload._plan.geometry import (
     CenterCrop,
     RandomCrop,
     RandomHorizontalFlip,
+    RandomResize,
     RandomResizedCrop,
     Resize,
 )
@@ -32,6 +33,7 @@ __all__ = [
     "RandomErasing",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomResize",
     "RandomResizedCrop",
     "Resize",
     "TenCrop",

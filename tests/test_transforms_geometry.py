@@ -70,6 +70,13 @@ def test_resize(device, shape, transform, expected):
     assert_close(levels(clip, [transform], device=device)["rgb"], resized(clip, *expected))
 
 
+def test_random_resize_draws_the_short_side():
+    clip = noise(48, 70)
+    drawn = [levels(clip, [T.RandomResize(20, 23)], seed=seed)["rgb"] for seed in range(20)]
+    assert {pixels.shape[1:3] for pixels in drawn} == {(20, 29), (21, 30), (22, 32)}
+    assert_close(drawn[0], resized(clip, *drawn[0].shape[1:3]))
+
+
 @pytest.mark.parametrize("size", [(8, 8), (7, 12), (10, 14), (13, 17), (16, 6), (4, 22), (20, 20)])
 def test_centre_crop_rounds_and_pads_as_torchvision(device, size):
     clip = noise(13, 17)

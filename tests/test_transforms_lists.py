@@ -161,6 +161,7 @@ def test_a_list_that_cannot_be_matched_is_refused(transforms, options, words):
         (lambda: T.Resize(8, antialias=False), ValueError, "antialias"),
         (lambda: T.Resize(8, max_size=8), ValueError, "max_size must be from 9"),
         (lambda: T.Resize((8, 8), max_size=20), ValueError, "single size"),
+        (lambda: T.RandomResize(8, 8), ValueError, "max_size must be from 9"),
         (lambda: T.RandomCrop(8, padding=(1, 2, 3)), ValueError, "1, 2 or 4"),
         (lambda: T.RandomCrop(8, padding_mode="reflect"), ValueError, "'constant'"),
         (lambda: T.RandomResizedCrop(8, scale=(1, 0.5)), ValueError, "low <= high"),

@@ -35,6 +35,15 @@ def _check_filter(interpolation: Any, antialias: Any) -> None:
         raise ValueError(f"antialias must be True, not {antialias!r}: the resample always is")
 
 
+def _fit_short_side(shot: Shot, size: int | None, max_size: int | None) -> None:
+    short, long = sorted((shot.out_width, shot.out_height))
+    if size is not None:
+        short, long = size, int(size * long / short)
+    if max_size is not None and (long > max_size or size is None):
+        short, long = max(int(max_size * short / long), 1), max_size
+    shot.resize(*((short, long) if shot.out_width <= shot.out_height else (long, short)))
+
+
 class Resize(Transform):
     """Resize to (height, width), or the short side to `size` and the long one to at most
     `max_size`."""
@@ -58,13 +67,23 @@ class Resize(Transform):
 
     def apply(self, shot: Shot, rng: np.random.Generator) -> None:
         if len(self.size) == 2:
-            return shot.resize(self.size[1], self.size[0])
-        short, long = sorted((shot.out_width, shot.out_height))
-        if self.size:
-            short, long = self.size[0], int(self.size[0] * long / short)
-        if self.max_size is not None and (long > self.max_size or not self.size):
-            short, long = max(int(self.max_size * short / long), 1), self.max_size
-        shot.resize(*((short, long) if shot.out_width <= shot.out_height else (long, short)))
+            shot.resize(self.size[1], self.size[0])
+        else:
+            _fit_short_side(shot, self.size[0] if self.size else None, self.max_size)
+
+
+class RandomResize(Transform):
+    """Resize the short side to a size drawn from `min_size` to `max_size - 1`."""
+
+    def __init__(
+        self, min_size: int, max_size: int, interpolation: Any = "bilinear", antialias: bool = True
+    ) -> None:
+        _check_filter(interpolation, antialias)
+        self.min_size = checks.whole("min_size", min_size, most=MAX_OUTPUT_SIDE - 1)
+        self.max_size = checks.whole("max_size", max_size, least=min_size + 1, most=MAX_OUTPUT_SIDE)
+
+    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+        _fit_short_side(shot, int(rng.integers(self.min_size, self.max_size)), None)
 
 
 def centred(have: int, want: int) -> int:

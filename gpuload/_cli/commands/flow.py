@@ -85,7 +85,7 @@ def run(
     say(f"wrote flow for {written}; {kept:,} done before, {failed:,} failed")
     unusual = f", flow_step={flow_step}" * (flow_step != 1)
     unusual += f", flow_bound={flow_bound:g}" * (flow_bound != 20)
-    say(f"use: Clips({str(videos)!r}, modalities=('rgb', 'flow'), flow_root={str(out)!r}{unusual})")
+    say(f"use: Clips(..., modalities=('rgb', 'flow'), flow_root={str(out)!r}{unusual})")
     if failed:
         raise typer.Exit(1)
 
