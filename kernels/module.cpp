@@ -63,7 +63,8 @@ int add_jpeg(Arena& arena, Input file, bool luma_only) {
 }
 
 std::vector<int> add_jpeg_files(Arena& arena, const std::vector<nb::bytes>& paths, bool luma_only) {
-  const auto file_of = [&](size_t i) { return read_file(paths[i].c_str()); };
+  FileReader reader;
+  const auto file_of = [&](size_t i) { return reader.read(paths[i].c_str()); };
   try {
     return add_jpegs(arena, paths.size(), file_of, luma_only);
   } catch (const JpegError& error) {
@@ -148,7 +149,7 @@ NB_MODULE(_native, m) {
 
   m.def("jpeg_size", [](Input file) { return upright_size(bytes_of(file)); });
   m.def("jpeg_file_size",
-        [](const nb::bytes& path) { return upright_size(read_file(path.c_str())); });
+        [](const nb::bytes& path) { return upright_size(FileReader().read(path.c_str())); });
   m.def(
       "render",
       [](Input plan, Output batch, std::optional<Input> cache, bool avx2) {
