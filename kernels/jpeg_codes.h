@@ -1,4 +1,4 @@
-// Huffman codes, and the lookup tables that are made from them.
+// Huffman codes, read one symbol at a time.
 #pragma once
 
 #include <vector>
@@ -14,12 +14,12 @@ struct alignas(4) Symbol {
   uint8_t advance = 0;  // the zeros before the value, plus one; 0 ends the block
 
   int bits() const { return code_bits + value_bits; }
-  // `stream` holds the symbol in its top bits.
-  int value(uint64_t stream) const {
-    const int raw = int(stream << code_bits >> 1 >> (63 - value_bits));
+  int value_of(int raw) const {
     const int range = 1 << value_bits;
     return raw + ((2 * raw - range) >> 31 & (1 - range));
   }
+  // `stream` holds the symbol in its top bits.
+  int value(uint64_t stream) const { return value_of(int(stream << code_bits >> 1 >> (63 - value_bits))); }
 };
 
 class Code {
@@ -44,24 +44,6 @@ class Code {
   Symbol short_codes_[kTableSize];
   int ends_[17];     // [bits]: the 16-bit numbers below this start with a code of at most so many
   int offsets_[17];  // [bits]: from a code to its symbol's index
-};
-
-// The codes of one component, and where their tables lie in the workspace.
-struct Codes {
-  Code dc, ac;
-  int first_table = 0;
-  int users = 0;
-};
-
-// Keeps tables from file to file, since the frames of a clip mostly have the same codes.
-class CodeStore {
- public:
-  // Null if a code is invalid. The caller lowers `users` when it is done.
-  Codes* acquire(const Component& component, Workspace& space);
-
- private:
-  Codes slots_[kCodeSlots];
-  int next_ = 0;
 };
 
 }  // namespace gpuload

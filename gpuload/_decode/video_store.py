@@ -1,12 +1,12 @@
 """Finding a video's index: in memory, in the cache folder, or by making it."""
 
-from collections import OrderedDict
 from contextlib import ExitStack
 from typing import Any
 
 import av
 
 from gpuload._base import files
+from gpuload._decode.recent import Recent
 from gpuload._decode.video_by_decoding import index_by_decoding
 from gpuload._decode.video_by_time import index_by_timestamps
 from gpuload._decode.video_file import Location, VideoFile
@@ -19,22 +19,7 @@ _REMEMBERED_PACKETS = 100_000
 _PACKETS_AN_ENTRY = 32  # what an index costs beside its tables
 
 
-class _RecentIndexes:
-    def __init__(self) -> None:
-        self._indexes: OrderedDict[str, VideoIndex] = OrderedDict()
-        self._packets = 0
-
-    def get(self, key: str) -> VideoIndex | None:
-        return self._indexes.get(key)
-
-    def put(self, key: str, index: VideoIndex) -> None:
-        self._indexes[key] = index
-        self._packets += len(index.packets) + _PACKETS_AN_ENTRY
-        while self._packets > _REMEMBERED_PACKETS and len(self._indexes) > 1:
-            self._packets -= len(self._indexes.popitem(last=False)[1].packets) + _PACKETS_AN_ENTRY
-
-
-_recent = _RecentIndexes()
+_recent: Recent[VideoIndex] = Recent(_REMEMBERED_PACKETS)
 
 
 def find_index(location: Location) -> tuple[VideoIndex, PacketReader]:
@@ -51,7 +36,7 @@ def find_index(location: Location) -> tuple[VideoIndex, PacketReader]:
         index, reader = _make_index(location, [] if small else None)
         if index.checksummed or not small:
             files.remember("video-index", key, index.tobytes())
-    _recent.put(key, index)
+    _recent.put(key, index, len(index.packets) + _PACKETS_AN_ENTRY)
     return index, reader
 
 

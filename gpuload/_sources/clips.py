@@ -13,15 +13,13 @@ from numpy.typing import NDArray
 from gpuload._base import checks
 from gpuload._base.errors import BadData
 from gpuload._plan.frames import FrameChoice, Segments, as_sampler
-from gpuload._sources import catalogue
-from gpuload._sources.annotations.locating import Tree
+from gpuload._sources import finding
 from gpuload._sources.annotations.missing import POLICIES, settle_missing
-from gpuload._sources.annotations.reading import read_annotations
+from gpuload._sources.catalogue import label_table
 from gpuload._sources.flow_files import check_pairing
 from gpuload._sources.footage import Footage, LooseFiles, Storage
-from gpuload._sources.frame_names import DIRECTION_FOLDERS
+from gpuload._sources.pack.storage import packed_files
 from gpuload._sources.sample import Sample, Track
-from gpuload._sources.search import search
 from gpuload._sources.source import Source
 
 Path = str | os.PathLike[str]
@@ -33,8 +31,8 @@ class Clips(Source):
     """Clips from videos and folders of frames. No file is opened until a sample needs it.
 
     Args:
-        source: A folder to search, whose class folders give labels in sorted order; or a list of
-            paths, each a video file or a folder of frames.
+        source: A folder to search, whose class folders give labels in sorted order; a pack; or
+            a list of paths, each a video file or a folder of frames.
         annotations: A list of the clips to take from the source, with their labels or spans: text,
             CSV, TSV or JSON, or the folder of HMDB51's or UCF101's split files.
         classes: The list's class map, if it does not lie beside it: a file, the names in order, or
@@ -77,27 +75,24 @@ class Clips(Source):
         self._flow_step = checks.whole("flow_step", flow_step)
         flow_bound = checks.positive("flow_bound", flow_bound)
         if flow_root is not None:
-            flow_root = _existing("flow_root", flow_root)
-        with_rgb = "rgb" in self._modalities
-
+            flow_root = finding.existing("flow_root", flow_root)
         checks.one_of("missing", missing, POLICIES)
         reading = {"classes": classes, "columns": columns, "split": split}
+        if annotations is not None:
+            annotations = finding.existing("annotations", annotations)
+        elif given := [name for name, value in reading.items() if value is not None]:
+            raise ValueError(f"{given[0]}= describes an annotation list; give annotations= too")
+        with_rgb = "rgb" in self._modalities
+        wanted = [name for name in self._modalities if name == "rgb" or flow_root is None]
 
-        if annotations is None:
-            for name in (name for name, value in reading.items() if value is not None):
-                raise ValueError(f"{name}= describes an annotation list; give annotations= too")
-            self._catalogue = _find_clips(source, flow_only=not with_rgb)
-            absent = _absent(self._catalogue, check=missing != "warn")
-        else:
-            tree = _tree(source, flow_only=not with_rgb)
-            annotations = _existing("annotations", annotations)
-            self._catalogue, absent = read_annotations(annotations, tree, **reading)
+        found, absent, pack = finding.find_clips(
+            source, annotations, reading, wanted, flow_only=not with_rgb, check=missing != "warn"
+        )
         if labels is not None:
-            self._catalogue.labels, self._catalogue.classes = catalogue.label_table(
-                labels, len(self)
-            )
-        self._catalogue, self._missing = settle_missing(self._catalogue, absent, missing)
-        self._storage: Storage = LooseFiles(self._catalogue.paths, flow_root, flow_bound, with_rgb)
+            found.labels, found.classes = label_table(labels, len(found.paths))
+        self._catalogue, self._missing = settle_missing(found, absent, missing)
+        loose = LooseFiles(self._catalogue.paths, flow_root, flow_bound, with_rgb)
+        self._storage: Storage = loose if pack is None else packed_files(pack, wanted, loose)
 
     def __len__(self) -> int:
         return len(self._catalogue.paths)
@@ -123,7 +118,7 @@ class Clips(Source):
 
     @property
     def missing(self) -> Sequence[str]:
-        """The paths that the annotations list and the source lacks, kept or dropped."""
+        """The clips that are listed but not there, whether they were kept or dropped."""
         return self._missing
 
     def _name(self, index: int) -> str:
@@ -202,50 +197,3 @@ def _checked_modalities(modalities: Any) -> tuple[str, ...]:
     if not chosen:
         raise ValueError("modalities must hold 'rgb', 'flow' or both")
     return tuple(name for name in _MODALITIES if name in chosen)
-
-
-def _existing(what: str, path: Any) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"{what} must be a path, not {path!r}")
-    absolute = os.path.abspath(os.path.expanduser(path))
-    if not os.path.exists(absolute):
-        raise FileNotFoundError(f"{what} {absolute} does not exist")
-    return absolute
-
-
-def _find_clips(source: Any, *, flow_only: bool) -> catalogue.Catalogue:
-    if isinstance(source, str | os.PathLike):
-        path = _existing("the source", source)
-        return (
-            search(path, flow_only=flow_only)
-            if os.path.isdir(path)
-            else catalogue.from_paths([path])
-        )
-    if not isinstance(source, Iterable) or isinstance(source, bytes | Mapping):
-        raise TypeError(f"source must be a folder or a list of paths, not {source!r:.80}")
-    found = catalogue.from_paths(list(source))
-    # Missing files are bad samples, but a list whose every probe misses is a wrong path.
-    probes = np.unique(np.linspace(0, len(found.paths) - 1, 64).astype(int)).tolist()
-    if not any(os.path.exists(found.paths[i]) for i in probes):
-        raise FileNotFoundError(f"the listed paths do not exist, starting with {found.paths[0]}")
-    return found
-
-
-def _absent(found: catalogue.Catalogue, *, check: bool) -> NDArray[np.bool_]:
-    if not check:
-        return np.zeros(len(found.paths), bool)
-    names = found.paths.names()
-    return np.array(Tree(found.paths.root).as_listed(names), object) != np.array(names, object)
-
-
-def _tree(source: Any, *, flow_only: bool) -> Tree:
-    """Where the clips of an annotation list are looked for."""
-    if isinstance(source, str | os.PathLike):
-        root = _existing("the source", source)
-        for pair in DIRECTION_FOLDERS if flow_only else ():
-            if all(os.path.isdir(os.path.join(root, name)) for name in pair):
-                return Tree(os.path.join(root, pair[0]))
-        if os.path.isdir(root):
-            return Tree(root)
-    paths = _find_clips(source, flow_only=flow_only).paths
-    return Tree(paths.root, paths.names())

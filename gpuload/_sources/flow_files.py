@@ -27,7 +27,7 @@ class Flow(NamedTuple):
 
 
 def _paired(x: Series, y: Series) -> Flow:
-    if list(x.numbers) != list(y.numbers):
+    if x.numbers != y.numbers:
         lone = min(set(x.numbers) ^ set(y.numbers))
         have, lack, series = ("x", "y", x) if lone in x.numbers else ("y", "x", y)
         path = series.path(series.numbers.index(lone))
@@ -39,7 +39,10 @@ def _in_two_folders(x: str, y: str) -> Flow | None:
     if not (os.path.isdir(x) and os.path.isdir(y)):
         return None
     listings = list_folder(x), list_folder(y)
-    series = [next(iter(listing.pictures or listing.flow_like), None) for listing in listings]
+    series = [
+        listing.rgb(folder) if listing.pictures else next(iter(listing.flow_like), None)
+        for listing, folder in zip(listings, (x, y), strict=True)
+    ]
     return _paired(series[0], series[1]) if series[0] and series[1] else None
 
 
@@ -59,6 +62,16 @@ def _in_folder(folder: str, only_flow_here: bool) -> Flow | None:
     return None
 
 
+def _in_twin_trees(path: str) -> Flow | None:
+    """`path` may be u/<video> or u/<class>/<video>, with the same under v/."""
+    for x, y in DIRECTION_FOLDERS:
+        above, found, below = path.rpartition(f"/{x}/")
+        # In class folders that happen to be named so, a clip holds both directions itself.
+        if found and below.count("/") < 2 and not _in_folder(path, only_flow_here=False):
+            return _in_two_folders(path, f"{above}/{y}/{below}")
+    return None
+
+
 def _without_suffix(path: str) -> str:
     return os.path.splitext(path)[0] if is_video_name(path) else path
 
@@ -70,23 +83,19 @@ def _names_in_tree(path: str, name: str) -> Iterator[str]:
     parent, leaf = os.path.split(_without_suffix(path))
     yield os.path.join(os.path.basename(parent), leaf)
     yield leaf
-    if not os.path.isabs(name):
-        yield name
+    yield os.path.basename(path) if os.path.isabs(name) else name
 
 
 def find_flow(root: str, name: str, flow_root: str | None, *, with_rgb: bool) -> Flow:
     """The flow of the clip `name` under `root`."""
     path = os.path.join(root, name)
     if flow_root is None:
-        flow = _in_folder(_without_suffix(path), only_flow_here=not with_rgb)
-        above, tree = os.path.split(root)
-        for x, y in DIRECTION_FOLDERS:
-            if not flow and tree == x and not with_rgb:
-                flow = _in_two_folders(path, os.path.join(above, y, name))
-        if flow:
+        folder = path if os.path.isdir(path) else _without_suffix(path)
+        flow = None if with_rgb else _in_twin_trees(path)
+        if flow := flow or _in_folder(folder, only_flow_here=not with_rgb):
             return flow
         raise BadData(
-            f"no flow was found in {_without_suffix(path)}: it should hold flow_x_00001.jpg and "
+            f"no flow was found in {folder}: it should hold flow_x_00001.jpg and "
             "flow_y_00001.jpg, u/ and v/, or .flo files; set flow_root= if it lies elsewhere"
         )
     names = list(dict.fromkeys(_names_in_tree(path, name)))

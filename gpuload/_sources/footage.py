@@ -36,11 +36,13 @@ class Storage(Protocol):
     def flow(self, index: int, resources: ExitStack) -> Footage: ...
 
 
+def cut_short_warning(path: str, frames: int) -> str:
+    return f"{path} is cut short; its {frames} whole frames are used"
+
+
 def video_footage(video: Video, path: str) -> Footage:
-    warning = f"{path} is cut short; its {len(video)} whole frames are used"
-    return Footage(
-        video, range(len(video)), video.times, warning if video.index.cut_short else None
-    )
+    warning = cut_short_warning(path, len(video)) if video.index.cut_short else None
+    return Footage(video, range(len(video)), video.times, warning)
 
 
 @dataclass(frozen=True)

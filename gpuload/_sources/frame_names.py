@@ -2,52 +2,23 @@
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from gpuload._base.errors import BadData
+from gpuload._decode.recent import Recent
+from gpuload._sources.frame_series import Key, Series, find_series, is_frame_name, shape
+
+__all__ = ["DIRECTION_FOLDERS", "Listing", "Series", "is_frame_name", "list_folder"]
 
 DIRECTION_FOLDERS = (("u", "v"), ("x", "y"), ("flow_x", "flow_y"))
 
-# Text, the last number, more text, and the suffix. Names are joined by "/", which none contains.
-_FRAME = re.compile(
-    r"/(?!\.)((?:[^/]*[^/\d])?)(\d{1,18})([^/\d]*)(\.(?:jpe?g|png|webp|bmp|p[pg]m|tiff?|flo))(?=/)",
-    re.IGNORECASE | re.ASCII,
-)
-_DIRECTION = re.compile(r"(?:(?<![a-z])|(?<=flow))([xu])(?=[^a-z]*$)", re.IGNORECASE)
+# denseflow writes a step other than 1 after the direction: flow_x_p2_00001.jpg.
+_DIRECTION = re.compile(r"(?:(?<![a-z])|(?<=flow))([xu])(?=(?:_[pm]\d)?[^a-z]*$)", re.IGNORECASE)
 _FLOW_NAME = re.compile(r"^[^a-z]*(flow[^a-z]*[xyuv]?|[xy]_)[^a-z]*$", re.IGNORECASE)
 _USUAL_RGB = re.compile(r"(img|image|frame|rgb|color)?[^a-z]*", re.IGNORECASE)
-
-
-def is_frame_name(name: str) -> bool:
-    return _FRAME.match(f"/{name}/") is not None
-
-
-@dataclass(frozen=True, slots=True)
-class Series:
-    """Files that differ only in their number. Regular names are kept as a pattern alone."""
-
-    folder: str
-    numbers: Sequence[int]
-    pattern: tuple[str, int, str]  # text, digits, text
-    names: Sequence[str] | None
-
-    def __len__(self) -> int:
-        return len(self.numbers)
-
-    def path(self, i: int) -> str:
-        if self.names is not None:
-            return f"{self.folder}/{self.names[i]}"
-        before, digits, after = self.pattern
-        return f"{self.folder}/{before}{self.numbers[i]:0{digits}}{after}"
-
-    def from_first(self) -> Sequence[int]:
-        """The file numbers, counted from the first."""
-        if isinstance(self.numbers, range):
-            return range(len(self.numbers))
-        return [number - self.numbers[0] for number in self.numbers]
+_MOST_SERIES = 8
+_REMEMBERED_BYTES = 8 << 20
+_BYTES_A_SERIES, _BYTES_A_NAME = 600, 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,31 +43,13 @@ class Listing:
         return self.pictures[0]
 
 
-def _series(folder: str, before: str, after: str, files: list[tuple[str, str]]) -> Series:
-    """`files` holds (digits, suffix). Of two files with one number, the usual suffix wins."""
-    suffixes = [suffix for _, suffix in files]
-    usual = max(sorted(set(suffixes)), key=suffixes.count)
-    by_number = {int(file[0]): file for file in sorted(files, key=lambda f: (f[1] == usual, f))}
-    numbers = sorted(by_number)
-    width = len(by_number[numbers[0]][0])
-    regular = all(by_number[n] == (str(n).zfill(width), usual) for n in numbers)
-    names = None if regular else [before + after.join(by_number[n]) for n in numbers]
-    gapless = numbers[-1] - numbers[0] + 1 == len(numbers)
-    compact = range(numbers[0], numbers[-1] + 1) if gapless else numbers
-    return Series(folder, compact, (before, width, after + usual), names)
-
-
 def _other_direction(text: str) -> str:
     return _DIRECTION.sub(lambda match: chr(ord(match[1]) + 1), text)
 
 
-@lru_cache(maxsize=8192)
-def _list(folder: str, changed: int) -> Listing:
-    groups = defaultdict(list)
-    for before, digits, after, suffix in _FRAME.findall("/".join(["", *os.listdir(folder), ""])):
-        groups[before, after, suffix.lower() == ".flo"].append((digits, suffix))
-    ranked = sorted(groups, key=lambda key: (-len(groups[key]), key))
-    found = {key: _series(folder, key[0], key[1], groups[key]) for key in ranked[:8]}
+def _classify(series: dict[Key, Series]) -> Listing:
+    ranked = sorted(series, key=lambda key: (-len(series[key]), key))
+    found = {key: series[key] for key in ranked[:_MOST_SERIES]}
 
     x = y = fields = None
     for key in list(found):
@@ -109,20 +62,34 @@ def _list(folder: str, changed: int) -> Listing:
         if is_flo:
             fields = fields or found[key]
             del found[key]
-        elif partner and x is None and key in found:
-            x, y = found.pop(key), found.pop(partner)
+        elif partner and key in found:
+            pair = found.pop(key), found.pop(partner)
+            x, y = (x, y) if x else pair
 
     flow_like = tuple(found.pop(key) for key in list(found) if _FLOW_NAME.search(key[0] + key[1]))
     if fields is None and flow_like and flow_like[0].path(0).lower().endswith(".png"):
         fields = flow_like[0]
 
-    def likelihood(key: tuple[str, str, bool]) -> tuple[int, bool]:
+    def likelihood(key: Key) -> tuple[int, bool]:
         return len(found[key]), bool(_USUAL_RGB.fullmatch(key[0] + key[1]))
 
     keys = sorted(found, key=likelihood, reverse=True)[:2]
-    ambiguous = len(keys) > 1 and likelihood(keys[0]) == likelihood(keys[1])
+    ambiguous = len(keys) > 1 and (
+        likelihood(keys[0]) == likelihood(keys[1])
+        or (shape(keys[0]) == shape(keys[1]) and len(found[keys[1]]) > 1)
+    )
     return Listing(tuple(found[key] for key in keys), flow_like[:1], x, y, fields, ambiguous)
 
 
+_recent: Recent[Listing] = Recent(_REMEMBERED_BYTES)
+
+
 def list_folder(folder: str) -> Listing:
-    return _list(folder, os.stat(folder).st_mtime_ns)
+    key = folder, os.stat(folder).st_mtime_ns
+    if listing := _recent.get(key):
+        return listing
+    found = find_series(folder, os.listdir(folder))
+    listed = sum(len(s) for s in found.values() if s.names or isinstance(s.numbers, list))
+    listing = _classify(found)
+    _recent.put(key, listing, (len(found) + 1) * _BYTES_A_SERIES + listed * _BYTES_A_NAME)
+    return listing

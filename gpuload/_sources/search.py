@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,57 +14,82 @@ from gpuload._sources.paths import PathList
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg"),
     *(".flv", ".wmv", ".ogv", ".3gp", ".mxf", ".gif", ".y4m", ".h264", ".hevc"),
+    *(".vob", ".m2v", ".asf", ".ivf", ".264", ".h265", ".265", ".dv", ".rm", ".rmvb", ".nut"),
 )
-# This many frames with nothing else between them settle that a folder is a clip.
-_CONVINCING_FRAMES = 32
+_MAX_DEPTH = 64
+_NOT_DATA = ("__MACOSX", "lost+found", "@eaDir")
+# Frames make a folder a clip, whatever else it holds, if they far outnumber its videos and
+# subfolders and are at least this many.
+_CONVINCING_FRAMES, _CONVINCING_AT_THE_TOP, _FAR = 8, 32, 4
+
+
+class _Contents(NamedTuple):
+    videos: list[str]
+    folders: list[str]
+    frames: int
 
 
 def is_video_name(name: str) -> bool:
     return name.lower().endswith(VIDEO_SUFFIXES)
 
 
-def _contents(folder: str) -> tuple[list[str], list[str], int]:
-    """The videos and subfolders of `folder`, and how many frames were seen."""
+def _contents(folder: str) -> _Contents:
     videos, folders, frames = [], [], 0
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in ("__MACOSX", "lost+found"):
+            name = entry.name
+            if frames >= _CONVINCING_AT_THE_TOP and name.endswith((".jpg", ".png")):
+                frames += 1  # Most entries of a data set end here, unexamined.
+            elif name.startswith(".") or name in _NOT_DATA:
                 continue
-            if entry.is_dir():
-                folders.append(entry.name)
-            elif is_video_name(entry.name):
-                videos.append(entry.name)
-            elif is_frame_name(entry.name):
-                frames += 1
-                if frames == _CONVINCING_FRAMES and not videos and not folders:
-                    break
-    return videos, folders, frames
+            elif os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                folders.append(name)
+            elif is_video_name(name):
+                videos.append(name)
+            else:
+                frames += is_frame_name(name)
+    return _Contents(videos, folders, frames)
 
 
-def _walk(folder: str, name: str, ancestors: frozenset[str]) -> Iterator[str]:
-    videos, folders, frames = _contents(folder)
-    if not videos and not folders:
-        if frames:
-            yield name
-        return
-    for x, y in DIRECTION_FOLDERS:
-        if x in folders and y in folders and _contents(os.path.join(folder, x))[2]:
-            yield name
-            return
+def _is_clip(folder: str, contents: _Contents, at_the_top: bool) -> bool:
+    videos, folders, frames = contents
+    others = len(videos) + len(folders)
+    enough = _CONVINCING_AT_THE_TOP if at_the_top else _CONVINCING_FRAMES
+    if frames > _FAR * others and (frames >= enough or not others):
+        return True
+    return len(folders) <= _FAR and any(
+        x in folders and y in folders and _contents(os.path.join(folder, x)).frames
+        for x, y in DIRECTION_FOLDERS
+    )
+
+
+def _walk(folder: str, name: str, ancestors: frozenset[str]) -> list[str]:
+    contents = _contents(folder)
+    if _is_clip(folder, contents, at_the_top=not name):
+        return [name]
     real = os.path.realpath(folder)
     if real in ancestors:
-        return
-    found = [os.path.join(name, video) for video in videos]
-    for child in folders:
+        return []
+    if len(ancestors) == _MAX_DEPTH:
+        raise ValueError(
+            f"{folder} lies past the limit of {_MAX_DEPTH} nested folders; give a list of paths"
+        )
+    found = [os.path.join(name, video) for video in contents.videos]
+    for child in contents.folders:
         found += _walk(os.path.join(folder, child), os.path.join(name, child), ancestors | {real})
-    yield from found or [name] * bool(frames)
+    return found or [name] * bool(contents.frames)
+
+
+def _is_empty(folder: str) -> bool:
+    return all(name.startswith(".") or name == "Thumbs.db" for name in os.listdir(folder))
 
 
 def _flow_tree(root: str) -> str | None:
     """`u` if the root holds just the two trees `u/<video>` and `v/<video>`."""
     videos, folders, _ = _contents(root)
     for x, y in DIRECTION_FOLDERS:
-        if not videos and sorted(folders) == [x, y] and not _contents(os.path.join(root, x))[2]:
+        paired = not videos and sorted(folders) == [x, y]
+        if paired and not _contents(os.path.join(root, x)).frames:
             return x
     return None
 
@@ -86,7 +111,8 @@ def search(root: str, *, flow_only: bool = False) -> Catalogue:
     owners = [name.partition(os.sep)[0] for name in names if os.sep in name]
     if len(owners) == len(names):
         # An empty class still takes its number, so that splits of a data set agree.
-        empty = (name for name in _contents(root)[1] if not os.listdir(os.path.join(root, name)))
+        others = set(_contents(root).folders) - set(owners)
+        empty = (name for name in others if _is_empty(os.path.join(root, name)))
         catalogue.classes = sorted({*owners, *empty})
         numbers = {name: number for number, name in enumerate(catalogue.classes)}
         catalogue.labels = np.array([numbers[owner] for owner in owners], np.int64)

@@ -1,0 +1,177 @@
+"""`gpuload pack`: a data set in a few large files."""
+
+import errno
+import statistics
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.filesize import decimal
+
+from gpuload._base import ranks
+from gpuload._base.errors import BadData
+from gpuload._cli import options
+from gpuload._cli.pool import Failure, Heartbeat, for_each
+from gpuload._cli.terminal import counted, progress_bar, say
+from gpuload._sources.annotations.rows import spread
+from gpuload._sources.clips import Clips
+from gpuload._sources.footage import LooseFiles
+from gpuload._sources.pack.encoding import DEFAULT_CRF, check_encoder
+from gpuload._sources.pack.job import Item, Job
+from gpuload._sources.pack.packing import Packed, Settings, pack_one
+from gpuload._sources.search import is_video_name
+
+_PROBED_CLIPS = 16
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+
+
+def _about_video(text: str, **limits: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel="Re-encoding", **limits)
+
+
+def run(
+    source: options.SourcePath,
+    out: Annotated[Path, typer.Argument(help="The folder to write, for Clips(OUT).")],
+    annotations: options.Annotations = None,
+    classes: options.Classes = None,
+    columns: options.Columns = None,
+    split: options.Split = None,
+    missing: options.Missing = "warn",
+    modalities: Annotated[
+        str | None,
+        typer.Option(
+            help="rgb, flow or rgb,flow. By default what is there.", rich_help_panel="Data set"
+        ),
+    ] = None,
+    flow_root: options.FlowRoot = None,
+    flow_bound: options.FlowBound = 20.0,
+    reencode: Annotated[
+        bool, _about_video("Rewrite videos, with some loss, for fast random access.")
+    ] = False,
+    short_side: Annotated[
+        int | None, _about_video("Re-encode, and shrink larger videos to this short side.", min=2)
+    ] = None,
+    crf: Annotated[
+        int | None,
+        _about_video(
+            f"Re-encode at this quality; lower is better. Default {DEFAULT_CRF}.", min=1, max=51
+        ),
+    ] = None,
+    num_workers: options.Workers = None,
+    timeout: options.Timeout = 60.0,
+) -> None:
+    """Put a data set into a few large files. Run it again to go on after an interruption.
+
+    The exit status is 1 if a clip could not be packed. The pack then has it as a bad sample.
+    """
+    if reencode or short_side or crf:
+        check_encoder()
+        crf = crf or DEFAULT_CRF
+    open_clips = partial(
+        options.open_clips,
+        source,
+        annotations=annotations,
+        classes=classes,
+        columns=columns,
+        split=split,
+        missing=missing,
+        flow_root=flow_root,
+        flow_bound=flow_bound,
+    )
+    clips = open_clips(modalities=modalities)
+    if not isinstance(clips._storage, LooseFiles):
+        raise ValueError(f"{source} is a pack already; give the files that it was made from")
+    chosen = clips._modalities if modalities or flow_root else _modalities_there(clips)
+    if "rgb" in clips._modalities and "rgb" not in chosen:
+        clips = open_clips(modalities="flow")
+
+    rank = ranks.find_rank()
+    settings = Settings(chosen, crf, short_side)
+    workers = num_workers or max(ranks.usable_cores() // rank.local_size, 1)
+    with Job(out, clips._catalogue, settings, flow_bound, rank) as job:
+        todo, done_before = job.share()
+        packed, failures = _pack_all(clips, todo, job, settings, workers, timeout)
+        for (modality, clip), cause in sorted(failures.items()):
+            say(f"failed: {clips.paths[clip]}{' (flow)' * (modality == 'flow')}: {cause}")
+        for warning in sorted(text for result in packed.values() for text in result.warnings):
+            say(f"warning: {warning}")
+        index = job.finish(failures)
+
+    written = counted(len(packed), "item")
+    say(f"packed {written}; {done_before:,} done before, {len(failures):,} failed")
+    if crf:
+        _report_loss(clips, packed)
+    if index is None:
+        say(f"rank {rank.rank} is done; the last of the {rank.world_size} ranks finishes {out}")
+    else:
+        size, shards = decimal(sum(index.shards.values())), counted(len(index.shards), "shard")
+        contents = f"{counted(len(clips), 'clip')} of {' and '.join(chosen)}"
+        say(f"{out} holds {contents}: {size} in {shards}")
+        unusual = f", modalities={chosen}" * (chosen != ("rgb",))
+        unusual += f", flow_bound={flow_bound:g}" * (flow_bound != 20)
+        unusual += ", missing='drop'" * any(index.bad.values())
+        say(f"use: Clips({str(out)!r}{unusual})")
+    if failures:
+        raise typer.Exit(1)
+
+
+def _modalities_there(clips: Clips) -> tuple[str, ...]:
+    found = set()
+    for clip in spread(range(len(clips)), _PROBED_CLIPS):
+        for modality in ("rgb", "flow"):
+            if modality == "rgb" and is_video_name(clips.paths[clip]):
+                found.add(modality)  # Opening it could crash, so that is left to a worker.
+                continue
+            with ExitStack() as resources, suppress(BadData, OSError):
+                clips._open(modality, clip, resources)
+                found.add(modality)
+    return tuple(name for name in ("rgb", "flow") if name in found) or ("rgb",)
+
+
+def _pack_all(
+    clips: Clips, todo: list[Item], job: Job, settings: Settings, workers: int, timeout: float
+) -> tuple[dict[Item, Packed], dict[Item, str]]:
+    files, writer = clips._storage, job.writer()
+    assert isinstance(files, LooseFiles)
+
+    def work(number: int, beat: Heartbeat) -> Packed | OSError:
+        try:
+            return pack_one(files, *todo[number], settings, writer, beat)
+        except OSError as error:
+            if error.errno not in _CANNOT_WRITE:
+                raise
+            return error
+
+    packed, failures = {}, {}
+    with progress_bar("Packing", len(todo)) as advance:
+        for number, result in for_each(work, len(todo), workers, timeout):
+            if isinstance(result, OSError):
+                raise OSError(f"{result.strerror}; make room, then run the same command again")
+            if isinstance(result, Failure):
+                failures[todo[number]] = result.cause
+            else:
+                packed[todo[number]] = result
+            advance(1)
+    return packed, failures
+
+
+def _report_loss(clips: Clips, packed: dict[Item, Packed]) -> None:
+    psnr = {item: result.loss.psnr for item, result in packed.items() if result.loss}
+    if psnr:
+        before = sum(packed[item].source_bytes for item in psnr)
+        after = sum(packed[item].packed_bytes for item in psnr)
+        worst = min(psnr, key=psnr.__getitem__)
+        say(
+            f"re-encoded {counted(len(psnr), 'video')}: {decimal(before)} became {decimal(after)} "
+            f"({after / before:.2f} times the size)"
+        )
+        say(
+            f"PSNR {statistics.fmean(psnr.values()):.1f} dB on average; lowest {psnr[worst]:.1f} "
+            f"dB, for {clips.paths[worst[1]]}"
+        )
+    if copied := len(packed) - len(psnr):
+        say(
+            f"copied {counted(copied, 'item')} of frames or flow unchanged: only video is rewritten"
+        )

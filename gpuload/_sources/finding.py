@@ -1,0 +1,98 @@
+"""From the `source` and `annotations` of `Clips` to a catalogue."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._sources import catalogue
+from gpuload._sources.annotations.locating import Tree
+from gpuload._sources.annotations.reading import read_annotations
+from gpuload._sources.catalogue import Catalogue
+from gpuload._sources.frame_names import DIRECTION_FOLDERS
+from gpuload._sources.pack.index import PackIndex, is_pack
+from gpuload._sources.pack.storage import not_packed, open_pack
+from gpuload._sources.search import search
+
+_LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl")
+
+
+def existing(what: str, path: Any) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{what} must be a path, not {path!r}")
+    absolute = os.path.abspath(os.path.expanduser(path))
+    if not os.path.exists(absolute):
+        raise FileNotFoundError(f"{what} {absolute} does not exist")
+    return absolute
+
+
+def _listed_files(source: Any) -> Catalogue:
+    """For a source that is no folder: one video, or a list of paths."""
+    if isinstance(source, str):
+        if source.lower().endswith(_LIST_SUFFIXES):
+            raise ValueError(
+                f"the source {source} is a list; give it as annotations=, and the folder that "
+                "holds the clips as the source"
+            )
+        return catalogue.from_paths([source])
+    if not isinstance(source, Iterable) or isinstance(source, bytes | Mapping):
+        raise TypeError(f"source must be a folder or a list of paths, not {source!r:.80}")
+    found = catalogue.from_paths(list(source))
+    # Missing files are bad samples, but a list whose every probe misses is a wrong path.
+    probes = np.unique(np.linspace(0, len(found.paths) - 1, 64).astype(int)).tolist()
+    if not any(os.path.exists(found.paths[i]) for i in probes):
+        raise FileNotFoundError(f"the listed paths do not exist, starting with {found.paths[0]}")
+    return found
+
+
+def _not_on_disk(found: Catalogue) -> NDArray[np.bool_]:
+    names = found.paths.names()
+    return np.array(Tree(found.paths.root).as_listed(names), object) != np.array(names, object)
+
+
+def _folder_tree(root: str, *, flow_only: bool) -> Tree:
+    """Flow alone may lie in two trees, `u/<video>` and `v/<video>`."""
+    for pair in DIRECTION_FOLDERS if flow_only else ():
+        if all(os.path.isdir(os.path.join(root, name)) for name in pair):
+            return Tree(os.path.join(root, pair[0]))
+    return Tree(root)
+
+
+def find_clips(
+    source: Any,
+    annotations: str | None,
+    reading: Mapping[str, Any],
+    modalities: list[str],
+    *,
+    flow_only: bool,
+    check: bool,
+) -> tuple[Catalogue, NDArray[np.bool_], PackIndex | None]:
+    """The clips, which of them are not there, and the pack that holds them, if one does.
+
+    `reading` is for `read_annotations`. A plain list of paths is checked only with `check`.
+    """
+    if isinstance(source, str | os.PathLike):
+        source = existing("the source", source)
+    pack = found = None
+    if not (isinstance(source, str) and os.path.isdir(source)):
+        found = _listed_files(source)
+    elif is_pack(source):
+        pack = open_pack(source, modalities)
+        found = pack.catalogue
+
+    if annotations is None:
+        listed = found is not None and pack is None
+        found = found or search(source, flow_only=flow_only)
+        absent = _not_on_disk(found) if listed and check else np.zeros(len(found.paths), bool)
+    else:
+        tree = (
+            Tree(found.paths.root, found.paths.names())
+            if found
+            else _folder_tree(source, flow_only=flow_only)
+        )
+        found, absent = read_annotations(annotations, tree, **reading)
+    if pack:
+        absent |= not_packed(pack, modalities, found.paths)
+    return found, absent, pack

@@ -1,0 +1,134 @@
+"""Records that hold files as they were: images, and videos with their index."""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from gpuload._base.errors import BadData
+from gpuload._decode.frames import Frames, OnSize
+from gpuload._decode.images import EncodedImages, ImageFiles
+from gpuload._decode.limits import open_regular
+from gpuload._decode.video import Video
+from gpuload._decode.video_file import Location
+from gpuload._decode.video_index import INDEX_VERSION, VideoIndex
+from gpuload._decode.whole import whole_frames
+from gpuload._native import Arena
+from gpuload._sources.pack.bundle import Bundle
+from gpuload._sources.pack.shards import ShardReader, ShardWriter
+
+Beat = Callable[[], None]
+
+_BLOCK_BYTES = 1 << 18
+_MAX_IMAGE_BYTES = 1 << 30
+# Another FFmpeg may split or decode a stream otherwise. The video is then indexed afresh.
+_INDEX_MAKER = f"{INDEX_VERSION}:{av.__version__}"
+
+
+def _images_table(numbers: Sequence[int], **facts: Any) -> Bundle:
+    gapless = numbers[-1] == len(numbers) - 1
+    sections = {} if gapless else {"numbers": np.array(numbers, "<i8").tobytes()}
+    return Bundle({"kind": "images", **facts}, sections)
+
+
+def copy_images(
+    images: ImageFiles, numbers: Sequence[int], writer: ShardWriter, beat: Beat
+) -> tuple[Bundle, list[str]]:
+    """Also gives the files that do not decode. They are kept, as the other frames still serve."""
+    arena, faults = Arena(), []
+    for number in range(len(images)):
+        path = images.path_of(number)
+        with open_regular(path, path) as file:
+            data = file.read()
+        if len(data) > _MAX_IMAGE_BYTES:
+            raise BadData(f"{path} is past the limit of {_MAX_IMAGE_BYTES:,} bytes for an image")
+        writer.add(data)
+        try:
+            arena.clear()
+            images.decode(arena, [number], lambda *_: None)
+        except BadData as error:
+            faults.append(str(error))
+        beat()
+    return _images_table(numbers), faults
+
+
+def copy_levels(
+    flow: Frames, numbers: Sequence[int], bound: float, writer: ShardWriter, beat: Beat
+) -> Bundle:
+    """Flow in pixels, as the levels that the loader makes of it."""
+    for pair in np.arange(len(flow)).reshape(-1, 2):
+        for levels in whole_frames(flow, pair, 1):
+            file = io.BytesIO()
+            Image.fromarray(levels[..., 0]).save(file, "PNG", compress_level=3)
+            writer.add(file.getvalue())
+        beat()
+    return _images_table(numbers, flow_bound=bound)
+
+
+def copy_video(video: Video, path: str, writer: ShardWriter, beat: Beat) -> Bundle:
+    with open_regular(path, "it") as file:
+        while block := file.read(_BLOCK_BYTES):
+            writer.add(block)
+            beat()
+    return Bundle({"kind": "video", "index_maker": _INDEX_MAKER}, {"index": video.index.tobytes()})
+
+
+class PackedImages:
+    def __init__(self, shard: ShardReader, pieces: NDArray[Any], *, grey: bool) -> None:
+        self._shard = shard
+        self._pieces = pieces
+        self._grey = grey
+
+    def __len__(self) -> int:
+        return len(self._pieces)
+
+    def decode(self, arena: Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
+        files = dict(zip(numbers, self._shard.read(self._pieces[list(numbers)]), strict=True))
+        return EncodedImages(cast(Any, files), grey=self._grey).decode(arena, numbers, on_size)
+
+
+class PackedVideo(Video):
+    """FFmpeg reads it in place, once the blocks that it will need have been checked."""
+
+    def __init__(self, shard: ShardReader, pieces: NDArray[Any], table: Bundle) -> None:
+        self._shard = shard
+        self._pieces = pieces
+        self._starts = (pieces["offset"] - pieces["offset"][0]).astype(np.int64)
+        self._checked = np.zeros(len(pieces), bool)
+        index = None
+        if table.facts.get("index_maker") == _INDEX_MAKER:
+            index = VideoIndex.frombytes(bytes(table.sections["index"]))
+        start, stop = int(pieces["offset"][0]), int(pieces["offset"][-1] + pieces["size"][-1])
+        try:
+            super().__init__(Location(shard.path, start, stop), index)
+        except BadData:
+            self._check(np.ones(len(pieces), bool))
+            raise
+
+    def _check(self, blocks: NDArray[np.bool_]) -> None:
+        for block in np.flatnonzero(blocks & ~self._checked).tolist():
+            self._shard.read(self._pieces[block : block + 1])
+        self._checked |= blocks
+
+    def _blocks(self, numbers: Sequence[int]) -> NDArray[np.bool_]:
+        """Those with the container's own tables, and with the packets for these frames."""
+        needed = np.ones(len(self._pieces), bool)
+        positions = self.index.packets["position"]
+        known = np.flatnonzero(positions >= 0)
+        if len(known) and (np.diff(positions[known]) >= 0).all():
+            blocks = np.searchsorted(self._starts, positions[known], side="right") - 1
+            needed[blocks[0] + 1 : blocks[-1]] = False
+            rows = self.index.frames[list(numbers)]
+            firsts = np.searchsorted(known, rows["key"], side="right") - 1
+            afters = np.searchsorted(known, rows["last"], side="right")
+            for first, after in set(zip(firsts.tolist(), afters.tolist(), strict=True)):
+                needed[blocks[max(first, 0)] : blocks[min(after, len(known) - 1)] + 1] = True
+        return needed
+
+    def frames(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
+        self._check(self._blocks(numbers))
+        return super().frames(numbers)

@@ -1,0 +1,91 @@
+"""Re-encoded video: bare H.264 packets, of which only those that a clip needs are read."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base.errors import BadData
+from gpuload._decode.frames import OnSize
+from gpuload._decode.limits import MAX_PIXELS
+from gpuload._native import Arena
+from gpuload._sources.pack.bundle import Bundle
+from gpuload._sources.pack.shards import ShardReader
+
+# The role of each packet, in the order of decoding.
+UNREFERENCED, REFERENCE, KEY = range(3)
+
+# Starting a decoder and filling its pool of pictures costs as much as several frames.
+_idle_decoders: list[Any] = []
+os.register_at_fork(after_in_child=_idle_decoders.clear)
+
+
+def new_decoder() -> Any:
+    decoder = av.VideoCodecContext.create("h264", "r")
+    decoder.thread_count = 1
+    decoder.options = {"max_pixels": str(MAX_PIXELS)}
+    return decoder
+
+
+def planes_of(frame: av.VideoFrame, width: int, height: int) -> list[NDArray[np.uint8]]:
+    """Without the row or column that made the size even."""
+    sizes = (width, height), *[((width + 1) // 2, (height + 1) // 2)] * 2
+    return [
+        np.ndarray((rows, columns), np.uint8, plane, strides=(plane.line_size, 1))  # type: ignore[arg-type]
+        for plane, (columns, rows) in zip(frame.planes, sizes, strict=True)
+    ]
+
+
+class ReencodedVideo:
+    def __init__(self, shard: ShardReader, pieces: NDArray[Any], table: Bundle) -> None:
+        self._shard = shard
+        self._pieces = pieces
+        self._facts = table.facts
+        self._roles = np.frombuffer(table.sections["roles"], np.uint8)
+        self._packets = np.frombuffer(table.sections["packets"], "<u4")
+        self.times = np.frombuffer(table.sections["seconds"], "<f8")
+
+    def __len__(self) -> int:
+        return len(self._packets)
+
+    def _needed(self, wanted: list[int]) -> list[int]:
+        """The wanted packets, and the references before each, back to its key frame."""
+        keys = np.flatnonzero(self._roles == KEY)
+        starts = keys[np.searchsorted(keys, wanted, side="right") - 1].tolist()
+        roles, needed = self._roles.data, set(wanted)
+        for key, last in dict(sorted(zip(starts, wanted, strict=True))).items():
+            needed.update(number for number in range(key, last) if roles[number])
+        return sorted(needed)
+
+    def _decoded(self, needed: list[int]) -> Iterator[av.VideoFrame]:
+        payloads = self._shard.read(self._pieces[needed])
+        decoder = _idle_decoders.pop() if _idle_decoders else new_decoder()
+        try:
+            for number, payload in zip(needed, payloads, strict=True):
+                packet = av.Packet(len(payload))  # with the padding that FFmpeg reads into
+                packet.update(payload)  # type: ignore[arg-type]
+                packet.pts = number
+                yield from decoder.decode(packet)
+            yield from decoder.decode(None)
+        except av.FFmpegError as error:
+            raise BadData(f"its packed video cannot be decoded ({error.strerror})") from None
+        decoder.flush_buffers()
+        _idle_decoders.append(decoder)
+
+    def decode(self, arena: Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
+        width, height = self._facts["width"], self._facts["height"]
+        chroma, to_rgb = self._facts["chroma"], self._facts["to_rgb"]
+        on_size(width, height)
+        wanted = self._packets[list(numbers)].tolist()
+        pictures: dict[int | None, int | None] = dict.fromkeys(wanted)
+        for frame in self._decoded(self._needed(wanted)):
+            if frame.pts in pictures:
+                planes = planes_of(frame, width, height)
+                pictures[frame.pts] = arena.add_planes(planes, chroma, to_rgb)
+        found = [picture for picture in pictures.values() if picture is not None]
+        if len(found) < len(numbers):
+            raise BadData("its packed video lacks a frame that its table lists")
+        return found

@@ -1,0 +1,134 @@
+"""The index of a pack: its clips, their labels and spans, and where their records lie."""
+
+import hashlib
+import os
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base import files
+from gpuload._sources.catalogue import Catalogue, LabelSets
+from gpuload._sources.pack.bundle import Bundle
+from gpuload._sources.pack.shards import sync
+from gpuload._sources.paths import PathList
+
+VERSION = 1
+INDEX_NAME = "index.gpuload"
+WORK_FOLDER = "unfinished.gpuload"
+MODALITIES = ("rgb", "flow")
+# A `size` of 0 marks a clip that could not be packed.
+PLACE = np.dtype([("offset", "<u8"), ("size", "<u8"), ("crc", "<u4"), ("shard", "<u4")])
+
+_MAGIC = b"GPULPACK"
+_HEADER = struct.Struct("<8sI32s")
+_SET_PARTS = ("chosen", "starts", "members")
+
+
+@dataclass
+class PackIndex:
+    """`places` has a row for each clip, by modality; `bad` has the cause for each name without."""
+
+    catalogue: Catalogue
+    shards: dict[str, int]  # name and size
+    places: dict[str, NDArray[Any]]
+    bad: dict[str, dict[str, str]]
+    plan: dict[str, Any]
+
+
+def is_pack(folder: str) -> bool:
+    return any(os.path.exists(os.path.join(folder, name)) for name in (INDEX_NAME, WORK_FOLDER))
+
+
+def _catalogue_bundle(catalogue: Catalogue) -> Bundle:
+    facts: dict[str, Any] = {"classes": catalogue.classes, "labels": None, "spans": None}
+    sections = {"names": catalogue.paths.packed.tobytes()}
+    labels = catalogue.stored_labels
+    if isinstance(labels, LabelSets):
+        facts["labels"] = {"kind": "sets", "shape": [labels.width]}
+        sections |= {part: getattr(labels, part).astype("<i4").tobytes() for part in _SET_PARTS}
+    elif labels is not None:
+        kind, dtype = ("targets", "<f4") if labels.dtype.kind == "f" else ("classes", "<i8")
+        facts["labels"] = {"kind": kind, "shape": labels.shape[1:]}
+        sections["labels"] = labels.astype(dtype).tobytes()
+    if catalogue.spans is not None:
+        facts["spans"] = "seconds" if catalogue.spans_in_seconds else "frames"
+        sections["spans"] = catalogue.spans.astype("<f8").tobytes()
+    return Bundle(facts, sections)
+
+
+def _array(bundle: Bundle, section: str, dtype: Any) -> NDArray[Any]:
+    return np.frombuffer(bundle.sections[section], dtype).copy()
+
+
+def _read_catalogue(folder: str, bundle: Bundle) -> Catalogue:
+    paths = PathList(folder, os.fsdecode(bytes(bundle.sections["names"])).split("\0")[:-1])
+    catalogue = Catalogue(paths, classes=bundle.facts["classes"])
+    if (labels := bundle.facts["labels"]) and labels["kind"] == "sets":
+        chosen, starts, members = (_array(bundle, part, "<i4") for part in _SET_PARTS)
+        catalogue.stored_labels = LabelSets(chosen, starts, members, labels["shape"][0])
+    elif labels:
+        dtype = {"targets": "<f4", "classes": "<i8"}[labels["kind"]]
+        catalogue.labels = _array(bundle, "labels", dtype).reshape(len(paths), *labels["shape"])
+    if bundle.facts["spans"]:
+        catalogue.spans = _array(bundle, "spans", "<f8").reshape(len(paths), 2)
+        catalogue.spans_in_seconds = bundle.facts["spans"] == "seconds"
+    return catalogue
+
+
+def write_index(folder: Path, index: PackIndex) -> None:
+    """This is what makes the folder a pack, so it appears at once, after all that it refers to."""
+    facts, sections = _catalogue_bundle(index.catalogue)
+    facts |= {"shards": list(index.shards.items()), "bad": index.bad, "plan": index.plan}
+    places = {name: table.tobytes() for name, table in index.places.items()}
+    body = Bundle(facts, {**sections, **places}).tobytes()
+    sync(folder)
+    with files.replacing(folder / INDEX_NAME) as temporary:
+        temporary.write_bytes(_HEADER.pack(_MAGIC, VERSION, hashlib.sha256(body).digest()) + body)
+        sync(temporary)
+    sync(folder)
+
+
+def read_index(folder: str) -> PackIndex:
+    path = os.path.join(folder, INDEX_NAME)
+    if not os.path.isfile(path):
+        raise ValueError(f"the pack {folder} is unfinished; run the same `gpuload pack` again")
+    with open(path, "rb") as file:
+        magic, version, digest = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
+        if magic == _MAGIC and version != VERSION:
+            raise ValueError(
+                f"{folder} is a pack of version {version}, and this gpuload reads version "
+                f"{VERSION}; upgrade gpuload"
+            )
+        body = file.read() if magic == _MAGIC else b""
+    try:
+        if hashlib.sha256(body).digest() != digest:
+            raise ValueError("the checksum differs")
+        bundle = Bundle.frombytes(body)
+        index = PackIndex(
+            _read_catalogue(folder, bundle),
+            dict(bundle.facts["shards"]),
+            {name: _array(bundle, name, PLACE) for name in MODALITIES if name in bundle.sections},
+            bundle.facts["bad"],
+            bundle.facts["plan"],
+        )
+        _check(index)
+    except (ValueError, KeyError, TypeError, IndexError, RecursionError, struct.error) as error:
+        raise ValueError(f"{path} is damaged ({error}); copy or make the pack again") from None
+    return index
+
+
+def _check(index: PackIndex) -> None:
+    if any(name != os.path.basename(name) for name in index.shards):
+        raise ValueError("a shard lies outside its folder")
+    sizes = np.array(list(index.shards.values()), np.uint64)
+    for places in index.places.values():
+        if len(places) != len(index.catalogue.paths):
+            raise ValueError("its tables differ in length")
+        places = places[places["size"] > 0]
+        room = sizes[places["shard"]]
+        if ((places["offset"] > room) | (places["size"] > room - places["offset"])).any():
+            raise ValueError("a record lies outside its shard")

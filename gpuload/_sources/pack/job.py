@@ -1,0 +1,168 @@
+"""One rank's share of making a pack, from wherever an earlier run stopped."""
+
+import fcntl
+import json
+import os
+import shutil
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from gpuload._base import files
+from gpuload._base.ranks import Rank
+from gpuload._sources.catalogue import Catalogue
+from gpuload._sources.pack import shards
+from gpuload._sources.pack.index import (
+    INDEX_NAME,
+    MODALITIES,
+    PLACE,
+    WORK_FOLDER,
+    PackIndex,
+    is_pack,
+    read_index,
+    write_index,
+)
+from gpuload._sources.pack.packing import Settings, stamp
+
+Item = tuple[str, int]  # a modality, and the first clip that has this file
+
+_LOCK_PATIENCE_S = 3.0  # the workers of a run that was just killed hold its lock for a moment
+
+
+class Job:
+    """The shards are the only record of progress. The last rank to finish writes the index."""
+
+    def __init__(
+        self, out: Path, catalogue: Catalogue, settings: Settings, flow_bound: float, rank: Rank
+    ) -> None:
+        self._out = out
+        self._work = out / WORK_FOLDER
+        self._catalogue = catalogue
+        self._modalities = settings.modalities
+        self._rank, self._ranks = rank.rank, rank.world_size
+        plan = {"clips": catalogue.fingerprint(), "flow_bound": flow_bound, **asdict(settings)}
+        self._plan: dict[str, Any] = json.loads(json.dumps(plan))
+        self._names = catalogue.paths.names()
+        # Several spans of one video share its record.
+        self._firsts = {name: clip for clip, name in reversed(list(enumerate(self._names)))}
+
+    def __enter__(self) -> Self:
+        self._claim()
+        self._lock = (self._work / f"rank{self._rank}.lock").open("w")
+        try:
+            self._wait_for_lock()
+            self._report(self._rank).unlink(missing_ok=True)
+            self._seal(verify=True)
+        except BaseException:
+            self._lock.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.close()
+
+    def _claim(self) -> None:
+        self._out.mkdir(parents=True, exist_ok=True)
+        if os.listdir(self._out) and not is_pack(str(self._out)):
+            raise ValueError(f"{self._out} holds other files; give a new or an empty folder")
+        record, found = self._work / "plan.json", self._plan
+        if (self._out / INDEX_NAME).exists():
+            found = read_index(str(self._out)).plan
+        elif record.exists():
+            found = json.loads(record.read_text())
+        for key, wanted in self._plan.items():
+            if found.get(key) != wanted:
+                what = "other clips or labels" if key == "clips" else f"{key} {found.get(key)}"
+                raise ValueError(
+                    f"{self._out} holds a pack made with {what}; use the same source and options, "
+                    "or another folder"
+                )
+        self._work.mkdir(exist_ok=True)
+        with files.replacing(record) as temporary:
+            temporary.write_text(json.dumps(self._plan))
+            shards.sync(temporary)
+
+    def _wait_for_lock(self) -> None:
+        deadline = time.monotonic() + _LOCK_PATIENCE_S
+        while True:
+            try:
+                return fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise ValueError(
+                        f"another `gpuload pack` is writing {self._out}; wait for it, or give "
+                        "each its own RANK and WORLD_SIZE"
+                    ) from None
+                time.sleep(0.05)
+            except OSError:  # Some network file systems have no locks.
+                return
+
+    def _report(self, rank: int) -> Path:
+        return self._work / f"rank{rank}-of-{self._ranks}.json"
+
+    def _shards(self) -> list[Path]:
+        return sorted(self._out.glob(f"[0-9]*{shards.SUFFIX}"))
+
+    def _seal(self, *, verify: bool) -> None:
+        """An earlier run may have had more ranks, and each of its files needs one owner."""
+        for part in self._out.glob(f"[0-9]*-*{shards.OPEN_SUFFIX}"):
+            if int(part.name.partition("-")[0]) % self._ranks == self._rank:
+                shards.seal(part, verify=verify)
+
+    def writer(self) -> shards.ShardWriter:
+        """It opens nothing until it is used, so each forked worker gets shards of its own."""
+        return shards.ShardWriter(self._out, self._rank)
+
+    def share(self) -> tuple[list[Item], int]:
+        """What is left for this rank to pack, and how much it has packed before."""
+        done = shards.newest_entries(self._shards())
+        clips = sorted(self._firsts.values())[self._rank :: self._ranks]
+        items = [(modality, clip) for clip in clips for modality in self._modalities]
+
+        def is_done(modality: str, clip: int) -> bool:
+            found = done.get((MODALITIES.index(modality), clip))
+            return found is not None and stamp(self._catalogue.paths[clip]) in (found[1].stamp, 0)
+
+        left = [item for item in items if not is_done(*item)]
+        return left, len(items) - len(left)
+
+    def finish(self, failures: dict[Item, str]) -> PackIndex | None:
+        """The index, or None if other ranks are still at work."""
+        self._seal(verify=False)
+        self._work.mkdir(exist_ok=True)
+        with files.replacing(self._report(self._rank)) as temporary:
+            temporary.write_text(json.dumps([[*item, cause] for item, cause in failures.items()]))
+        reports = None
+        with suppress(FileNotFoundError):
+            reports = [json.loads(self._report(rank).read_text()) for rank in range(self._ranks)]
+        if reports is None:
+            return None
+        index = self._index({(row[0], row[1]): row[2] for report in reports for row in report})
+        write_index(self._out, index)
+        self._lock.close()  # or NFS would keep the folder
+        shutil.rmtree(self._work, ignore_errors=True)
+        return index
+
+    def _index(self, failures: dict[Item, str]) -> PackIndex:
+        paths = self._shards()
+        entries = shards.newest_entries(paths)
+        if not entries:
+            raise ValueError(f"no clip could be packed, so {self._out} is left unfinished")
+        index = PackIndex(self._catalogue, {}, {}, {}, self._plan)
+        index.shards = {path.name: path.stat().st_size for path in paths}
+        firsts = [self._firsts[name] for name in self._names]
+        for modality in self._modalities:
+            places, bad = np.zeros(len(firsts), PLACE), {}
+            for name, clip in self._firsts.items():
+                found = entries.get((MODALITIES.index(modality), clip))
+                if found is None or (modality, clip) in failures:
+                    bad[name] = failures.get((modality, clip), "its record was lost")
+                else:
+                    shard, entry = found
+                    places[clip] = entry.table_offset, entry.table_size, entry.table_crc, shard
+            index.places[modality], index.bad[modality] = places[firsts], bad
+        return index

@@ -1,0 +1,168 @@
+"""Frame folders: which files are frames, their order, and every kind of image."""
+
+import io
+import os
+import random
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+from support.loading import joined, load
+from support.media import panning, scenery, write_frames
+
+import gpuload
+from gpuload._base.errors import BadData
+from gpuload._decode.images import EncodedImages, ImageFiles
+from gpuload._decode.whole import whole_frames
+from gpuload._sources.frame_names import list_folder
+
+STRAYS = ["Thumbs.db", "n_frames", ".DS_Store", "._img_00001.jpg", "cover.jpg", "preview1.png"]
+
+
+def frames_among(folder, names):
+    for name in random.Random(0).sample(names, len(names)):
+        (folder / name).touch()
+    series = list_folder(str(folder)).rgb(str(folder))
+    return [os.path.basename(series.path(i)) for i in range(len(series))]
+
+
+def numbered(pattern, numbers=range(1, 13)):
+    return [pattern.format(number) for number in numbers]
+
+
+@pytest.mark.parametrize("strays", [[], STRAYS])
+@pytest.mark.parametrize(
+    "names",
+    [
+        numbered("img_{:05}.jpg"),
+        numbered("frame_{:010}.jpg", range(12)),
+        numbered("{}.png", range(120)),
+        numbered("{:02}.JPG", range(95, 105)),
+        numbered("{:06}.jpeg", range(500_000, 500_060, 5)),
+        numbered("img_{:05}.jpg", [1, 2, 3, 7, 8, 20]),
+        numbered("v_Archery_g08_c01-{:04}.webp"),
+        numbered("{:04}_left.bmp"),
+        numbered("{}_cam2.jpg"),
+        numbered("shot_{:03}_640x480.png", [3, 4, 9]),
+        numbered("{}.png", range(1403636579763555584, 1403636580263555584, 50_000_000)),
+        numbered("{:.6f}.png", 1305031102.175304 + np.arange(70) / 30),
+        [f"frame{n}_t{n / 25:.2f}.jpg" for n in range(60)],
+        numbered("caf\udce9 {{x}} 100%_{}.jpg"),
+        ["1.jpg", "2.png", "3.JPG", "04.jpg", "5.webp"],
+    ],
+    ids=lambda names: ascii(names[0]),
+)
+def test_frames_sort_by_number(tmp_path, names, strays):
+    assert frames_among(tmp_path, names + strays) == names
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        numbered("flow_x_{:05}.jpg", range(14)) + numbered("flow_y_{:05}.jpg", range(14)),
+        numbered("flow_x_{:05}.jpg", range(14)),
+        numbered("mask_{:05}.png"),
+        numbered("img_{:05}.png"),
+        numbered("img_{:05}.flo", range(14)),
+        numbered("img_{:05} (1).jpg", [3, 4]),
+        numbered("img_{:05}.jpg.tmp", [13]),
+    ],
+    ids=lambda names: names[-1],
+)
+def test_other_series_are_not_the_frames(tmp_path, others):
+    names = numbered("img_{:05}.jpg")
+    assert frames_among(tmp_path, names + others) == names
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (numbered("left_{}.jpg") + numbered("right_{}.jpg"), "two series.*left_1.jpg"),
+        (numbered("take1_{}.jpg") + numbered("take2_{}.jpg", range(5)), "two series.*take2_0"),
+        (["a.jpg", "notes1.txt"], "no numbered RGB frames"),
+        ([], "no numbered RGB frames"),
+    ],
+)
+def test_a_folder_without_one_clear_series_is_refused(tmp_path, names, message):
+    with pytest.raises(BadData, match=message):
+        frames_among(tmp_path, names)
+
+
+def test_a_changed_folder_is_listed_again(tmp_path):
+    frames_among(tmp_path, ["1.jpg"])
+    os.utime(tmp_path, (1, 1))
+    assert frames_among(tmp_path, []) == ["1.jpg"]
+    assert frames_among(tmp_path, ["2.jpg"]) == ["1.jpg", "2.jpg"]
+
+
+def both_ways(path):
+    """The picture as read from its file, which must equal the one read from its bytes."""
+    sources = ImageFiles(1, lambda _: str(path)), EncodedImages([path.read_bytes()])
+    from_file, from_bytes = (whole_frames(source, np.array([0]), 3)[0] for source in sources)
+    np.testing.assert_array_equal(from_file, from_bytes)
+    return from_file.astype(int)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "mode", "options"),
+    [
+        *[("jpg", "RGB", {"subsampling": subsampling}) for subsampling in (0, 1, 2)],
+        ("jpg", "RGB", {"progressive": True}),
+        ("jpg", "RGB", {"keep_rgb": True, "subsampling": 0}),
+        ("jpg", "RGB", {"restart_marker_blocks": 3, "optimize": True}),
+        ("jpg", "RGB", {"format": "PNG"}),
+        ("png", "RGB", {"format": "JPEG"}),
+        *[("jpg", mode, {}) for mode in ("L", "CMYK")],
+        *[("png", mode, {}) for mode in ("RGB", "RGBA", "L", "LA", "P", "1")],
+        ("webp", "RGB", {}),
+        ("webp", "RGBA", {"lossless": True}),
+        *[(suffix, "RGB", {}) for suffix in ("bmp", "ppm", "tif")],
+        ("pgm", "L", {}),
+    ],
+)
+def test_every_encoding(tmp_path, suffix, mode, options):
+    path = tmp_path / f"1.{suffix}"
+    Image.fromarray(scenery(67, 45)).convert(mode).save(path, **options)
+    error = np.abs(both_ways(path) - np.asarray(Image.open(path).convert("RGB")))
+    assert error.mean() < 1 and (mode == "RGB" or error.max() <= 1)
+
+
+def test_sixteen_bit_grey_is_scaled(tmp_path):
+    levels = scenery(40, 30)[..., 0]
+    Image.fromarray(levels.astype(np.uint16) * 257).save(tmp_path / "1.png")
+    np.testing.assert_array_equal(both_ways(tmp_path / "1.png")[..., 1], levels)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_turns_images_upright(tmp_path, suffix, orientation):
+    exif, path = Image.Exif(), tmp_path / f"1.{suffix}"
+    exif[0x0112] = orientation
+    Image.fromarray(scenery(67, 45)).save(path, exif=exif)
+    assert np.abs(both_ways(path) - ImageOps.exif_transpose(Image.open(path))).mean() < 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *[{"format": name} for name in ("JPEG", "PNG", "WEBP", "BMP")],
+        {"format": "JPEG", "progressive": True},
+    ],
+)
+@pytest.mark.parametrize("share", [0, 0.05, 0.6, 0.95])
+def test_a_cut_image_is_refused_by_name(tmp_path, options, share):
+    whole, path = io.BytesIO(), tmp_path / "7.jpg"
+    Image.fromarray(scenery(67, 45)).save(whole, **options)
+    path.write_bytes(whole.getvalue()[: int(whole.tell() * share)])
+    with pytest.raises(BadData, match=r"7\.jpg"):
+        both_ways(path)
+
+
+def test_names_that_are_not_utf_8(tmp_path):
+    frames = panning(3)
+    write_frames(tmp_path / "caf\udce9" / "cl\udcefp", frames, "\udce4_{}.png")
+    clips = gpuload.Clips(tmp_path, frames=[0, 1, 2])
+    assert clips.classes == ["caf\udce9"]
+    np.testing.assert_array_equal(
+        joined(load(clips, dtype="uint8", layout="NTHWC"))["rgb"], [frames]
+    )
