@@ -1,0 +1,138 @@
+"""Kill and stop a loader's processes at random, and compare its stream with an undisturbed one.
+
+For the stand-in driver: LD_LIBRARY_PATH=build/standin python -m bench.chaos --device cuda
+"""
+
+import argparse
+import hashlib
+import json
+import random
+import signal
+import statistics
+import sys
+import tempfile
+import time
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+import gpuload
+from bench.synthetic import frame_folders
+from gpuload import transforms as T
+
+WORKERS = 2
+FAULTS = [
+    ("worker", signal.SIGKILL),
+    ("worker", signal.SIGKILL),
+    ("worker", signal.SIGSTOP),
+    ("nursery", signal.SIGKILL),
+    ("loader", signal.SIGKILL),
+    ("loader", signal.SIGSTOP),
+]
+# More than are prefetched, so that two faults never fall on one sample, which would then be bad.
+CALM_BATCHES = 8
+RECOVERY_LIMIT_S = 2.0
+GROWTH_LIMIT_BYTES = 16 << 20
+
+
+def make_loader(folders: list[Path], device: str) -> gpuload.Loader:
+    return gpuload.Loader(
+        gpuload.Clips(folders, frames=gpuload.Segments(4)),
+        transforms=[T.RandomResizedCrop(32), T.RandomHorizontalFlip()],
+        batch_size=3,
+        shuffle=True,
+        num_workers=WORKERS,
+        device=device,
+        framework="dlpack",
+    )
+
+
+def digests(loader: gpuload.Loader) -> Iterator[bytes]:
+    """Each batch is read two steps late, so that one overwritten while held would show."""
+    held: list[dict[str, Any]] = []
+    while True:
+        for batch in loader:
+            held.append(batch)
+            if len(held) > 2:
+                old = held.pop(0)
+                yield hashlib.sha256(
+                    old["rgb"]._to_host().tobytes() + old["index"].tobytes()
+                ).digest()
+
+
+def victim(loader: gpuload.Loader, kind: str, rng: random.Random) -> psutil.Process:
+    process = psutil.Process(loader.pid)
+    for _ in range(("loader", "nursery", "worker").index(kind)):
+        process = rng.choice(process.children())
+    return process
+
+
+def usage() -> np.ndarray:
+    """Resident bytes and descriptors of this process and all below it."""
+    tree = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return np.sum([(process.memory_info().rss, process.num_fds()) for process in tree], axis=0)
+
+
+def disturb(loader: gpuload.Loader, faults: int, seed: int) -> tuple[list[bytes], dict[str, Any]]:
+    rng, stream = random.Random(seed), digests(loader)
+    detected: list[float] = []
+    warnings.simplefilter("always", gpuload.LoaderWarning)
+    warnings.showwarning = lambda *_, **__: detected.append(time.monotonic())
+
+    seen = list(islice(stream, 4 * CALM_BATCHES))
+    kinds: Counter[str] = Counter()
+    recoveries, usages = [], []
+    for _ in range(faults):
+        kind, blow = rng.choice(FAULTS)
+        kinds[f"{kind} {blow.name}"] += 1
+        time.sleep(rng.random() / 200)
+        detected.clear()
+        victim(loader, kind, rng).send_signal(blow)
+        while not detected:
+            seen.append(next(stream))
+        recoveries.append(time.monotonic() - detected[0])
+        seen += islice(stream, CALM_BATCHES)
+        usages.append(usage())
+
+    part = max(faults // 10, 1)
+    growth = np.median(usages[-part:], axis=0) - np.median(usages[:part], axis=0)
+    return seen, {
+        "faults": dict(sorted(kinds.items())),
+        "restarts": loader.stats()["restarts"],
+        "median_recovery_s": round(statistics.median(recoveries), 3),
+        "longest_recovery_s": round(max(recoveries), 3),
+        "memory_growth_bytes": int(growth[0]),
+        "descriptor_growth": int(growth[1]),
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as root:
+        folders = frame_folders(Path(root), clips=20, frames=8, size=(96, 64))
+        with make_loader(folders, options.device) as loader:
+            seen, result = disturb(loader, options.faults, options.seed)
+        with make_loader(folders, options.device) as loader:
+            changed = sum(ours != calm for ours, calm in zip(seen, digests(loader), strict=False))
+
+    result |= {"device": options.device, "batches": len(seen), "batches_changed": changed}
+    print(json.dumps(result, indent=2))
+    is_flat = (
+        result["memory_growth_bytes"] < GROWTH_LIMIT_BYTES and result["descriptor_growth"] <= 4
+    )
+    return 0 if not changed and is_flat and result["longest_recovery_s"] < RECOVERY_LIMIT_S else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,240 @@
+"""How a loader finds its rank, its GPU and its cores, and the documented use of `order=`."""
+
+import json
+import os
+import re
+from collections import Counter
+from types import SimpleNamespace
+
+import psutil
+import pytest
+import standin
+from support import ROOT
+from support.loading import assert_same, joined, load, make_loader, on_host, run_python
+
+import gpuload
+from gpuload._base import ranks
+from gpuload._devices import affinity
+
+
+@pytest.fixture
+def clips(dataset):
+    return gpuload.Clips(dataset, frames=[0])
+
+
+@pytest.fixture
+def variables(monkeypatch):
+    def set_variables(**values):
+        for name, value in values.items():
+            monkeypatch.setenv(name, str(value))
+
+    return set_variables
+
+
+def indices(loader):
+    with loader:
+        batches = [on_host(batch) for batch in loader]
+    return [index for batch in batches for index in batch["index"][batch["valid"]].tolist()]
+
+
+def test_torchruns_variables_are_read_at_first_use(clips, variables):
+    loader = make_loader(clips)
+    variables(RANK=1, WORLD_SIZE=3)
+    assert len(loader) == 4
+    assert indices(loader) == [1, 4, 7]
+
+
+def test_arguments_come_before_variables(clips, variables):
+    variables(RANK=1, WORLD_SIZE=3)
+    assert indices(make_loader(clips, rank=3, world_size=5)) == [3, 8]
+    assert len(make_loader(clips, world_size=1)) == 10
+
+
+@pytest.mark.standin
+def test_a_process_group_comes_between_arguments_and_variables(dataset, variables):
+    script = """
+        import gpuload
+        import torch.distributed as dist
+        from support.loading import make_loader
+        from torch.testing._internal.distributed.fake_pg import FakeStore
+
+        clips = gpuload.Clips(sys.argv[1], frames=[0])
+        loaders = make_loader(clips), make_loader(clips, rank=0, world_size=4)
+        dist.init_process_group("fake", store=FakeStore(), rank=3, world_size=5)
+        print([[batch["index"].item() for batch in loader] for loader in loaders])
+    """
+    variables(RANK=0, WORLD_SIZE=2)
+    assert json.loads(run_python(script, dataset)) == [[3, 8], [0, 4, 8]]
+
+
+def test_slurms_variables_alone_warn_and_never_shard(clips, variables):
+    variables(SLURM_NTASKS=2, SLURM_PROCID=1)
+    with pytest.warns(gpuload.LoaderWarning, match="Slurm.*rank= and world_size="):
+        assert indices(make_loader(clips)) == list(range(10))
+    assert len(make_loader(clips, rank=1, world_size=2)) == 5
+    variables(RANK=1, WORLD_SIZE=2)
+    assert len(make_loader(clips)) == 5
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "message"),
+    [
+        ({"RANK": "one", "WORLD_SIZE": 2}, {}, "RANK must be a whole number, not 'one'"),
+        ({"RANK": 2, "WORLD_SIZE": 2}, {}, "rank 2 does not fit world size 2"),
+        ({}, {"world_size": 2}, "pass both rank= and world_size="),
+        ({}, {"rank": 1}, "pass both rank= and world_size="),
+    ],
+)
+def test_a_rank_that_makes_no_sense_is_an_error(clips, variables, given, options, message):
+    variables(**given)
+    with pytest.raises(gpuload.LoaderError, match=message):
+        len(make_loader(clips, **options))
+
+
+@pytest.mark.standin
+@pytest.mark.parametrize(
+    ("given", "chosen", "ordinal"),
+    [
+        ({"LOCAL_RANK": "1", "RANK": "2"}, "auto", 1),
+        ({"LOCAL_RANK": "0", "RANK": "3"}, "cuda", 0),
+        ({"RANK": "3"}, "cuda", 1),
+        ({"LOCAL_RANK": "1", "RANK": "1"}, "cuda:0", 0),
+        ({"LOCAL_RANK": "1", "RANK": "1", "CUDA_VISIBLE_DEVICES": "1"}, "auto", 0),
+        ({"LOCAL_RANK": "0", "RANK": "0", "CUDA_DEVICE": "1"}, "auto", 1),
+    ],
+)
+def test_each_rank_gets_its_batches_on_its_own_gpu(dataset, given, chosen, ordinal):
+    script = """
+        import os
+        import gpuload
+        from support.loading import make_loader
+
+        if "CUDA_DEVICE" in os.environ:
+            import pycuda.autoinit
+        with make_loader(gpuload.Clips(sys.argv[1], frames=[0]), device=sys.argv[2]) as loader:
+            batch = next(iter(loader))
+            print(loader.device, batch["rgb"].__dlpack_device__()[1], batch["index"].item())
+            print(loader.stats()["transfer"])
+    """
+    environment = standin.environment() | given | {"WORLD_SIZE": "4"}
+    assert run_python(script, dataset, chosen, env=environment).splitlines() == [
+        f"cuda:{ordinal} {ordinal} {given['RANK']}",
+        "CUDA IPC, same GPU",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("given", "workers"),
+    [({"LOCAL_WORLD_SIZE": 2}, 3), ({"LOCAL_WORLD_SIZE": 8}, 1), ({"WORLD_SIZE": 3}, 2)],
+)
+def test_the_ranks_of_a_machine_share_its_cores(clips, variables, monkeypatch, given, workers):
+    monkeypatch.setattr(ranks, "usable_cores", lambda: 7)
+    variables(**{"RANK": 0, "WORLD_SIZE": 16, **given})
+    with make_loader(clips, num_workers=None) as loader:
+        next(iter(loader))
+        (nursery,) = psutil.Process(loader.pid).children()
+        assert len(nursery.children()) == workers
+
+
+def write_tree(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
+
+
+def version_1(folder, quota):
+    return {f"{folder}/cpu.cfs_quota_us": str(quota), f"{folder}/cpu.cfs_period_us": "100000"}
+
+
+@pytest.mark.parametrize(
+    ("own", "files", "cores"),
+    [
+        (None, {}, 16),
+        ("0::/", {"cpu.max": "max 100000"}, 16),
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "10000 100000"}, 1),
+        ("0::/", {"cpu.max": "6400000 100000"}, 16),
+        ("0::/pod/box", {"pod/cpu.max": "200000 50000", "pod/box/cpu.max": "800000 100000"}, 4),
+        ("0::/pod/box", {"pod/other/cpu.max": "100000 100000"}, 16),
+        ("4:cpu,cpuacct:/job\n3:cpuset:/", version_1("cpu,cpuacct/job", 500000), 5),
+        ("4:cpu,cpuacct:/job", version_1("cpu,cpuacct/job", -1), 16),
+        # In a container the host's path is named, but only its own group is mounted.
+        ("4:cpu:/docker/abc", version_1("cpu", 200000), 2),
+    ],
+)
+def test_usable_cores_obey_affinity_and_every_cgroup(tmp_path, monkeypatch, own, files, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16)))
+    write_tree(tmp_path / "cgroup", files)
+    write_tree(tmp_path, {"own": own} if own else {})
+    assert ranks.usable_cores(tmp_path / "cgroup", tmp_path / "own") == cores
+
+
+@pytest.fixture
+def numa(tmp_path, monkeypatch):
+    """Gives the two GPUs these lists of local cores, in a sysfs of our own."""
+    from cuda.bindings import driver
+
+    def describe(*lists):
+        driver.cuInit(0)
+        for gpu, cores in enumerate(lists):
+            bus = driver.cuDeviceGetPCIBusId(16, gpu)[1].split(b"\0")[0].decode().lower()
+            write_tree(tmp_path, {f"{bus}/local_cpulist": cores})
+
+    monkeypatch.setattr(affinity, "PCI_DEVICES", tmp_path)
+    return describe
+
+
+@pytest.mark.standin
+@pytest.mark.parametrize(
+    ("lists", "allowed", "workers", "near"),
+    [
+        (("0-1,4-5", "2-3,6,7"), range(8), 4, (2, 3, 6, 7)),
+        (("0-3", "4-7"), range(6), 2, (4, 5)),
+        (("0-3", "4-7"), range(8), 5, ()),
+        (("0-3", "4-7"), range(4), 1, ()),
+        (("0-3", "0-3"), range(8), 2, (0, 1, 2, 3)),
+        (("0-3", "0-3"), range(8), 3, ()),
+        (("0-7", "0-7"), range(8), 1, ()),
+        (("", ""), range(8), 1, ()),
+        ((), range(8), 1, ()),
+    ],
+)
+def test_workers_stay_near_their_gpu_if_they_fit(numa, monkeypatch, lists, allowed, workers, near):
+    numa(*lists)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(allowed))
+    assert affinity.cores_near(1, workers, local_ranks=2) == near
+
+
+@pytest.mark.standin
+def test_the_loader_and_its_workers_run_on_those_cores(clips, numa, variables):
+    allowed = sorted(os.sched_getaffinity(0))
+    numa(str(allowed[0]), str(allowed[-1]))
+    variables(RANK=1, WORLD_SIZE=2, LOCAL_RANK=1)
+    with make_loader(clips, device="cuda") as loader:
+        next(iter(loader))
+        process = psutil.Process(loader.pid)
+        for member in (process, *process.children(recursive=True)):
+            assert member.cpu_affinity() == allowed[-1:]
+    assert sorted(os.sched_getaffinity(0)) == allowed
+
+
+def test_the_manuals_class_balanced_sampling_shards_and_resumes(dataset):
+    manual = (ROOT / "docs" / "distributed.md").read_text()
+    (example,) = re.findall(r"## Class-balanced.*?```python\n(.*?)```", manual, re.DOTALL)
+    labels = [0] * 8 + [1] * 2
+    clips = gpuload.Clips(sorted(dataset.glob("*/*")), labels=labels, frames=gpuload.Segments(4))
+    names = {"gpuload": SimpleNamespace(Loader=make_loader), "clips": clips}
+    exec(example, names)
+
+    with names["loader"] as loader:
+        batches, states = zip(*((on_host(b), loader.state_dict()) for b in loader), strict=True)
+        following = joined([on_host(batch) for batch in loader])
+        loader.load_state_dict(states[1])
+        assert_same([on_host(batch) for batch in loader], batches[2:])
+    whole = joined(batches)
+    assert Counter(whole["label"].tolist()) == Counter(following["label"].tolist()) == {0: 5, 1: 5}
+    assert whole["index"].tolist() != following["index"].tolist()
+    assert len({clip.tobytes() for clip in whole["rgb"]}) == 10
+
+    shares = [load(clips, order=names["balanced"], rank=rank, world_size=2) for rank in (0, 1)]
+    assert_same([joined(step) for step in zip(*shares, strict=True)], batches)
