@@ -1,8 +1,11 @@
 VENV ?= .venv
 PYTHON ?= $(VENV)/bin/python
+# gpu-check installs nothing, so it runs in the Python that has torch and CuPy already.
+GPU_PYTHON ?= python3
+REPORT ?= gpu-check.json
 NATIVE := CMakeLists.txt pyproject.toml $(wildcard kernels/*)
 
-.PHONY: demo test lint bench gpu-check gpu-wheels
+.PHONY: demo test lint gpu-check gpu-wheels
 
 demo: $(VENV)/.installed
 	$(PYTHON) -m gpuload demo
@@ -14,7 +17,19 @@ lint: $(VENV)/.installed-test
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
-	$(VENV)/bin/lint-imports
+	$(VENV)/bin/lint-imports --no-logo
+
+gpu-check:
+	$(GPU_PYTHON) tests/gpu_check.py $(REPORT)
+
+# For a GPU machine with no network: run this where there is one, and bring .whl/ along.
+GPU_WHEELS ?= av msgspec pyzmq
+GPU_PYTHON_VERSION ?= 3.12
+gpu-wheels:
+	rm -rf .whl
+	python3 -m pip download -q --no-deps --only-binary=:all: -d .whl $(GPU_WHEELS) \
+		--python-version $(GPU_PYTHON_VERSION) --platform manylinux_2_28_x86_64 \
+		--platform manylinux_2_17_x86_64 --platform manylinux2014_x86_64
 
 $(VENV)/bin/python:
 	python3 -m venv $(VENV)

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import tempfile
 
 import pytest
 import standin
@@ -64,3 +65,24 @@ def dataset(tmp_path_factory):
     from support.media import make_dataset
 
     return make_dataset(tmp_path_factory.mktemp("dataset"))
+
+
+@pytest.fixture
+def switches(monkeypatch):
+    """Sets switches of the stand-in driver for the processes that the test starts."""
+    from standin.calls import call
+
+    call("cuInit", 0)  # this process reads its own now, and so keeps none
+
+    def turn(**values):
+        for name, value in values.items():
+            monkeypatch.setenv(f"STANDIN_{name.upper()}", str(value))
+
+    return turn
+
+
+@pytest.fixture
+def socket_path():
+    """pytest's own folders can be too long for a socket."""
+    with tempfile.TemporaryDirectory(prefix="gpuload") as folder:
+        yield f"{folder}/loader.sock"

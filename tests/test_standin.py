@@ -15,6 +15,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from unittest import SkipTest
 
+import pytest
 import standin
 from cuda.bindings import driver, nvrtc
 from standin.calls import (
@@ -31,6 +32,8 @@ from standin.calls import (
     stalled,
     use_device,
 )
+
+pytestmark = pytest.mark.standin
 
 POISON = b"\xff"
 LAZY_PEER = 1

@@ -61,6 +61,7 @@ class ReaderThread(threading.Thread):
         self._peer: bytes | None = None
         self._ring: Ring | None = None
         self._unsent: list[m.Message] = []
+        # Kept to the end, since freeing device memory waits for all the trainer's queued work.
         self._probe: DeviceMemory | None = None
         self._no_export = ""
         self._exported = False  # whether the writer may have device memory open
@@ -153,7 +154,6 @@ class ReaderThread(threading.Thread):
 
     def _welcome(self, welcome: m.Welcome) -> None:
         self.writer = self.writer or ProcessWatch(welcome.pid)
-        self._probe = None
         self._exported &= welcome.path is not None
         make: Callable[[int], Slot] = HostSlot
         if self._context is not None and self._exported:

@@ -162,8 +162,8 @@ class Loader(Stream):
         self._session = None
 
     def _own_rank(self) -> ranks.Rank:
-        self._rank = self._rank or ranks.find_rank(self._options.rank, self._options.world_size)
-        return self._rank
+        """It is fixed when loading starts: launchers may ask for the length before they set it."""
+        return self._rank or ranks.find_rank(self._options.rank, self._options.world_size)
 
     def _placement(self) -> Placement:
         self._resolved = self._resolved or self._options.wish.resolve(self._own_rank().local_rank)
@@ -182,8 +182,9 @@ class Loader(Stream):
         if self._session is not None and self._session.owner != os.getpid():
             self._forget_process()  # this is a forked copy
         if self._session is None:
+            self._rank = self._own_rank()
             context = self._placement().context
-            settings, size = self._options.for_trainer(self._own_rank(), context)
+            settings, size = self._options.for_trainer(self._rank, context)
             if self._options.device_cache and settings.gpu is None:
                 self._tally.warn("device_cache is not used, since there is no GPU; use cache=")
             self._session = Session(settings, self._work, context, size)

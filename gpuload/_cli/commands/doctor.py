@@ -1,0 +1,115 @@
+"""`gpuload doctor`: each path is tried, not just looked for."""
+
+import importlib.metadata
+import json
+import platform
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Annotated, NamedTuple
+
+import av
+import numpy as np
+import typer
+
+from gpuload import _native
+from gpuload._base import ranks
+from gpuload._base.errors import LoaderError, LoaderWarning, printable
+from gpuload._client.loader import Loader
+from gpuload._devices import cuda_driver
+from gpuload._devices.cuda_kernels import Kernels
+
+
+class Finding(NamedTuple):
+    topic: str
+    works: bool
+    detail: str
+
+
+def _attempt(topic: str, trial: Callable[[], str]) -> Finding:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", LoaderWarning)
+            return Finding(topic, True, trial())
+    except (LoaderError, LoaderWarning, MemoryError) as error:
+        return Finding(topic, False, str(error).removesuffix("; `gpuload doctor` says more"))
+
+
+def _send_a_batch(device: str, loader_device: str | None = None) -> str:
+    sent = np.arange(1024)
+    with Loader(
+        [{"data": sent}],
+        device=device,
+        loader_device=loader_device,
+        framework="dlpack",
+        num_workers=1,
+        rank=0,
+        world_size=1,
+    ) as loader:
+        if (next(iter(loader))["data"]._to_host() != sent).any():
+            raise LoaderError("a test batch arrived with wrong contents; do not train on this path")
+        return loader.stats()["transfer"]
+
+
+def _host() -> Iterator[Finding]:
+    yield Finding(
+        "SIMD",
+        _native.HAS_AVX2,
+        "AVX2"
+        if _native.HAS_AVX2
+        else "no AVX2 on this CPU; the portable kernel gives the same bytes, more slowly",
+    )
+    yield Finding(
+        "JPEG",
+        bool(_native.JPEG_LIBRARY),
+        _native.JPEG_LIBRARY
+        or "built without libjpeg-turbo, so progressive and unusual JPEGs go through Pillow, "
+        "which decodes whole frames to RGB and takes about twice as long; install its headers "
+        "(libjpeg-dev) and reinstall gpuload",
+    )
+    yield Finding("video", True, f"PyAV {av.__version__}, FFmpeg {av.ffmpeg_version_info}")
+    yield _attempt("cpu", lambda: f"{_send_a_batch('cpu')}, {ranks.usable_cores()} usable cores")
+
+
+def _driver() -> str:
+    major, minor = divmod(cuda_driver.call("cuDriverGetVersion"), 1000)
+    return f"driver for CUDA {major}.{minor // 10}, {cuda_driver.device_count()} GPUs"
+
+
+def _kernels(gpu: int) -> str:
+    Kernels(cuda_driver.Context(gpu))
+    return f"{cuda_driver.device_name(gpu)}: the kernels compile and load"
+
+
+def _gpus() -> Iterator[Finding]:
+    yield (driver := _attempt("CUDA", _driver))
+    for gpu in range(cuda_driver.device_count() if driver.works else 0):
+        device = f"cuda:{gpu}"
+        yield _attempt(device, partial(_kernels, gpu))
+        yield _attempt(f"IPC on {device}", partial(_send_a_batch, device))
+        if gpu:
+            yield _attempt(f"{device} to cuda:0", partial(_send_a_batch, "cuda:0", device))
+
+
+def _frameworks() -> Finding:
+    owners = importlib.metadata.packages_distributions()
+    found = [
+        f"{name} {importlib.metadata.version(owners[name][0])}"
+        for name in ("numpy", "torch", "cupy", "pycuda", "jax")
+        if name in owners
+    ]
+    return Finding("frameworks", True, ", ".join(found))
+
+
+def run(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+    """Say which device, IPC and SIMD paths work here, and why the others do not."""
+    findings = [*_host(), *_gpus(), _frameworks()]
+    if as_json:
+        print(json.dumps([finding._asdict() for finding in findings], indent=2))
+    else:
+        version = importlib.metadata.version("gpuload")
+        print(f"gpuload {version}, Python {platform.python_version()}, {platform.machine()}")
+        for topic, works, detail in findings:
+            print(f"{'ok' if works else 'no':4}{topic:18}{printable(detail)}")
+    if not next(finding.works for finding in findings if finding.topic == "cpu"):
+        raise typer.Exit(1)

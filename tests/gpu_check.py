@@ -1,0 +1,119 @@
+"""`make gpu-check`: build offline, run the suite and the benchmark on the real GPU, and report.
+
+It uses the Python that runs it, with what that has installed, plus any wheels in .whl/. Nothing is
+installed outside build/gpu-check/.
+"""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).resolve().parents[1]
+STAGE = ROOT / "build" / "gpu-check"
+LIMIT_S = 470
+BENCHMARK_S = 130
+INSTALL = ["pip", "install", "-q", "--no-index", "--no-deps", "--no-compile", "--target"]
+
+
+class Run:
+    """Steps under one deadline."""
+
+    def __init__(self):
+        self.began = time.monotonic()
+        self.steps = {}
+
+    def step(self, name, arguments, *, keep_s=0, stdout=None):
+        print(f"== {name}", flush=True)
+        began = time.monotonic()
+        paths = [str(STAGE), str(STAGE / "wheels"), os.environ.get("PYTHONPATH")]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+        command = [sys.executable, "-m", *map(str, arguments)]
+        process = subprocess.Popen(
+            command, cwd=STAGE, env=environment, stdout=stdout, process_group=0
+        )
+        try:
+            status = process.wait(max(self.began + LIMIT_S - keep_s - began, 1))
+        except subprocess.TimeoutExpired:
+            status = "out of time"
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+        self.steps[name] = {"status": status, "seconds": round(time.monotonic() - began, 1)}
+        return status == 0
+
+
+def build(run):
+    """The stage holds the installed package beside the tests, so that no checkout shadows it."""
+    shutil.rmtree(STAGE, ignore_errors=True)
+    STAGE.mkdir(parents=True)
+    wheels = sorted((ROOT / ".whl").glob("*.whl"))
+    if wheels and not run.step("wheels", [*INSTALL, STAGE / "wheels", *wheels]):
+        return False
+    options = ["--no-build-isolation", f"--config-settings=build-dir={STAGE / 'cmake'}"]
+    if not run.step("build", [*INSTALL, STAGE, *options, ROOT]):
+        return False
+    for folder in ("bench", "docs", "kernels", "tests"):
+        shutil.copytree(ROOT / folder, STAGE / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("README.md", "pyproject.toml"):
+        shutil.copy(ROOT / file, STAGE)
+    return True
+
+
+def read_json(name):
+    try:
+        return json.loads((STAGE / name).read_text())
+    except (OSError, ValueError):
+        return None
+
+
+def read_tests():
+    if not (STAGE / "tests.xml").exists():
+        return None
+    cases = list(ElementTree.parse(STAGE / "tests.xml").iter("testcase"))
+    failures = {
+        f"{case.get('classname')}::{case.get('name')}": problem.get("message", "")[:500]
+        for case in cases
+        for problem in case
+        if problem.tag in ("failure", "error", "skipped")
+    }
+    return {"passed": len(cases) - len(failures), "failures": failures}
+
+
+def main():
+    run, card = Run(), None
+    if build(run):
+        with (STAGE / "doctor.json").open("w") as file:
+            run.step("doctor", ["gpuload", "doctor", "--json"], stdout=file)
+        found = [entry for entry in read_json("doctor.json") or [] if entry["topic"] == "cuda:0"]
+        card = found[0]["detail"].partition(":")[0] if found and found[0]["works"] else None
+    if card:
+        jobs = max(min(len(os.sched_getaffinity(0)) // 2, 8), 2)
+        pytest = ["pytest", "-q", "--real-gpu", f"-n{jobs}", "--junitxml=tests.xml"]
+        run.step("tests", pytest, keep_s=BENCHMARK_S)
+        run.step("benchmark", ["bench.gpu", "--json", "benchmark.json"])
+
+    is_real = bool(card) and "stand-in" not in card
+    report = {
+        "passed": is_real and all(step["status"] == 0 for step in run.steps.values()),
+        "gpu": card,
+        "seconds": round(time.monotonic() - run.began, 1),
+        "steps": run.steps,
+        "doctor": read_json("doctor.json"),
+        "tests": read_tests(),
+        "benchmark": read_json("benchmark.json"),
+    }
+    out = Path(sys.argv[1])
+    out.write_text(json.dumps(report, indent=2) + "\n")
+    verdict = "passed" if report["passed"] else "FAILED" if is_real else "FAILED: no real GPU works"
+    print(f"gpu-check {verdict}; the report is in {out}")
+    return 0 if report["passed"] else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

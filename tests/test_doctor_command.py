@@ -1,0 +1,34 @@
+"""`gpuload doctor`."""
+
+import json
+
+import pytest
+import standin
+from support.loading import run_gpuload
+
+
+def findings(**options):
+    result = run_gpuload("doctor", "--json", **options)
+    assert result.returncode == 0, result.stderr
+    return {
+        entry["topic"]: (entry["works"], entry["detail"]) for entry in json.loads(result.stdout)
+    }
+
+
+def test_what_works():
+    found = findings()
+    assert found["IPC on cuda:0"] == (True, "CUDA IPC, same GPU")
+    assert found["cpu"][0] and found["cuda:0"][0]
+    with open("/proc/cpuinfo") as cpuinfo:
+        assert found["SIMD"][0] == (" avx2 " in cpuinfo.read())
+
+
+@pytest.mark.standin
+def test_why_not():
+    works, detail = findings(env=standin.environment(no_ipc=1))["IPC on cuda:1"]
+    assert not works
+    assert "cuIpcGetMemHandle failed" in detail
+    result = run_gpuload("doctor", env=standin.environment() | {"CUDA_VISIBLE_DEVICES": ""})
+    assert result.returncode == 0
+    assert "no  CUDA" in result.stdout
+    assert "NO_DEVICE" in result.stdout

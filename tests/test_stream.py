@@ -1,0 +1,139 @@
+"""The stream is a pure function of seed, epoch and index; and how passes take their epochs."""
+
+import os
+import pickle
+
+import numpy as np
+import psutil
+import pytest
+from support.loading import assert_same, joined, load, make_loader, on_host, wait_until
+from support.processes import family
+from support.sources import Logged, Numbers, is_whole
+
+import gpuload
+from gpuload import transforms as T
+
+
+def augmented(dataset, **options):
+    clips = gpuload.Clips(dataset, modalities=("rgb", "flow"), frames=gpuload.Segments(2))
+    transforms = [T.RandomResizedCrop(16), T.RandomHorizontalFlip()]
+    return load(clips, **{"transforms": transforms, "shuffle": True, "epochs": 2, **options})
+
+
+def indices(batches):
+    return [index for batch in batches for index in batch["index"].tolist()]
+
+
+def test_workers_prefetch_and_batch_size_change_no_byte(dataset, device):
+    expected = joined(augmented(dataset, device=device, batch_size=4))
+    for options in ({"num_workers": 3, "batch_size": 3, "prefetch": 1}, {"prefetch": 5}):
+        assert_same([joined(augmented(dataset, device=device, **options))], [expected])
+
+
+def test_epochs_seeds_and_repeats_each_draw_afresh(dataset):
+    options = {"shuffle": False, "order": lambda epoch: [4, 4], "batch_size": 2}
+    clips = [joined(augmented(dataset, seed=seed, **options))["rgb"] for seed in (0, 1)]
+    assert len({clip.tobytes() for clip in np.concatenate(clips)}) == 8
+
+
+def test_plain_validation_repeats_exactly(dataset):
+    first, second = load(gpuload.Clips(dataset), batch_size=10, epochs=2)
+    assert_same([first], [second])
+    assert indices([first]) == list(range(10))
+
+
+def test_fields_of_a_map_style_source(device):
+    batches = load(Numbers(5), batch_size=2, device=device)
+    assert [len(batch["index"]) for batch in batches] == [2, 2, 1]
+    assert all(map(is_whole, batches))
+    batch = joined(batches)
+    assert {name: array.dtype.name for name, array in batch.items()} == {
+        "data": "int32",
+        "draw": "float32",
+        "label": "int64",
+        "index": "int64",
+        "valid": "bool",
+    }
+    assert batch["label"].tolist() == [0, 1, 2, 0, 1]
+    assert len(set(batch["draw"])) == 5
+
+
+def test_a_source_defined_on_the_spot_with_only_numbers(device):
+    class Squares:
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return {"square": index * index}
+
+    assert joined(load(Squares(), batch_size=3, device=device))["square"].tolist() == [0, 1, 4, 9]
+
+
+def test_passes_take_successive_epochs():
+    with make_loader(Numbers(), batch_size=4, shuffle=True) as loader:
+        epochs = [indices(loader) for _ in range(3)]
+        assert len({tuple(epoch) for epoch in epochs}) == 3
+
+        loader.set_epoch(0)
+        iter(loader)  # binds nothing
+        older = iter(loader)
+        assert indices([next(older)]) == epochs[0][:4]
+        newer = iter(loader)
+        assert indices([next(older)]) == epochs[0][4:8]
+        assert indices([next(newer)]) == epochs[1][:4]
+        assert list(older) == []
+
+        loader.sampler.set_epoch(2)
+        assert indices(newer) == epochs[1][4:]
+        assert indices(loader) == epochs[2]
+        assert loader.stats()["batches"] == 17
+
+
+def test_lengths_follow_the_order_and_empty_epochs_pass():
+    def order(epoch):
+        return range([5, 0, 1, 9][epoch])
+
+    with make_loader(Numbers(), batch_size=2, drop_last=True, order=order) as loader:
+        assert len(loader) == 2
+        assert indices(loader) == [0, 1, 2, 3]
+        assert len(loader) == 0
+        assert [indices(loader) for _ in range(3)] == [[], [], list(range(8))]
+
+
+def test_an_order_that_is_not_pure_is_caught():
+    trainer = os.getpid()
+    with pytest.raises(gpuload.LoaderError, match="order must give the same answer"):
+        load(Numbers(), epochs=2, order=lambda epoch: range(2 + (os.getpid() != trainer)))
+
+
+def test_prefetch_runs_into_the_next_epoch_and_reads_nothing_twice(tmp_path, device):
+    source = Logged(tmp_path / "log", count=6)
+    with make_loader(source, batch_size=2, device=device) as loader:
+        assert indices(loader) == list(range(6))
+        wait_until(lambda: len(source.asked()) >= 10)
+        assert sorted(source.asked()[:10]) == sorted([*range(6), *range(4)])
+
+
+def test_a_pickled_loader_goes_on_from_the_same_place():
+    with make_loader(Numbers(), batch_size=4, order=lambda epoch: range(11, -1, -1)) as loader:
+        loader.set_epoch(4)
+        with pickle.loads(pickle.dumps(loader)) as copy:
+            assert_same(list(map(on_host, copy)), list(map(on_host, loader)))
+            assert copy.pid != loader.pid
+
+
+@pytest.mark.timeout(400)
+def test_memory_is_flat_over_ten_thousand_batches(dataset, device):
+    clips = gpuload.Clips(dataset, frames=[0])
+    with make_loader(clips, transforms=[T.RandomResizedCrop(8)], device=device) as loader:
+
+        def use_after(epochs):
+            for _ in range(epochs):
+                assert sum(1 for _ in loader) == 10
+            processes = [psutil.Process(), *family(loader.pid)]
+            return np.array([(p.memory_info().rss, p.num_fds()) for p in processes])
+
+        before = use_after(50)
+        growth = use_after(1000) - before
+    assert growth[:, 0].max() < 2 << 20
+    assert growth[:, 1].max() <= 0
