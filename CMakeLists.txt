@@ -1,7 +1,10 @@
 cmake_minimum_required(VERSION 3.18)
 project(gpuload LANGUAGES CXX)
 
-option(GPULOAD_LIBJPEG "Decode JPEG with libjpeg-turbo where it is found" ON)
+set(GPULOAD_LIBJPEG AUTO CACHE STRING "Use libjpeg-turbo: ON, OFF, or AUTO for where it is found")
+if(NOT GPULOAD_LIBJPEG MATCHES "^(AUTO|ON|OFF)$")
+  message(FATAL_ERROR "GPULOAD_LIBJPEG must be AUTO, ON or OFF, not '${GPULOAD_LIBJPEG}'")
+endif()
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -30,7 +33,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_definitions(_native PRIVATE GPULOAD_AVX2)
 endif()
 
-if(GPULOAD_LIBJPEG)
+if(NOT GPULOAD_LIBJPEG STREQUAL "OFF")
   find_package(JPEG)
 endif()
 if(JPEG_FOUND)
@@ -45,6 +48,9 @@ if(JPEG_FOUND AND JPEG_IS_TURBO)
   if(JPEGINT_HEADER)
     target_compile_definitions(_native PRIVATE GPULOAD_JPEGINT)
   endif()
+elseif(GPULOAD_LIBJPEG STREQUAL "ON")
+  message(FATAL_ERROR "GPULOAD_LIBJPEG is ON, but libjpeg-turbo was not found; install its headers "
+    "(libjpeg-dev or libjpeg-turbo-devel), or set GPULOAD_LIBJPEG=AUTO")
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION gpuload)

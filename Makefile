@@ -5,7 +5,7 @@ GPU_PYTHON ?= python3
 REPORT ?= gpu-check.json
 NATIVE := CMakeLists.txt pyproject.toml $(wildcard kernels/*)
 
-.PHONY: demo test lint gpu-check gpu-wheels
+.PHONY: demo test lint package-check gpu-check gpu-wheels
 
 demo: $(VENV)/.installed
 	$(PYTHON) -m gpuload demo
@@ -18,6 +18,11 @@ lint: $(VENV)/.installed-test
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
 	$(VENV)/bin/lint-imports --no-logo
+
+# Builds the last commit three times, in a temporary folder. TRIALS picks some of them.
+OTHER_PYTHON ?= python3.12
+package-check: standin
+	$(PYTHON) tests/package_check.py --other-python $(OTHER_PYTHON) $(TRIALS)
 
 gpu-check:
 	$(GPU_PYTHON) tests/gpu_check.py $(REPORT)
