@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 import gpuload
 from gpuload._plan.order import Item, Ordering, Sharding
 
+ALONE = Sharding(1, False)
+
 
 def steps_of(epoch, sharding, offset=0):
     steps = []
@@ -21,7 +23,7 @@ def steps_of(epoch, sharding, offset=0):
 
 @given(st.integers(1, 60), st.integers(1, 9), st.integers(1, 5), st.booleans(), st.integers(0, 99))
 def test_ranks_share_every_sample_once(size, batch_size, world_size, drop_last, seed):
-    epoch = Ordering(size, seed, shuffle=True).epoch(3)
+    epoch = Ordering(size, seed, shuffle=True).epoch(3, ALONE)
     shardings = [Sharding(batch_size, drop_last, rank, world_size) for rank in range(world_size)]
     ranks = [steps_of(epoch, sharding) for sharding in shardings]
 
@@ -38,7 +40,9 @@ def test_ranks_share_every_sample_once(size, batch_size, world_size, drop_last, 
 
 
 def test_the_shuffle_depends_on_seed_and_epoch():
-    orders = {tuple(Ordering(30, s, True).epoch(e).indices) for s in (0, 1, 2**40) for e in (0, 1)}
+    orders = {
+        tuple(Ordering(30, s, True).epoch(e, ALONE).indices) for s in (0, 1, 2**40) for e in (0, 1)
+    }
     assert len(orders) == 6
 
 
@@ -48,12 +52,12 @@ def test_repeats_are_numbered_in_order(indices):
     for index in indices:
         expected.append(Item(index, seen[index], True))
         seen[index] += 1
-    assert Ordering(6, 0, False, lambda _: iter(indices)).epoch(0).items(0, 99) == expected
+    assert Ordering(6, 0, False, lambda _: iter(indices)).epoch(0, ALONE).items(0, 99) == expected
 
 
 @given(st.integers(1, 32), st.integers(0, 31))
 def test_fillers_come_from_the_epoch_and_reach_all_of_it(size, bad):
-    epoch = Ordering(100, 0, False, lambda _: np.arange(size) * 3).epoch(0)
+    epoch = Ordering(100, 0, False, lambda _: np.arange(size) * 3).epoch(0, ALONE)
     fillers = [epoch.filler(Item(bad, 0, True), attempt) for attempt in range(size)]
     assert sorted(fillers) == [Item(3 * i, 0, False) for i in range(size)]
 
@@ -64,4 +68,14 @@ def test_fillers_come_from_the_epoch_and_reach_all_of_it(size, bad):
 )
 def test_a_bad_order_is_named(indices, message):
     with pytest.raises(gpuload.LoaderError, match=message):
-        Ordering(5, 0, False, lambda _: indices).epoch(0)
+        Ordering(5, 0, False, lambda _: indices).epoch(0, ALONE)
+
+
+@given(st.integers(1, 400), st.integers(1, 50), st.integers(0, 9))
+def test_a_local_shuffle_keeps_each_sample_within_its_window(size, window, seed):
+    indices = Ordering(size, seed, True, window=window).epoch(0, ALONE).indices
+    assert sorted(indices) == list(range(size))
+    moved = np.abs(indices - np.arange(size))
+    assert moved.max() < window
+    if size > 100 and window > 10:
+        assert moved.mean() > window / 8

@@ -3,7 +3,7 @@
 import math
 import numbers
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -78,3 +78,14 @@ def byte_count(name: str, value: Any) -> int:
     amount, prefix, binary = match.groups()
     power = " kmgt".index(prefix or " ")
     return int(float(amount) * (1024 if binary else 1000) ** power)
+
+
+def some_of(name: str, value: Any, allowed: Collection[str]) -> tuple[str, ...]:
+    """One or more of `allowed`, in its order."""
+    given = (value,) if isinstance(value, str) else value
+    if not isinstance(given, Iterable):
+        raise TypeError(f"{name} must be a tuple such as {tuple(allowed)}, not {value!r}")
+    chosen = {one_of(f"each of {name}", each, allowed) for each in given}
+    if not chosen:
+        raise ValueError(f"{name} must hold one or more of {tuple(allowed)}")
+    return tuple(each for each in allowed if each in chosen)

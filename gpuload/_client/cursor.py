@@ -1,5 +1,6 @@
 """Which epoch the next pass takes, and the state that is saved."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from gpuload._plan.order import Position
 
 STATE_VERSION = 1
 MAX_NUMBER = 2**63 - 1
+_GROUPED = re.compile(r"(?P<name>.*)@(?P<step>[0-9]{1,19})/(?P<length>[0-9]{1,19})")
 
 
 class StateError(LoaderError, ValueError):
@@ -81,10 +83,24 @@ def read_state(state: Any) -> tuple[int, Position]:
     return seed, Position(epoch, consumed)
 
 
-def check_identity(state: Mapping[str, Any], identity: Mapping[str, str]) -> None:
-    for name, what in (("source", "data set"), ("order", "ordering")):
+def fit_position(
+    state: Mapping[str, Any], position: Position, identity: Mapping[str, str]
+) -> Position:
+    """Where a loader with this identity goes on from a saved state."""
+    saved, own = _GROUPED.fullmatch(str(state.get("order"))), _GROUPED.fullmatch(identity["order"])
+    regrouped = saved and own and saved[0] != own[0] and saved["name"] == own["name"]
+    for name, what in (("source", "data set"), ("order", "ordering"))[: 1 if regrouped else 2]:
         if state.get(name) != identity[name]:
             raise StateError(
                 f"the state belongs to another {what} ({state.get(name)!r}, not "
                 f"{identity[name]!r}); build the loader as it was, or start afresh with set_epoch()"
             )
+    if not (regrouped and saved and position.offset):
+        return position
+    if position.offset < int(saved["length"]):
+        raise StateError(
+            f"this order groups samples, and the state is from the middle of an epoch with a "
+            f"global batch of {saved['step']}; resume with that batch size times world size and "
+            "the same drop_last, or go on at the next epoch with set_epoch()"
+        )
+    return Position(position.epoch + 1, 0)

@@ -21,6 +21,7 @@ from gpuload._plan.recipe import Recipe
 from gpuload._server.settings import Work
 from gpuload._sources.clips import Clips
 from gpuload._sources.mapped import as_source
+from gpuload._sources.source import Source
 
 RESTARTS_WITHOUT_PROGRESS = 3
 
@@ -32,9 +33,11 @@ class Loader(Stream):
     ordering alone, and not on workers, prefetch, batch size or restarts.
 
     Args:
-        source: `Clips`, or any object with `__len__` and a `__getitem__` that returns a dict of
-            arrays and numbers.
+        source: `Clips` or another of gpuload's sources, or any object with `__len__` and a
+            `__getitem__` that returns a dict of arrays and numbers.
         transforms: A list from `gpuload.transforms`.
+        shuffle_window: Shuffle for a slow disk: each sample comes fewer than this many places from
+            where it is stored.
         device: "cpu", "cuda", "cuda:N" or a `torch.device`. "auto" takes this rank's GPU if it is
             usable, and otherwise the CPU. A request for CUDA never falls back.
         loader_device: The GPU that uploads and augments; by default the trainer's.
@@ -65,6 +68,7 @@ class Loader(Stream):
         transforms: Iterable[Any] = (),
         batch_size: int = 1,
         shuffle: bool = False,
+        shuffle_window: int | None = None,
         drop_last: bool = False,
         seed: int = 0,
         device: Any = "auto",
@@ -100,7 +104,7 @@ class Loader(Stream):
             layout=layout,
             with_params=checks.flag("with_params", with_params),
         )
-        self._ordering = _checked_ordering(len(source), seed, shuffle, order)
+        self._ordering = _checked_ordering(source, seed, shuffle, shuffle_window, order)
         self._options = Options(
             wish=Wish.parse(device, framework, (recipe.dtype,)),
             batch_size=batch_size,
@@ -123,7 +127,7 @@ class Loader(Stream):
                 "Lambda needs its frames on the host; use cache= instead of device_cache="
             )
         self._work = _pickled(Work(source, recipe, self._ordering))
-        self._epochs: dict[int, tuple[int, str]] = {}
+        self._epochs: dict[tuple[int, Sharding], tuple[int, str]] = {}
         self._forget_process()
 
     def _forget_process(self) -> None:
@@ -173,9 +177,10 @@ class Loader(Stream):
         return self._options.sharding(self._own_rank())
 
     def _epoch(self, number: int) -> tuple[int, str]:
-        if number not in self._epochs:
-            self._epochs[number] = self._ordering.describe(number)
-        return self._epochs[number]
+        key = number, self._sharding()
+        if key not in self._epochs:
+            self._epochs[key] = self._ordering.describe(*key)
+        return self._epochs[key]
 
     def _running(self) -> Session:
         self._check_open()
@@ -219,15 +224,26 @@ def _nothing() -> None:
     pass
 
 
-def _checked_ordering(size: int, seed: int, shuffle: Any, order: Any) -> Ordering:
+def _checked_ordering(source: Source, seed: int, shuffle: Any, window: Any, order: Any) -> Ordering:
     if order is not None and not callable(order):
         raise TypeError(
             "order must be a function from epoch to indices, such as lambda epoch: [0, 2], "
             f"not {order!r:.60}"
         )
-    if checks.flag("shuffle", shuffle) and order is not None:
+    if window is not None:
+        window = checks.whole("shuffle_window", window)
+    shuffle = checks.flag("shuffle", shuffle) or window is not None
+    if shuffle and order is not None:
         raise ValueError("order takes the place of shuffle; give only one of them")
-    return Ordering(size, seed, bool(shuffle), order)
+    arrangement = source._arrangement()
+    if order is not None or window is not None:
+        if arrangement is not None and arrangement.groups:
+            raise ValueError(
+                "this source groups its samples into batches, so it takes neither order nor "
+                "shuffle_window; use shuffle=True, or make the source without the grouping"
+            )
+        arrangement = None
+    return Ordering(len(source), seed, shuffle, order, window, arrangement)
 
 
 def _pickled(work: Work) -> bytes:

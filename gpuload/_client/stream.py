@@ -8,7 +8,7 @@ from typing import Any, Self
 from gpuload._base.errors import LoaderError
 from gpuload._channel import messages as m
 from gpuload._channel.reader import Delivery
-from gpuload._client.cursor import Cursor, check_identity, read_state
+from gpuload._client.cursor import Cursor, fit_position, read_state
 from gpuload._client.placement import Placement
 from gpuload._client.tally import Tally, sample_error
 from gpuload._plan.order import Position, Sharding
@@ -82,8 +82,7 @@ class Stream(abc.ABC):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from `state`, with its seed. Workers, batch size and world size may differ."""
         seed, position = read_state(state)
-        check_identity(state, self._identity(position.epoch))
-        self._cursor.restore(seed, position)
+        self._cursor.restore(seed, fit_position(state, position, self._identity(position.epoch)))
 
     def stats(self) -> dict[str, Any]:
         """Counts and times since construction. docs/api.md lists the keys."""

@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
+import numpy as np
 import zmq
 
 from gpuload._base.errors import LoaderError, LoaderWarning, SampleError, describe
@@ -25,16 +26,15 @@ from gpuload._compat.source import RequestedClips
 from gpuload._devices.choice import DeviceRequest
 from gpuload._devices.cuda_driver import Context, CudaError
 from gpuload._devices.cuda_memory import CudaHandle, ImportedMemory
-from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.layout import layout_of
-from gpuload._plan.order import Ordering
+from gpuload._plan.order import Epoch, Ordering
 from gpuload._server.batch import Batch
 from gpuload._server.cuda_route import CudaRoute
 from gpuload._server.nursery import Nursery
 from gpuload._server.pool import Assignment, Pool
 from gpuload._server.route import Counters, Room
 from gpuload._server.settings import Work
-from gpuload._server.tasks import NeedsRoom, Pipe, Reply, Task
+from gpuload._server.tasks import NeedsRoom, Pipe, Reply
 from gpuload._server.worker import Worker
 
 _TICK_MS = 100
@@ -52,8 +52,7 @@ class Engine:
         self._setup = setup
         self._nbytes = 4 * math.prod(setup.shape)
         self._source = source = RequestedClips(setup)
-        self._ordering = Ordering(len(source), seed=0, shuffle=False)
-        work = Work(source, source.recipe, self._ordering)
+        work = Work(source, source.recipe, Ordering(len(source), seed=0, shuffle=False))
         nursery = Nursery(lambda connection: Worker(work).serve(connection))
         self._context = Context(DeviceRequest("cuda", setup.gpu).gpu(None))
         self._mailbox: Mailbox[Callable[[], None]] = Mailbox()
@@ -79,7 +78,7 @@ class Engine:
     def prepare(self, clips: list[Clip]) -> None:
         self._source.request(clips)
         self._batches += 1
-        epoch = self._ordering.epoch(self._batches)
+        epoch = Epoch(0, self._batches, np.arange(len(self._source)))
         batch = self._batch = Batch(self._source, epoch, 0, epoch.items(0, len(epoch)), False)
         while not batch.is_settled:
             if self._room and not batch.running and (batch.cramped or batch.berth is None):
@@ -93,7 +92,7 @@ class Engine:
         if isinstance(layout, BadSample):
             place = layout.index // self._source.rows_a_clip
             raise SampleError(os.fsdecode(layout.path), place, layout.cause)
-        self._route.prepare(batch.berth, layout, [batch.loaded[row] for row in range(len(epoch))])
+        self._route.prepare(batch.berth, layout, batch.rows())
 
     def copy(self) -> None:
         """Exactly the batch's bytes: what follows them in the allocation is the trainer's."""
@@ -117,12 +116,10 @@ class Engine:
 
     def _next_assignment(self) -> Assignment | None:
         batch = self._batch
-        if not batch.waiting or batch.cramped:
+        if not batch.has_work:
             return None
         rows = batch.take(1)
-        items = [(row, *batch.items[row]) for row in rows]
-        target = batch.berth and batch.berth.target
-        task = Task(0, batch.epoch.number, len(batch.items), items, target, HostMemory.closed, True)
+        task = batch.task(rows, on_gpu=True)
         return Assignment(task, partial(self._finished, rows), partial(batch.lose, rows))
 
     def _finished(self, rows: list[int], reply: Reply) -> None:

@@ -22,7 +22,7 @@ class Field(msgspec.Struct, frozen=True, array_like=True):
     kind: Kind
     dtype: str
     shape: tuple[int, ...]
-    batch_axis: int | None = 0  # None: the one row is the whole array
+    batch_axis: int | None = 0  # None: `shape` is that of the whole batch
 
     def batch_shape(self, rows: int) -> tuple[int, ...]:
         if self.batch_axis is None:
@@ -52,11 +52,12 @@ class Layout:
         for field in self.fields:
             if field.kind == kind:
                 self.offsets[field.name] = offset
-                offset = align(offset + self.rows * field.row_bytes)
+                rows = 1 if field.batch_axis is None else self.rows
+                offset = align(offset + rows * field.row_bytes)
         return offset
 
     def row_offset(self, field: Field, row: int) -> int:
-        return self.offsets[field.name] + row * field.row_bytes
+        return self.offsets[field.name] + (0 if field.batch_axis is None else row * field.row_bytes)
 
 
 def encode_fields(fields: tuple[Field, ...]) -> bytes:
@@ -68,7 +69,6 @@ def encode_fields(fields: tuple[Field, ...]) -> bytes:
 def layout_of(encoded_fields: bytes, rows: int) -> Layout:
     fields = msgspec.msgpack.decode(encoded_fields, type=tuple[Field, ...])
     for field in fields:
-        unsized = min(field.shape, default=0) < 0 or (field.batch_axis is None and rows != 1)
-        if field.dtype not in dtypes.ARRAY_DTYPES or unsized:
+        if field.dtype not in dtypes.ARRAY_DTYPES or min(field.shape, default=0) < 0:
             raise ValueError(f"not a valid field: {field}")
     return Layout(fields, rows)

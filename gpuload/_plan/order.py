@@ -1,5 +1,6 @@
 """Which samples make up each step of an epoch: a pure function of seed, epoch and options."""
 
+import abc
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,6 +48,7 @@ class Epoch:
     number: int
     indices: NDArray[np.int64]
     repeats: NDArray[np.int64] | None = None
+    valid: NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -54,7 +56,8 @@ class Epoch:
     def items(self, start: int, stop: int) -> list[Item]:
         indices = self.indices[start:stop].tolist()
         repeats = [0] * len(indices) if self.repeats is None else self.repeats[start:stop].tolist()
-        return [Item(index, repeat, True) for index, repeat in zip(indices, repeats, strict=True)]
+        valid = [True] * len(indices) if self.valid is None else self.valid[start:stop].tolist()
+        return list(map(Item, indices, repeats, valid))
 
     def filler(self, replaced: Item, attempt: int) -> Item:
         """A stand-in for `replaced`. Successive attempts reach every sample of the epoch."""
@@ -65,32 +68,82 @@ class Epoch:
         return Item(int(self.indices[position]), 0, False)
 
 
+class OrderRequest(NamedTuple):
+    """`step` is the global batch size, and `rng` is seeded from `seed` and `epoch`."""
+
+    seed: int
+    epoch: int
+    shuffle: bool
+    step: int
+    drop_last: bool
+    rng: np.random.Generator
+
+
+class Arrangement(abc.ABC):
+    """A source's own order. `name` goes into the saved state.
+
+    One that `groups` samples into steps may depend on the step size; any other must not.
+    """
+
+    name: str
+    groups: bool
+
+    @abc.abstractmethod
+    def length(self, step: int, drop_last: bool) -> int:
+        """The rows of every epoch, fillers included."""
+
+    @abc.abstractmethod
+    def order(self, request: OrderRequest) -> tuple[NDArray[np.int64], NDArray[np.bool_] | None]:
+        """The indices of an epoch and, if it has fillers, which rows are valid."""
+
+
 @dataclass(frozen=True)
 class Ordering:
+    """At most one of `function`, `window` and `arrangement` is set."""
+
     size: int
     seed: int
     shuffle: bool
     function: Callable[[int], Any] | None = None
+    window: int | None = None
+    arrangement: Arrangement | None = None
 
     @property
     def is_random(self) -> bool:
         return self.shuffle or self.function is not None
 
-    def epoch(self, number: int) -> Epoch:
+    def epoch(self, number: int, sharding: "Sharding") -> Epoch:
         if self.function is not None:
             indices = self._checked(self.function(number), number)
             return Epoch(self.seed, number, indices, _repeat_numbers(indices))
-        if self.shuffle:
-            order = _generator(self.seed, _SHUFFLE, number).permutation(self.size)
-            return Epoch(self.seed, number, order)
-        return Epoch(self.seed, number, np.arange(self.size))
+        rng = _generator(self.seed, _SHUFFLE, number)
+        if self.arrangement is not None:
+            indices, valid = self.arrangement.order(
+                OrderRequest(
+                    self.seed, number, self.shuffle, sharding.step, sharding.drop_last, rng
+                )
+            )
+            return Epoch(self.seed, number, indices, valid=valid)
+        if self.window is not None:
+            keys = np.arange(self.size) + rng.uniform(0, self.window, self.size)
+            return Epoch(self.seed, number, np.argsort(keys, kind="stable"))
+        indices = rng.permutation(self.size) if self.shuffle else np.arange(self.size)
+        return Epoch(self.seed, number, indices)
 
-    def describe(self, number: int) -> tuple[int, str]:
-        """The length of an epoch, and a name for its ordering that a saved state must match."""
-        if self.function is None:
-            return self.size, "shuffled" if self.shuffle else "sequential"
-        indices = self.epoch(number).indices
-        return len(indices), f"function:{hashlib.sha256(indices.tobytes()).hexdigest()[:16]}"
+    def describe(self, number: int, sharding: "Sharding") -> tuple[int, str]:
+        """The length of an epoch, and a name for its ordering that a saved state must match.
+
+        The name of an order that groups samples ends in "@step/length".
+        """
+        if self.function is not None:
+            indices = self.epoch(number, sharding).indices
+            return len(indices), f"function:{hashlib.sha256(indices.tobytes()).hexdigest()[:16]}"
+        name = "shuffled" if self.shuffle else "sequential"
+        if self.arrangement is None:
+            return self.size, name if self.window is None else f"window:{self.window}"
+        length = self.arrangement.length(sharding.step, sharding.drop_last)
+        grouping = f"@{sharding.step}/{length}" if self.arrangement.groups else ""
+        return length, f"{name}:{self.arrangement.name}{grouping}"
 
     def _checked(self, given: Any, epoch: int) -> NDArray[np.int64]:
         try:
@@ -125,18 +178,22 @@ class Sharding:
     rank: int = 0
     world_size: int = 1
 
+    @property
+    def step(self) -> int:
+        return self.batch_size * self.world_size
+
     def steps(self, samples: int) -> int:
-        full, rest = divmod(max(samples, 0), self.batch_size * self.world_size)
+        full, rest = divmod(max(samples, 0), self.step)
         return full + (rest > 0 and not self.drop_last)
 
     def after(self, offset: int, length: int) -> int:
         """The offset after the step at `offset`; `length` if that step is the last."""
-        offset += self.batch_size * self.world_size
+        offset += self.step
         return offset if self.steps(length - offset) else length
 
     def items(self, epoch: Epoch, offset: int) -> list[Item]:
         """This rank's rows of the step at `offset`."""
-        count = min(self.batch_size * self.world_size, len(epoch) - offset)
+        count = min(self.step, len(epoch) - offset)
         each, extra = divmod(count, self.world_size)
         start = offset + self.rank * each + min(self.rank, extra)
         items = epoch.items(start, start + each + (self.rank < extra))

@@ -5,9 +5,10 @@ from collections import Counter, deque
 from typing import Any
 
 from gpuload._channel.messages import BadSample, Report, wire_text
+from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.layout import Field, Layout, layout_of
 from gpuload._plan.order import Epoch, Item, Position
-from gpuload._server.tasks import Failed, Loaded, NeedsRoom, Outcome
+from gpuload._server.tasks import Again, Failed, Loaded, NeedsRoom, Outcome, Task
 from gpuload._sources.source import Source
 
 _FILLER_ATTEMPTS = 32
@@ -26,7 +27,7 @@ class Batch:
         self.waiting = deque(range(len(items)))
         self.running = 0
         self.alone: set[int] = set()  # rows under suspicion, which share no task
-        self.cramped = False  # a row needs more room than the batch has
+        self.cramped = False  # it needs more room, or its rows have to move
         self.report = Report()
         self.berth: Any = None  # the route's memory for it
         self._source = source
@@ -36,6 +37,20 @@ class Batch:
         self._fillers: Counter[int] = Counter()
         self._bad: dict[int, BadSample] = {}
         self._lost_rows: set[int] = set()
+        self._places, self._padding = self._lay_out()
+
+    def _lay_out(self) -> tuple[list[int], dict[str, int]]:
+        """Where each row lies in the batch's arrays, and the lengths that they are padded to."""
+        indices = [item.sample for item in self.items]
+        places = list(range(len(indices)))
+        if (keys := self._source._sort_keys(indices)) is not None:
+            for place, row in enumerate(sorted(places, key=keys.__getitem__)):
+                places[row] = place
+        return places, self._source._padding(indices)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.waiting) and not self.cramped
 
     @property
     def is_settled(self) -> bool:
@@ -51,6 +66,18 @@ class Batch:
         self.running += len(rows)
         return rows
 
+    def task(self, rows: list[int], on_gpu: bool) -> Task:
+        return Task(
+            self.epoch.seed,
+            self.epoch.number,
+            len(self.items),
+            [(self._places[row], *self.items[row]) for row in rows],
+            self.berth and self.berth.target,
+            HostMemory.closed,
+            on_gpu,
+            self._padding,
+        )
+
     def finish(self, rows: list[int], outcomes: list[Outcome]) -> None:
         self.running -= len(rows)
         for row, outcome in zip(rows, outcomes, strict=True):
@@ -60,6 +87,9 @@ class Batch:
             elif isinstance(outcome, NeedsRoom):
                 self.cramped = True
                 self.waiting.appendleft(row)
+            elif isinstance(outcome, Again):
+                self.alone.discard(row)
+                self.waiting.append(row)
             else:
                 self._fail(row, outcome)
 
@@ -74,7 +104,7 @@ class Batch:
             self.alone.update(rows)
 
     def start_over(self) -> None:
-        """The batch is moving to larger memory."""
+        """Every row is to be written anew."""
         self.waiting.extend(sorted(self.loaded))
         self.loaded.clear()
         self.cramped = False
@@ -97,6 +127,8 @@ class Batch:
             self.items[row] = self.epoch.filler(asked_for, self._fillers[row])
             self._fillers[row] += 1
             self.waiting.appendleft(row)
+            before, (self._places, self._padding) = (self._places, self._padding), self._lay_out()
+            self.cramped |= before != (self._places, self._padding)
         if self._lost_rows:
             # Only an earlier row could still change which error is reported.
             first = min(self._lost_rows)
@@ -122,8 +154,41 @@ class Batch:
         self.report.skipped = [sample for row, sample in bad if self._asked_for[row].valid]
         return layout
 
-    def small_fields(self) -> bytes:
-        return b"".join([self.loaded[row].small for row in range(len(self.items))])
+    def rows(self) -> list[Loaded]:
+        """In the order in which they lie in the batch's arrays."""
+        return [self.loaded[row] for row in sorted(self.loaded, key=self._places.__getitem__)]
+
+
+class CollatedBatch(Batch):
+    """All rows go to one worker, for the collate function. Suspects are first tried alone."""
+
+    _crashed = False
+
+    def _suspect(self) -> int | None:
+        return next((row for row in self.waiting if row in self.alone), None)
+
+    @property
+    def has_work(self) -> bool:
+        return super().has_work and (not self.running or self._suspect() is not None)
+
+    def take(self, most: int) -> list[int]:
+        suspect = self._suspect()
+        rows = sorted(self.waiting) if suspect is None else [suspect]
+        self.waiting = deque(row for row in self.waiting if row not in rows)
+        self.running += len(rows)
+        return rows
+
+    def finish(self, rows: list[int], outcomes: list[Outcome]) -> None:
+        super().finish(rows, outcomes)
+        if self._lost_rows:
+            self.waiting = deque(row for row in self.waiting if row in self.alone)
+
+    def lose(self, rows: list[int], cause: str | None) -> None:
+        if cause and len(rows) > 1 and self._crashed:  # though each row was good alone
+            self.finish(rows, [Failed(f"{cause} while its batch was collated")] * len(rows))
+        else:
+            self._crashed |= bool(cause) and len(rows) > 1
+            super().lose(rows, cause)
 
 
 def _disagreement(ours: tuple[Field, ...], theirs: tuple[Field, ...], other: str) -> str:

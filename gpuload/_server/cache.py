@@ -18,7 +18,12 @@ from gpuload._sources.source import Source
 
 # A record: this header (tier, then the length of each table), pictures, numbers, times, warning.
 _HEADER = struct.Struct("<5q")
-_TABLES = (PICTURE, np.dtype(np.int64), np.dtype(np.float64), np.dtype(np.uint8))
+_TABLES: tuple[np.dtype[Any], ...] = (
+    PICTURE,
+    np.dtype(np.int64),
+    np.dtype(np.float64),
+    np.dtype(np.uint8),
+)
 _BYTES_A_FRAME = sum(dtype.itemsize for dtype in _TABLES[:3])
 _CHUNK_BYTES = 128 << 20
 
@@ -43,14 +48,14 @@ class _CachedFrames:
         columns = (planes[name].tolist() for name in ("offset", "stride", "window", "siting"))
         matrices = chosen["to_rgb"].reshape(-1, 12).tolist()
         added = []
-        for count, to_rgb, offsets, strides, windows, siting in zip(
-            chosen["plane_count"].tolist(), matrices, *columns, strict=True
+        for count, size, to_rgb, offsets, strides, windows, siting in zip(
+            chosen["plane_count"].tolist(), chosen["size"].tolist(), matrices, *columns, strict=True
         ):
             samples = [
                 np.ndarray(windows[p][:1:-1], np.uint8, self._planes, offsets[p], (strides[p], 1))
                 for p in range(count)
             ]
-            added.append(arena.add_planes(samples, siting[count - 1], to_rgb))
+            added.append(arena.add_planes(samples, siting[count - 1], to_rgb, siting[0], size))
         return added
 
 

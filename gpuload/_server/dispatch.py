@@ -93,8 +93,7 @@ class Dispatch:
 
     def _prepare(self, parcel: _Parcel, layout: Layout) -> bool:
         if not parcel.prepared:
-            rows = [parcel.batch.loaded[row] for row in range(layout.rows)]
-            parcel.prepared = self._route.prepare(parcel.batch.berth, layout, rows)
+            parcel.prepared = self._route.prepare(parcel.batch.berth, layout, parcel.batch.rows())
         return parcel.prepared
 
     def _serve(self, parcel: _Parcel, layout: Layout, outlet: Outlet) -> bool:
@@ -113,14 +112,14 @@ class Dispatch:
         parcel.copying.remove(outlet)
         batch = parcel.batch
         batch.report.counters.update(counters)
-        fields, rows = batch.loaded[0].fields, len(batch.items)
+        rows = batch.rows()
         outlet.finish(
             CopyFinished(
                 slot.number,
                 generation,
-                fields,
-                rows,
-                batch.small_fields(),
+                rows[0].fields,
+                len(rows),
+                b"".join([row.small for row in rows]),
                 batch.position,
                 batch.report,
             )

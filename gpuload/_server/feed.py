@@ -6,7 +6,6 @@ from functools import partial
 
 from gpuload._base.errors import describe
 from gpuload._channel.messages import wire_text
-from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.layout import layout_of
 from gpuload._plan.order import Position, Sharding
 from gpuload._server.batch import Batch
@@ -15,11 +14,13 @@ from gpuload._server.pool import Assignment
 from gpuload._server.route import Room, Route
 from gpuload._server.settings import Settings, Work
 from gpuload._server.steps import batches_from
-from gpuload._server.tasks import NeedsRoom, Reply, Task
+from gpuload._server.tasks import NeedsRoom, Reply
 
 # Cheap samples share a task, so that messages cost little beside the work.
 _TASK_S = 0.004
 _MOST_ROWS_A_TASK = 64
+# Padded batches that grow a little at each step should not need new staging at each step.
+_HEADROOM = 1.25
 
 
 class Feed:
@@ -98,18 +99,10 @@ class Feed:
         for batch in self._loading:
             if self._room is None and batch.running:
                 return None  # one sample at a time, until one has shown the size
-            if batch.waiting and not batch.cramped and (batch.berth or self._room is None):
+            if batch.has_work and (batch.berth or self._room is None):
                 most = min(int(_TASK_S / self._sample_s), self._fair_share, _MOST_ROWS_A_TASK)
                 rows = batch.take(most)
-                task = Task(
-                    batch.epoch.seed,
-                    batch.epoch.number,
-                    len(batch.items),
-                    [(row, *batch.items[row]) for row in rows],
-                    batch.berth and batch.berth.target,
-                    HostMemory.closed,
-                    self.route.on_gpu,
-                )
+                task = batch.task(rows, self.route.on_gpu)
                 return Assignment(
                     task, partial(self._finished, batch, rows), partial(batch.lose, rows)
                 )
@@ -124,6 +117,8 @@ class Feed:
         for outcome in reply.outcomes:
             if isinstance(outcome, NeedsRoom):
                 layout = layout_of(outcome.fields, self._sharding.batch_size)
-                needed = Room(layout.nbytes, layout.array_bytes, outcome.plan_bytes)
+                grows = self._room is not None and layout.array_bytes > self._room.array_bytes
+                array_bytes = int(layout.array_bytes * (_HEADROOM if grows else 1))
+                needed = Room(layout.nbytes, array_bytes, outcome.plan_bytes)
                 self._room = Room(*map(max, needed, self._room or needed))
         batch.finish(rows, reply.outcomes)

@@ -87,7 +87,7 @@ class SharedLoop(Loop):
             max_slots=self.service.max_slots,
             max_skipped=self.service.max_skipped,
             source=self.service.source_identity,
-            every_epoch=None if ordering.function else ordering.describe(0),
+            every_epoch=None if ordering.function else ordering.describe(0, sharding),
         )
         trainer.outlet.send(terms)
 
@@ -100,7 +100,7 @@ class SharedLoop(Loop):
             trainer.outlet.send(message)
         elif isinstance(message, m.AskEpoch):
             try:
-                facts = self.work.ordering.describe(message.epoch)
+                facts = self.work.ordering.describe(message.epoch, self.settings.sharding)
             except Exception as error:  # from the user's `order`
                 raise LoaderError(f"the order function failed: {describe(error)}") from None
             trainer.outlet.send(m.EpochFacts(message.epoch, *facts))

@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Iterator
 
 from gpuload._plan.order import Position, Sharding
-from gpuload._server.batch import Batch
+from gpuload._server.batch import Batch, CollatedBatch
 from gpuload._server.settings import Work
+from gpuload._sources.mapped import collates
 
 _EMPTY_EPOCHS = 64
 
@@ -15,11 +16,12 @@ def batches_from(
 ) -> Iterator[Batch]:
     """It runs across epochs, and ends only after many in a row that have no steps."""
     ordering = dataclasses.replace(work.ordering, seed=seed)
+    kind = CollatedBatch if collates(work.source) else Batch
     number, offset = position
     last_used = number
     while number - last_used < _EMPTY_EPOCHS:
-        epoch = ordering.epoch(number)
+        epoch = ordering.epoch(number, sharding)
         while sharding.steps(len(epoch) - offset):
-            yield Batch(work.source, epoch, offset, sharding.items(epoch, offset), skip_bad)
+            yield kind(work.source, epoch, offset, sharding.items(epoch, offset), skip_bad)
             offset, last_used = sharding.after(offset, len(epoch)), number
         number, offset = number + 1, 0

@@ -10,6 +10,8 @@ from gpuload._devices.host_memory import HostHandle
 
 _LENGTH = struct.Struct("<I")
 
+Row = tuple[int, int, int, bool]  # place in the batch, index, repeat, valid
+
 
 class Target(msgspec.Struct, frozen=True, array_like=True):
     """Where a batch's samples go.
@@ -24,7 +26,7 @@ class Target(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Task(msgspec.Struct, frozen=True, array_like=True):
-    """Load `items`, each (row, index, repeat, valid), into a batch of `rows`.
+    """Load `items` into a batch of `rows`.
 
     With no target, the worker only reports the room that they need. Memory that was opened under
     another `era` is no longer wanted.
@@ -33,10 +35,11 @@ class Task(msgspec.Struct, frozen=True, array_like=True):
     seed: int
     epoch: int
     rows: int
-    items: list[tuple[int, int, int, bool]]
+    items: list[Row]
     target: Target | None
     era: int
     on_gpu: bool
+    padding: dict[str, int]
 
 
 class Loaded(msgspec.Struct, frozen=True, array_like=True, tag=0):
@@ -60,7 +63,11 @@ class Failed(msgspec.Struct, frozen=True, array_like=True, tag=2):
     trace: str = ""
 
 
-Outcome = Loaded | NeedsRoom | Failed
+class Again(msgspec.Struct, frozen=True, array_like=True, tag=3):
+    """The sample is good, but cannot be collated without the rest of its batch."""
+
+
+Outcome = Loaded | NeedsRoom | Failed | Again
 
 
 class Reply(msgspec.Struct, frozen=True, array_like=True):

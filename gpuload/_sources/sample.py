@@ -1,8 +1,8 @@
 """One sample, as a source hands over its fields, and the plan that renders its pixels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,11 @@ def _uncached(index: int, modality: str, open_footage: Callable[[], Footage]) ->
     return open_footage()
 
 
+@cache  # NumPy works the name out anew each time, in Python
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name
+
+
 @dataclass(frozen=True)
 class Track:
     """The frames behind one pixel field.
@@ -46,12 +51,19 @@ class Track:
 
 @dataclass
 class Sample:
-    """`random` is whether samplers draw by default. `warnings` are shown once in the trainer."""
+    """`random` is whether samplers draw by default. `warnings` are shown once in the trainer.
+
+    `generator` may be a function, since making one costs more than loading a cheap sample.
+    `padding` is the source's own answer for the batch that the sample is in.
+    """
 
     arena: _native.Arena
     recipe: Recipe
-    rng: np.random.Generator
+    generator: np.random.Generator | Callable[[], np.random.Generator]
     random: bool
+    seed: int = 0
+    epoch: int = 0
+    padding: Mapping[str, int] = field(default_factory=dict)
     cached: Lookup = _uncached
     fields: list[Field] = field(default_factory=list)
     values: dict[str, NDArray[Any]] = field(default_factory=dict)
@@ -64,11 +76,15 @@ class Sample:
         self._frame_size = (0, 0)
         self._tracks: list[tuple[Track, NDArray[np.int64]]] = []
 
-    def add(self, name: str, value: NDArray[Any], kind: Kind) -> None:
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return self.generator() if callable(self.generator) else self.generator
+
+    def add(self, name: str, value: NDArray[Any], kind: Kind, batch_axis: int | None = 0) -> None:
         if name in self.values:
             hint = "; the loader adds it, so give yours another name" if name in _RESERVED else ""
             raise BadData(f"the field {name!r} comes twice{hint}")
-        self.fields.append(Field(name, kind, value.dtype.name, value.shape))
+        self.fields.append(Field(name, kind, _dtype_name(value.dtype), value.shape, batch_axis))
         self.values[name] = value
 
     def add_label(self, label: NDArray[Any]) -> None:

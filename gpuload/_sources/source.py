@@ -1,8 +1,9 @@
 """What the loader needs of a data set."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from gpuload._plan.order import Arrangement
 from gpuload._sources.sample import Sample
 
 
@@ -27,3 +28,15 @@ class Source(abc.ABC):
     def _pixel_channels(self) -> Mapping[str, int]:
         """The fields that transforms act on, with their channel counts."""
         return {}
+
+    def _arrangement(self) -> Arrangement | None:
+        """An order of its own, in place of the plain or shuffled one."""
+        return None
+
+    def _padding(self, indices: Sequence[int]) -> dict[str, int]:
+        """For a batch of these samples, what each of them sees as `sample.padding`."""
+        return {}
+
+    def _sort_keys(self, indices: Sequence[int]) -> Sequence[int] | None:
+        """If given, the rows of a batch lie in ascending order of these."""
+        return None

@@ -1,0 +1,159 @@
+"""Map-style data sets: tuples, pixels and collate functions; and the synthetic source."""
+
+import io
+import os
+import signal
+
+import numpy as np
+import pytest
+from PIL import Image
+from support.loading import assert_same, joined, load, make_loader, on_host, run_python
+from support.sources import Faulty, Numbers
+
+import gpuload
+from gpuload import transforms as T
+
+PICTURES = np.random.default_rng(0).integers(256, size=(6, 2, 12, 16, 3), dtype=np.uint8)
+quiet = pytest.mark.filterwarnings("ignore::gpuload.LoaderWarning")
+
+
+def png(picture):
+    Image.fromarray(picture).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def padded(items):
+    """Sample i of `Numbers` becomes i + 1 copies of i."""
+    values = [int(item["data"][0]) for item in items]
+    tokens = np.full((max(values) + 1, len(values)), -1)
+    for row, value in enumerate(values):
+        tokens[: value + 1, row] = value
+    return {"tokens": tokens, "longest": max(values) + 1, "draws": [i["draw"] for i in items]}
+
+
+def check_padded(batch):
+    indices, longest = batch["index"], batch["index"].max() + 1
+    assert batch["longest"] == longest
+    expected = np.where(np.arange(longest)[:, None] <= indices, indices, -1)
+    np.testing.assert_array_equal(batch["tokens"], expected)
+
+
+@pytest.mark.parametrize(
+    "form, still",
+    [
+        (lambda clip: clip, False),
+        (lambda clip: [png(picture) for picture in clip], False),
+        (lambda clip: Image.fromarray(clip[0]), True),
+    ],
+)
+def test_a_field_marked_as_pixels_goes_through_the_transforms(form, still, device):
+    items = [(form(clip), "text", number) for number, clip in enumerate(PICTURES)]
+    source = gpuload.Samples(items, names=("video", None, "label"), pixels="video")
+    steps = [T.CenterCrop(8), T.RandomHorizontalFlip(1)]
+    options = {"dtype": "uint8", "layout": "NTHWC", "batch_size": 4, "device": device}
+    rows = joined(load(source, transforms=steps, **options))
+    expected = PICTURES[:, :, 2:10, 11:3:-1]
+    np.testing.assert_array_equal(rows["video"], expected[:, 0] if still else expected)
+    assert rows["label"].tolist() == list(range(6))
+
+
+def test_collate_sees_each_batch_and_the_samples_keep_their_seeds(device):
+    source = gpuload.Samples(Numbers(11), collate=padded)
+    batches = load(source, batch_size=4, shuffle=True, num_workers=2, device=device)
+    for batch in batches:
+        check_padded(batch)
+    plain = joined(load(Numbers(11), batch_size=3, shuffle=True))
+    for name, other in (("index", "index"), ("draws", "draw")):
+        np.testing.assert_array_equal(np.concatenate([b[name] for b in batches]), plain[other])
+
+
+def test_collate_and_pixels_go_together():
+    items = [{"rgb": clip, "words": [1] * number} for number, clip in enumerate(PICTURES)]
+    source = gpuload.Samples(
+        items, pixels="rgb", collate=lambda items: {"total": sum(len(i["words"]) for i in items)}
+    )
+    batches = load(source, batch_size=4, dtype="uint8", layout="NTHWC")
+    assert [batch["total"] for batch in batches] == [6, 9]
+    np.testing.assert_array_equal(np.concatenate([b["rgb"] for b in batches]), PICTURES)
+
+
+@quiet
+@pytest.mark.parametrize("fault", ["raise", "crash"])
+def test_a_bad_sample_of_a_collated_batch_is_named_or_skipped(fault, tmp_path):
+    source = gpuload.Samples(Faulty(tmp_path / "log", [2, 3], fault), collate=padded)
+    with pytest.raises(gpuload.SampleError) as caught:
+        load(source, batch_size=4)
+    assert caught.value.index == 2
+    batches = load(source, batch_size=4, on_error="skip", num_workers=2)
+    for batch in batches:
+        check_padded(batch)
+    assert np.flatnonzero(~np.concatenate([b["valid"] for b in batches])).tolist() == [2, 3]
+
+
+@quiet
+@pytest.mark.parametrize(
+    "collate, message",
+    [
+        (lambda items: 1 / 0, "collate function failed.*ZeroDivisionError"),
+        (lambda items: items, "must return a dict"),
+        (lambda items: os.kill(os.getpid(), signal.SIGBUS), "while its batch was collated"),
+    ],
+)
+def test_a_bad_collate_function_is_named(collate, message):
+    with pytest.raises(gpuload.SampleError, match=message):
+        load(gpuload.Samples(Numbers(3), collate=collate), batch_size=3)
+
+
+@pytest.mark.parametrize(
+    "source, message",
+    [
+        ([(1, 2)], r"Samples\(dataset, names="),
+        (gpuload.Samples([{"x": np.zeros((3, 8, 8), np.uint8)}], pixels="x"), "channels last"),
+        (gpuload.Samples([{"x": 1}], pixels="y"), r"no field 'y'.*\['x'\]"),
+    ],
+)
+def test_items_of_the_wrong_form_get_the_fix(source, message):
+    with pytest.raises(gpuload.SampleError, match=message):
+        load(source)
+
+
+def test_a_torch_dataset_defined_in_main_is_seeded_for_each_sample():
+    code = """
+        import random, numpy as np, torch
+        from support.loading import joined, load
+
+        class Draws(torch.utils.data.Dataset):
+            def __len__(self):
+                return 6
+
+            def __getitem__(self, index):
+                return {"x": torch.tensor([random.random(), np.random.rand(), torch.rand(())])}
+
+        first = joined(load(Draws(), epochs=2, batch_size=2))["x"]
+        again = joined(load(Draws(), epochs=2, batch_size=3, num_workers=2))["x"]
+        assert (first == again).all() and len(np.unique(first)) == 36
+    """
+    run_python(code)
+
+
+def test_a_local_shuffle_resumes_and_refuses_another_window():
+    expected = load(Numbers(40), batch_size=8, shuffle_window=6)
+    assert 0 < np.abs(joined(expected)["index"] - np.arange(40)).max() < 6
+    with make_loader(Numbers(40), batch_size=8, shuffle_window=6) as loader:
+        next(iter(loader))
+        loader.load_state_dict(state := loader.state_dict())
+        assert_same([on_host(batch) for batch in loader], expected[1:])
+    with pytest.raises(ValueError, match="another ordering"):
+        make_loader(Numbers(40), shuffle_window=7).load_state_dict(state)
+
+
+def test_synthetic_clips_have_the_shapes_of_real_ones(dataset, device):
+    options = {"transforms": [T.RandomResizedCrop(16)], "batch_size": 5, "device": device}
+    both = {"modalities": ("rgb", "flow"), "flow_stack": 2}
+    real = load(gpuload.Clips(dataset, frames=gpuload.Segments(3), **both), **options)[0]
+    (made,) = load(gpuload.Synthetic(5, frames=3, size=(24, 32), classes=2, **both), **options)
+    assert {name: (a.shape, a.dtype) for name, a in made.items()} == {
+        name: (a.shape, a.dtype) for name, a in real.items()
+    }
+    assert made["label"].tolist() == [0, 1, 0, 1, 0]
+    assert made["rgb"].std() > 0.1
