@@ -1,0 +1,1 @@
+"""LMDB and TFRecord files."""

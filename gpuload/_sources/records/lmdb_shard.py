@@ -1,0 +1,138 @@
+"""An LMDB as tensorpack writes it. It is only ever read, and no lock file is made."""
+
+import os
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from gpuload._base import files
+from gpuload._base.errors import BadData
+from gpuload._decode import plain
+from gpuload._decode.plain_msgpack import load_msgpack
+from gpuload._decode.plain_pickle import load_plain
+from gpuload._sources.records.shard import Shard, require
+
+_MAGIC = (0xBEEFC0DE).to_bytes(4, "little")
+_KEY_LIST, _NOT_RECORDS = b"__keys__", (b"__keys__", b"__len__")
+_CACHE_KIND = "lmdb-keys-1"
+_WORTH_CACHING_KEYS = 10_000
+
+
+def is_lmdb(head: bytes) -> bool:
+    """The magic number follows a page header, which is longer in LMDB 1.0 than in 0.9."""
+    return _MAGIC in (head[16:20], head[24:28])
+
+
+def _decode(data: bytes) -> Any:
+    return load_plain(data) if data.startswith(b"\x80") else load_msgpack(data)
+
+
+class _Database:
+    """An open file. LMDB lets a process open each only once, so shards share this."""
+
+    def __init__(self, path: str) -> None:
+        import lmdb
+
+        try:
+            self._environment = lmdb.open(
+                path, subdir=False, readonly=True, lock=False, readahead=False, max_spare_txns=0
+            )
+        except lmdb.Error as error:
+            hint = " Close it first." if "already open" in str(error) else ""
+            raise BadData(f"LMDB cannot open it: {error}{hint}") from None
+        # To touch a mapped page past the end of the file would kill the process.
+        needed = (self._environment.info()["last_pgno"] + 1) * self._environment.stat()["psize"]
+        if (size := os.path.getsize(path)) < needed:
+            self._environment.close()
+            raise BadData(f"it is cut short, with {size:,} of {needed:,} bytes; copy it again")
+
+    @contextmanager
+    def reading(self) -> Iterator[Any]:
+        import lmdb
+
+        try:
+            with self._environment.begin(buffers=True) as transaction:
+                yield transaction
+        except lmdb.Error as error:
+            raise BadData(f"the LMDB is damaged ({error})") from None
+
+    def get(self, key: bytes) -> bytes | None:
+        with self.reading() as transaction:
+            if (mapped := transaction.get(key)) is None:
+                return None
+            plain.check_record_size(len(mapped))
+            return bytes(mapped)
+
+    def keys(self) -> list[bytes]:
+        """In the order of `__keys__`, or without that, in LMDB's own."""
+        if (listed := self.get(_KEY_LIST)) is None:
+            with self.reading() as transaction:
+                keys = [bytes(key) for key in transaction.cursor().iternext(values=False)]
+        else:
+            try:
+                keys = _decode(listed)
+            except BadData as error:
+                raise BadData(f"__keys__ cannot be read: {error}") from None
+            if not isinstance(keys, list | tuple) or not set(map(type, keys)) <= {bytes, str}:
+                raise BadData("__keys__ is not a list of keys")
+        as_bytes = (key.encode(errors="replace") if isinstance(key, str) else key for key in keys)
+        return [key for key in as_bytes if key not in _NOT_RECORDS]
+
+
+_OPEN: weakref.WeakValueDictionary[tuple[int, int], _Database] = weakref.WeakValueDictionary()
+
+
+def _open(path: str) -> _Database:
+    status = os.stat(path)
+    inode = status.st_dev, status.st_ino
+    database = _OPEN[inode] = _OPEN.get(inode) or _Database(path)
+    return database
+
+
+def _key_table(path: str) -> bytes:
+    """The number of keys and the end of each, as int64, and then the keys."""
+    identity = files.file_identity(path)
+    if (table := files.recall(_CACHE_KIND, identity)) is None:
+        keys = _open(path).keys()
+        ends = np.cumsum([len(key) for key in keys], dtype=np.int64)
+        table = b"".join([np.int64(len(keys)).tobytes(), ends.tobytes(), *keys])
+        if len(keys) >= _WORTH_CACHING_KEYS:
+            files.remember(_CACHE_KIND, identity, table)
+    return table
+
+
+class LmdbShard(Shard):
+    """`path` is as the user knows it, and `file` holds the data."""
+
+    def __init__(self, path: str, file: str) -> None:
+        require("lmdb")
+        self.path = path
+        self._file = file
+        self._size = os.path.getsize(file)
+        self._database: _Database | None = None
+        table = _key_table(file)
+        count = int(np.frombuffer(table, np.int64, 1)[0])
+        self._ends = np.frombuffer(table, np.int64, count, 8)
+        self._keys = np.frombuffer(table, np.uint8)[8 + self._ends.nbytes :]
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_database": None}
+
+    def identity(self) -> bytes:
+        return f"{os.path.basename(self.path)}:{len(self)}:{self._size}".encode(errors="replace")
+
+    def read(self, number: int) -> Any:
+        key = self._keys[self._ends[number - 1] if number else 0 : self._ends[number]].tobytes()
+        self._database = self._database or _open(self._file)
+        if (data := self._database.get(key)) is None:
+            raise BadData(f"its key {key!r:.60} is listed in __keys__ but not stored")
+        return _decode(data)
+
+    def close(self) -> None:
+        self._database = None

@@ -1,0 +1,212 @@
+"""`Records`: samples from LMDB and TFRecord files."""
+
+import hashlib
+import os
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base import checks
+from gpuload._base.errors import BadData, printable
+from gpuload._plan.recipe import FLOW
+from gpuload._sources.mapped import add_value, as_array
+from gpuload._sources.records import pixels as pixel_field
+from gpuload._sources.records.finding import open_shards
+from gpuload._sources.records.naming import Naming, listing
+from gpuload._sources.records.shard import Shard
+from gpuload._sources.sample import Sample
+from gpuload._sources.source import Source
+
+Path = str | os.PathLike[str]
+_RECORDS_TRIED = 8  # at construction, to find one that the arguments can be checked against
+_MOST_OPEN_SHARDS = 128
+_NO_CLASS = -1
+
+
+class Records(Source):
+    """Records of LMDB files as tensorpack writes them, and of TFRecord files.
+
+    Fields of numbers reach the batch as they are stored. Text is left out, and so are bytes
+    unless `names` asks for them.
+
+    Args:
+        paths: An LMDB file or folder, a TFRecord file (plain or gzip), a glob pattern, or a list
+            of these. A pattern's matches are taken in sorted order.
+        names: For list records, a name for each position, or None to leave it out; without
+            `names` they are "0", "1" and so on. For records with named fields, those to take.
+            A dict takes fields and renames them: `{"image/class/label": "label"}`.
+        pixels: The field that the transforms act on: an encoded image, a list of them, or raw
+            uint8. A still image has no time axis.
+        shape: (T, H, W, C), (H, W, C) or (H, W), for raw pixels that are stored without a shape.
+        one_hot: The number of classes, to make the field "label" one-hot float32. Several labels
+            set several places, and -1 sets none.
+    """
+
+    def __init__(
+        self,
+        paths: Path | Iterable[Path],
+        *,
+        names: Sequence[str | None] | Mapping[str, str] | None = None,
+        pixels: str | None = None,
+        shape: Sequence[int] | None = None,
+        one_hot: int | None = None,
+    ) -> None:
+        if pixels is not None and not isinstance(pixels, str):
+            raise TypeError(f"pixels must be the name of one field, not {pixels!r}")
+        if pixels in (FLOW, "label"):
+            raise ValueError(f"{pixels!r} has its own meaning in a batch; rename it with names=")
+        if shape is not None and pixels is None:
+            raise ValueError("shape describes the pixel field; name that field with pixels=")
+        self._naming = Naming(names)
+        self._pixels = pixels
+        self._shape = None if shape is None else pixel_field.checked_shape(shape)
+        self._one_hot = None if one_hot is None else checks.whole("one_hot", one_hot)
+        self._channels = pixel_field.channel_count(b"", self._shape)
+        self._shards = open_shards(paths)
+        self._starts = [0, *accumulate(map(len, self._shards))]
+        self._in_use: dict[int, Shard] = {}  # by position, the latest last
+        if not len(self):
+            raise ValueError(printable(f"{paths!s:.200} holds no records"))
+        try:
+            self._check_against_a_record()
+        finally:
+            self._close()
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __repr__(self) -> str:
+        more = f" and {len(self._shards) - 1} more" * (len(self._shards) > 1)
+        return f"<Records: {len(self):,} in {self._shards[0].path!r}{more}>"
+
+    def _check_against_a_record(self) -> None:
+        """A record that cannot be read is a bad sample, and says nothing about the arguments."""
+        for index in range(min(len(self), _RECORDS_TRIED)):
+            record = None
+            with suppress(BadData):
+                record = self._read(index)
+            if record is None:
+                continue
+            try:
+                with self._placing(index):
+                    values = self._named(record)
+                    if self._pixels is not None:
+                        value = values[self._pixels]
+                        self._channels = pixel_field.channel_count(value, self._shape)
+            except BadData as error:
+                raise ValueError(printable(f"{self._name(index)}: {error}")) from None
+            return
+
+    def _close(self) -> None:
+        """Let go of the files, so that this process may open an LMDB by other means."""
+        while self._in_use:
+            self._in_use.popitem()[1].close()
+
+    def _locate(self, index: int) -> tuple[int, int]:
+        """The shard's position, and the record's number within it."""
+        index = range(len(self))[index]
+        position = bisect_right(self._starts, index) - 1
+        return position, index - self._starts[position]
+
+    def _name(self, index: int) -> str:
+        return self._shards[self._locate(index)[0]].path
+
+    def _fingerprint(self) -> str:
+        digest = hashlib.sha256(b"\0".join(shard.identity() for shard in self._shards))
+        return f"Records:{len(self)}:{digest.hexdigest()[:16]}"
+
+    def _pixel_channels(self) -> Mapping[str, int]:
+        return {} if self._pixels is None else {self._pixels: self._channels}
+
+    @contextmanager
+    def _placing(self, index: int) -> Iterator[None]:
+        """Faults inside say which record of its file this is."""
+        try:
+            yield
+        except BadData as error:
+            raise BadData(f"record {self._locate(index)[1]}: {error}") from None
+
+    def _read(self, index: int) -> Any:
+        position, number = self._locate(index)
+        self._in_use.pop(position, None)
+        shard = self._in_use[position] = self._shards[position]
+        if len(self._in_use) > _MOST_OPEN_SHARDS:
+            self._in_use.pop(next(iter(self._in_use))).close()
+        try:
+            record = shard.read(number)
+        except OSError as error:
+            raise BadData(f"the file cannot be read: {error.strerror or error}") from None
+        if isinstance(record, np.ndarray):
+            return [record]
+        if not isinstance(record, list | tuple | dict):
+            raise BadData("it is not a list or a dict, as tensorpack's LMDBSerializer writes them")
+        return record
+
+    def _named(self, record: Any) -> dict[str, Any]:
+        values = self._naming.apply(record)
+        needed = {"pixels": self._pixels, "one_hot": "label" if self._one_hot else None}
+        for argument, name in needed.items():
+            if name is not None and name not in values:
+                raise BadData(
+                    f"{argument}= needs the field {name!r}, and it has {listing(values)}; "
+                    "names= gives fields their names"
+                )
+        return values
+
+    def _values(self, index: int) -> dict[str, Any]:
+        """The record's fields as they are stored, under their names in the batch.
+
+        Arrays may be read-only. A TFRecord feature of one value is that value, with no axis.
+        """
+        with self._placing(index):
+            return self._named(self._read(index))
+
+    def _load(self, index: int, sample: Sample) -> None:
+        values = self._values(index)
+        with self._placing(index):
+            if (name := self._pixels) is not None:
+                value = values.pop(name)
+                track = pixel_field.track_of(
+                    name, value, self._shape, self._channels, sample.recipe
+                )
+                sample.add_tracks([track], np.arange(track.numbers.shape[1])[None])
+            if self._one_hot:
+                values["label"] = _one_hot(values["label"], self._one_hot)
+            before = len(sample.fields)
+            for name, value in values.items():
+                if name != "label" and self._naming.given and isinstance(value, bytes | bytearray):
+                    add_value(sample, name, np.frombuffer(value, np.uint8))
+                elif name == "label" or not is_text(value):
+                    add_value(sample, name, value)
+            if self._pixels is None and len(sample.fields) == before:
+                raise BadData(
+                    f"none of its fields ({listing(values)}) holds numbers; name the image or "
+                    "video with pixels="
+                )
+
+
+def is_text(value: Any) -> bool:
+    """Text, bytes or None, or a list of them."""
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "SU"
+    return value is None or isinstance(value, str | bytes | bytearray)
+
+
+def _one_hot(value: Any, classes: int) -> NDArray[np.float32]:
+    labels = as_array("label", value).ravel()
+    if labels.size and (
+        labels.dtype.kind not in "iu" or labels.min() < _NO_CLASS or labels.max() >= classes
+    ):
+        raise BadData(
+            f"one_hot={classes} takes whole labels from 0 to {classes - 1}, not {labels[:8]}"
+        )
+    row = np.zeros(classes, np.float32)
+    row[labels[labels != _NO_CLASS].astype(np.int64)] = 1
+    return row

@@ -1,0 +1,79 @@
+"""A TFRecord file, with an index that is kept in the user's cache folder."""
+
+import hashlib
+import os
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base import files
+from gpuload._base.errors import LoaderWarning, printable
+from gpuload._decode.example import parse_example
+from gpuload._sources.records import framing, gzipped
+from gpuload._sources.records.shard import Shard
+
+_CACHE_KIND = "tfrecord-index-1"
+
+
+class TfrecordShard(Shard):
+    def __init__(self, path: str, *, gzip: bool) -> None:
+        self.path = path
+        self._plain = _unpacked(path) if gzip else path
+        self._stream: gzipped.Stream | None = None
+        identity = files.file_identity(path)
+        if (index := files.recall(_CACHE_KIND, identity)) is None:
+            index = self._scan().tobytes()
+            files.remember(_CACHE_KIND, identity, index)
+        self._ends = np.frombuffer(index, np.int64)
+
+    def _scan(self) -> NDArray[np.int64]:
+        if self._plain is None:
+            return np.fromiter(framing.record_ends(gzipped.Stream(self.path).read_at), np.int64)
+        with open(self._plain, "rb", buffering=0) as file:
+            return np.fromiter(framing.record_ends(partial(os.pread, file.fileno())), np.int64)
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_stream": None}
+
+    def identity(self) -> bytes:
+        return os.fsencode(os.path.basename(self.path)) + hashlib.sha256(self._ends.data).digest()
+
+    def read(self, number: int) -> dict[str, Any]:
+        start, end = int(self._ends[number - 1]) if number else 0, int(self._ends[number])
+        return parse_example(framing.payload(self._read_at, start, end))
+
+    def _read_at(self, count: int, offset: int) -> bytes:
+        if self._plain not in (None, self.path) and not os.path.exists(self._plain):
+            self._plain = _unpacked(self.path)  # the cache was emptied, or is another machine's
+        if self._plain is None:
+            if self._stream is None or self._stream.pid != os.getpid():
+                self._stream = gzipped.Stream(self.path)
+            return self._stream.read_at(count, offset)
+        descriptor = os.open(self._plain, os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC)
+        try:
+            return os.pread(descriptor, count, offset)
+        finally:
+            os.close(descriptor)
+
+    def close(self) -> None:
+        self._stream = None
+
+
+def _unpacked(path: str) -> str | None:
+    try:
+        return gzipped.unpack(path)
+    except OSError as error:
+        warnings.warn(
+            f"gzip shards cannot be unpacked into {printable(str(files.cache_folder()))} "
+            f"({error.strerror or error}), so to read them out of order is very slow; set "
+            "GPULOAD_CACHE_DIR to a folder with room, or gunzip them",
+            LoaderWarning,
+            stacklevel=1,
+        )
+        return None
