@@ -23,9 +23,13 @@ class Arena:
         planes: Sequence[NDArray[np.uint8]],
         chroma: Sequence[float],
         to_rgb: Sequence[float],
-        /,
+        luma: Sequence[float] = (0, 0, 1, 1),
+        size: tuple[int, int] | None = None,
     ) -> int:
-        """Copy one or three planes. `chroma` is (left, top, step x, step y) of the last two."""
+        """Copy one or three planes. `chroma` is (left, top, step x, step y) of the last two.
+
+        `luma` is that of the first, and `size` the picture's, if it is not the first plane's.
+        """
     def add_jpeg(self, file: NDArray[np.uint8], luma_only: bool, /) -> int:
         """Decode a JPEG; -1 if it is left to Pillow."""
     def add_jpegs(
@@ -33,14 +37,18 @@ class Arena:
         files: Sequence[NDArray[np.uint8]],
         luma_only: bool,
         decoder: Literal["auto", "library", "own", "portable"] = "auto",
+        short_side: int = 0,
     ) -> list[int]:
         """As `add_jpeg`, and faster: files are decoded several at a time.
 
         A damaged one raises `ValueError(cause, position)`. Any `decoder` but "auto" stands alone,
-        and gives -1 for what it does not take; "portable" is our own without AVX2.
+        and gives -1 for what it does not take; "portable" is our own without AVX2. Files of at
+        least twice `short_side` are shrunk in the DCT, as kernels/jpeg.h says.
         """
-    def add_jpeg_files(self, paths: Sequence[bytes], luma_only: bool, /) -> list[int]:
-        """As `add_jpeg`, for many files. A damaged one raises `ValueError(cause, path)`."""
+    def add_jpeg_files(
+        self, paths: Sequence[bytes], luma_only: bool, short_side: int = 0
+    ) -> list[int]:
+        """As `add_jpegs`, from paths. A damaged one raises `ValueError(cause, path)`."""
     def add_pictures(self, table: bytes, /) -> int:
         """Append ready-made picture records; gives the index of the first."""
     def pictures(self) -> bytes: ...

@@ -44,7 +44,20 @@ bool is_for_us(const JpegHeader& header) {
   return header.orientation <= 1 && (header.components == 1 || header.components == 3);
 }
 
-int check_and_decode(Arena& arena, Bytes file, bool luma_only) {
+// 1, 2, 4 or 8. It depends on the file alone, so that a cached picture serves every crop.
+int shrink_for(const JpegHeader& header, int short_side) {
+  if (short_side < 1 || !*jpeg_library()) return 1;
+  int shrink = 8;
+  while (shrink > 1 && std::min(header.width, header.height) / shrink < short_side) shrink /= 2;
+  return shrink;
+}
+
+bool shrinks(Bytes file, int short_side) {
+  JpegHeader header;
+  return parse_jpeg_header(file, header) && shrink_for(header, short_side) > 1;
+}
+
+int check_and_decode(Arena& arena, Bytes file, bool luma_only, int short_side) {
   JpegHeader header;
   if (!parse_jpeg_header(file, header)) return -1;
   if (header.width > kMaxSide || header.height > kMaxSide)
@@ -52,7 +65,8 @@ int check_and_decode(Arena& arena, Bytes file, bool luma_only) {
                     std::to_string(header.height) + ", past the limit of " +
                     std::to_string(kMaxSide) + " pixels a side");
   if (!is_whole(file, header)) throw JpegError("the JPEG is cut short");
-  return is_for_us(header) ? decode_with_library(arena, file, luma_only) : -1;
+  if (!is_for_us(header)) return -1;
+  return decode_with_library(arena, file, luma_only, shrink_for(header, short_side));
 }
 
 }  // namespace
@@ -96,17 +110,20 @@ Picture jpeg_picture(int width, int height, int plane_count) {
 }
 
 std::vector<int> add_jpegs(Arena& arena, size_t count, const FileOf& file_of, bool luma_only,
-                           JpegDecoder decoder) {
+                           JpegDecoder decoder, int short_side) {
   // Without AVX2, the library's own SIMD code is the better choice.
   if (decoder == JpegDecoder::kAuto && !has_avx2() && *jpeg_library())
+    decoder = JpegDecoder::kLibrary;
+  // The rest of the clip will shrink too, and our decoder would read each file only to decline it.
+  if (decoder == JpegDecoder::kAuto && short_side && count && shrinks(file_of(0), short_side))
     decoder = JpegDecoder::kLibrary;
   std::vector<std::optional<Picture>> pictures(count);
   if (decoder != JpegDecoder::kLibrary) {
     const auto sound_file = [&](size_t i) {
       const Bytes file = file_of(i);
       JpegHeader header;
-      const bool sound =
-          parse_jpeg_header(file, header) && is_whole(file, header) && is_for_us(header);
+      const bool sound = parse_jpeg_header(file, header) && is_whole(file, header) &&
+                         is_for_us(header) && shrink_for(header, short_side) == 1;
       return sound ? file : Bytes{};
     };
     pictures =
@@ -119,7 +136,7 @@ std::vector<int> add_jpegs(Arena& arena, size_t count, const FileOf& file_of, bo
       if (pictures[i])
         added[i] = arena.add(*pictures[i]);
       else if (use_library)
-        added[i] = check_and_decode(arena, file_of(i), luma_only);
+        added[i] = check_and_decode(arena, file_of(i), luma_only, short_side);
     } catch (JpegError& error) {
       error.file = i;
       throw;

@@ -38,11 +38,14 @@ enum class JpegDecoder { kAuto, kLibrary, kOwn, kOwnPortable };
 
 // For each file the index of its new picture, or -1 if it is left to Pillow: it is no JPEG, is
 // rotated, or is neither grey nor YCbCr. Throws JpegError for the first damaged one.
+//
+// With `short_side`, the library decodes each file at the smallest of 1/2, 1/4 and 1/8 whose short
+// side is at least that. The picture keeps the file's size; its planes have longer steps.
 std::vector<int> add_jpegs(Arena& arena, size_t count, const FileOf& file_of, bool luma_only,
-                           JpegDecoder decoder = JpegDecoder::kAuto);
+                           JpegDecoder decoder = JpegDecoder::kAuto, int short_side = 0);
 
 // For one file whose header has been checked. Always -1 in a build without the library.
-int decode_with_library(Arena& arena, Bytes file, bool luma_only);
+int decode_with_library(Arena& arena, Bytes file, bool luma_only, int shrink);
 const char* jpeg_library();
 
 // A picture with JPEG's colour matrix and no planes filled in.

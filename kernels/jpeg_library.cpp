@@ -5,7 +5,7 @@
 #ifndef GPULOAD_LIBJPEG
 
 namespace gpuload {
-int decode_with_library(Arena&, Bytes, bool) { return -1; }
+int decode_with_library(Arena&, Bytes, bool, int) { return -1; }
 const char* jpeg_library() { return ""; }
 }  // namespace gpuload
 
@@ -45,7 +45,7 @@ class Decoder {
   ~Decoder() { jpeg_destroy_decompress(&info_); }
 
   // libjpeg reports errors by a long jump, so nothing below this call may own a resource.
-  int decode(Arena& arena, Bytes file, bool luma_only) {
+  int decode(Arena& arena, Bytes file, bool luma_only, int shrink) {
     if (setjmp(escape_)) {
       char message[JMSG_LENGTH_MAX];
       errors_.format_message(reinterpret_cast<j_common_ptr>(&info_), message);
@@ -55,6 +55,8 @@ class Decoder {
     jpeg_read_header(&info_, TRUE);
     if (info_.jpeg_color_space != JCS_YCbCr && info_.jpeg_color_space != JCS_GRAYSCALE) return -1;
     info_.raw_data_out = TRUE;
+    info_.scale_num = 1;
+    info_.scale_denom = shrink;
     jpeg_start_decompress(&info_);
 
     Picture picture =
@@ -78,16 +80,25 @@ class Decoder {
     if (level < 0 && !harmless) fail(info);
   }
 
-  int unit_width(int p) const { return info_.comp_info[p].h_samp_factor * DCTSIZE; }
-  int unit_height(int p) const { return info_.comp_info[p].v_samp_factor * DCTSIZE; }
+  // Samples along one block's side. When it shrinks a picture, libjpeg shrinks chroma less.
+  int block_side(int p) const {
+#if JPEG_LIB_VERSION >= 70
+    return info_.comp_info[p].DCT_h_scaled_size;
+#else
+    return info_.comp_info[p].DCT_scaled_size;
+#endif
+  }
+
+  int unit_width(int p) const { return info_.comp_info[p].h_samp_factor * block_side(p); }
+  int unit_height(int p) const { return info_.comp_info[p].v_samp_factor * block_side(p); }
 
   Units fit_windows(Picture& picture, const Region& region) const {
     Units units;
     for (int p = 0; p < picture.plane_count; ++p) {
       const jpeg_component_info& component = info_.comp_info[p];
       Plane& plane = picture.planes[p];
-      plane.step_x = float(info_.max_h_samp_factor) / component.h_samp_factor;
-      plane.step_y = float(info_.max_v_samp_factor) / component.v_samp_factor;
+      plane.step_x = float(info_.max_h_samp_factor * DCTSIZE) / unit_width(p);
+      plane.step_y = float(info_.max_v_samp_factor * DCTSIZE) / unit_height(p);
       fit_window(plane, component.downsampled_width, component.downsampled_height, picture, region);
       units = {std::min(units.x0, plane.x0 / unit_width(p)),
                std::min(units.y0, plane.y0 / unit_height(p)),
@@ -142,9 +153,9 @@ class Decoder {
 
 }  // namespace
 
-int decode_with_library(Arena& arena, Bytes file, bool luma_only) {
+int decode_with_library(Arena& arena, Bytes file, bool luma_only, int shrink) {
   // A new decoder for each file: a reused one lends its tables to a file that lacks its own.
-  return Decoder().decode(arena, file, luma_only);
+  return Decoder().decode(arena, file, luma_only, shrink);
 }
 
 #define GPULOAD_QUOTE(text) #text

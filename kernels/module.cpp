@@ -29,14 +29,15 @@ const Record* records(const nb::bytes& table) {
 }
 
 int add_planes(Arena& arena, const std::vector<Samples>& planes, const Siting& chroma,
-               const std::array<float, 12>& to_rgb) {
+               const std::array<float, 12>& to_rgb, const Siting& luma,
+               std::optional<std::pair<int, int>> size) {
   if (planes.size() != 1 && planes.size() != 3)
     throw std::invalid_argument("a picture has 1 or 3 planes");
   PlaneSource sources[3];
   for (size_t p = 0; p < planes.size(); ++p) {
     const Samples& plane = planes[p];
     if (plane.size() == 0) throw std::invalid_argument("the picture is empty");
-    const Siting at = p ? chroma : Siting{0, 0, 1, 1};
+    const Siting at = p ? chroma : luma;
     sources[p] = {plane.data(),
                   plane.stride(0),
                   plane.stride(1),
@@ -47,8 +48,8 @@ int add_planes(Arena& arena, const std::vector<Samples>& planes, const Siting& c
                   at[2],
                   at[3]};
   }
-  return arena.add_planes(sources, int(planes.size()), sources[0].width, sources[0].height,
-                          to_rgb.data());
+  const auto [width, height] = size.value_or(std::pair(sources[0].width, sources[0].height));
+  return arena.add_planes(sources, int(planes.size()), width, height, to_rgb.data());
 }
 
 Bytes bytes_of(const Input& file) { return {file.data(), file.size()}; }
@@ -62,11 +63,12 @@ int add_jpeg(Arena& arena, Input file, bool luma_only) {
   return add_jpegs(arena, 1, [&](size_t) { return bytes_of(file); }, luma_only)[0];
 }
 
-std::vector<int> add_jpeg_files(Arena& arena, const std::vector<nb::bytes>& paths, bool luma_only) {
+std::vector<int> add_jpeg_files(Arena& arena, const std::vector<nb::bytes>& paths, bool luma_only,
+                                int short_side) {
   FileReader reader;
   const auto file_of = [&](size_t i) { return reader.read(paths[i].c_str()); };
   try {
-    return add_jpegs(arena, paths.size(), file_of, luma_only);
+    return add_jpegs(arena, paths.size(), file_of, luma_only, JpegDecoder::kAuto, short_side);
   } catch (const JpegError& error) {
     raise_damaged(error, paths[error.file]);
   }
@@ -81,10 +83,10 @@ JpegDecoder decoder_named(std::string_view name) {
 }
 
 std::vector<int> add_jpeg_buffers(Arena& arena, const std::vector<Input>& files, bool luma_only,
-                                  std::string_view decoder) {
+                                  std::string_view decoder, int short_side) {
   const auto file_of = [&](size_t i) { return bytes_of(files[i]); };
   try {
-    return add_jpegs(arena, files.size(), file_of, luma_only, decoder_named(decoder));
+    return add_jpegs(arena, files.size(), file_of, luma_only, decoder_named(decoder), short_side);
   } catch (const JpegError& error) {
     raise_damaged(error, nb::int_(error.file));
   }
@@ -121,10 +123,12 @@ NB_MODULE(_native, m) {
       .def("clear", &Arena::clear)
       .def("focus", [](Arena& arena, double left, double top, double right,
                        double bottom) { arena.region = {left, top, right, bottom}; })
-      .def("add_planes", add_planes)
+      .def("add_planes", add_planes, "planes"_a, "chroma"_a, "to_rgb"_a,
+           "luma"_a = Siting{0, 0, 1, 1}, "size"_a = nb::none())
       .def("add_jpeg", add_jpeg)
-      .def("add_jpegs", add_jpeg_buffers, "files"_a, "luma_only"_a, "decoder"_a = "auto")
-      .def("add_jpeg_files", add_jpeg_files)
+      .def("add_jpegs", add_jpeg_buffers, "files"_a, "luma_only"_a, "decoder"_a = "auto",
+           "short_side"_a = 0)
+      .def("add_jpeg_files", add_jpeg_files, "paths"_a, "luma_only"_a, "short_side"_a = 0)
       .def("add_pictures",
            [](Arena& arena, const nb::bytes& table) {
              const size_t first = arena.pictures.size();

@@ -38,6 +38,9 @@ FlowRoot = Annotated[Path | None, _about_data("The tree of flow, if it is not wi
 FlowStack = Annotated[int, _about_data("Flow frames stacked at each chosen frame.")]
 FlowStep = Annotated[int, _about_data("RGB frames for each flow frame.")]
 FlowBound = Annotated[float, _about_data("The displacement in pixels that flow is clipped to.")]
+DecodeShortSide = Annotated[
+    int | None, _about_data("Decode large JPEGs at 1/2, 1/4 or 1/8, down to this short side.")
+]
 
 Transforms = Annotated[
     str, typer.Option(help="Calls from gpuload.transforms, such as 'Resize(256), CenterCrop(224)'.")
@@ -71,6 +74,7 @@ def open_clips(
     flow_stack: FlowStack = 5,
     flow_step: FlowStep = 1,
     flow_bound: FlowBound = 20.0,
+    decode_short_side: DecodeShortSide = None,
 ) -> Clips:
     if modalities is None:
         modalities = "rgb" if flow_root is None else "rgb,flow"
@@ -87,6 +91,7 @@ def open_clips(
         flow_stack=flow_stack,
         flow_step=flow_step,
         flow_bound=flow_bound,
+        decode_short_side=decode_short_side,
     )
 
 

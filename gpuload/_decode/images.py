@@ -47,12 +47,18 @@ def _size(pixels: NDArray[np.uint8]) -> tuple[int, int]:
 
 
 class ImageFiles:
-    """`count` image files; `path_of` gives the path of each."""
+    """`count` image files; `path_of` gives the path of each.
 
-    def __init__(self, count: int, path_of: Callable[[int], str], *, grey: bool = False) -> None:
+    JPEGs of at least twice `short_side` are shrunk as they are decoded, and keep their full size.
+    """
+
+    def __init__(
+        self, count: int, path_of: Callable[[int], str], *, grey: bool = False, short_side: int = 0
+    ) -> None:
         self._count = count
         self.path_of = path_of
         self._grey = grey
+        self._short_side = short_side
 
     def __len__(self) -> int:
         return self._count
@@ -71,7 +77,7 @@ class ImageFiles:
             raise BadData(f"{paths[0]}: {error}") from None
         on_size(*size)
         try:
-            pictures = arena.add_jpeg_files(encoded, self._grey)
+            pictures = arena.add_jpeg_files(encoded, self._grey, self._short_side)
         except ValueError as error:
             cause, path = error.args
             raise BadData(f"{os.fsdecode(path)}: {cause}") from None
@@ -86,31 +92,31 @@ class ImageFiles:
 
 
 class EncodedImages:
-    """Image files that are already in memory, each as bytes or another buffer."""
+    """As `ImageFiles`, for files that are already in memory, each as bytes or another buffer."""
 
-    def __init__(self, files: Sequence[Any], *, grey: bool = False) -> None:
+    def __init__(self, files: Sequence[Any], *, grey: bool = False, short_side: int = 0) -> None:
         self._files = files
         self._grey = grey
+        self._short_side = short_side
 
     def __len__(self) -> int:
         return len(self._files)
 
     def decode(self, arena: _native.Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
-        pictures: list[int] = []
-        for number in numbers:
-            file = np.frombuffer(self._files[number], np.uint8)
-            pixels = None
-            if not pictures:
-                size = _native.jpeg_size(file) or _size(pixels := self._read(file, number))
-                check_size(*size)
-                on_size(*size)
-            try:
-                picture = arena.add_jpeg(file, self._grey)
-            except _native.JpegError as error:
-                raise BadData(f"image {number}: {error}") from None
+        files = [np.frombuffer(self._files[number], np.uint8) for number in numbers]
+        first = None
+        size = _native.jpeg_size(files[0]) or _size(first := self._read(files[0], numbers[0]))
+        check_size(*size)
+        on_size(*size)
+        try:
+            pictures = arena.add_jpegs(files, self._grey, "auto", self._short_side)
+        except ValueError as error:
+            cause, i = error.args
+            raise BadData(f"image {numbers[i]}: {cause}") from None
+        for i, picture in enumerate(pictures):
             if picture == _LEFT_TO_PILLOW:
-                picture = add_array(arena, self._read(file, number) if pixels is None else pixels)
-            pictures.append(picture)
+                pixels = first if i == 0 and first is not None else self._read(files[i], numbers[i])
+                pictures[i] = add_array(arena, pixels)
         return pictures
 
     def _read(self, file: NDArray[np.uint8], number: int) -> NDArray[np.uint8]:

@@ -1,4 +1,4 @@
-"""`Clips`: RGB and optical-flow clips from videos and frame folders."""
+"""`Clips`: RGB, optical flow and sound from videos and frame folders."""
 
 import math
 import os
@@ -12,9 +12,12 @@ from numpy.typing import NDArray
 
 from gpuload._base import checks
 from gpuload._base.errors import BadData
+from gpuload._native import MAX_SIDE
 from gpuload._plan.frames import FrameChoice, Segments, as_sampler
 from gpuload._sources import finding
 from gpuload._sources.annotations.missing import POLICIES, settle_missing
+from gpuload._sources.audio.resampling import checked_rate
+from gpuload._sources.audio.soundtrack import Soundtrack
 from gpuload._sources.catalogue import label_table
 from gpuload._sources.flow_files import check_pairing
 from gpuload._sources.footage import Footage, LooseFiles, Storage
@@ -23,7 +26,7 @@ from gpuload._sources.sample import Sample, Track
 from gpuload._sources.source import Source
 
 Path = str | os.PathLike[str]
-_MODALITIES = ("rgb", "flow")
+_MODALITIES = ("rgb", "flow", "audio")
 _EIGHT_SEGMENTS = Segments(8)
 
 
@@ -43,13 +46,17 @@ class Clips(Source):
         missing: For listed clips that are not there: "warn" keeps them as bad samples, "drop"
             leaves them out, and "raise" refuses the list.
         labels: One label for each clip, in place of the class folders' or the list's.
-        modalities: "rgb", "flow" or both.
+        modalities: Any of "rgb", "flow" and "audio".
         frames: A sampler, a list of frame numbers (negative counts from the end), or a function
             `(count, rng) -> frame numbers` of constant length.
         flow_root: A tree of flow beside the clips' own; by default flow lies with the RGB frames.
         flow_stack: Flow frames stacked at each chosen frame, which gives twice as many channels.
         flow_step: RGB frames for each flow frame.
         flow_bound: The displacement, in pixels, that a flow value of 1 stands for.
+        audio_rate: The sample rate of "audio", in hertz.
+        audio_window: Samples of sound for each chosen frame, from its timestamp on.
+        decode_short_side: Decode each JPEG at the smallest of 1/2, 1/4 and 1/8 whose short side is
+            at least this. It is faster and changes pixels; boxes stay in the file's own pixels.
     """
 
     def __init__(
@@ -68,12 +75,21 @@ class Clips(Source):
         flow_stack: int = 5,
         flow_step: int = 1,
         flow_bound: float = 20.0,
+        audio_rate: int = 16_000,
+        audio_window: int = 640,
+        decode_short_side: int | None = None,
     ) -> None:
         self._modalities = _checked_modalities(modalities)
+        self._pixels = tuple(name for name in self._modalities if name != "audio")
+        sound = checked_rate("audio_rate", audio_rate), checks.whole("audio_window", audio_window)
+        self._soundtrack = Soundtrack(*sound) if "audio" in self._modalities else None
         self._sampler = as_sampler(frames)
         self._flow_stack = checks.whole("flow_stack", flow_stack)
         self._flow_step = checks.whole("flow_step", flow_step)
         flow_bound = checks.positive("flow_bound", flow_bound)
+        short_side = 0
+        if decode_short_side is not None:
+            short_side = checks.whole("decode_short_side", decode_short_side, most=MAX_SIDE)
         if flow_root is not None:
             flow_root = finding.existing("flow_root", flow_root)
         checks.one_of("missing", missing, POLICIES)
@@ -82,16 +98,18 @@ class Clips(Source):
             annotations = finding.existing("annotations", annotations)
         elif given := [name for name, value in reading.items() if value is not None]:
             raise ValueError(f"{given[0]}= describes an annotation list; give annotations= too")
-        with_rgb = "rgb" in self._modalities
-        wanted = [name for name in self._modalities if name == "rgb" or flow_root is None]
+        with_rgb = self._pixels != ("flow",)
+        wanted = [name for name in self._pixels if name == "rgb" or flow_root is None]
 
         found, absent, pack = finding.find_clips(
             source, annotations, reading, wanted, flow_only=not with_rgb, check=missing != "warn"
         )
+        if pack and self._soundtrack:
+            raise ValueError("a pack serves no sound; give the videos, or leave out 'audio'")
         if labels is not None:
             found.labels, found.classes = label_table(labels, len(found.paths))
         self._catalogue, self._missing = settle_missing(found, absent, missing)
-        loose = LooseFiles(self._catalogue.paths, flow_root, flow_bound, with_rgb)
+        loose = LooseFiles(self._catalogue.paths, flow_root, flow_bound, with_rgb, short_side)
         self._storage: Storage = loose if pack is None else packed_files(pack, wanted, loose)
 
     def __len__(self) -> int:
@@ -128,7 +146,7 @@ class Clips(Source):
         return self._catalogue.fingerprint()
 
     def _pixel_channels(self) -> Mapping[str, int]:
-        return {name: 3 if name == "rgb" else 2 * self._flow_stack for name in self._modalities}
+        return {name: 3 if name == "rgb" else 2 * self._flow_stack for name in self._pixels}
 
     def _open(self, modality: str, index: int, resources: ExitStack) -> Footage:
         return (self._storage.rgb if modality == "rgb" else self._storage.flow)(index, resources)
@@ -137,8 +155,8 @@ class Clips(Source):
         with ExitStack() as resources:
             media = {
                 name: sample.cached(index, name, partial(self._open, name, index, resources))
-                for name in self._modalities
-            }
+                for name in self._pixels
+            } or {"rgb": self._open("rgb", index, resources)}  # sound alone needs its timestamps
             rgb, flow = media.get("rgb"), media.get("flow")
             sample.warnings += [footage.warning for footage in media.values() if footage.warning]
 
@@ -147,13 +165,23 @@ class Clips(Source):
             times = None if times is None else times[start:stop]
             numbers = start + self._sampler.choose(stop - start, times, sample.rng, sample.random)
 
-            tracks = [Track("rgb", rgb.frames, numbers[..., None])] if rgb else []
-            if flow:
-                stacks = self._stacks(numbers // self._flow_step if rgb else numbers, flow)
-                tracks.append(Track("flow", flow.frames, stacks, channels=1))
-            sample.add_tracks(tracks, numbers)
+            if self._soundtrack and rgb:
+                self._soundtrack.add(sample, self.paths[index], rgb.times, numbers)
+            if self._pixels:
+                sample.add_tracks(self._tracks(rgb, flow, numbers), numbers)
+            elif sample.recipe.with_params:
+                sample.add("frames", numbers if len(numbers) > 1 else numbers[0], "small")
         if (label := self._catalogue.label(index)) is not None:
             sample.add_label(label)
+
+    def _tracks(
+        self, rgb: Footage | None, flow: Footage | None, numbers: NDArray[np.int64]
+    ) -> list[Track]:
+        tracks = [Track("rgb", rgb.frames, numbers[..., None])] if rgb else []
+        if flow:
+            stacks = self._stacks(numbers // self._flow_step if rgb else numbers, flow)
+            tracks.append(Track("flow", flow.frames, stacks, channels=1))
+        return tracks
 
     def _usable_frames(self, rgb: Footage | None, flow: Footage | None) -> int:
         if flow is None:
@@ -195,5 +223,7 @@ def _checked_modalities(modalities: Any) -> tuple[str, ...]:
         raise TypeError(f"modalities must be a tuple such as ('rgb', 'flow'), not {modalities!r}")
     chosen = {checks.one_of("each modality", name, _MODALITIES) for name in names}
     if not chosen:
-        raise ValueError("modalities must hold 'rgb', 'flow' or both")
+        raise ValueError("modalities must hold at least one of 'rgb', 'flow' and 'audio'")
+    if chosen == {"flow", "audio"}:
+        raise ValueError("flow has no timestamps to place the sound by; add 'rgb' to modalities")
     return tuple(name for name in _MODALITIES if name in chosen)

@@ -18,12 +18,14 @@ class Flow(NamedTuple):
     x: Series
     y: Series | None
 
-    def frames(self, bound: float) -> Frames:
+    def frames(self, bound: float, short_side: int = 0) -> Frames:
         """Frame 2i is x of flow frame i, and 2i + 1 is its y."""
         x, y = self
         if y is None:
             return FlowFields(len(x), x.path, bound)
-        return ImageFiles(2 * len(x), lambda i: (y if i % 2 else x).path(i // 2), grey=True)
+        return ImageFiles(
+            2 * len(x), lambda i: (y if i % 2 else x).path(i // 2), grey=True, short_side=short_side
+        )
 
 
 def _paired(x: Series, y: Series) -> Flow:

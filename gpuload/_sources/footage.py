@@ -53,12 +53,14 @@ class LooseFiles:
     flow_root: str | None
     flow_bound: float
     with_rgb: bool
+    short_side: int = 0  # what large JPEGs may shrink to as they are decoded
 
     def rgb(self, index: int, resources: ExitStack) -> Footage:
         path = self.paths[index]
         if os.path.isdir(path):
             series = list_folder(path).rgb(path)
-            return Footage(ImageFiles(len(series), series.path), series.from_first())
+            images = ImageFiles(len(series), series.path, short_side=self.short_side)
+            return Footage(images, series.from_first())
         if not os.path.exists(path):
             raise BadData("there is no such file or folder")
         return video_footage(resources.enter_context(Video(Location(path))), path)
@@ -66,4 +68,4 @@ class LooseFiles:
     def flow(self, index: int, resources: ExitStack) -> Footage:
         name = self.paths.name(index)
         flow = find_flow(self.paths.root, name, self.flow_root, with_rgb=self.with_rgb)
-        return Footage(flow.frames(self.flow_bound), flow.x.from_first())
+        return Footage(flow.frames(self.flow_bound, self.short_side), flow.x.from_first())

@@ -78,17 +78,21 @@ def copy_video(video: Video, path: str, writer: ShardWriter, beat: Beat) -> Bund
 
 
 class PackedImages:
-    def __init__(self, shard: ShardReader, pieces: NDArray[Any], *, grey: bool) -> None:
+    def __init__(
+        self, shard: ShardReader, pieces: NDArray[Any], *, grey: bool, short_side: int
+    ) -> None:
         self._shard = shard
         self._pieces = pieces
         self._grey = grey
+        self._short_side = short_side
 
     def __len__(self) -> int:
         return len(self._pieces)
 
     def decode(self, arena: Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
         files = dict(zip(numbers, self._shard.read(self._pieces[list(numbers)]), strict=True))
-        return EncodedImages(cast(Any, files), grey=self._grey).decode(arena, numbers, on_size)
+        images = EncodedImages(cast(Any, files), grey=self._grey, short_side=self._short_side)
+        return images.decode(arena, numbers, on_size)
 
 
 class PackedVideo(Video):

@@ -59,6 +59,7 @@ class PackedModality(SharesArrays):
     bad: dict[str, str]
     is_flow: bool
     flow_bound: float
+    short_side: int
 
     def open(self, index: int, resources: ExitStack) -> Footage:
         offset, size, crc, number = self.places[index].tolist()
@@ -79,7 +80,8 @@ class PackedModality(SharesArrays):
             numbers: Any = range(len(pieces) // (1 + self.is_flow))
             if "numbers" in sections:
                 numbers = np.frombuffer(sections["numbers"], "<i8").tolist()
-            return Footage(PackedImages(shard, pieces, grey=self.is_flow), numbers)
+            images = PackedImages(shard, pieces, grey=self.is_flow, short_side=self.short_side)
+            return Footage(images, numbers)
 
         video: PackedVideo | ReencodedVideo
         if facts["kind"] == "video":
@@ -111,7 +113,7 @@ class PackedFiles:
 def packed_files(index: PackIndex, modalities: list[str], loose: LooseFiles) -> PackedFiles:
     def modality(name: str) -> PackedModality:
         places, bad = _places_for(index, name, loose.paths), index.bad.get(name, {})
-        shards = list(index.shards)
-        return PackedModality(loose.paths, shards, places, bad, name == "flow", loose.flow_bound)
+        reading = name == "flow", loose.flow_bound, loose.short_side
+        return PackedModality(loose.paths, list(index.shards), places, bad, *reading)
 
     return PackedFiles({name: modality(name) for name in modalities}, loose)
