@@ -20,7 +20,7 @@ from gpuload._plan.order import Ordering, Position, Sharding
 from gpuload._plan.recipe import Recipe
 from gpuload._server.settings import Work
 from gpuload._sources.clips import Clips
-from gpuload._sources.mapped import as_source
+from gpuload._sources.mapped import as_source, collates
 from gpuload._sources.source import Source
 
 RESTARTS_WITHOUT_PROGRESS = 3
@@ -119,6 +119,7 @@ class Loader(Stream):
             timeout=timeout,
             rank=rank,
             world_size=world_size,
+            collates=collates(source),
         )
         if (self._options.cache or self._options.device_cache) and not isinstance(source, Clips):
             raise ValueError("cache and device_cache keep decoded videos, so they need Clips")

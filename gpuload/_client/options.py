@@ -29,6 +29,7 @@ class Options:
     timeout: float
     rank: int | None
     world_size: int | None
+    collates: bool  # one worker loads a whole batch
 
     def __post_init__(self) -> None:
         self.batch_size = checks.whole("batch_size", self.batch_size)
@@ -59,10 +60,11 @@ class Options:
         workers = self.num_workers or max(ranks.usable_cores() // rank.local_size, 1)
         if self.loader_device is not None:
             gpu = device_uuid(self.loader_device.gpu(rank.local_rank))
+        busy_batches = workers + 1 if self.collates else -(-2 * workers // self.batch_size)
         return Settings(
             self.sharding(rank),
             workers,
-            depth=max(self.prefetch, -(-2 * workers // (self.batch_size * streams))),
+            depth=max(self.prefetch, -(-busy_batches // streams)),
             skip_bad=self.on_error == "skip",
             timeout_s=self.timeout,
             gpu=gpu,

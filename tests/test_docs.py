@@ -1,0 +1,73 @@
+"""The manual's code runs, and what it refers to exists. Pages on one source are run beside it."""
+
+import inspect
+import os
+import re
+
+import pytest
+from support import ROOT, media, on_real_gpu
+from support.loading import run_python
+
+import gpuload
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S))
+
+
+def plain_machine():
+    """The examples take the best device, and no array framework runs on the stand-in."""
+    return os.environ if on_real_gpu() else os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+
+
+def test_the_code_for_videos(tmp_path, monkeypatch):
+    for name in ("run/a", "run/b", "walk/c"):
+        media.write_video(tmp_path / "videos" / f"{name}.mp4", media.panning(10))
+    monkeypatch.chdir(tmp_path)
+    check = "\nassert video.shape == (1, 3, 16, 112, 112)"
+    code = code_of("README.md") + code_of("docs/migrating.md") + check
+    assert "torch.Size([3, 3, 8, 224, 224])" in run_python(code, env=plain_machine())
+
+
+@pytest.mark.parametrize("page", ["datasets.md", "sharing.md"])
+def test_the_code_that_needs_no_data(page):
+    code = code_of(f"docs/{page}")
+    assert "assert" in code
+    run_python(code, env=plain_machine())
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
+            path, _, anchor = target.partition("#")
+            file = page.parent / path if path else page
+            if not file.exists() or (anchor and anchor not in anchors(file)):
+                broken.append(f"{page.name}: {target}")
+    assert broken == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_each_guarantee_names_tests_that_exist():
+    named = re.findall(r"`([\w/]+\.py)(?:::(\w+))?`", (ROOT / "docs/guarantees.md").read_text())
+    assert len(named) > 30
+    for file, test in named:
+        assert f"def {test}(" in (ROOT / "tests" / file).read_text() or not test, (file, test)
+
+
+def test_the_reference_has_every_name_argument_and_statistic():
+    page = (ROOT / "docs/api.md").read_text()
+    arguments = list(inspect.signature(gpuload.Loader).parameters)[1:]
+    names = [*gpuload.__all__, *arguments, *gpuload.Loader([{}]).stats()]
+    assert [name for name in names if f"`{name}`" not in page] == []
