@@ -1,6 +1,7 @@
 """One suite for the CPU and for CUDA: the stand-in driver by default, real with --real-gpu."""
 
 import ctypes
+import importlib.util
 import os
 import tempfile
 
@@ -37,8 +38,13 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     other = "standin" if config.getoption("--real-gpu") else "gpu"
-    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
-    items[:] = [item for item in items if not item.get_closest_marker(other)]
+
+    def can_run(item):
+        needed = (name for marker in item.iter_markers("needs") for name in marker.args)
+        return not item.get_closest_marker(other) and all(map(importlib.util.find_spec, needed))
+
+    config.hook.pytest_deselected(items=[item for item in items if not can_run(item)])
+    items[:] = filter(can_run, items)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuload._base import dtypes
-from gpuload._plan import records
+from gpuload._plan import records, torchvision
 from gpuload._plan.colour import ColorJitter, Lambda, Normalize
 from gpuload._plan.crops import TenCrop
 from gpuload._plan.geometry import RandomHorizontalFlip
@@ -28,8 +28,8 @@ class Recipe:
         layout: str = "NCTHW",
         with_params: bool = False,
     ) -> None:
-        listed = _as_list(transforms)
         self.dtype = dtypes.dtype_name(dtype, dtypes.PIXEL_DTYPES)
+        listed = _as_list(transforms, self.dtype)
         if not isinstance(layout, str) or sorted(layout) != sorted("NCTHW"):
             raise ValueError(f"layout must be an order of the letters NCTHW, not {layout!r}")
         self.layout = layout
@@ -94,10 +94,12 @@ def _apply_alike(transform: Transform, shots: list[Shot], rng: np.random.Generat
     return made
 
 
-def _as_list(transforms: Iterable[Any]) -> list[Transform]:
+def _as_list(transforms: Iterable[Any], dtype: str) -> list[Transform]:
+    torchvision.refuse_first_version(transforms)
+    transforms = [transforms] if torchvision.is_compose(transforms) else transforms
     if not isinstance(transforms, Iterable) or isinstance(transforms, str):
         raise TypeError(f"transforms must be a list, such as [T.Resize(256)], not {transforms!r}")
-    listed = list(transforms)
+    listed = torchvision.translate(transforms, dtype)
     for transform in listed:
         if not isinstance(transform, Transform):
             raise TypeError(

@@ -1,0 +1,168 @@
+"""torchvision v2 transforms, read by class name and attributes so that it is never imported."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from gpuload._base import checks, dtypes
+from gpuload._plan import colour, crops, geometry
+from gpuload._plan.shot import Transform
+
+_V2 = "torchvision.transforms.v2."
+_FILTER = ("interpolation", "antialias")
+
+# Our class of the same name, and the attributes that are its arguments as they stand.
+_ALIKE: dict[str, tuple[type[Transform], tuple[str, ...]]] = {
+    "CenterCrop": (geometry.CenterCrop, ("size",)),
+    "ColorJitter": (colour.ColorJitter, ("brightness", "contrast", "saturation", "hue")),
+    "RandomGrayscale": (colour.RandomGrayscale, ("p",)),
+    "RandomHorizontalFlip": (geometry.RandomHorizontalFlip, ("p",)),
+    "RandomResize": (geometry.RandomResize, ("min_size", "max_size", *_FILTER)),
+    "RandomResizedCrop": (geometry.RandomResizedCrop, ("size", "scale", "ratio", *_FILTER)),
+    "Resize": (geometry.Resize, ("size", "max_size", *_FILTER)),
+    "TenCrop": (crops.TenCrop, ("size", "vertical_flip")),
+}
+_WRAPPERS = ("Identity", "PILToTensor", "ToImage", "ToPureTensor")
+_CONVERSIONS = ("ConvertImageDtype", "ToDtype", "ToTensor")
+
+_ON_THE_BATCH = "apply it to the batch in the training loop"
+_INSTEAD = {
+    "CutMix": _ON_THE_BATCH,
+    "FiveCrop": "use TenCrop or ThreeCrop",
+    "Lambda": "use gpuload's Lambda, which takes fn(clip, rng)",
+    "MixUp": _ON_THE_BATCH,
+    "Pad": "use RandomCrop(size, padding=...) or a larger CenterCrop",
+    "RandomShortestSize": "use RandomResize",
+    "ToPILImage": "remove it",
+    "UniformTemporalSubsample": "choose frames with Clips(frames=gpuload.Segments(n))",
+}
+
+
+def _name(transform: Any) -> str | None:
+    """None for anything but a class of v2 itself: a subclass may do anything."""
+    kind = type(transform)
+    return kind.__name__ if kind.__module__.startswith(_V2) else None
+
+
+def is_compose(transform: Any) -> bool:
+    return _name(transform) == "Compose"
+
+
+def refuse_first_version(transform: Any) -> None:
+    kind = type(transform)
+    if kind.__module__.startswith("torchvision.") and not _name(transform):
+        raise TypeError(
+            f"torchvision's {kind.__name__} is not from torchvision.transforms.v2; take it from "
+            "there, or from gpuload.transforms"
+        )
+
+
+def translate(transforms: Iterable[Any], dtype: str) -> list[Any]:
+    """The list with ours in place of torchvision's, for a loader whose output is `dtype`."""
+    listed = list(_flattened(transforms))
+    _check_conversions([t for t in listed if _name(t) in _CONVERSIONS], dtype)
+    translated = []
+    for transform, unit in zip(listed, _units(listed), strict=True):
+        refuse_first_version(transform)
+        name = _name(transform)
+        if name is None:
+            translated.append(transform)
+        elif name not in _WRAPPERS + _CONVERSIONS:
+            translated.append(_match(name, transform, unit))
+    return translated
+
+
+def _flattened(transforms: Iterable[Any]) -> Iterator[Any]:
+    for transform in transforms:
+        yield from _flattened(transform.transforms) if is_compose(transform) else [transform]
+
+
+def _target(conversion: Any) -> str:
+    """`ToTensor` has no `dtype`."""
+    return str(getattr(conversion, "dtype", "float32")).removeprefix("torch.")
+
+
+def _check_conversions(conversions: list[Any], dtype: str) -> None:
+    """Together they must do what the loader does anyway: levels to 0..1, or nothing for uint8."""
+    current = "uint8"
+    for conversion in conversions:
+        what, target = f"torchvision's {_name(conversion)}", _target(conversion)
+        if target not in dtypes.PIXEL_DTYPES:
+            raise ValueError(
+                f"{what} must give one of {', '.join(dtypes.PIXEL_DTYPES)}, not {target}; "
+                "remove it, and set the loader's dtype="
+            )
+        if target == "uint8" != current:
+            raise ValueError(f"{what} goes back from {current} to uint8; remove both conversions")
+        if current == "uint8" != target and not getattr(conversion, "scale", True):
+            raise ValueError(
+                f"{what} without scale=True keeps 0..255, but float pixels are 0..1; set scale=True"
+            )
+        current = target
+    stored_from_float32 = current == "float32" and dtype != "uint8"
+    if conversions and current != dtype and not stored_from_float32:
+        raise ValueError(
+            f"torchvision's {_name(conversions[-1])} gives {current}, but the loader gives "
+            f"{dtype}; remove it, or set dtype={current!r}"
+        )
+
+
+def _units(listed: list[Any]) -> list[float | None]:
+    """What white is at each place: 255 before a conversion to float, and 1 after it.
+
+    None after `Normalize`, and in a list with no conversion. There our own units hold.
+    """
+    units: list[float | None] = []
+    white = 255.0
+    converts = False
+    for transform in listed:
+        if type(transform).__name__ == "Normalize" and getattr(transform, "field", "") != "flow":
+            break
+        if _name(transform) in _CONVERSIONS:
+            converts, white = True, 255.0 if _target(transform) == "uint8" else 1.0
+        units.append(white)
+    known = units if converts else []
+    return known + [None] * (len(listed) - len(known))
+
+
+def _match(name: str, theirs: Any, white: float | None) -> Transform:
+    try:
+        if name in _ALIKE:
+            ours, arguments = _ALIKE[name]
+            return ours(**{argument: getattr(theirs, argument) for argument in arguments})
+        if name == "Normalize":
+            return colour.Normalize([*map(float, theirs.mean)], [*map(float, theirs.std)])
+        if name == "Grayscale":
+            return _grayscale(theirs)
+        if name == "RandomCrop":
+            return _random_crop(theirs, white)
+        if name == "RandomErasing":
+            return _random_erasing(theirs, white)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"torchvision's {name} has a setting that gpuload cannot match ({error}); change it, "
+            "or do that step in gpuload's Lambda"
+        ) from None
+    instead = _INSTEAD.get(name, f"do it in gpuload's Lambda, or {_ON_THE_BATCH}")
+    raise TypeError(f"torchvision's {name} has no match in gpuload.transforms; {instead}")
+
+
+def _grayscale(theirs: Any) -> Transform:
+    if theirs.num_output_channels != 3:
+        raise ValueError(f"num_output_channels must be 3, not {theirs.num_output_channels}")
+    return colour.RandomGrayscale(p=1)
+
+
+def _random_crop(theirs: Any, white: float | None) -> Transform:
+    left, right, top, bottom = theirs.padding or (0, 0, 0, 0)
+    fill = checks.reals("fill", 0 if theirs.fill is None else theirs.fill)
+    levels = [value * 255 / white for value in fill] if white else fill
+    return geometry.RandomCrop(
+        theirs.size, (left, top, right, bottom), theirs.pad_if_needed, levels, theirs.padding_mode
+    )
+
+
+def _random_erasing(theirs: Any, white: float | None) -> Transform:
+    if theirs.value is None and white == 255:
+        raise ValueError("value='random' needs floats, so it must follow ToDtype")
+    value = "random" if theirs.value is None else [part / (white or 1) for part in theirs.value]
+    return colour.RandomErasing(theirs.p, theirs.scale, theirs.ratio, value)
