@@ -76,6 +76,7 @@ class Batch:
             HostMemory.closed,
             on_gpu,
             self._padding,
+            self.position.offset / len(self.epoch),
         )
 
     def finish(self, rows: list[int], outcomes: list[Outcome]) -> None:

@@ -40,6 +40,7 @@ class Task(msgspec.Struct, frozen=True, array_like=True):
     era: int
     on_gpu: bool
     padding: dict[str, int]
+    progress: float  # the share of the epoch that comes before the batch
 
 
 class Loaded(msgspec.Struct, frozen=True, array_like=True, tag=0):

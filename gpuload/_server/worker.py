@@ -123,6 +123,8 @@ class Worker:
         rng = partial(sample_rng, task.seed, task.epoch, index, repeat)
         random = work.ordering.is_random
         sample = Sample(self._arena, work.recipe, rng, random, task.seed, task.epoch, task.padding)
+        if work.ordering.arrangement is not None:
+            sample.progress = task.progress
         self._hits = []
         if self._cache is not None:
             reach = None if work.recipe.functions else DEVICE if task.on_gpu else HOST

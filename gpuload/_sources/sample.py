@@ -54,7 +54,8 @@ class Sample:
     """`random` is whether samplers draw by default. `warnings` are shown once in the trainer.
 
     `generator` may be a function, since making one costs more than loading a cheap sample.
-    `padding` is the source's own answer for the batch that the sample is in.
+    `padding` is the source's own answer for the batch that the sample is in. `progress` is the
+    share of the epoch before that batch, if the order is the source's own arrangement.
     """
 
     arena: _native.Arena
@@ -64,6 +65,7 @@ class Sample:
     seed: int = 0
     epoch: int = 0
     padding: Mapping[str, int] = field(default_factory=dict)
+    progress: float | None = None
     cached: Lookup = _uncached
     fields: list[Field] = field(default_factory=list)
     values: dict[str, NDArray[Any]] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Sound: windows of recordings, and the sound under the frames of a clip."""

@@ -1,0 +1,106 @@
+"""A worker's way to a window: through the store where that pays, else straight from the file."""
+
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base.errors import BadData
+from gpuload._sources.audio.decoding import Header, read_span
+from gpuload._sources.audio.packs import Packs
+from gpuload._sources.audio.resampling import Wave
+from gpuload._sources.audio.store import Place, Store
+from gpuload._sources.paths import PathList
+from gpuload._sources.sample import Sample
+
+_FROM_INT16 = np.float32(1 / 32768)
+# The next pack is decoded evenly between these points of the current one. Before the first,
+# other workers may still be reading the pack that it replaces.
+_AHEAD_FROM, _AHEAD_UNTIL = 0.02, 0.98
+_MOST_AHEAD_A_WINDOW = 8
+
+
+def is_short(headers: NDArray[Any], rate: int) -> NDArray[np.bool_]:
+    """Which recordings are kept as int16."""
+    return headers["short"] & (headers["rate"] == rate)
+
+
+def _as_window(frames: NDArray[Any]) -> Wave:
+    """A float32 copy, with time last."""
+    if frames.dtype != np.int16:
+        return frames.T.copy()
+    wave = frames.T.astype(np.float32)
+    wave *= _FROM_INT16
+    return wave
+
+
+class Reader:
+    """A window's bytes are the same whichever way it comes."""
+
+    def __init__(self, paths: PathList, headers: NDArray[Any], rate: int, packs: Packs) -> None:
+        self._paths = paths
+        self._headers = headers
+        self._rate = rate
+        self._packs = packs
+        self._pieces = packs.pieces
+        self._width = int(headers["width"][0])
+        self._short = is_short(headers, rate)
+        self._store = Store(packs.store_cells) if packs.store_cells else None
+        self._schedule = lru_cache(maxsize=2)(packs.schedule)
+        # If everything fits, each piece stays where it is for good.
+        self._lasting = packs.schedule(0, 0, False) if packs.count == 1 else None
+
+    def window(self, piece: int, start: int, stop: int, sample: Sample) -> Wave:
+        """Frames [start, stop) of the piece."""
+        file = self._pieces.file[piece]
+        if self._store is not None and (place := self._place(piece, sample)):
+            dtype = np.int16 if self._short[file] else np.float32
+            # Damage elsewhere in the piece must not make this window bad.
+            with suppress(BadData):
+                return self._store.use(place, self._decode, partial(self._cut, dtype, start, stop))
+        if not self._headers["exact"][file] or self._headers["rate"][file] != self._rate:
+            return _as_window(self._decode(piece)[start:stop])
+        first = int(self._pieces.start[piece])
+        return _as_window(self._read(file, first + start, first + stop))
+
+    def _cut(self, dtype: type[np.generic], start: int, stop: int, data: memoryview) -> Wave:
+        frames = np.frombuffer(data, dtype, stop * self._width).reshape(stop, self._width)
+        return _as_window(frames[start:])
+
+    def _read(self, file: int, start: int, stop: int) -> NDArray[Any]:
+        header = Header(*self._headers[file].tolist())
+        return read_span(self._paths[file], header, self._rate, start, stop)
+
+    def _decode(self, piece: int) -> NDArray[Any]:
+        pieces = self._pieces
+        return self._read(pieces.file[piece], int(pieces.start[piece]), int(pieces.stop[piece]))
+
+    def _place(self, piece: int, sample: Sample) -> Place | None:
+        """None if the piece would only push out others: the order is not that of the packs."""
+        if self._lasting:
+            return self._lasting.place(piece)
+        if sample.progress is None:
+            return None
+        schedule = self._schedule(sample.seed, sample.epoch, sample.random)
+        pack, used = schedule.reached(sample.progress)
+        distance = abs(int(schedule.pack[piece]) - pack)
+        if not distance:
+            self._work_ahead(sample, pack, used)
+        return schedule.place(piece) if distance <= 1 else None
+
+    def _work_ahead(self, sample: Sample, pack: int, used: float) -> None:
+        """Decode about as much of the next pack as has been `used` of this one."""
+        assert self._store is not None
+        share = min(max((used - _AHEAD_FROM) / (_AHEAD_UNTIL - _AHEAD_FROM), 0), 1)
+        epoch, pack = divmod(sample.epoch * self._packs.count + pack + 1, self._packs.count)
+        schedule = self._schedule(sample.seed, epoch, sample.random)
+        first, last = schedule.cuts[pack : pack + 2]
+        queue, name = self._packs.half(epoch, pack), hash((sample.seed, epoch, pack))
+        for _ in range(_MOST_AHEAD_A_WINDOW):
+            turn = self._store.take_turn(queue, name, round(share * (last - first)))
+            if turn is None:
+                return
+            with suppress(BadData, OSError):  # its own windows will report it
+                self._store.use(schedule.place(int(schedule.line[first + turn])), self._decode, len)
