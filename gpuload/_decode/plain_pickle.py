@@ -27,6 +27,8 @@ _FRESH: dict[str, Callable[[], Any]] = {
     "NEWFALSE": lambda: False,
 }
 _MOST_OPCODES = 4 * plain.MAX_VALUES
+_MOST_COPIES = 16
+_MOST_ARGUMENTS = 9
 
 
 @dataclass
@@ -66,8 +68,9 @@ def _keys(keys: Iterable[Any]) -> list[Any]:
     """Hashing a nested tuple can take forever."""
     listed = list(keys)
     for key in listed:
-        if not all(isinstance(k, plain.SCALARS) for k in (key if type(key) is tuple else [key])):
-            raise BadData("it has a key that is not a number, text or a flat tuple of them")
+        parts = key if type(key) is tuple and len(key) <= plain.MAX_NESTING else [key]
+        if not all(isinstance(part, plain.SCALARS) for part in parts):
+            raise BadData("it has a key that is not a number, text or a short tuple of them")
     return listed
 
 
@@ -83,7 +86,6 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "numpy.core.numeric._frombuffer": _from_buffer,
     "_codecs.encode": _as_bytes,
     "__builtin__.bytes": _as_bytes,
-    "collections.OrderedDict": lambda: {},
 }
 
 
@@ -98,13 +100,15 @@ def _stand_in(module: Any, name: Any) -> Callable[..., Any]:
 
 
 class _Machine:
-    def __init__(self) -> None:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._may_copy = _MOST_COPIES * len(data)
         self._stack: list[Any] = []
         self._outer: list[list[Any]] = []  # the stacks below each mark
         self._memo: dict[int, Any] = {}
 
-    def run(self, data: bytes) -> Any:
-        for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
+    def run(self) -> Any:
+        for count, (opcode, argument, _) in enumerate(pickletools.genops(self._data)):
             if opcode.name in _LITERALS:
                 self._stack.append(argument)
             else:
@@ -163,22 +167,25 @@ class _Machine:
                 made = _stand_in(*self._top(2))
             case "REDUCE":
                 function, arguments = self._top(2)  # nothing callable is there but a stand-in
-                made = function(*_short_tuple(arguments))
+                made = self._call(function, arguments)
             case "BUILD":
                 unfinished, state = self._top(2)
-                made = unfinished.finish(*_short_tuple(state))
+                made = self._call(unfinished.finish, state)
                 self._memo.update(dict.fromkeys(unfinished.memo_keys, made))
+                unfinished.memo_keys.clear()
             case _ if name in _FRESH:
                 made = _FRESH[name]()
             case _:
                 raise BadData(f"its pickle uses {name}, which plain values and arrays do not need")
         self._stack.append(made)
 
-
-def _short_tuple(arguments: Any) -> tuple[Any, ...]:
-    if type(arguments) is not tuple or len(arguments) > 9:
-        raise ValueError("a call has no proper arguments")
-    return arguments
+    def _call(self, function: Callable[..., Any], arguments: Any) -> Any:
+        if type(arguments) is not tuple or len(arguments) > _MOST_ARGUMENTS:
+            raise ValueError("a call has no proper arguments")
+        self._may_copy -= sum(len(a) for a in arguments if isinstance(a, str | bytes | bytearray))
+        if self._may_copy < 0:
+            raise ValueError("it copies the same bytes over and over")
+        return function(*arguments)
 
 
 def load_plain(data: bytes) -> Any:
@@ -188,7 +195,7 @@ def load_plain(data: bytes) -> Any:
     """
     plain.check_record_size(len(data))
     try:
-        value = _Machine().run(bytes(data))
+        value = _Machine(bytes(data)).run()
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         raise BadData(f"it is not a whole pickle ({error!s:.100})") from None
     plain.check_plain(value)

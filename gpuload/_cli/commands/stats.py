@@ -1,46 +1,131 @@
-"""`gpuload stats`: the numbers for `Normalize`."""
+"""`gpuload stats`: the numbers for `Normalize`, and for standardising features."""
 
-from typing import Any
+import inspect
+from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
+import typer
 from numpy.typing import NDArray
 from PIL import Image
 
-from gpuload._cli import options, streaming
+from gpuload._base.errors import LoaderError
+from gpuload._cli import feature_moments, options, streaming
 from gpuload._cli.expressions import parse_transforms
 from gpuload._cli.terminal import counted, print_json, progress_bar, say
 from gpuload._plan.colour import Normalize
-from gpuload._sources.clips import Clips
+from gpuload._plan.recipe import FLOW
+from gpuload._sources.records.finding import holds_records
+from gpuload._sources.records.records import Records
+from gpuload._sources.source import Source
 
-# What each stored level stands for. Flow's channels are pooled into x and y.
-_VALUES = {"rgb": np.arange(256) / 255, "flow": np.arange(256) / 127.5 - 1}
-_CHANNELS = {"rgb": 3, "flow": 2}
+Moments = dict[str, dict[str, list[float]]]  # by field: "mean" and "std"
+
+_CLIP_OPTIONS = dict(inspect.signature(options.open_clips).parameters)
+del _CLIP_OPTIONS["path"]
 
 
-@options.takes_clips
+def _about_records(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Records")
+
+
 def run(
-    clips: Clips,
+    path: Annotated[
+        Path, typer.Argument(help="Clips, an LMDB, or TFRecord files: one, or a quoted pattern.")
+    ],
     *,
+    names: Annotated[
+        str | None, _about_records("The fields, as in image,label or image/encoded=image.")
+    ] = None,
+    pixels: Annotated[str | None, _about_records("The field of images or video.")] = None,
+    shape: Annotated[str | None, _about_records("Of raw pixels, as in 29,118,118,1.")] = None,
     transforms: options.Transforms = "",
     num_workers: options.Workers = None,
     as_json: options.AsJson = False,
+    **clip_options: Any,
 ) -> None:
-    """Give each channel's mean and standard deviation, over the chosen frames of every clip."""
+    """Give the mean and standard deviation of each channel, or of each dimension of features."""
+    source: Source
+    if names or pixels or shape or holds_records(str(path)):
+        source, noun = _open_records(path, names, pixels, shape, clip_options), "record"
+    else:
+        source, noun = options.open_clips(path, **clip_options), "clip"
     listed = [t for t in parse_transforms(transforms) if not isinstance(t, Normalize)]
-    # Counts of levels are exact, however large the data set.
-    histograms = {name: np.zeros((_CHANNELS[name], 256), np.int64) for name in clips._modalities}
+    if isinstance(source, Records) and not pixels:
+        if listed:
+            raise ValueError("--transforms act on pixels; name that field with --pixels")
+        used, moments = feature_moments.measure(source, num_workers)
+    else:
+        used, moments = _measure_pixels(source, listed, num_workers)
+    if not used:
+        unread = LoaderError("no record could be read; the warnings give the causes")
+        raise unread if noun == "record" else streaming.nothing_readable()
+
+    if as_json:
+        print_json({f"{noun}s": used, "skipped": len(source) - used, **moments})
+        return
+    skipped = f"; {len(source) - used:,} could not be read" if used < len(source) else ""
+    say(f"# over {counted(used, noun)}{skipped}")
+    for name, pair in moments.items():
+        if source._pixel_channels():
+            mean, std = (", ".join(f"{value:.4f}" for value in values) for values in pair.values())
+            field = f', field="{FLOW}"' if name == FLOW else ""
+            say(f"T.Normalize(mean=[{mean}], std=[{std}]{field})")
+        else:
+            say(f"# {name}")
+            for title, values in pair.items():
+                say(f"{title} = [{', '.join(f'{value:.6g}' for value in values)}]")
+
+
+_path, *_own, _ = inspect.signature(run).parameters.values()
+run.__signature__ = inspect.Signature([_path, *_CLIP_OPTIONS.values(), *_own])  # type: ignore[attr-defined]
+
+
+def _open_records(
+    path: Path, names: str | None, pixels: str | None, shape: str | None, unused: dict[str, Any]
+) -> Records:
+    for option, value in unused.items():
+        if value != _CLIP_OPTIONS[option].default:
+            raise ValueError(f"--{option.replace('_', '-')} is for clips, not records; remove it")
+    sides = None if shape is None else shape.strip("()").replace("x", ",").split(",")
+    if sides and not all(side.strip().isdecimal() for side in sides):
+        raise ValueError(f"--shape must be like 29,118,118,1, not {shape!r}")
+    try:
+        return Records(
+            path,
+            names=None if names is None else _parse_names(names),
+            pixels=pixels,
+            shape=None if sides is None else [int(side) for side in sides],
+        )
+    except ImportError as error:
+        raise LoaderError(str(error)) from None
+
+
+def _parse_names(text: str) -> list[str | None] | dict[str, str]:
+    parts = [part.strip() for part in text.split(",")]
+    if "=" not in text:
+        return [part or None for part in parts]
+    return {part.rpartition("=")[0] or part: part.rpartition("=")[2] for part in parts}
+
+
+def _measure_pixels(source: Any, transforms: list[Any], workers: int | None) -> tuple[int, Moments]:
+    """Flow's channels are pooled into x and y. Counts of levels are exact, however many."""
+    histograms = {
+        name: np.zeros((2 if name == FLOW else channels, 256), np.int64)
+        for name, channels in source._pixel_channels().items()
+    }
     used = 0
     with (
         streaming.open_loader(
-            clips,
-            transforms=listed,
+            source,
+            transforms=transforms,
             device="cpu",
             framework="numpy",
             dtype="uint8",
             layout="CNTHW",
-            num_workers=num_workers,
+            num_workers=workers,
         ) as loader,
-        progress_bar("Reading", len(clips)) as advance,
+        progress_bar("Reading", len(source)) as advance,
     ):
         for batch in loader:
             if batch["valid"][0]:
@@ -49,18 +134,12 @@ def run(
                     _count_levels(batch[name], counts)
             advance(1)
     if not used:
-        raise streaming.nothing_readable()
-
-    moments = {name: _moments(counts, _VALUES[name]) for name, counts in histograms.items()}
-    if as_json:
-        print_json({"clips": used, "skipped": len(clips) - used, **moments})
-        return
-    skipped = f"; {len(clips) - used:,} could not be read" if used < len(clips) else ""
-    say(f"# over {counted(used, 'clip')}{skipped}")
-    for name, pair in moments.items():
-        mean, std = (", ".join(f"{value:.4f}" for value in values) for values in pair.values())
-        field = "" if name == "rgb" else f', field="{name}"'
-        say(f"T.Normalize(mean=[{mean}], std=[{std}]{field})")
+        return 0, {}
+    levels = np.arange(256)
+    return used, {
+        name: _moments(counts, levels / 127.5 - 1 if name == FLOW else levels / 255)
+        for name, counts in histograms.items()
+    }
 
 
 def _count_levels(channels: NDArray[np.uint8], counts: NDArray[np.int64]) -> None:

@@ -20,7 +20,6 @@ ReadAt = Callable[[int, int], bytes]
 def _checksum(data: bytes | memoryview) -> int:
     import google_crc32c
 
-    # Older releases refuse a memoryview, and all take a read-only array.
     crc = google_crc32c.value(np.frombuffer(data, np.uint8))
     return ((crc >> 15 | crc << 17) + _MASK) & 0xFFFFFFFF
 

@@ -1,0 +1,108 @@
+"""The mean and deviation of each dimension of records' features, worked out in the workers."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base.errors import BadData
+from gpuload._cli import streaming
+from gpuload._cli.terminal import progress_bar
+from gpuload._sources.mapped import as_array
+from gpuload._sources.records.naming import listing
+from gpuload._sources.records.records import Records
+from gpuload._sources.sample import Sample
+from gpuload._sources.source import Source
+
+_RECORDS_TRIED = 64
+_BATCH_SIZE = 32
+
+
+class _Summaries(Source):
+    """Gives, for each feature in turn, a record's rows, their mean and their squared deviations."""
+
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self.dimensions = _dimensions(records)
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def _name(self, index: int) -> str:
+        return self._records._name(index)
+
+    def _fingerprint(self) -> str:
+        return self._records._fingerprint()
+
+    def _load(self, index: int, sample: Sample) -> None:
+        values = self._records._values(index)
+        for position, (name, width) in enumerate(self.dimensions.items()):
+            array = np.atleast_1d(as_array(name, values.get(name)))
+            if array.size and array.shape[-1] != width:
+                raise BadData(f"{name!r} has shape {array.shape}, not {width} dimensions")
+            if not np.isfinite(array).all():
+                raise BadData(f"{name!r} holds NaN or infinity")
+            rows = array.reshape(-1, width).astype(np.float64)
+            mean = rows.sum(axis=0) / max(len(rows), 1)
+            summary = np.full(width, len(rows)), mean, np.square(rows - mean).sum(axis=0)
+            sample.add(str(position), np.stack(summary), "array")
+
+
+def _dimensions(records: Records) -> dict[str, int]:
+    """The features of the first record that has any."""
+    cause = ""
+    try:
+        for index in range(min(len(records), _RECORDS_TRIED)):
+            try:
+                values = records._values(index)
+            except BadData as error:
+                cause = str(error)
+                continue
+            if found := {name: n for name, value in values.items() if (n := _width(name, value))}:
+                return found
+            cause = f"it has only {listing(values)}; for images or video, give --pixels"
+    finally:
+        records._close()
+    raise ValueError(f"{records._name(0)} has no features to measure: {cause}")
+
+
+def _width(name: str, value: Any) -> int:
+    """0 for what is not a feature. A column of bytes is an encoded image."""
+    with suppress(BadData):
+        array = np.atleast_1d(as_array(name, value))
+        whole_numbers = array.dtype.kind in "iu" and array.ndim > 1 and array.shape[1:] != (1,)
+        if name != "label" and array.size and (array.dtype.kind == "f" or whole_numbers):
+            return array.shape[-1]
+    return 0
+
+
+def _merged(summaries: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Many summaries as one. Unlike sums of squares, this keeps its digits under a large mean."""
+    rows, means, squares = summaries.transpose(1, 0, 2)
+    total = rows.sum(axis=0)
+    mean = (rows * means).sum(axis=0) / np.maximum(total, 1)
+    return np.stack([total, mean, (squares + rows * np.square(means - mean)).sum(axis=0)])
+
+
+def measure(records: Records, workers: int | None) -> tuple[int, dict[str, dict[str, list[float]]]]:
+    """The number of records that could be read, and each feature's "mean" and "std"."""
+    source: Any = _Summaries(records)
+    totals = {name: np.zeros((3, width)) for name, width in source.dimensions.items()}
+    used = 0
+    with (
+        streaming.open_loader(
+            source, batch_size=_BATCH_SIZE, device="cpu", framework="numpy", num_workers=workers
+        ) as loader,
+        progress_bar("Reading", len(records)) as advance,
+    ):
+        for batch in loader:
+            valid = batch["valid"]
+            for position, (name, total) in enumerate(totals.items()):
+                totals[name] = _merged(np.concatenate([total[None], batch[str(position)][valid]]))
+            used += int(valid.sum())
+            advance(len(valid))
+    return used, {
+        name: {"mean": mean.tolist(), "std": np.sqrt(squares / np.maximum(rows - 1, 1)).tolist()}
+        for name, (rows, mean, squares) in totals.items()
+    }
