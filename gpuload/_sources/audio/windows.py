@@ -109,6 +109,8 @@ class AudioWindows(SharesArrays, Source):
         return np.unique(self._speaker_of[self._pieces.file], return_inverse=True)[1]
 
     def _start_reader(self) -> None:
+        if self._rate:
+            library("soundfile")
         self._reader = Reader(self._paths, self._headers, self._rate, self._packs)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -117,8 +119,6 @@ class AudioWindows(SharesArrays, Source):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """In a loader process, this makes the store and imports what its workers then inherit."""
         super().__setstate__(state)
-        if self._rate:
-            library("soundfile")
         self._start_reader()
 
     def __len__(self) -> int:

@@ -1,0 +1,85 @@
+"""Making recordings, and reading a source's samples with no loader process."""
+
+import av
+import numpy as np
+import soundfile
+
+from gpuload import _native
+from gpuload._plan.order import Ordering, Sharding
+from gpuload._plan.recipe import Recipe
+from gpuload._sources.sample import Sample
+
+RATE = 16_000
+
+
+def noise(samples, seed):
+    return np.random.default_rng(seed).integers(-(2**15), 2**15, samples, np.int16)
+
+
+def tones(seconds):
+    """A signal that survives lossy codecs and resampling, and never repeats."""
+    return 0.3 * np.sin(2 * np.pi * (310.7 + 9 * seconds) * seconds) + 0.2 * np.sin(777 * seconds)
+
+
+def write(path, samples, rate=RATE, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, samples, rate, **options)
+    return path
+
+
+def write_corpus(root, lengths):
+    """Three speakers, in LibriSpeech's layout. Gives each file's samples, by stem, in order."""
+    waves = {}
+    for number, length in enumerate(lengths):
+        speaker = 3 * number // len(lengths)
+        stem, samples = f"{speaker}-{number:03d}", noise(length, number)
+        write(root / f"s{speaker}" / "chapter" / f"{stem}.{('wav', 'flac')[number % 2]}", samples)
+        waves[stem] = samples / np.float32(2**15)
+    return waves
+
+
+def cut(waves, window):
+    """Every window, as (N, 1, window)."""
+    whole = [wave[: len(wave) // window * window] for wave in waves]
+    return np.concatenate(whole).reshape(-1, 1, window)
+
+
+def write_video(path, codec, rate=48_000, *, frames=100, sound_from=0.0, video_codec="mpeg4"):
+    """At 25 frames a second. The two channels average to `tones` of the video's clock."""
+    with av.open(str(path), "w") as container:
+        video = container.add_stream(video_codec, 25, width=32, height=32)
+        if codec:
+            audio = container.add_stream(codec, rate, layout="stereo", bit_rate=192_000)
+        for number in range(frames):
+            picture = av.VideoFrame.from_ndarray(np.full((32, 32, 3), 2 * number, np.uint8))
+            picture.pts = number
+            container.mux(video.encode(picture))
+            if codec and number / 25 >= sound_from:
+                ticks = np.arange(number * rate // 25, (number + 1) * rate // 25)
+                channels = np.float32([[1.5], [0.5]] * tones(ticks / rate))
+                sound = av.AudioFrame.from_ndarray(channels, "fltp", "stereo")
+                sound.rate, sound.pts = rate, int(ticks[0])
+                container.mux(audio.encode(sound))
+        for stream in container.streams:
+            container.mux(stream.encode())
+    return path
+
+
+def fields(source, index, *, transforms=(), random=False, **settings):
+    """The fields of one sample, but for its pixels."""
+    recipe = Recipe(transforms, source._pixel_channels(), with_params=True)
+    sample = Sample(_native.Arena(), recipe, np.random.default_rng(index), random, **settings)
+    source._load(index, sample)
+    return sample.values
+
+
+def all_of(source, name="audio", **settings):
+    return np.array([fields(source, index, **settings)[name] for index in range(len(source))])
+
+
+def epoch_of(source, number=0, *, shuffle=True, step=8, drop_last=False, seed=0):
+    ordering = Ordering(len(source), seed, shuffle, arrangement=source._arrangement())
+    sharding = Sharding(step, drop_last)
+    epoch = ordering.epoch(number, sharding)
+    assert len(epoch) == ordering.describe(number, sharding)[0]
+    return epoch
