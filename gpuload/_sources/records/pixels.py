@@ -27,12 +27,12 @@ def checked_shape(shape: Any) -> Shape:
     if not isinstance(shape, Iterable) or isinstance(shape, str):
         raise TypeError(f"shape must be {_FORMS}, not {shape!r}")
     sides = tuple(checks.whole("each side of shape", side) for side in shape)
-    if len(sides) not in (2, 3, 4) or _channels(sides) > MAX_CHANNELS:
+    if len(sides) not in (2, 3, 4) or channels_of(sides) > MAX_CHANNELS:
         raise ValueError(f"shape must be {_FORMS} with C up to {MAX_CHANNELS}, not {sides}")
     return sides
 
 
-def _channels(shape: Shape) -> int:
+def channels_of(shape: Shape) -> int:
     return shape[-1] if len(shape) > 2 else 1
 
 
@@ -49,11 +49,9 @@ def _is_encoded_clip(value: Any) -> bool:
 
 def channel_count(value: Any, shape: Shape | None) -> int:
     """Encoded images are always decoded to RGB."""
-    if shape is not None:
-        return _channels(shape)
-    if _is_encoded(value) or _is_encoded_clip(value):
+    if shape is None and (_is_encoded(value) or _is_encoded_clip(value)):
         return 3
-    return _channels(_raw(value, None).shape)
+    return channels_of(_raw(value, shape).shape)
 
 
 def _raw(value: Any, shape: Shape | None) -> NDArray[np.uint8]:
@@ -65,7 +63,7 @@ def _raw(value: Any, shape: Shape | None) -> NDArray[np.uint8]:
     else:
         array = _uint8(value)
     if shape is None:
-        if array.ndim not in (2, 3, 4) or not array.size or _channels(array.shape) > MAX_CHANNELS:
+        if array.ndim not in (2, 3, 4) or not array.size or channels_of(array.shape) > MAX_CHANNELS:
             raise BadData(f"its pixels have shape {array.shape}, not {_FORMS}; give shape=")
         return array
     if array.size != math.prod(shape):

@@ -4,7 +4,7 @@ import hashlib
 import os
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
 
@@ -66,7 +66,7 @@ class Records(Source):
         self._pixels = pixels
         self._shape = None if shape is None else pixel_field.checked_shape(shape)
         self._one_hot = None if one_hot is None else checks.whole("one_hot", one_hot)
-        self._channels = pixel_field.channel_count(b"", self._shape)
+        self._channels = 3 if self._shape is None else pixel_field.channels_of(self._shape)
         self._shards = open_shards(paths)
         self._starts = [0, *accumulate(map(len, self._shards))]
         self._in_use: dict[int, Shard] = {}  # by position, the latest last
@@ -85,12 +85,12 @@ class Records(Source):
         return f"<Records: {len(self):,} in {self._shards[0].path!r}{more}>"
 
     def _check_against_a_record(self) -> None:
-        """A record that cannot be read is a bad sample, and says nothing about the arguments."""
+        """One record that fits the arguments is enough: the others are then bad samples."""
+        misfits = []
         for index in range(min(len(self), _RECORDS_TRIED)):
-            record = None
-            with suppress(BadData):
+            try:
                 record = self._read(index)
-            if record is None:
+            except BadData:
                 continue
             try:
                 with self._placing(index):
@@ -98,9 +98,11 @@ class Records(Source):
                     if self._pixels is not None:
                         value = values[self._pixels]
                         self._channels = pixel_field.channel_count(value, self._shape)
+                return
             except BadData as error:
-                raise ValueError(printable(f"{self._name(index)}: {error}")) from None
-            return
+                misfits.append(f"{self._name(index)}: {error}")
+        if misfits:
+            raise ValueError(printable(misfits[0]))
 
     def _close(self) -> None:
         """Let go of the files, so that this process may open an LMDB by other means."""
@@ -181,7 +183,7 @@ class Records(Source):
             for name, value in values.items():
                 if name != "label" and self._naming.given and isinstance(value, bytes | bytearray):
                     add_value(sample, name, np.frombuffer(value, np.uint8))
-                elif name == "label" or not is_text(value):
+                elif name == "label" or not _is_text(value):
                     add_value(sample, name, value)
             if self._pixels is None and len(sample.fields) == before:
                 raise BadData(
@@ -190,7 +192,7 @@ class Records(Source):
                 )
 
 
-def is_text(value: Any) -> bool:
+def _is_text(value: Any) -> bool:
     """Text, bytes or None, or a list of them."""
     while isinstance(value, list | tuple) and value:
         value = value[0]
