@@ -1,7 +1,7 @@
 """Checks each contender on one workload, then times them all in interleaved rounds."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from statistics import median
@@ -22,7 +22,13 @@ def hosting(contenders: Mapping[str, Contender]) -> Iterator[dict[str, Host]]:
         yield {name: stack.enter_context(Host(each.module)) for name, each in contenders.items()}
 
 
-def run(hosts: Mapping[str, Host], setup: Setup, rounds: int, seconds: float) -> Result:
+def run(
+    hosts: Mapping[str, Host],
+    setup: Setup,
+    rounds: int,
+    seconds: float,
+    check: Callable[..., float] = reference.check,
+) -> Result:
     """A contender ends as "ok", "absent" (it cannot take part) or "failed" (it should have)."""
     entries: dict[str, Result] = {name: {} for name in hosts}
     readings: dict[str, list[Reading]] = {}
@@ -31,7 +37,7 @@ def run(hosts: Mapping[str, Host], setup: Setup, rounds: int, seconds: float) ->
             _progress(f"{setup.workload.name}: checking {name}")
             with _recording_failure(entries[name], host):
                 bound = _bound(name, setup)
-                error = reference.check(host.start(setup), setup, bound)
+                error = check(host.start(setup), setup, bound)
                 entries[name].update(status="ok", error_levels=error, error_bound_levels=bound)
                 readings[name] = []
         names = list(readings)

@@ -1,0 +1,1 @@
+"""The workloads and contenders of `bench.records`."""
