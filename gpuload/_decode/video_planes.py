@@ -1,6 +1,7 @@
 """A decoded video frame as upright 8-bit planes, with its colour matrix and chroma siting."""
 
 import re
+import threading
 import zlib
 from functools import cache
 from typing import Any, NamedTuple, cast
@@ -38,6 +39,16 @@ _CENTRED_CHROMA = (
 )
 _SCALER = av.video.reformatter.Interpolation
 _CAREFUL = _SCALER.BILINEAR | _SCALER.ACCURATE_RND | _SCALER.FULL_CHR_H_INT
+
+
+class _PerThread(threading.local):
+    """PyAV's shared scaler may have started threads, and after a fork it waits for them forever."""
+
+    def __init__(self) -> None:
+        self.scaler = av.video.reformatter.VideoReformatter()
+
+
+_own = _PerThread()
 
 
 class Orientation(NamedTuple):
@@ -97,7 +108,8 @@ def _stored_planes(frame: av.VideoFrame, codec: str) -> Planes:
     planar = _PLANAR.fullmatch(name)
     stored = frame.planes
     if not planar or stored[0].line_size < 0:
-        rgb: Any = frame.to_ndarray(format="rgb24", interpolation=_CAREFUL, threads=1)
+        converted = _own.scaler.reformat(frame, format="rgb24", interpolation=_CAREFUL, threads=1)
+        rgb: Any = converted.to_ndarray()
         return Planes([rgb[..., c] for c in range(3)], FULL_RESOLUTION, FROM_RGB)
 
     subsampling, bits = planar.groups()

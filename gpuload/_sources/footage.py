@@ -14,7 +14,7 @@ from gpuload._decode.frames import Frames
 from gpuload._decode.images import ImageFiles
 from gpuload._decode.video import Video
 from gpuload._decode.video_file import Location
-from gpuload._sources.flow_files import find_flow
+from gpuload._sources.flow_files import Flow, find_flow
 from gpuload._sources.frame_names import list_folder
 from gpuload._sources.paths import PathList
 
@@ -65,7 +65,10 @@ class LooseFiles:
             raise BadData("there is no such file or folder")
         return video_footage(resources.enter_context(Video(Location(path))), path)
 
-    def flow(self, index: int, resources: ExitStack) -> Footage:
+    def flow_of(self, index: int) -> Flow:
         name = self.paths.name(index)
-        flow = find_flow(self.paths.root, name, self.flow_root, with_rgb=self.with_rgb)
+        return find_flow(self.paths.root, name, self.flow_root, with_rgb=self.with_rgb)
+
+    def flow(self, index: int, resources: ExitStack) -> Footage:
+        flow = self.flow_of(index)
         return Footage(flow.frames(self.flow_bound, self.short_side), flow.x.from_first())

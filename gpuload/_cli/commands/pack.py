@@ -59,6 +59,9 @@ def run(
             f"Re-encode at this quality; lower is better. Default {DEFAULT_CRF}.", min=1, max=51
         ),
     ] = None,
+    verify: Annotated[
+        bool, typer.Option(help="Read what OUT holds already, and pack again what is damaged.")
+    ] = False,
     num_workers: options.Workers = None,
     timeout: options.Timeout = 60.0,
 ) -> None:
@@ -91,7 +94,8 @@ def run(
     settings = Settings(chosen, crf, short_side)
     workers = num_workers or max(ranks.usable_cores() // rank.local_size, 1)
     with Job(out, clips._catalogue, settings, flow_bound, rank) as job:
-        todo, done_before = job.share()
+        todo = _left_to_do(clips, job, verify)
+        done_before = len(job.share()) - len(todo)
         packed, failures = _pack_all(clips, todo, job, settings, workers, timeout)
         for (modality, clip), cause in sorted(failures.items()):
             say(f"failed: {clips.paths[clip]}{' (flow)' * (modality == 'flow')}: {cause}")
@@ -128,6 +132,17 @@ def _modalities_there(clips: Clips) -> tuple[str, ...]:
                 clips._open(modality, clip, resources)
                 found.add(modality)
     return tuple(name for name in ("rgb", "flow") if name in found) or ("rgb",)
+
+
+def _left_to_do(clips: Clips, job: Job, verify: bool) -> list[Item]:
+    assert isinstance(clips._storage, LooseFiles)
+    share, todo = job.share(), []
+    with progress_bar("Verifying" if verify else "Comparing", len(share)) as advance:
+        for item in share:
+            if not job.is_done(item, clips._storage, verify=verify):
+                todo.append(item)
+            advance(1)
+    return todo
 
 
 def _pack_all(

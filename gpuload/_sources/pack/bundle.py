@@ -3,9 +3,17 @@
 import json
 import struct
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 _LENGTH = struct.Struct("<I")
+
+
+class _Sections(msgspec.Struct):
+    sections: list[tuple[Any, Count]]
 
 
 class Bundle(NamedTuple):
@@ -23,9 +31,10 @@ class Bundle(NamedTuple):
         start = _LENGTH.size + _LENGTH.unpack_from(view)[0]
         facts = json.loads(bytes(view[_LENGTH.size : start]))
         sections = {}
-        for name, size in facts.pop("sections"):
+        for name, size in msgspec.convert(facts, _Sections).sections:
             sections[name] = view[start : start + size]
             start += size
         if start != len(view):
             raise ValueError("its sections do not add up to its size")
+        del facts["sections"]
         return cls(facts, sections)

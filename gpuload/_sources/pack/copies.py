@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, cast
 
 import av
@@ -107,10 +108,16 @@ class PackedVideo(Video):
         if table.facts.get("index_maker") == _INDEX_MAKER:
             index = VideoIndex.frombytes(bytes(table.sections["index"]))
         start, stop = int(pieces["offset"][0]), int(pieces["offset"][-1] + pieces["size"][-1])
-        try:
+        with self._blaming_damage():
             super().__init__(Location(shard.path, start, stop), index)
+
+    @contextmanager
+    def _blaming_damage(self) -> Iterator[None]:
+        """On its way to a packet, FFmpeg may trip over a block that no frame needs."""
+        try:
+            yield
         except BadData:
-            self._check(np.ones(len(pieces), bool))
+            self._check(~self._checked)
             raise
 
     def _check(self, blocks: NDArray[np.bool_]) -> None:
@@ -135,4 +142,10 @@ class PackedVideo(Video):
 
     def frames(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
         self._check(self._blocks(numbers))
-        return super().frames(numbers)
+        with self._blaming_damage():
+            yield from super().frames(numbers)
+
+    def _from_start(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
+        # This counts frames, so one that was lost anywhere would shift the rest.
+        self._check(~self._checked)
+        return super()._from_start(numbers)

@@ -5,14 +5,16 @@ import os
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base import files
+from gpuload._sources.annotations.class_maps import MAX_CLASSES
 from gpuload._sources.catalogue import Catalogue, LabelSets
-from gpuload._sources.pack.bundle import Bundle
+from gpuload._sources.pack.bundle import Bundle, Count
 from gpuload._sources.pack.shards import sync
 from gpuload._sources.paths import PathList
 
@@ -35,6 +37,20 @@ class PackIndex:
     catalogue: Catalogue
     shards: dict[str, int]  # name and size
     places: dict[str, NDArray[Any]]
+    bad: dict[str, dict[str, str]]
+    plan: dict[str, Any]
+
+
+class _Labels(msgspec.Struct):
+    kind: Literal["classes", "targets", "sets"]
+    shape: list[Count]
+
+
+class _Facts(msgspec.Struct):
+    classes: list[str]
+    labels: _Labels | None
+    spans: Literal["frames", "seconds"] | None
+    shards: list[tuple[str, Count]]
     bad: dict[str, dict[str, str]]
     plan: dict[str, Any]
 
@@ -64,18 +80,34 @@ def _array(bundle: Bundle, section: str, dtype: Any) -> NDArray[Any]:
     return np.frombuffer(bundle.sections[section], dtype).copy()
 
 
-def _read_catalogue(folder: str, bundle: Bundle) -> Catalogue:
+def _label_sets(bundle: Bundle, clips: int, width: int) -> LabelSets:
+    chosen, starts, members = (_array(bundle, part, "<i4") for part in _SET_PARTS)
+    if not (
+        len(chosen) == clips
+        and 0 < width <= MAX_CLASSES
+        and (starts[0], starts[-1]) == (0, len(members))
+        and (starts[1:] >= starts[:-1]).all()
+        and ((chosen >= 0) & (chosen < len(starts) - 1)).all()
+        and ((members >= 0) & (members < width)).all()
+    ):
+        raise ValueError("its sets of labels are out of range")
+    return LabelSets(chosen, starts, members, width)
+
+
+def _read_catalogue(folder: str, bundle: Bundle, facts: _Facts) -> Catalogue:
     paths = PathList(folder, os.fsdecode(bytes(bundle.sections["names"])).split("\0")[:-1])
-    catalogue = Catalogue(paths, classes=bundle.facts["classes"])
-    if (labels := bundle.facts["labels"]) and labels["kind"] == "sets":
-        chosen, starts, members = (_array(bundle, part, "<i4") for part in _SET_PARTS)
-        catalogue.stored_labels = LabelSets(chosen, starts, members, labels["shape"][0])
+    catalogue = Catalogue(paths, classes=facts.classes)
+    if (labels := facts.labels) and labels.kind == "sets":
+        catalogue.stored_labels = _label_sets(bundle, len(paths), *labels.shape)
     elif labels:
-        dtype = {"targets": "<f4", "classes": "<i8"}[labels["kind"]]
-        catalogue.labels = _array(bundle, "labels", dtype).reshape(len(paths), *labels["shape"])
-    if bundle.facts["spans"]:
+        dtype = {"targets": "<f4", "classes": "<i8"}[labels.kind]
+        catalogue.labels = _array(bundle, "labels", dtype).reshape(len(paths), *labels.shape)
+    if facts.spans:
         catalogue.spans = _array(bundle, "spans", "<f8").reshape(len(paths), 2)
-        catalogue.spans_in_seconds = bundle.facts["spans"] == "seconds"
+        catalogue.spans_in_seconds = facts.spans == "seconds"
+        starts, stops = catalogue.spans.T
+        if not ((starts >= 0) & (starts < np.inf) & (stops >= starts)).all():
+            raise ValueError("a span is out of order")
     return catalogue
 
 
@@ -108,21 +140,26 @@ def read_index(folder: str) -> PackIndex:
         if hashlib.sha256(body).digest() != digest:
             raise ValueError("the checksum differs")
         bundle = Bundle.frombytes(body)
+        facts = msgspec.convert(bundle.facts, _Facts)
         index = PackIndex(
-            _read_catalogue(folder, bundle),
-            dict(bundle.facts["shards"]),
+            _read_catalogue(folder, bundle, facts),
+            dict(facts.shards),
             {name: _array(bundle, name, PLACE) for name in MODALITIES if name in bundle.sections},
-            bundle.facts["bad"],
-            bundle.facts["plan"],
+            facts.bad,
+            facts.plan,
         )
         _check(index)
     except (ValueError, KeyError, TypeError, IndexError, RecursionError, struct.error) as error:
-        raise ValueError(f"{path} is damaged ({error}); copy or make the pack again") from None
+        raise ValueError(
+            f"{path} is damaged ({error}); copy it again, or delete the pack and make it again"
+        ) from None
     return index
 
 
 def _check(index: PackIndex) -> None:
-    if any(name != os.path.basename(name) for name in index.shards):
+    if not (len(index.catalogue.paths) and index.places):
+        raise ValueError("it lists no clips")
+    if any("/" in name or not name.isprintable() for name in index.shards):
         raise ValueError("a shard lies outside its folder")
     sizes = np.array(list(index.shards.values()), np.uint64)
     for places in index.places.values():

@@ -15,6 +15,7 @@ import numpy as np
 from gpuload._base import files
 from gpuload._base.ranks import Rank
 from gpuload._sources.catalogue import Catalogue
+from gpuload._sources.footage import LooseFiles
 from gpuload._sources.pack import shards
 from gpuload._sources.pack.index import (
     INDEX_NAME,
@@ -31,6 +32,16 @@ from gpuload._sources.pack.packing import Settings, stamp
 Item = tuple[str, int]  # a modality, and the first clip that has this file
 
 _LOCK_PATIENCE_S = 3.0  # the workers of a run that was just killed hold its lock for a moment
+
+
+def _made(key: str, value: Any) -> str:
+    """One entry of a plan, in the words of the command line."""
+    if key == "clips":
+        return "with other clips or labels"
+    option = "--reencode" if (key, value) == ("crf", None) else "--" + key.replace("_", "-")
+    if value is None:
+        return f"without {option}"
+    return f"with {option} {','.join(map(str, value)) if isinstance(value, list) else value}"
 
 
 class Job:
@@ -57,6 +68,8 @@ class Job:
             self._wait_for_lock()
             self._report(self._rank).unlink(missing_ok=True)
             self._seal(verify=True)
+            self._earlier_shards = self._shards()
+            self._earlier = shards.newest_entries(self._earlier_shards)
         except BaseException:
             self._lock.close()
             raise
@@ -66,6 +79,8 @@ class Job:
         self._lock.close()
 
     def _claim(self) -> None:
+        if self._out.is_file():
+            raise ValueError(f"{self._out} is a file, and a pack is a folder; give another name")
         self._out.mkdir(parents=True, exist_ok=True)
         if os.listdir(self._out) and not is_pack(str(self._out)):
             raise ValueError(f"{self._out} holds other files; give a new or an empty folder")
@@ -76,10 +91,9 @@ class Job:
             found = json.loads(record.read_text())
         for key, wanted in self._plan.items():
             if found.get(key) != wanted:
-                what = "other clips or labels" if key == "clips" else f"{key} {found.get(key)}"
                 raise ValueError(
-                    f"{self._out} holds a pack made with {what}; use the same source and options, "
-                    "or another folder"
+                    f"{self._out} holds a pack made {_made(key, found.get(key))}; use the same "
+                    "source and options, or another folder"
                 )
         self._work.mkdir(exist_ok=True)
         with files.replacing(record) as temporary:
@@ -117,18 +131,20 @@ class Job:
         """It opens nothing until it is used, so each forked worker gets shards of its own."""
         return shards.ShardWriter(self._out, self._rank)
 
-    def share(self) -> tuple[list[Item], int]:
-        """What is left for this rank to pack, and how much it has packed before."""
-        done = shards.newest_entries(self._shards())
+    def share(self) -> list[Item]:
         clips = sorted(self._firsts.values())[self._rank :: self._ranks]
-        items = [(modality, clip) for clip in clips for modality in self._modalities]
+        return [(modality, clip) for clip in clips for modality in self._modalities]
 
-        def is_done(modality: str, clip: int) -> bool:
-            found = done.get((MODALITIES.index(modality), clip))
-            return found is not None and stamp(self._catalogue.paths[clip]) in (found[1].stamp, 0)
-
-        left = [item for item in items if not is_done(*item)]
-        return left, len(items) - len(left)
+    def is_done(self, item: Item, loose: LooseFiles, *, verify: bool) -> bool:
+        """Whether an earlier run packed it, from files that are unchanged or gone."""
+        modality, clip = item
+        number, entry = self._earlier.get((MODALITIES.index(modality), clip), (0, None))
+        if entry is None or stamp(loose, modality, clip) not in (entry.stamp, 0):
+            return False
+        if not verify:
+            return True
+        with shards.ShardReader(str(self._earlier_shards[number])) as reader:
+            return reader.is_sound(entry)
 
     def finish(self, failures: dict[Item, str]) -> PackIndex | None:
         """The index, or None if other ranks are still at work."""

@@ -5,6 +5,7 @@ import zlib
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
+from gpuload._base.errors import BadData
 from gpuload._decode.images import ImageFiles
 from gpuload._decode.video import Video
 from gpuload._sources.footage import LooseFiles
@@ -31,10 +32,11 @@ class Packed:
     warnings: list[str] = field(default_factory=list)
 
 
-def stamp(path: str) -> int:
+def stamp(files: LooseFiles, modality: str, clip: int) -> int:
+    """A number that changes with the clip's video or folder, and is 0 if that is gone."""
     try:
-        status = os.stat(path)
-    except OSError:
+        status = os.stat(files.paths[clip] if modality == "rgb" else files.flow_of(clip).x.folder)
+    except (OSError, BadData):
         return 0
     return zlib.crc32(f"{status.st_size}:{status.st_mtime_ns}".encode())
 
@@ -48,7 +50,7 @@ def pack_one(
     beat: copies.Beat,
 ) -> Packed:
     path, result = files.paths[clip], Packed()
-    before = stamp(path)
+    before = stamp(files, modality, clip)
     with ExitStack() as resources:
         footage = (files.rgb if modality == "rgb" else files.flow)(clip, resources)
         frames = footage.frames

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from gpuload._base.errors import BadData
 from gpuload._sources.pack.bundle import Bundle
 
+REPAIR = "copy it again, or run the same `gpuload pack` with --verify"
 SUFFIX = ".shard"
 OPEN_SUFFIX = ".part"
 SHARD_BYTES = 1 << 30
@@ -66,8 +67,7 @@ class ShardReader:
     def _check(self, data: bytes | memoryview, offset: int, crc: int) -> None:
         if zlib.crc32(data) != crc:
             raise BadData(
-                f"{self.path} is damaged near byte {offset:,}: the checksum differs; copy or make "
-                "the pack again"
+                f"{self.path} is damaged near byte {offset:,}: the checksum differs; {REPAIR}"
             )
 
     def table(self, offset: int, size: int, crc: int) -> Bundle:
@@ -94,14 +94,15 @@ class ShardReader:
         return found
 
     def entries(self) -> Iterator[Entry]:
-        """The records, up to the first whose header is not whole."""
-        offset = 0
+        """The records, up to the first that is cut or whose header is damaged."""
+        offset, size = 0, os.fstat(self._descriptor).st_size
         while len(data := os.pread(self._descriptor, _HEADER_BYTES, offset)) == _HEADER_BYTES:
             entry = Entry(*_HEADER.unpack_from(data)[1:])
-            if entry.tobytes() != data or entry.table_offset <= offset:
+            end = entry.table_offset + entry.table_size
+            if entry.tobytes() != data or entry.table_offset <= offset or end > size:
                 return
             yield entry
-            offset = entry.table_offset + entry.table_size
+            offset = end
 
     def is_sound(self, entry: Entry) -> bool:
         with suppress(BadData):

@@ -13,7 +13,7 @@ from gpuload._sources.footage import Footage, LooseFiles, Storage, cut_short_war
 from gpuload._sources.pack.copies import PackedImages, PackedVideo
 from gpuload._sources.pack.h264 import ReencodedVideo
 from gpuload._sources.pack.index import PLACE, PackIndex, read_index
-from gpuload._sources.pack.shards import PIECE, ShardReader
+from gpuload._sources.pack.shards import PIECE, REPAIR, ShardReader
 from gpuload._sources.paths import PathList, SharesArrays
 
 
@@ -28,9 +28,9 @@ def open_pack(folder: str, modalities: list[str]) -> PackIndex:
     for name, size in index.shards.items():
         path = os.path.join(folder, name)
         if not os.path.isfile(path):
-            raise FileNotFoundError(f"the pack {folder} lacks its file {name}; copy it again")
+            raise FileNotFoundError(f"the pack {folder} lacks its file {name}; {REPAIR}")
         if (found := os.path.getsize(path)) != size:
-            raise ValueError(f"{path} has {found:,} bytes and should have {size:,}; copy it again")
+            raise ValueError(f"{path} has {found:,} bytes and should have {size:,}; {REPAIR}")
     return index
 
 

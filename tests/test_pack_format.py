@@ -1,0 +1,71 @@
+"""Packs of version 1 open for good, and docs/packs.md describes them.
+
+The packs in tests/data were made from tests/data/awkward, whose pictures spell their numbers.
+Never make them again: a change that fails here needs a new version, and a reader for both.
+"""
+
+import re
+
+import numpy as np
+import pytest
+from support import AWKWARD, ROOT
+from support.packs import pack, pictures, sample
+
+import gpuload
+
+COPIED, REENCODED = (ROOT / "tests" / "data" / name for name in ("pack_v1", "pack_v1_reencoded"))
+WITH_A_GAP = [0, 1, 2, 3, 4, 6, 7, 8, 9, 10, 11]
+
+
+def whole(path, **options):
+    return gpuload.Clips(path, frames=lambda count, _: range(count), flow_stack=1, **options)
+
+
+def spelt(clip):
+    _, height, width, _ = clip.shape
+    cells = clip[:, height // 6 :: height // 3, width // 8 :: width // 4, 1]
+    return np.packbits(cells[:, :2].reshape(-1, 8) > 128, axis=1)[:, 0].tolist()
+
+
+def test_a_lossless_pack_of_version_1_opens_whole():
+    clips = whole(COPIED)
+    assert (clips.classes, clips.labels.tolist()) == (["jump", "sit", "walk"], [2, 0, 2, 1])
+    names = ["flow_beside_rgb", "missing_frame", "b_frames.mp4", "b_frames.mp4"]
+    assert list(clips.paths) == [str(COPIED / name) for name in names]
+    numbers = [list(range(12)), WITH_A_GAP, list(range(48)), list(range(10, 20))]
+    assert [spelt(pictures(clips, index)) for index in range(4)] == numbers
+
+    clips = whole(COPIED, modalities=("rgb", "flow"))
+    loose = whole([AWKWARD / names[0]], modalities=("rgb", "flow"))
+    np.testing.assert_array_equal(pictures(clips, 0, "flow"), pictures(loose, 0, "flow"))
+    for index in (1, 2, 3):
+        pixels = 20 * sample(clips, index)["flow"].mean(axis=(2, 3))
+        np.testing.assert_allclose(pixels, np.outer([1 / 4, -1 / 8], numbers[index]), atol=0.08)
+
+
+def test_a_reencoded_pack_of_version_1_opens_whole():
+    clips = whole(REENCODED)
+    assert clips.labels.tolist() == [[1, 0, 1], [0, 1, 0], [0, 0, 0]]
+    for index, numbers in enumerate([range(48), range(48), range(10, 20)]):
+        clip = pictures(clips, index)
+        assert spelt(clip) == list(numbers)
+    colours = pictures(whole([AWKWARD / "b_frames.mp4"]), 0)[0, 80, 16::32]
+    assert np.abs(clip[:, 40, 8::16] - colours).max() < 8
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_the_code_of_the_page(dataset, tmp_path, monkeypatch, fresh):
+    opening, reading = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/packs.md").read_text(), re.S
+    )
+    exec(reading, names := {})
+    if fresh:
+        monkeypatch.chdir(tmp_path)
+        assert pack(dataset, tmp_path / "ucf101.pack") == 0
+        exec(opening, names)
+        files = sorted(
+            dataset.glob("walk/clip1/flow_*"), key=lambda path: path.name[7:] + path.name
+        )
+        assert names["pieces"]("ucf101.pack", 6, "flow") == [file.read_bytes() for file in files]
+    else:
+        assert b"".join(names["pieces"](COPIED, 2)) == (AWKWARD / "b_frames.mp4").read_bytes()
