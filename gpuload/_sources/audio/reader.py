@@ -49,6 +49,7 @@ class Reader:
         self._short = is_short(headers, rate)
         self._store = Store(packs.store_cells) if packs.store_cells else None
         self._schedule = lru_cache(maxsize=2)(packs.schedule)
+        self._caught_up_at: tuple[int, int, float] | None = None
         # If everything fits, each piece stays where it is for good.
         self._lasting = packs.schedule(0, 0, False) if packs.count == 1 else None
 
@@ -86,12 +87,13 @@ class Reader:
         schedule = self._schedule(sample.seed, sample.epoch, sample.random)
         pack, used = schedule.reached(sample.progress)
         distance = abs(int(schedule.pack[piece]) - pack)
-        if not distance:
-            self._work_ahead(sample, pack, used)
+        moment = sample.seed, sample.epoch, sample.progress
+        if not distance and moment != self._caught_up_at and self._work_ahead(sample, pack, used):
+            self._caught_up_at = moment
         return schedule.place(piece) if distance <= 1 else None
 
-    def _work_ahead(self, sample: Sample, pack: int, used: float) -> None:
-        """Decode about as much of the next pack as has been `used` of this one."""
+    def _work_ahead(self, sample: Sample, pack: int, used: float) -> bool:
+        """Decode as much of the next pack as has been `used` of this one. False if more is due."""
         assert self._store is not None
         share = min(max((used - _AHEAD_FROM) / (_AHEAD_UNTIL - _AHEAD_FROM), 0), 1)
         epoch, pack = divmod(sample.epoch * self._packs.count + pack + 1, self._packs.count)
@@ -101,6 +103,7 @@ class Reader:
         for _ in range(_MOST_AHEAD_A_WINDOW):
             turn = self._store.take_turn(queue, name, round(share * (last - first)))
             if turn is None:
-                return
+                return True
             with suppress(BadData, OSError):  # its own windows will report it
                 self._store.use(schedule.place(int(schedule.line[first + turn])), self._decode, len)
+        return False
