@@ -29,7 +29,11 @@ def check_record_size(nbytes: int) -> None:
 
 def check_value_count(count: int) -> None:
     if count > MAX_VALUES:
-        raise BadData(f"it holds over {MAX_VALUES:,} values, the limit; store them as arrays")
+        raise too_many_values()
+
+
+def too_many_values() -> BadData:
+    return BadData(f"it holds over {MAX_VALUES:,} values, the limit; store them as arrays")
 
 
 def too_deep() -> BadData:

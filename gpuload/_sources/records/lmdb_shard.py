@@ -37,8 +37,9 @@ class _Database:
         import lmdb
 
         try:
+            # Read-ahead stays on: without it, a cold image takes one disk read for each page.
             self._environment = lmdb.open(
-                path, subdir=False, readonly=True, lock=False, readahead=False, max_spare_txns=0
+                path, subdir=False, readonly=True, lock=False, max_spare_txns=0
             )
         except lmdb.Error as error:
             hint = " Close it first." if "already open" in str(error) else ""

@@ -5,6 +5,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
@@ -26,6 +27,7 @@ Path = str | os.PathLike[str]
 _RECORDS_TRIED = 8  # at construction, to find one that the arguments can be checked against
 _MOST_OPEN_SHARDS = 128
 _NO_CLASS = -1
+_KEPT_BLOCK_BYTES = 16 << 20
 
 
 class Records(Source):
@@ -134,6 +136,7 @@ class Records(Source):
             raise BadData(f"record {self._locate(index)[1]}: {error}") from None
 
     def _read(self, index: int) -> Any:
+        _keep_freed_memory()
         position, number = self._locate(index)
         self._in_use.pop(position, None)
         shard = self._in_use[position] = self._shards[position]
@@ -183,7 +186,7 @@ class Records(Source):
             for name, value in values.items():
                 if name != "label" and self._naming.given and isinstance(value, bytes | bytearray):
                     add_value(sample, name, np.frombuffer(value, np.uint8))
-                elif name == "label" or not _is_text(value):
+                elif name == "label" or not is_text(value):
                     add_value(sample, name, value)
             if self._pixels is None and len(sample.fields) == before:
                 raise BadData(
@@ -192,7 +195,16 @@ class Records(Source):
                 )
 
 
-def _is_text(value: Any) -> bool:
+@cache
+def _keep_freed_memory() -> None:
+    """A parser's copies of a record would each land in fresh pages, at several times the cost.
+
+    glibc reuses blocks, and does not hand them back, up to the largest that it has seen freed.
+    """
+    np.empty(_KEPT_BLOCK_BYTES, np.uint8)
+
+
+def is_text(value: Any) -> bool:
     """Text, bytes or None, or a list of them."""
     while isinstance(value, list | tuple) and value:
         value = value[0]
