@@ -12,18 +12,17 @@ DIRECTIONS = {"down": (0, 1), "left": (-1, 0), "right": (1, 0), "up": (0, -1)}
 FLOW_BOUND = 20.0
 
 _SIZE = 320, 240
-_CLIPS_A_CLASS = 3
 _FRAMES = 16
 _RADIUS = 36
 
 
-def write_dataset(root: Path) -> Path:
+def write_dataset(root: Path, clips_a_class: int = 3) -> Path:
     """A class folder for each direction, with frame folders as TSN stores them."""
     rng = np.random.default_rng(0)
     for name, direction in DIRECTIONS.items():
-        for number in range(_CLIPS_A_CLASS):
+        for number in range(clips_a_class):
             velocity = np.array(direction) * rng.integers(6, 10)
-            _write_clip(root / name / f"clip{number}", velocity, 3 + number, rng)
+            _write_clip(root / name / f"clip{number}", velocity, 3 + number % 3, rng)
     return root
 
 

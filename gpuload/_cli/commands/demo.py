@@ -13,6 +13,7 @@ from gpuload._sources.clips import Clips
 
 _BATCH_SIZE = 4
 _SECONDS = 1.5
+_KEPT_CLIPS_A_CLASS = 12
 
 
 def run(
@@ -23,8 +24,14 @@ def run(
     out: Annotated[Path, typer.Option(help="The picture to write: .png, .jpg or .gif.")] = Path(
         "gpuload-demo.png"
     ),
+    write_data: Annotated[
+        Path | None, typer.Option(help="Only write the moving shapes, into this new folder.")
+    ] = None,
 ) -> None:
     """Stream some clips on the best device there is, and draw a contact sheet."""
+    if write_data is not None:
+        _write_data(write_data, path)
+        return
     pictures.check_destination(out)
     if path is not None:
         _stream(Clips(path), T.RandomHorizontalFlip(), out)
@@ -34,6 +41,15 @@ def run(
         clips = Clips(root, modalities=("rgb", "flow"), flow_bound=shapes.FLOW_BOUND)
         mirrored = clips.classes.index("left"), clips.classes.index("right")
         _stream(clips, T.RandomHorizontalFlip(swap_labels=[mirrored]), out)
+
+
+def _write_data(folder: Path, path: Path | None) -> None:
+    if path is not None:
+        raise ValueError("--write-data writes the moving shapes and reads nothing; remove PATH")
+    if folder.exists() and any(folder.iterdir()):
+        raise ValueError(f"{folder} is not empty; give --write-data a new folder")
+    clips = Clips(shapes.write_dataset(folder, _KEPT_CLIPS_A_CLASS))
+    print(f"{len(clips)} clips of RGB and flow in {printable(str(folder))}")
 
 
 def _stream(clips: Clips, flip: T.RandomHorizontalFlip, out: Path) -> None:

@@ -1,0 +1,113 @@
+"""The programs in examples/, run as their docstrings say."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+from support.loading import run_gpuload
+
+import gpuload
+
+pytestmark = pytest.mark.timeout(300)
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture(scope="module")
+def shapes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shapes")
+    result = run_gpuload("demo", "--write-data", folder)
+    assert result.stdout.startswith("48 clips"), result.stderr
+    return folder
+
+
+def run(name, *arguments):
+    command = [sys.executable, EXAMPLES / name, *map(str, arguments)]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=280)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "LoaderWarning" not in result.stderr
+    return result.stdout
+
+
+def accuracy(printed):
+    return float(re.search(r"held-out accuracy: ([\d.]+)%", printed)[1])
+
+
+def losses(printed):
+    return {float(key): float(loss) for key, loss in re.findall(r"([\d.]+): loss (\S+)", printed)}
+
+
+def test_two_stream_learns_which_way_things_move(shapes):
+    assert accuracy(run("two_stream.py", shapes)) > 90
+
+
+class ForgetsTheSign(gpuload.Loader):
+    """Mirrors flow as if it were a picture."""
+
+    def __init__(self, source, **options):
+        super().__init__(source, with_params=True, **options)
+
+    def __iter__(self):
+        for batch in super().__iter__():
+            batch["flow"][batch["flipped"], 0] *= -1
+            yield batch
+
+
+@pytest.fixture
+def one_thread():
+    """torch's threads spin while they wait for each other, which is slow beside other tests."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.usefixtures("one_thread")
+def test_two_stream_fails_if_a_flip_leaves_the_sign_of_the_flow(shapes, monkeypatch, capsys):
+    monkeypatch.setattr(gpuload, "Loader", ForgetsTheSign)
+    monkeypatch.setattr(sys, "argv", ["two_stream.py", str(shapes)])
+    runpy.run_path(str(EXAMPLES / "two_stream.py"), run_name="__main__")
+    assert 60 < accuracy(capsys.readouterr().out) < 85  # up and down, and half of the rest
+
+
+def test_ddp_resumes_in_mid_epoch_on_another_number_of_ranks(shapes, tmp_path):
+    whole = losses(run("ddp_resume.py", shapes, tmp_path, "--steps", 11))
+    assert list(whole) == list(range(1, 12)) and whole[11] < whole[1]
+    # The last checkpoint is from step 8, and an epoch has 6.
+    resumed = losses(run("ddp_resume.py", shapes, tmp_path, "--steps", 11, "--ranks", 1))
+    assert resumed == pytest.approx({step: whole[step] for step in (9, 10, 11)}, abs=1e-3)
+
+
+@pytest.mark.needs("lightning")
+def test_lightning(shapes, tmp_path):
+    assert accuracy(run("lightning_fit.py", shapes, tmp_path)) > 90
+    assert list(tmp_path.glob("checkpoints/*.ckpt"))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_own_producer_fits_down_to_the_noise(device):
+    loss = losses(run("own_producer.py", "--device", device))
+    assert loss[1] > 5 and loss[100] == pytest.approx(0.1**2, rel=0.3)
+
+
+def test_sweep(shapes):
+    loss = losses(run("sweep.py", shapes, "--rates", 0.001, 1))
+    assert loss[1] < 0.7 and loss[0.001] > 1
+
+
+def test_each_example_is_listed_and_uses_only_public_names():
+    for path in EXAMPLES.glob("*.py"):
+        assert f"({path.name})" in (EXAMPLES / "README.md").read_text()
+        assert not re.search(r"\._[a-z]|import _", path.read_text()), path.name
+
+
+def test_the_demo_data_overwrites_nothing(shapes):
+    assert "is not empty" in run_gpuload("demo", "--write-data", shapes).stderr
+    assert "remove PATH" in run_gpuload("demo", shapes, "--write-data", shapes / "new").stderr
