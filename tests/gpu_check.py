@@ -4,6 +4,7 @@ It uses the Python that runs it, with what that has installed, plus any wheels i
 installed outside build/gpu-check/.
 """
 
+import importlib.machinery
 import json
 import os
 import shutil
@@ -19,6 +20,18 @@ STAGE = ROOT / "build" / "gpu-check"
 LIMIT_S = 470
 BENCHMARK_S = 130
 INSTALL = ["pip", "install", "-q", "--no-index", "--no-deps", "--no-compile", "--target"]
+# Test files that import one of these are left out where it is absent, and the report names it.
+OPTIONAL = [
+    "cv2",
+    "google",
+    "google_crc32c",
+    "lightning",
+    "lmdb",
+    "matplotlib",
+    "soundfile",
+    "soxr",
+    "torchvision",
+]
 
 
 class Run:
@@ -58,9 +71,9 @@ def build(run):
     options = ["--no-build-isolation", f"--config-settings=build-dir={STAGE / 'cmake'}"]
     if not run.step("build", [*INSTALL, STAGE, *options, ROOT]):
         return False
-    for folder in ("bench", "docs", "kernels", "tests"):
+    for folder in ("bench", "docs", "examples", "kernels", "licenses", "tests"):
         shutil.copytree(ROOT / folder, STAGE / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    for file in ("README.md", "pyproject.toml"):
+    for file in ("LICENSE", "NOTICE", "README.md", "pyproject.toml"):
         shutil.copy(ROOT / file, STAGE)
     return True
 
@@ -85,6 +98,12 @@ def read_tests():
     return {"passed": len(cases) - len(failures), "failures": failures}
 
 
+def absent_packages():
+    folders = [str(STAGE / "wheels"), *sys.path]
+    finder = importlib.machinery.PathFinder
+    return [name for name in OPTIONAL if not finder.find_spec(name, folders)]
+
+
 def main():
     run, card = Run(), None
     if build(run):
@@ -106,11 +125,17 @@ def main():
         "steps": run.steps,
         "doctor": read_json("doctor.json"),
         "tests": read_tests(),
+        "absent_packages": absent_packages(),
         "benchmark": read_json("benchmark.json"),
     }
     out = Path(sys.argv[1])
     out.write_text(json.dumps(report, indent=2) + "\n")
-    verdict = "passed" if report["passed"] else "FAILED" if is_real else "FAILED: no real GPU works"
+    failed = [name for name, step in run.steps.items() if step["status"] != 0]
+    reasons = [f"the step '{name}' failed" for name in failed]
+    reasons += [] if is_real else ["no real GPU was tested"]
+    verdict = "passed" if report["passed"] else f"not passed: {', '.join(reasons)}"
+    if report["absent_packages"]:
+        print(f"Left out: the tests that need {', '.join(report['absent_packages'])}")
     print(f"gpu-check {verdict}; the report is in {out}")
     return 0 if report["passed"] else 1
 
