@@ -8,13 +8,14 @@ import cv2
 import numpy as np
 
 from bench.workloads import FRAME_COUNT, HEIGHT, WIDTH
+from gpuload._decode.video_file import ANY_TAGS
 
 Pictures = list[np.ndarray]  # FRAME_COUNT of them, RGB uint8, WIDTH by HEIGHT.
 
 
 def real(path: Path) -> Pictures:
     """The start of a video, resized. A short one plays forwards and backwards to fill the time."""
-    with av.open(str(path), metadata_errors="ignore") as container:
+    with av.open(str(path), **ANY_TAGS) as container:
         pictures = [
             frame.reformat(WIDTH, HEIGHT, "rgb24", interpolation="BICUBIC").to_ndarray()
             for frame in islice(container.decode(video=0), FRAME_COUNT)

@@ -25,6 +25,7 @@ ROOT = Path(__file__).resolve().parents[1]
 EXTRAS = ("audio", "flow", "records")
 TEST_TOOLS = ["hypothesis", "psutil", "pytest", "pytest-timeout"]
 CORE_TESTS = ["test_pixels.py", "test_stream.py", "test_video_order.py", "test_video_pixels.py"]
+EXTRAS_TESTS = ["test_audio_clips.py", "test_flow_command.py", "test_records.py"]
 IN_THE_WHEEL = [
     r"gpuload/py\.typed",
     r"gpuload/_kernels/fused\.cu",
@@ -46,7 +47,8 @@ class Trial:
     def __init__(self, folder, python, source):
         self.folder, self.source = folder, source
         self.project = tomllib.loads((source / "pyproject.toml").read_text())
-        shutil.copytree(source / "tests", folder / "tests")
+        for name in ("docs", "tests"):
+            shutil.copytree(source / name, folder / name)
         shutil.copy(source / "pyproject.toml", folder)
         (folder / "build").mkdir()
         (folder / "build" / "standin").symlink_to(standin.FOLDER)
@@ -104,12 +106,12 @@ def wheel(trial):
     code = "import gpuload; print(open('/proc/self/maps').read())"
     loaded = trial.run("python", "-c", code, capture=True)
     require("gpuload.libs/libjpeg-" in loaded, "the bundled libjpeg is not the one that is loaded")
-    trial.check(libjpeg=True, tests=CORE_TESTS)
+    trial.check(libjpeg=True, tests=CORE_TESTS + EXTRAS_TESTS)
 
 
 def git(trial):
     trial.install(f"git+file://{trial.source}", *TEST_TOOLS, *trial.requirements(*EXTRAS, "cuda13"))
-    trial.check(libjpeg=True, tests=CORE_TESTS)
+    trial.check(libjpeg=True, tests=CORE_TESTS + EXTRAS_TESTS)
 
 
 def no_libjpeg(trial):

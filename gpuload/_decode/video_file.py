@@ -17,6 +17,8 @@ _DEMUXERS = (
 # These decoders pass over damage in silence unless they are told to stop at it. The others
 # refuse the packet or flag the frame, and would stop at harmless flaws too.
 SILENT_CODECS = ("hevc", "mjpeg", "mpeg2video", "mpeg1video")
+# Before 19, PyAV must be told to open a file whose tags are not UTF-8. 19 has no such option.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
 
 class Location(NamedTuple):
@@ -66,7 +68,7 @@ def open_container(location: Location, *, probe: bool = True) -> Any:
             format=container,
             container_options=options,
             options={"max_pixels": str(MAX_PIXELS)},
-            metadata_errors="ignore",
+            **ANY_TAGS,
         )
     except av.FFmpegError as error:
         hint = "; an MP4 cut before its index cannot be read" if container == "mov" else ""

@@ -6,13 +6,14 @@ import av
 import numpy as np
 from PIL import Image, ImageOps
 
+ANY_TAGS = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _EXACT = av.video.reformatter.Interpolation
 _CAREFUL = _EXACT.BILINEAR | _EXACT.ACCURATE_RND | _EXACT.FULL_CHR_H_INT
 
 
 def video_frames(path):
     """Every picture of a sequential decode, as RGB."""
-    with av.open(str(path), metadata_errors="ignore") as container:
+    with av.open(str(path), **ANY_TAGS) as container:
         return [
             np.rot90(frame.to_ndarray(format="rgb24", interpolation=_CAREFUL), frame.rotation // 90)
             for frame in container.decode(video=0)

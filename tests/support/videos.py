@@ -7,7 +7,7 @@ import av
 import numpy as np
 
 from gpuload._decode.video import Video
-from gpuload._decode.video_file import Location
+from gpuload._decode.video_file import ANY_TAGS, Location
 from support.media import panning
 
 GOP = 12
@@ -100,7 +100,7 @@ def samples(frame):
 def sequential(path):
     """The samples of each picture that FFmpeg gives from start to end, whatever the damage."""
     pictures = []
-    with av.open(str(path), metadata_errors="ignore") as container:
+    with av.open(str(path), **ANY_TAGS) as container:
         container.streams.video[0].codec_context.thread_count = 1
         for packet in container.demux(video=0):
             with suppress(av.FFmpegError):
