@@ -111,7 +111,7 @@ def from_paths(paths: Sequence[Any]) -> Catalogue:
     return Catalogue(PathList(root, (path[skip:] for path in absolute)))
 
 
-def label_table(labels: Any, count: int) -> tuple[NDArray[Any], list[str]]:
+def label_table(labels: Any, count: int, of: str = "clips") -> tuple[NDArray[Any], list[str]]:
     """The table and class names for a `labels=` argument: numbers, rows of them, or names."""
     try:
         table = np.asarray(labels)
@@ -120,7 +120,7 @@ def label_table(labels: Any, count: int) -> tuple[NDArray[Any], list[str]]:
     if table.ndim == 0 or table.dtype.kind not in "iubfU":
         raise TypeError(f"labels must be a list of numbers or class names, not {labels!r:.80}")
     if len(table) != count:
-        raise ValueError(f"there are {count} clips but {len(table)} labels; give one for each")
+        raise ValueError(f"there are {count} {of} but {len(table)} labels; give one for each")
     if table.dtype.kind == "U" and table.ndim == 1:
         names, numbers = np.unique(table, return_inverse=True)
         return numbers.astype(np.int64), names.tolist()

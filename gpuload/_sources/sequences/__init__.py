@@ -1,0 +1,1 @@
+"""Sequences of varying length: where they are stored, and how they are batched."""

@@ -1,0 +1,77 @@
+"""The ids by which samples are joined, and the files that they come from."""
+
+import numbers
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from gpuload._sources import finding
+from gpuload._sources.annotations.text import composed, read_text
+from gpuload._sources.paths import PathList
+from gpuload._sources.search import VIDEO_SUFFIXES
+
+_SUFFIXES = frozenset(
+    (*VIDEO_SUFFIXES, ".npy", ".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".sph")
+)
+
+
+def bare(name: str) -> str:
+    """What the spellings of an id share: "clip.001.mp4", "clip.001.npy" and "clip.001"."""
+    stem, dot, suffix = name.rpartition(".")
+    return composed(stem if stem and dot + suffix.lower() in _SUFFIXES else name)
+
+
+def file_ids(names: Sequence[str]) -> list[str]:
+    """File names without their suffix; with their folders, if the names alone repeat."""
+    whole = list(map(bare, names))
+    short = [name.rpartition("/")[2] for name in whole]
+    return short if len(set(short)) == len(set(whole)) else whole
+
+
+def as_id(value: Any) -> str:
+    value = value.item() if getattr(value, "size", None) == 1 else value
+    if isinstance(value, bytes | os.PathLike):
+        value = os.fsdecode(value)
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Integral):
+        raise ValueError(f"an id must be text or a whole number, not {value!r:.60}")
+    text = str(value)
+    if not text.isprintable() and ("\0" in text or not _is_encodable(text)):
+        raise ValueError(f"the id {text!r:.60} is not valid text")
+    return text
+
+
+def _is_encodable(text: str) -> bool:
+    try:
+        os.fsencode(text)
+    except UnicodeError:
+        return False
+    return True
+
+
+def listed_ids(what: str, given: Any) -> list[str]:
+    """From a list, or from a text file with an id on each line."""
+    if isinstance(given, str | os.PathLike):
+        lines = read_text(finding.existing(what, given)).split("\n")
+        return [name for line in lines if (name := line.strip())]
+    if not isinstance(given, Iterable) or isinstance(given, bytes):
+        raise TypeError(f"{what} must be a list of ids, or a file of them; not {given!r:.60}")
+    # A set has another order in each process.
+    ids = list(map(as_id, given))
+    return sorted(ids) if isinstance(given, set | frozenset) else ids
+
+
+def files_under(root: str, suffix: str) -> PathList:
+    """In sorted order. Links to folders are followed, but not in a circle."""
+    names: list[str] = []
+    seen: set[str] = set()
+    for folder, folders, files in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        prefix = os.path.join(folder, "")[len(os.path.join(root, "")) :]
+        names += [prefix + n for n in files if n.lower().endswith(suffix) and n[0] != "."]
+    if not names:
+        raise FileNotFoundError(f"there is no {suffix} file under {root}")
+    return PathList(root, sorted(names))

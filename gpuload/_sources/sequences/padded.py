@@ -1,0 +1,87 @@
+"""What the sources that pad to the longest of a batch have in common."""
+
+import abc
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base import checks
+from gpuload._plan.layout import align
+from gpuload._plan.order import Arrangement
+from gpuload._sources.paths import SharesArrays
+from gpuload._sources.sample import Sample
+from gpuload._sources.sequences.buckets import Buckets
+from gpuload._sources.source import Source
+
+LENGTH_SUFFIX = "_length"
+
+
+def pad(steps: NDArray[Any], width: int, value: float) -> NDArray[Any]:
+    padded = np.empty((width, *steps.shape[1:]), steps.dtype.newbyteorder("="))
+    padded[: len(steps)] = steps
+    padded[len(steps) :] = value
+    return padded
+
+
+class Padded(SharesArrays, Source):
+    """`_lengths` has a row for each sample and a column for each of `_fields`.
+
+    The first field is the one that orders samples, and that `Joined` gives another name.
+    """
+
+    _fields: tuple[str, ...]
+    _lengths: NDArray[np.int64]
+
+    def __init__(self, *, bucket: bool, sort: bool, pad_multiple: int) -> None:
+        self._bucket = checks.flag("bucket", bucket)
+        self._sort = checks.flag("sort", sort)
+        self._pad_multiple = checks.whole("pad_multiple", pad_multiple)
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    @property
+    @abc.abstractmethod
+    def ids(self) -> Sequence[str]:
+        """The id of each sample, by which `Joined` finds it."""
+
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        """The length of each sample, before padding."""
+        lengths = self._lengths[:, 0]
+        lengths.flags.writeable = False
+        return lengths
+
+    @abc.abstractmethod
+    def _add(self, index: int | None, sample: Sample, name: str) -> None:
+        """Add a sample, or an empty one for None, with `name` for its first field."""
+
+    def _filtered_ids(self) -> Sequence[str]:
+        """The samples that were left out on purpose, and so are not missing."""
+        return ()
+
+    def _load(self, index: int, sample: Sample) -> None:
+        self._add(index, sample, self._fields[0])
+
+    def _widths(self, indices: Sequence[int], name: str) -> dict[str, int]:
+        longest = self._lengths[list(indices)].max(axis=0, initial=1).tolist()
+        names = name, *self._fields[1:]
+        return {n: align(most, self._pad_multiple) for n, most in zip(names, longest, strict=True)}
+
+    def _padding(self, indices: Sequence[int]) -> dict[str, int]:
+        return self._widths(indices, self._fields[0])
+
+    def _sort_keys(self, indices: Sequence[int]) -> Sequence[int] | None:
+        return (-self.lengths[list(indices)]).tolist() if self._sort else None
+
+    def _arrangement(self) -> Arrangement | None:
+        return Buckets(self.lengths) if self._bucket else None
+
+    def _add_padded(self, sample: Sample, name: str, steps: NDArray[Any], value: float) -> int:
+        """Add `steps` and their length, and give the width that they were padded to."""
+        width = sample.padding.get(name) or align(max(len(steps), 1), self._pad_multiple)
+        sample.add(name, pad(steps, width, value), "array")
+        sample.add(name + LENGTH_SUFFIX, np.asarray(len(steps), np.int64), "small")
+        return width

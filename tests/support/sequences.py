@@ -1,0 +1,65 @@
+"""Sequences on disk, and batches made in this process by a source's own hooks."""
+
+import pickle
+import re
+
+import numpy as np
+
+from gpuload import _native
+from gpuload._plan.recipe import Recipe
+from gpuload._sources.sample import Sample
+from support import ROOT
+
+
+def ramps(lengths, shape=(3,), dtype="float32"):
+    """Every value differs from the others, and from padding."""
+    arrays = [np.arange(1, n * np.prod(shape, dtype=int) + 1).reshape(n, *shape) for n in lengths]
+    return [(array + 1000 * number).astype(dtype) for number, array in enumerate(arrays)]
+
+
+def write_npy(folder, arrays, names=None):
+    for number, array in enumerate(arrays):
+        path = folder / f"{names[number] if names else f'utt{number:03d}'}.npy"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.save(path, array)
+    return folder
+
+
+def padded(arrays, multiple=1, value=0):
+    width = -(-max(1, *map(len, arrays)) // multiple) * multiple
+    edges = [[(0, width - len(a))] + [(0, 0)] * (a.ndim - 1) for a in arrays]
+    return np.stack(
+        [np.pad(a, edge, constant_values=value) for a, edge in zip(arrays, edges, strict=True)]
+    )
+
+
+def batch_of(source, indices=None):
+    """The fields that are not pixels, after a trip through pickle as to a worker."""
+    source = pickle.loads(pickle.dumps(source))
+    indices = list(range(len(source)) if indices is None else indices)
+    rows = []
+    for index in indices:
+        sample = Sample(_native.Arena(), Recipe((), {}), np.random.default_rng(0), False)
+        sample.padding = source._padding(indices)
+        source._load(index, sample)
+        rows.append(sample.values)
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+
+def mutations(data, count, seed=0):
+    """`data` with bytes changed, cut out, repeated, or replaced by what parsers trip on."""
+    rng = np.random.default_rng(seed)
+    words = [b"\0", b"\n", b'"', b",", b";", b" ", b"-", b"*", b"[", b"{}", b"1e999", b"9" * 30]
+    words += [b"nan", b"\xff", b"null", b"\\ud800", b"\\u0000", b"[]", b"\t"]
+    for _ in range(count):
+        changed = bytearray(data)
+        for _ in range(rng.integers(1, 4)):
+            start = int(rng.integers(len(changed) + 1))
+            stop = start + int(rng.integers(6))
+            options = [b"", rng.bytes(1), changed[start:stop] * 2, words[rng.integers(len(words))]]
+            changed[start:stop] = options[rng.integers(len(options))]
+        yield bytes(changed)
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
