@@ -121,7 +121,8 @@ class Loader(Stream):
             world_size=world_size,
             collates=collates(source),
         )
-        if (self._options.cache or self._options.device_cache) and not isinstance(source, Clips):
+        has_clips = any(isinstance(member, Clips) for member in source._members())
+        if (self._options.cache or self._options.device_cache) and not has_clips:
             raise ValueError("cache and device_cache keep decoded videos, so they need Clips")
         if self._options.device_cache and recipe.functions:
             raise ValueError(

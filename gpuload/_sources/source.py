@@ -29,6 +29,10 @@ class Source(abc.ABC):
         """The fields that transforms act on, with their channel counts."""
         return {}
 
+    def _members(self) -> Sequence["Source"]:
+        """The sources that it joins, or itself."""
+        return [self]
+
     def _arrangement(self) -> Arrangement | None:
         """An order of its own, in place of the plain or shuffled one."""
         return None

@@ -20,7 +20,7 @@ _SEPARATORS = "\t;,|"
 _SPACE_AFTER_VIDEO = re.compile(SUFFIX + r'"? +[^\s,;|]')
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def cells_of(line: str, separator: str) -> list[str]:
     line = line[:100_000]
     return [c.strip() for c in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
@@ -32,7 +32,7 @@ def find_separator(lines: list[str], columns: Columns) -> str | None:
         return None
     merits = {}
     for separator in _SEPARATORS:
-        rows = [row for line in sample if len(row := _cells(line, separator)) > 1]
+        rows = [row for line in sample if len(row := cells_of(line, separator)) > 1]
         if len(rows) >= len(sample) / 2 or (rows and roles.known_titles(rows[0], columns) > 1):
             titles = max(roles.known_titles(row, columns) for row in rows[:HEADER_WITHIN])
             videos = sum(any(map(is_video_name, row)) for row in rows)
@@ -69,7 +69,7 @@ def _find_header(top: list[list[str]], columns: Columns, tree: Tree) -> tuple[in
     return first, titled and _is_data(top[first + 1])
 
 
-def _split(rows: Rows, lines: list[str]) -> list[list[str]]:
+def split_columns(rows: Rows, lines: list[str]) -> list[list[str]]:
     """The columns. A quoted cell may run over several lines, so `rows.lines` may shrink."""
     separator = rows.separator
     counts = set(map(str.count, lines, itertools.repeat(separator)))
@@ -122,7 +122,7 @@ def _untitled(rows: Rows, table: list[list[str]], tree: Tree) -> Rows:
 
 
 def read_delimited(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -> Rows:
-    top = [_cells(line, rows.separator) for line in lines[:HEADER_WITHIN]]
+    top = [cells_of(line, rows.separator) for line in lines[:HEADER_WITHIN]]
     first, titled = _find_header(top, columns, tree)
     where = f"{rows.file}, line {rows.lines[first]}"
     heading = lines[first]
@@ -132,7 +132,7 @@ def read_delimited(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -
         lines, rows = [lines[row] for row in kept], rows.select(kept)
     if not lines:
         raise ValueError(f"{where}: no clips follow the titles")
-    table = _split(rows, lines)
+    table = split_columns(rows, lines)
     header = top[first] if titled else None
     if columns.in_order:
         return roles.fill(rows, table, roles.places_in_order(columns.in_order, len(table)), header)

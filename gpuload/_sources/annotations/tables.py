@@ -17,7 +17,7 @@ _FILLER = ' \t\xa0,;|"'
 # "#20_Rhythm.avi" is a clip of HMDB51, so a comment needs a space after its mark.
 _COMMENT = re.compile(r"#+(\s|$)")
 _ODD_START = re.compile(r'\n[\s,;|"#]')
-_DECLARED_SEPARATOR = re.compile(r'"?sep=([\t;,|])"?[\t;,|]*', re.IGNORECASE)
+DECLARED_SEPARATOR = re.compile(r'"?sep=([\t;,|])"?[\t;,|]*', re.IGNORECASE)
 
 
 def content_lines(file: str, text: str) -> tuple[Rows, list[str]]:
@@ -52,7 +52,7 @@ def read_table(file: str, columns: Columns, tree: Tree) -> Rows:
     if is_json(text):
         return read_json(file, text, columns)
     rows, lines = content_lines(file, text)
-    declared = _DECLARED_SEPARATOR.fullmatch(lines[0]) if lines else None
+    declared = DECLARED_SEPARATOR.fullmatch(lines[0]) if lines else None
     if declared:
         lines, rows.lines = lines[1:], rows.lines[1:]
     if not lines:

@@ -1,0 +1,1 @@
+"""Samples joined by id from several sources, and the sources of words and targets."""

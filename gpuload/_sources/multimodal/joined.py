@@ -1,0 +1,211 @@
+"""`Joined`: samples made of several sources, matched by id."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuload._base import checks
+from gpuload._base.errors import BadData, describe
+from gpuload._plan.order import Arrangement
+from gpuload._sources.annotations.rows import quoted
+from gpuload._sources.multimodal.parts import ABSENT, Part, drop_field
+from gpuload._sources.multimodal.targets import Targets
+from gpuload._sources.paths import PathList
+from gpuload._sources.sample import Sample
+from gpuload._sources.sequences.buckets import Buckets
+from gpuload._sources.sequences.ids import bare, listed_ids
+from gpuload._sources.sequences.padded import Padded
+from gpuload._sources.source import Source
+
+_POLICIES = ("raise", "drop", "mask")
+_NAMED = 3
+
+
+class Joined(Source):
+    """Samples made of several sources, matched by id, in the order in which the parts list them.
+
+    The field of a `Sequences`, `Transcripts` or `Targets` takes its part's name. Other parts keep
+    their fields' names, and the transforms act on the one that has pixels. The part that has
+    `bucket` or `sort` orders the whole. A sample that a part filtered by length is left out.
+
+    Args:
+        parts: A name for each source. A part named "label" replaces the labels of the others.
+        missing: For an id that a part lacks: "raise" refuses the parts, "drop" leaves the sample
+            out, and "mask" gives zeros, with `<part>_present` (N; bool) for every part.
+        ids: By part, in place of its own ids: a list or a text file, a function of the part's own
+            id, or for `Records` the field that holds it. A clip's own id is its file name without
+            the suffix; with its folders, if the names alone repeat.
+        only: The ids to take, in this order, as a list or a text file. By default all.
+    """
+
+    def __init__(
+        self,
+        parts: Mapping[str, Any],
+        *,
+        missing: str = "raise",
+        ids: Mapping[str, Any] | None = None,
+        only: str | os.PathLike[str] | Iterable[str | int] | None = None,
+    ) -> None:
+        self._masked = checks.one_of("missing", missing, _POLICIES) == "mask"
+        self._parts = _checked_parts(parts)
+        self._pixels = self._sole("has pixels", [p for p in self._parts if _has_pixels(p)])
+        padded = {part: part.source for part in self._parts if isinstance(part.source, Padded)}
+        self._bucketed = self._sole("has bucket=True", [p for p in padded if padded[p]._bucket])
+        self._sorted = self._sole("has sort=True", [p for p in padded if padded[p]._sort])
+        if not isinstance(ids, Mapping | None):
+            raise TypeError(
+                f"ids must be a dict by part, such as {{'video': [...]}}; not {ids!r:.60}"
+            )
+        given = (
+            {checks.one_of("each key of ids", key, parts): ids[key] for key in ids} if ids else {}
+        )
+
+        places = {part: part.places(given.get(part.name)) for part in self._parts}
+        filtered = set().union(*(part.filtered(given.get(part.name)) for part in self._parts))
+        _check_some_match(places, filtered)
+        listed = places.values() if only is None else [map(bare, listed_ids("only", only))]
+        wanted = dict.fromkeys(name for names in listed for name in names if name not in filtered)
+        self._missing = {
+            part.name: PathList("", (name for name in wanted if name not in found))
+            for part, found in places.items()
+        }
+        if missing == "raise":
+            self._refuse_missing(len(wanted))
+        found_in = all if missing == "drop" else any
+        kept = [name for name in wanted if found_in(name in found for found in places.values())]
+        if not kept:
+            raise ValueError(
+                "no sample is left; check only=, min_length= and max_length=, and see which ids "
+                "are lacking with missing='raise'"
+            )
+        self._ids = PathList("", kept)
+        for part, found in places.items():
+            part.rows = np.array([found.get(name, ABSENT) for name in kept], np.int64)
+        # A flip may swap the label, so the pixels come first; and the label may replace another.
+        self._loading = sorted(self._parts, key=lambda p: (not _has_pixels(p), _is_the_label(p)))
+
+    @staticmethod
+    def _sole(quality: str, parts: list[Part]) -> Part | None:
+        if len(parts) > 1:
+            raise ValueError(f"only one part may be the one that {quality}, not {_names(parts)}")
+        return parts[0] if parts else None
+
+    def _refuse_missing(self, wanted: int) -> None:
+        for name, lacking in self._missing.items():
+            if len(lacking):
+                raise ValueError(
+                    f"the part {name!r} lacks {len(lacking):,} of the {wanted:,} ids: "
+                    f"{_some(lacking)}; give missing='drop' to leave those samples out, "
+                    "missing='mask' to keep them, or only= to choose"
+                )
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __repr__(self) -> str:
+        return f"<Joined: {len(self)} samples of {_names(self._parts)}>"
+
+    @property
+    def ids(self) -> Sequence[str]:
+        """The id of each sample."""
+        return self._ids
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        """The sources by name, for their vocabulary and classes."""
+        return {part.name: part.source for part in self._parts}
+
+    @property
+    def missing(self) -> Mapping[str, Sequence[str]]:
+        """By part, the ids that it lacks, whether they were masked or dropped."""
+        return self._missing
+
+    def _first(self, index: int) -> Part:
+        return next(part for part in self._loading if part.rows[index] != ABSENT)
+
+    def _name(self, index: int) -> str:
+        part = self._first(index)
+        return part.source._name(int(part.rows[index]))
+
+    def _fingerprint(self) -> str:
+        digest = hashlib.sha256(self._ids.packed.tobytes())
+        for part in self._parts:
+            digest.update(ascii((part.name, part.source._fingerprint())).encode())
+            digest.update(part.rows.tobytes())
+        return digest.hexdigest()[:16]
+
+    def _pixel_channels(self) -> Mapping[str, int]:
+        return self._pixels.source._pixel_channels() if self._pixels else {}
+
+    def _members(self) -> Sequence[Source]:
+        return [part.source for part in self._parts]
+
+    def _arrangement(self) -> Arrangement | None:
+        return Buckets(self._bucketed.lengths(slice(None))) if self._bucketed else None
+
+    def _padding(self, indices: Sequence[int]) -> dict[str, int]:
+        return {key: n for part in self._parts for key, n in part.padding(indices).items()}
+
+    def _sort_keys(self, indices: Sequence[int]) -> Sequence[int] | None:
+        return (-self._sorted.lengths(list(indices))).tolist() if self._sorted else None
+
+    def _load(self, index: int, sample: Sample) -> None:
+        cached = sample.cached  # which knows a video by the joined index
+        sample.cached = lambda _, modality, open_footage: cached(index, modality, open_footage)
+        for part in self._loading:
+            row = int(part.rows[index])
+            if _is_the_label(part):
+                drop_field(sample, "label")
+            try:
+                part.add(index, sample)
+            except (BadData, OSError) as error:
+                own = row == ABSENT or part is self._first(index)
+                where = "" if own else f" ({part.source._name(row)})"
+                raise BadData(f"in its part {part.name!r}{where}: {describe(error)}") from None
+            if self._masked:
+                sample.add(f"{part.name}_present", np.asarray(row != ABSENT), "small")
+
+
+def _check_some_match(places: dict[Part, dict[str, int]], filtered: set[str]) -> None:
+    """Ids that are spelt another way must not pass for missing ones, whatever the policy."""
+    for part, found in places.items():
+        others = [ids for other, ids in places.items() if other is not part]
+        if others and not any(name in ids for ids in (*others, filtered) for name in found):
+            raise ValueError(
+                f"the part {part.name!r} has no id in common with the others: it has "
+                f"{_some(list(found))}, and they have {_some(list(others[0]))}; make them agree, "
+                f"as with ids={{{part.name!r}: lambda id: ...}}"
+            )
+
+
+def _has_pixels(part: Part) -> bool:
+    return bool(part.source._pixel_channels())
+
+
+def _is_the_label(part: Part) -> bool:
+    return part.name == "label" and isinstance(part.source, Padded | Targets)
+
+
+def _names(parts: list[Part]) -> str:
+    return ", ".join(repr(part.name) for part in parts)
+
+
+def _some(ids: Sequence[str]) -> str:
+    return ", ".join(map(quoted, ids[:_NAMED])) + ", ..." * (len(ids) > _NAMED)
+
+
+def _checked_parts(parts: Any) -> list[Part]:
+    if not isinstance(parts, Mapping) or not parts or not all(isinstance(n, str) for n in parts):
+        raise TypeError(
+            "parts must be a dict from names to sources, such as {'audio': Sequences(...), "
+            f"'label': Targets(...)}}; not {parts!r:.60}"
+        )
+    made = [Part(name, source) for name, source in parts.items()]
+    taken = {"index", "valid", *(name for part in made for name in part.source._pixel_channels())}
+    for part in made:
+        if part.name in taken and isinstance(part.source, Padded | Targets):
+            raise ValueError(f"a batch has a field {part.name!r} already; rename that part")
+    return made

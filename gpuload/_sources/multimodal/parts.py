@@ -1,0 +1,126 @@
+"""One source within a `Joined`: its ids, and how it adds its fields to a sample."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base.errors import printable
+from gpuload._sources.annotations.rows import quoted, spread
+from gpuload._sources.clips import Clips
+from gpuload._sources.mapped import as_source, collates
+from gpuload._sources.multimodal.blank import Blank, blank_of
+from gpuload._sources.multimodal.targets import Targets
+from gpuload._sources.paths import SharesArrays
+from gpuload._sources.records.records import Records
+from gpuload._sources.sample import Sample
+from gpuload._sources.sequences.ids import as_id, bare, file_ids, listed_ids
+from gpuload._sources.sequences.in_records import record_ids
+from gpuload._sources.sequences.padded import Padded
+
+ABSENT = -1
+_BLANK_CANDIDATES = 32
+
+
+def drop_field(sample: Sample, name: str) -> None:
+    if sample.values.pop(name, None) is not None:
+        sample.fields[:] = [field for field in sample.fields if field.name != name]
+
+
+class Part(SharesArrays):
+    """`rows` has, for each joined sample, its index in `source` or `ABSENT`."""
+
+    rows: NDArray[np.int64]
+
+    def __init__(self, name: str, source: Any) -> None:
+        self.name = name
+        try:
+            self.source = as_source(source)
+        except TypeError:
+            raise TypeError(
+                f"the part {name!r} must be a source, such as gpuload.Sequences(folder) or "
+                f"gpuload.Targets(file); not {source!r:.60}"
+            ) from None
+        arranged = not isinstance(self.source, Padded) and self.source._arrangement() is not None
+        if arranged or collates(self.source):
+            raise ValueError(f"the part {name!r} makes its own batches, so it cannot be joined")
+        self._id_field: str | None = None
+        self._blank: tuple[Any, Blank] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_blank": None}
+
+    def places(self, given: Any) -> dict[str, int]:
+        """The index of each id. `given` is this part's entry in `ids`."""
+        absent = set(self.source.missing) if isinstance(self.source, Clips) else set()
+        places: dict[str, int] = {}
+        for index, name in enumerate(map(bare, self._ids(given))):
+            if absent and self.source._name(index) in absent:
+                continue
+            if (first := places.setdefault(name, index)) != index:
+                raise ValueError(
+                    f"the id {quoted(name)} comes twice in the part {self.name!r}, for "
+                    f"{printable(self.source._name(first))} and "
+                    f"{printable(self.source._name(index))}; give each sample its own with "
+                    f"ids={{{self.name!r}: [...]}}"
+                )
+        return places
+
+    def filtered(self, given: Any) -> set[str]:
+        """The ids that the source left out on purpose."""
+        ids = self.source._filtered_ids() if isinstance(self.source, Padded) else ()
+        return {bare(as_id(given(name)) if callable(given) else name) for name in ids}
+
+    def _ids(self, given: Any) -> Sequence[str]:
+        source = self.source
+        if isinstance(source, Records) and isinstance(given, str):
+            self._id_field = given
+            return record_ids(source, given)
+        if given is not None and not callable(given):
+            ids = listed_ids(f"ids[{self.name!r}]", given)
+            if len(ids) != len(source):
+                raise ValueError(
+                    f"the part {self.name!r} has {len(source)} samples but {len(ids)} ids; give "
+                    "one for each"
+                )
+            return ids
+        if isinstance(source, Clips):
+            own: Sequence[str] = file_ids(source._catalogue.paths.names())
+        elif isinstance(source, Padded | Targets):
+            own = source.ids
+        else:
+            example = "'name of the field'" if isinstance(source, Records) else "[...]"
+            raise ValueError(
+                f"the part {self.name!r} has no ids; give ids={{{self.name!r}: {example}}}"
+            )
+        return own if given is None else [as_id(given(name)) for name in own]
+
+    def padding(self, indices: Sequence[int]) -> Mapping[str, int]:
+        rows = self.rows[list(indices)]
+        present = rows[rows != ABSENT].tolist()
+        if isinstance(self.source, Padded):
+            return self.source._widths(present, self.name)
+        return self.source._padding(present)
+
+    def lengths(self, indices: Sequence[int] | slice) -> NDArray[np.int64]:
+        assert isinstance(self.source, Padded)
+        rows = self.rows[indices]
+        return np.where(rows == ABSENT, 0, self.source.lengths[rows])
+
+    def add(self, index: int, sample: Sample) -> None:
+        row = int(self.rows[index])
+        if isinstance(self.source, Padded | Targets):
+            self.source._add(None if row == ABSENT else row, sample, self.name)
+        elif row != ABSENT:
+            self.source._load(row, sample)
+        else:
+            self._blank_for(sample).add_to(sample)
+        if self._id_field is not None:
+            drop_field(sample, self._id_field)
+
+    def _blank_for(self, sample: Sample) -> Blank:
+        if self._blank is None or self._blank[0] is not sample.recipe:
+            candidates = spread(range(len(self.source)), _BLANK_CANDIDATES)
+            self._blank = sample.recipe, blank_of(self.source, candidates, sample)
+        return self._blank[1]

@@ -1,0 +1,127 @@
+"""Targets from tables, JSON and pickles."""
+
+import json
+import os
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from support.sequences import batch_of, mutations
+
+from gpuload import Targets
+
+PAIRS = np.array([[0.5, 1], [-1.25, 2], [3, 4]], np.float32)
+BY_ID = {name: {"x": x, "y": y} for name, (x, y) in zip("abc", PAIRS.tolist(), strict=True)}
+BY_COLUMN = {title: {name: row[title] for name, row in BY_ID.items()} for title in "xy"}
+OBJECTS = [{**row, "id": name} for name, row in BY_ID.items()]
+CSV = "id,x,y\na,0.5,1\nb,-1.25,2\nc,3,4\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="targets.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return Targets(tmp_path / name, **options)
+
+    return read
+
+
+def assert_holds(targets, expected, ids="abc"):
+    assert list(targets.ids) == list(ids)
+    assert_array_equal(batch_of(targets)["label"], expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CSV,
+        CSV + "id,x,y\n,,\n",
+        CSV.replace("\n", "\r\n").encode("utf-16"),
+        CSV.replace(",", ";").replace(".", ","),
+        CSV.replace(",", "\t"),
+        CSV.replace(",", "   "),
+        CSV.replace("\n", ",\n"),
+        CSV[7:],
+        CSV[2:],
+        "sep=|\n" + CSV.replace(",", "|"),
+        "Final scores\n" + CSV,
+        ',x,"file",y\n0,0.5,"a",1\n1,-1.25,b,2\n2,3,c,4',
+        'name,pair\na,"[0.5, 1]"\nb,-1.25 2\nc,[3 4]\n',
+        json.dumps(BY_ID),
+        json.dumps(OBJECTS),
+        "\n".join(map(json.dumps, OBJECTS)),
+        json.dumps(dict(zip("abc", PAIRS.tolist(), strict=True))),
+        pickle.dumps(BY_ID, 2),
+        pickle.dumps(dict(zip([b"a", b"b", b"c"], PAIRS, strict=True))),
+    ],
+    ids=range(19),
+)
+def test_one_table_however_it_was_saved(read, content):
+    assert_holds(read(content), PAIRS)
+
+
+def test_a_dict_of_columns(read):
+    assert_holds(Targets(BY_COLUMN, columns=["y", "x"]), PAIRS[:, ::-1])
+    files = {t: {f"{n}.mp4": np.float64(v) for n, v in c.items()} for t, c in BY_COLUMN.items()}
+    targets = read(pickle.dumps(files, 0), "annotation.pkl")
+    assert_holds(targets, PAIRS, ["a.mp4", "b.mp4", "c.mp4"])
+    assert targets.columns == ["x", "y"]
+    with pytest.raises(ValueError, match="may be ids; name the targets with columns="):
+        Targets(BY_COLUMN)
+
+
+def test_one_column_gives_classes_or_numbers(read):
+    assert_holds(read(CSV, columns="y"), np.array([1, 2, 4]))
+    assert_holds(read(CSV, columns=1), PAIRS[:, 0])
+    assert_holds(read(CSV, id_column="Y", columns="x"), PAIRS[:, 0], "124")
+    assert_holds(Targets({7: True, 8: None, 9: np.int8(0)}), np.array([1, 0]), "79")
+    for content in ("clip,mood\na,sad\nb,glad\nx,\nc,sad\n", "a sad\nb glad\nc sad"):
+        assert_holds(targets := read(content), np.array([1, 0, 1]))
+        assert targets.classes == ["glad", "sad"]
+        assert_holds(read(content, classes=["sad", "calm", "glad"]), np.array([0, 2, 0]))
+    assert_holds(read("a.mp4,sad\nb.mp4,glad"), np.array([1, 0]), ["a.mp4", "b.mp4"])
+    assert_holds(read("id,x\n007,NA\n1e3,5", classes=[5, "NA"]), np.array([1, 0]), ["007", "1e3"])
+
+
+@pytest.mark.parametrize(
+    "content, options, message",
+    [
+        ("", {}, "holds no targets"),
+        ("a\nb\n", {}, "two columns or more"),
+        ("id,x\n", {}, "no targets follow"),
+        (CSV + "a,1,1", {}, "line 5: the id 'a' comes twice"),
+        (CSV + ",1,1", {}, "line 5: there is a target but no id"),
+        (CSV + "d,1,", {}, "line 5: y has no value"),
+        (CSV + "d,1,2,3", {}, "line 5: there are more cells than titles"),
+        (CSV + "d,1,one", {}, "line 5: y is 'one', but several columns"),
+        (CSV + "d,1,one", {"columns": "y"}, "line 5: y is the name 'one', but others are numbers"),
+        (CSV + 'd,"1,5",1', {}, "line 5: x '1,5' may be one number or two"),
+        (CSV + "d,1e60,1", {}, "line 5: x holds a number that does not fit float32"),
+        (CSV, {"columns": "z"}, r"no column 'z'; its titles are \['id', 'x', 'y'\]"),
+        (CSV, {"columns": "y", "classes": ["2", "4"]}, "line 2: y '1' is none of"),
+        ('{"a": [1, 2], "b": [1]}', {}, "id 'b': .* varying length belong in Sequences"),
+        ("id,x\na,glad\nb,GLAD", {}, "line 3: x is 'GLAD' here and 'glad' elsewhere"),
+        ('[{"x": 1}]', {}, "item 1 has no 'id'"),
+        (pickle.dumps({"a": os.getcwd}), {}, "could run code"),
+    ],
+    ids=range(17),
+)
+def test_what_is_unclear_is_refused(read, content, options, message):
+    with pytest.raises(ValueError, match=f"targets.csv.*{message}"):
+        read(content, **options)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [CSV.encode(), json.dumps(OBJECTS).encode(), json.dumps(BY_ID).encode(), pickle.dumps(BY_ID)],
+    ids=["csv", "list", "dict", "pickle"],
+)
+def test_damaged_files_are_refused_by_name_or_give_numbers(read, content):
+    for data in mutations(content, 200):
+        try:
+            targets = read(data)
+        except ValueError as error:
+            assert "targets.csv" in str(error)
+        else:
+            assert np.isfinite(targets.labels).all() and len(targets.labels) == len(targets.ids)
