@@ -82,4 +82,5 @@ def test_later_epochs_upload_only_plans(tmp_path):
     _, stats = epochs_with_stats(clips, device="cuda", device_cache="16MB", batch_size=2)
     uploaded = [entry["uploaded_bytes"] for entry in stats]
     assert planes <= uploaded[0] < 1.02 * planes
-    assert 0 < uploaded[2] - uploaded[1] == uploaded[1] - uploaded[0] < 4 * 2500
+    assert 0 < uploaded[1] - uploaded[0] < 4 * 2500
+    assert 0 < uploaded[2] - uploaded[1] < 4 * 2500

@@ -6,6 +6,7 @@ import os
 import random
 import socket
 import struct
+from pathlib import Path
 from contextlib import suppress
 
 import numpy as np
@@ -88,7 +89,11 @@ def test_huge_pictures_are_refused_without_the_memory_for_them(tmp_path):
             (folder / name).write_bytes(data)
             paths.append(str(folder / name))
     messages = json.loads(run_python(UNDER_A_CAP, *paths))
-    assert {p: messages.get(p) for p in paths if "past the limit" not in messages.get(p, "")} == {}
+    others = {
+        Path(p).name: messages.get(p) for p in paths if "past the limit" not in messages.get(p, "")
+    }
+    # Where container and stream disagree, a huge stream is damage, and a small one is read.
+    assert others == {"stream.mov": "the stream is damaged near frame 0", "header.ivf": None}
 
 
 @pytest.mark.parametrize(("codec", "suffix"), [("h264", "mp4"), ("mpeg4", "avi")])

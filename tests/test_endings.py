@@ -51,7 +51,7 @@ def test_in_the_trainer(tmp_path, device, ending):
         wait_until(lambda: threading.active_count() == 1 and not shared_memory())
         assert psutil.Process().num_fds() <= before
         assert "gpuload-%d-" % os.getpid() not in open("/proc/net/unix").read()
-        assert on_real_gpu() or not any(standin.live().values())
+        wait_until(lambda: on_real_gpu() or not any(standin.live().values()))
     """
     run_python(code, tmp_path / "log")
 

@@ -4,8 +4,9 @@ import abc
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -28,8 +29,8 @@ def sample_rng(seed: int, epoch: int, index: int, repeat: int) -> np.random.Gene
 class Position(NamedTuple):
     """A place in the stream: `offset` samples of `epoch` are consumed, over all ranks."""
 
-    epoch: int
-    offset: int
+    epoch: Annotated[int, msgspec.Meta(ge=0)]
+    offset: Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Item(NamedTuple):
