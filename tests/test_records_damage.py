@@ -170,6 +170,14 @@ def test_damaged_gzip_and_lmdb_files_are_refused(tmp_path):
         Records(tmp_path / "pipe")
 
 
+def test_an_lmdb_that_kills_its_reader_spares_the_trainer(tmp_path):
+    data = write_lmdb(tmp_path / "a", [[1]]).read_bytes()
+    at = data.rindex(b"\x08\x00__keys__") - 6  # the size of its value, now past the file's end
+    (path := tmp_path / "b").write_bytes(data[:at] + struct.pack("<I", 60_000) + data[at + 4 :])
+    with pytest.raises(ValueError, match="damaged"):
+        Records(path)
+
+
 def test_other_payloads_are_bad_samples(tmp_path):
     with pytest.raises(BadData, match="not an Example"):
         Records(write_tfrecord(tmp_path / "a", [b"plain text"]))._values(0)
@@ -199,10 +207,10 @@ def test_a_file_that_changes_under_its_index(tmp_path):
         records._values(0)
 
 
-def test_many_lmdb_keys_are_kept_in_order(tmp_path, cache):
-    path = write_lmdb(tmp_path / "a", [[n] for n in range(10_000)], msgspec.msgpack.encode)
+def test_lmdb_keys_are_kept_in_order(tmp_path, cache):
+    path = write_lmdb(tmp_path / "a", [[n] for n in range(100)], msgspec.msgpack.encode)
     for _ in range(2):
-        assert Records(path)._values(9_876) == {"0": 9_876} and cache.exists()
+        assert Records(path)._values(98) == {"0": 98} and cache.exists()
 
 
 def test_gzip_needs_no_cache_folder(tmp_path, cache):

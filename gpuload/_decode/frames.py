@@ -43,4 +43,7 @@ class RawFrames:
     def decode(self, arena: Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
         height, width = self._clip[numbers[0]].shape[:2]
         on_size(width, height)
+        if isinstance(self._clip, np.ndarray) and self._clip.shape[3:] == (1,):
+            add, planes = arena.add_planes, self._clip[..., 0]
+            return [add((planes[number],), FULL_RESOLUTION, FROM_GREY) for number in numbers]
         return [add_array(arena, self._clip[number]) for number in numbers]

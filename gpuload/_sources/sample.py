@@ -107,10 +107,13 @@ class Sample:
         for track in tracks:
             if self.recipe.functions and track.name != FLOW:
                 track = self._through_functions(track)
-            numbers, places = np.unique(track.numbers, return_inverse=True)
+            wanted = track.numbers.ravel().tolist()
+            numbers = sorted(set(wanted))
             on_size = partial(self._draw, len(track.numbers))
-            pictures = track.frames.decode(self.arena, numbers.tolist(), on_size)
-            self._tracks.append((track, np.array(pictures)[places].reshape(track.numbers.shape)))
+            decoded = track.frames.decode(self.arena, numbers, on_size)
+            picture_of = dict(zip(numbers, decoded, strict=True))
+            pictures = np.array([picture_of[number] for number in wanted])
+            self._tracks.append((track, pictures.reshape(track.numbers.shape)))
             axes = self._axes(track, rows=1)
             self.fields.append(
                 Field(track.name, "pixels", self.recipe.dtype, axes.sample_shape, axes.batch_axis)

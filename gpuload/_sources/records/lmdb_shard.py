@@ -1,6 +1,8 @@
 """An LMDB as tensorpack writes it. It is only ever read, and no lock file is made."""
 
 import os
+import subprocess
+import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,15 +12,16 @@ import numpy as np
 
 from gpuload._base import files
 from gpuload._base.errors import BadData
+from gpuload._base.processes import describe_exit
 from gpuload._decode import plain
 from gpuload._decode.plain_msgpack import load_msgpack
 from gpuload._decode.plain_pickle import load_plain
+from gpuload._sources.records import lmdb_probe
 from gpuload._sources.records.shard import Shard, require
 
 _MAGIC = (0xBEEFC0DE).to_bytes(4, "little")
 _KEY_LIST, _NOT_RECORDS = b"__keys__", (b"__keys__", b"__len__")
 _CACHE_KIND = "lmdb-keys-1"
-_WORTH_CACHING_KEYS = 10_000
 
 
 def is_lmdb(head: bytes) -> bool:
@@ -93,15 +96,30 @@ def _open(path: str) -> _Database:
     return database
 
 
+def _probe(path: str) -> None:
+    """Only a death counts: any other fault comes again here, where it has its own words."""
+    code = subprocess.run(
+        [sys.executable, "-P", "-S", lmdb_probe.__file__, path],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+    ).returncode
+    if code < 0:
+        raise BadData(
+            f"it is damaged or cut short: a process that read it {describe_exit(code)}; "
+            "copy it again"
+        )
+
+
 def _key_table(path: str) -> bytes:
     """The number of keys and the end of each, as int64, and then the keys."""
     identity = files.file_identity(path)
     if (table := files.recall(_CACHE_KIND, identity)) is None:
+        _probe(path)
         keys = _open(path).keys()
         ends = np.cumsum([len(key) for key in keys], dtype=np.int64)
         table = b"".join([np.int64(len(keys)).tobytes(), ends.tobytes(), *keys])
-        if len(keys) >= _WORTH_CACHING_KEYS:
-            files.remember(_CACHE_KIND, identity, table)
+        files.remember(_CACHE_KIND, identity, table)
     return table
 
 

@@ -3,8 +3,7 @@
 import hashlib
 import os
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import accumulate
 from typing import Any
@@ -18,13 +17,13 @@ from gpuload._plan.recipe import FLOW
 from gpuload._sources.mapped import add_value, as_array
 from gpuload._sources.records import pixels as pixel_field
 from gpuload._sources.records.finding import open_shards
+from gpuload._sources.records.lmdb_probe import FIRST_RECORDS
 from gpuload._sources.records.naming import Naming, listing
 from gpuload._sources.records.shard import Shard
 from gpuload._sources.sample import Sample
 from gpuload._sources.source import Source
 
 Path = str | os.PathLike[str]
-_RECORDS_TRIED = 8  # at construction, to find one that the arguments can be checked against
 _MOST_OPEN_SHARDS = 128
 _NO_CLASS = -1
 _KEPT_BLOCK_BYTES = 16 << 20
@@ -89,20 +88,18 @@ class Records(Source):
     def _check_against_a_record(self) -> None:
         """One record that fits the arguments is enough: the others are then bad samples."""
         misfits = []
-        for index in range(min(len(self), _RECORDS_TRIED)):
+        for index in range(min(len(self), FIRST_RECORDS)):
             try:
                 record = self._read(index)
             except BadData:
                 continue
             try:
-                with self._placing(index):
-                    values = self._named(record)
-                    if self._pixels is not None:
-                        value = values[self._pixels]
-                        self._channels = pixel_field.channel_count(value, self._shape)
+                values = self._named(record)
+                if self._pixels is not None:
+                    self._channels = pixel_field.channel_count(values[self._pixels], self._shape)
                 return
             except BadData as error:
-                misfits.append(f"{self._name(index)}: {error}")
+                misfits.append(f"{self._name(index)}: {self._placed(index, error)}")
         if misfits:
             raise ValueError(printable(misfits[0]))
 
@@ -127,13 +124,9 @@ class Records(Source):
     def _pixel_channels(self) -> Mapping[str, int]:
         return {} if self._pixels is None else {self._pixels: self._channels}
 
-    @contextmanager
-    def _placing(self, index: int) -> Iterator[None]:
-        """Faults inside say which record of its file this is."""
-        try:
-            yield
-        except BadData as error:
-            raise BadData(f"record {self._locate(index)[1]}: {error}") from None
+    def _placed(self, index: int, error: BadData) -> BadData:
+        """The same fault, saying which record of its file this is."""
+        return BadData(f"record {self._locate(index)[1]}: {error}")
 
     def _read(self, index: int) -> Any:
         _keep_freed_memory()
@@ -168,31 +161,36 @@ class Records(Source):
 
         Arrays may be read-only. A TFRecord feature of one value is that value, with no axis.
         """
-        with self._placing(index):
+        try:
             return self._named(self._read(index))
+        except BadData as error:
+            raise self._placed(index, error) from None
 
     def _load(self, index: int, sample: Sample) -> None:
         values = self._values(index)
-        with self._placing(index):
-            if (name := self._pixels) is not None:
-                value = values.pop(name)
-                track = pixel_field.track_of(
-                    name, value, self._shape, self._channels, sample.recipe
-                )
-                sample.add_tracks([track], np.arange(track.numbers.shape[1])[None])
-            if self._one_hot:
-                values["label"] = _one_hot(values["label"], self._one_hot)
-            before = len(sample.fields)
-            for name, value in values.items():
-                if name != "label" and self._naming.given and isinstance(value, bytes | bytearray):
-                    add_value(sample, name, np.frombuffer(value, np.uint8))
-                elif name == "label" or not is_text(value):
-                    add_value(sample, name, value)
-            if self._pixels is None and len(sample.fields) == before:
-                raise BadData(
-                    f"none of its fields ({listing(values)}) holds numbers; name the image or "
-                    "video with pixels="
-                )
+        try:
+            self._add_fields(values, sample)
+        except BadData as error:
+            raise self._placed(index, error) from None
+
+    def _add_fields(self, values: dict[str, Any], sample: Sample) -> None:
+        if (name := self._pixels) is not None:
+            value = values.pop(name)
+            track = pixel_field.track_of(name, value, self._shape, self._channels, sample.recipe)
+            sample.add_tracks([track], np.arange(track.numbers.shape[1])[None])
+        if self._one_hot:
+            values["label"] = _one_hot(values["label"], self._one_hot)
+        before = len(sample.fields)
+        for name, value in values.items():
+            if name == "label" or not is_text(value):
+                add_value(sample, name, value)
+            elif self._naming.given and isinstance(value, bytes | bytearray):
+                add_value(sample, name, np.frombuffer(value, np.uint8))
+        if self._pixels is None and len(sample.fields) == before:
+            raise BadData(
+                f"none of its fields ({listing(values)}) holds numbers; name the image or video "
+                "with pixels="
+            )
 
 
 @cache
