@@ -33,7 +33,7 @@ class Clip:
         channels = int(np.frombuffer(probe.pictures(), records.PICTURE)["plane_count"][0])
 
         shot = Shot.whole(width, height)
-        _CROP.apply(shot, rng)
+        _CROP._apply(shot, rng)
         self.region = views.region([shot], width, height)
         axes = views.arrange(_RECIPE.layout, (1, 1, channels, len(paths), _SIZE, _SIZE), "V")
         table = views.ViewTable(_RECIPE, (width, height))

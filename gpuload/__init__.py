@@ -1,6 +1,6 @@
 """Video clips from a loader process, straight into the trainer's own buffer."""
 
-from gpuload import transforms
+from gpuload import compat, transforms
 from gpuload._base.errors import LoaderError, LoaderWarning, SampleError
 from gpuload._client.connection import connect
 from gpuload._client.loader import Loader
@@ -8,19 +8,38 @@ from gpuload._client.serve import serve
 from gpuload._client.shared_buffer import SharedBuffer
 from gpuload._client.views import record_stream
 from gpuload._plan.frames import Dense, Segments
+from gpuload._sources.audio.windows import AudioWindows
 from gpuload._sources.clips import Clips
+from gpuload._sources.mapped import Samples
+from gpuload._sources.multimodal.joined import Joined
+from gpuload._sources.multimodal.targets import Targets
+from gpuload._sources.multimodal.transcripts import Transcripts
+from gpuload._sources.records.records import Records
+from gpuload._sources.sequences.chunks import chunks
+from gpuload._sources.sequences.sequences import Sequences
+from gpuload._sources.synthetic import Synthetic
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.1.0"
 
 __all__ = [
+    "AudioWindows",
     "Clips",
     "Dense",
+    "Joined",
     "Loader",
     "LoaderError",
     "LoaderWarning",
+    "Records",
     "SampleError",
+    "Samples",
     "Segments",
+    "Sequences",
     "SharedBuffer",
+    "Synthetic",
+    "Targets",
+    "Transcripts",
+    "chunks",
+    "compat",
     "connect",
     "record_stream",
     "serve",

@@ -6,8 +6,8 @@ import os
 import random
 import socket
 import struct
-from pathlib import Path
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest

@@ -26,7 +26,7 @@ class Normalize(Transform):
     For flow, give one number, one for x and one for y, or one for each channel.
     """
 
-    most_steps = 1
+    _most_steps = 1
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Normalize(Transform):
         self.std = deviations * (count // len(deviations))
         self.field = field
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
         std = np.array(self.std)
         shot.recolour(Affine(diagonal(1 / (shot.unit * std), -np.array(self.mean) / std)))
         shot.unit = 1.0
@@ -81,9 +81,9 @@ class ColorJitter(Transform):
         self.contrast = _jitter_range("contrast", contrast, 1, 0, np.inf)
         self.saturation = _jitter_range("saturation", saturation, 1, 0, np.inf)
         self.hue = _jitter_range("hue", hue, 0, -0.5, 0.5)
-        self.most_steps = 4
+        self._most_steps = 4
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
         for name in rng.permutation(["brightness", "contrast", "saturation", "hue"]).tolist():
             if (bounds := getattr(self, name)) is None:
                 continue
@@ -100,13 +100,13 @@ class ColorJitter(Transform):
 class RandomGrayscale(Transform):
     """With probability `p`, three equal channels of grey."""
 
-    most_steps = 1
-    needs_colour = True
+    _most_steps = 1
+    _needs_colour = True
 
     def __init__(self, p: float = 0.1) -> None:
         self.p = checks.real("p", p, least=0, most=1)
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
         if rng.random() < self.p:
             shot.recolour(Affine(_TO_GREY))
 
@@ -114,13 +114,13 @@ class RandomGrayscale(Transform):
 class Lighting(Transform):
     """AlexNet's noise along ImageNet's principal colours, with deviation `std`. Not clamped."""
 
-    most_steps = 1
-    needs_colour = True
+    _most_steps = 1
+    _needs_colour = True
 
     def __init__(self, std: float = 0.1) -> None:
         self.std = checks.real("std", std, least=0)
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
         shift = _EIGENVECTORS @ (rng.normal(0, self.std, 3) * _EIGENVALUES)
         shot.recolour(Affine(diagonal(1, shift * shot.unit)))
 
@@ -128,10 +128,10 @@ class Lighting(Transform):
 class ToBGR(Transform):
     """Reverse the channels. A `Normalize` after it takes its numbers in BGR order."""
 
-    most_steps = 1
-    needs_colour = True
+    _most_steps = 1
+    _needs_colour = True
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
         shot.recolour(Affine(diagonal(1)[::-1]))
 
 
@@ -142,7 +142,7 @@ class RandomErasing(Transform):
     noise with deviation 1, the same in every frame.
     """
 
-    most_steps = 1
+    _most_steps = 1
 
     def __init__(
         self,
@@ -158,7 +158,7 @@ class RandomErasing(Transform):
         self.noise = isinstance(value, str) and bool(checks.one_of("value", value, ("random",)))
         self.value = per_channel("value", 0 if self.noise else value)
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
         if rng.random() >= self.p:
             return
         for _ in range(10):
@@ -187,5 +187,5 @@ class Lambda(Transform):
             raise TypeError(f"Lambda takes a function (clip, rng), not {fn!r}")
         self.fn = fn
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
         """The function has run before any shot is drawn."""

@@ -18,7 +18,7 @@ class MultiScaleCrop(Transform):
     """TSN's crop: each side is the short side times one of `scales`, at most `max_distort` ranks
     apart, at a corner or the centre (13 places with `more_places`), then resized to `size`."""
 
-    crops = True
+    _crops = True
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class MultiScaleCrop(Transform):
         self.max_distort = checks.whole("max_distort", max_distort, least=0)
         self.more_places = checks.flag("more_places", more_places)
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
         short = min(shot.out_width, shot.out_height)
         sides = [max(int(short * scale), 1) for scale in self.scales]
         pairs = [
@@ -54,7 +54,7 @@ class MultiScaleCrop(Transform):
 
 
 class _FixedCrops(Transform):
-    crops = True
+    _crops = True
 
     def __init__(self, size: Size) -> None:
         self.size = height_and_width(size)
@@ -75,9 +75,9 @@ class _FixedCrops(Transform):
 class ThreeCrop(_FixedCrops):
     """Three views: the start, middle and end of the long side."""
 
-    views = 3
+    _views = 3
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> list[Shot]:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> list[Shot]:
         x, y = self._room(shot)
         if x >= y:
             return self._at(shot, [(0, y // 2), (x // 2, y // 2), (x, y // 2)])
@@ -87,14 +87,14 @@ class ThreeCrop(_FixedCrops):
 class TenCrop(_FixedCrops):
     """Ten views: the four corners and the centre, then the same of the mirrored clip."""
 
-    views = 10
+    _views = 10
 
     def __init__(self, size: Size, vertical_flip: bool = False) -> None:
         super().__init__(size)
         if checks.flag("vertical_flip", vertical_flip):
             raise ValueError("vertical_flip must be False: only horizontal flips are supported")
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> list[Shot]:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> list[Shot]:
         x, y = self._room(shot)
         centre = centred(shot.out_width, self.size[1]), centred(shot.out_height, self.size[0])
         places = [(0, 0), (x, 0), (0, y), (x, y), centre]

@@ -22,7 +22,7 @@ class Sampler(abc.ABC):
     clips: int = 1
 
     @abc.abstractmethod
-    def choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+    def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
         """Frame numbers of shape (clips, frames). `random` is the loader's default."""
 
 
@@ -49,7 +49,7 @@ class Segments(Sampler):
     def __post_init__(self) -> None:
         _check_common(self.n, self.clips, self.random)
 
-    def choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+    def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
         parts = np.arange(self.n)
         if random if self.random is None else self.random:
             places = (parts + rng.random((self.clips, self.n))) * count / self.n
@@ -82,7 +82,7 @@ class Dense(Sampler):
         if self.fps is not None:
             checks.positive("fps", self.fps)
 
-    def choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+    def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
         random = random if self.random is None else self.random
         steps = np.arange(self.n) * self.stride
         if self.fps is None:
@@ -132,7 +132,7 @@ def _within(numbers: Numbers, count: int) -> Numbers:
 class _Listed(Sampler):
     numbers: tuple[int, ...]
 
-    def choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+    def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
         return _within(np.array(self.numbers), count)
 
 
@@ -140,7 +140,7 @@ class _Listed(Sampler):
 class _Computed(Sampler):
     function: Callable[[int, np.random.Generator], Any]
 
-    def choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+    def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
         given = self.function(count, rng)
         numbers = _frame_numbers(given)
         if numbers is None:

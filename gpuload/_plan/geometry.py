@@ -65,7 +65,7 @@ class Resize(Transform):
                 raise ValueError("max_size goes with a single size, not with (height, width)")
             checks.whole("max_size", max_size, least=sum(self.size) + 1, most=MAX_OUTPUT_SIDE)
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
         if len(self.size) == 2:
             shot.resize(self.size[1], self.size[0])
         else:
@@ -82,7 +82,7 @@ class RandomResize(Transform):
         self.min_size = checks.whole("min_size", min_size, most=MAX_OUTPUT_SIDE - 1)
         self.max_size = checks.whole("max_size", max_size, least=min_size + 1, most=MAX_OUTPUT_SIDE)
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
         _fit_short_side(shot, int(rng.integers(self.min_size, self.max_size)), None)
 
 
@@ -94,13 +94,13 @@ def centred(have: int, want: int) -> int:
 class CenterCrop(Transform):
     """The middle `size` pixels. A smaller picture is padded with black."""
 
-    crops = True
-    most_steps = 1
+    _crops = True
+    _most_steps = 1
 
     def __init__(self, size: Size) -> None:
         self.size = height_and_width(size)
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
         height, width = self.size
         shot.crop(centred(shot.out_width, width), centred(shot.out_height, height), width, height)
 
@@ -108,8 +108,8 @@ class CenterCrop(Transform):
 class RandomCrop(Transform):
     """`size` pixels from a random place, after padding with `fill` (levels, 0 to 255)."""
 
-    crops = True
-    most_steps = 1
+    _crops = True
+    _most_steps = 1
 
     def __init__(
         self,
@@ -128,7 +128,7 @@ class RandomCrop(Transform):
         self.fill = per_channel("fill", fill)
         checks.one_of("padding_mode", padding_mode, ("constant",))
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
         height, width = self.size
         left, top, right, bottom = self.padding
         spare_x = shot.out_width + left + right - width
@@ -167,7 +167,7 @@ def draw_sides(
 class RandomResizedCrop(Transform):
     """A box of random area and aspect ratio, resized to `size`."""
 
-    crops = True
+    _crops = True
 
     def __init__(
         self,
@@ -182,7 +182,7 @@ class RandomResizedCrop(Transform):
         self.scale = checks.interval("scale", scale, least=0)
         self.ratio = aspect_range(ratio)
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
         shot.crop(*self._box(shot.out_width, shot.out_height, rng))
         shot.resize(self.size[1], self.size[0])
 
@@ -217,5 +217,5 @@ class RandomHorizontalFlip(Transform):
                 if self.swap_labels.setdefault(label, other) != other:
                     raise ValueError(f"swap_labels pairs label {label} with two others")
 
-    def apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
         shot.flip ^= rng.random() < self.p

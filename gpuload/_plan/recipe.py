@@ -41,14 +41,14 @@ class Recipe:
         self.functions = [t.fn for t in listed if isinstance(t, Lambda)]
         self.flow_norms = [t for t in listed if isinstance(t, Normalize) and t.field == FLOW]
         self.transforms = [t for t in listed if t not in self.flow_norms]
-        self.views = math.prod(t.views for t in listed)
+        self.views = math.prod(t._views for t in listed)
         self.swap_labels = _label_swaps(listed)
         for transform in listed:
             self._check_fit(transform, channels)
 
     def _check_fit(self, transform: Transform, channels: Mapping[str, int]) -> None:
         pictures = {name: count for name, count in channels.items() if name != FLOW}
-        if pictures and transform.needs_colour and set(pictures.values()) != {3}:
+        if pictures and transform._needs_colour and set(pictures.values()) != {3}:
             raise ValueError(f"{type(transform).__name__} needs three channels; remove it")
         colour = getattr(transform, "fill", None) or getattr(transform, "value", ())
         if 1 in pictures.values() and len(set(colour)) > 1:
@@ -86,11 +86,11 @@ class Recipe:
 def _apply_alike(transform: Transform, shots: list[Shot], rng: np.random.Generator) -> list[Shot]:
     """The crops of one clip share each later draw, as they do in torchvision."""
     if len(shots) == 1:
-        return transform.apply(shots[0], rng) or shots
+        return transform._apply(shots[0], rng) or shots
     state, made = rng.bit_generator.state, []
     for shot in shots:
         rng.bit_generator.state = state
-        made += transform.apply(shot, rng) or [shot]
+        made += transform._apply(shot, rng) or [shot]
     return made
 
 
@@ -116,7 +116,7 @@ def _check_order(transforms: list[Transform]) -> None:
         name = type(transform).__name__
         if isinstance(transform, Lambda) and drawn:
             raise ValueError("Lambda runs on whole frames, before the others; put it first")
-        if transform.crops and contrast:
+        if transform._crops and contrast:
             raise ValueError(f"contrast is measured after cropping; put ColorJitter after {name}")
         if isinstance(transform, ColorJitter):
             if normalised:
@@ -126,7 +126,7 @@ def _check_order(transforms: list[Transform]) -> None:
             contrast |= transform.contrast is not None
         normalised |= isinstance(transform, Normalize) and transform.field != FLOW
         drawn |= not isinstance(transform, Lambda)
-    if sum(transform.most_steps for transform in transforms) > records.MAX_STEPS:
+    if sum(transform._most_steps for transform in transforms) > records.MAX_STEPS:
         raise ValueError(
             f"the list may need more than {records.MAX_STEPS} colour and padding steps; shorten it"
         )

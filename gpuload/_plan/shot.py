@@ -116,14 +116,14 @@ class Shot:
 class Transform(abc.ABC):
     """A transform draws its parameters and records them in a shot. It touches no pixel."""
 
-    views = 1  # shots made from one
-    most_steps = 0  # colour steps that it may add
-    crops = False
-    needs_colour = False
+    _views = 1  # shots made from one
+    _most_steps = 0  # colour steps that it may add
+    _crops = False
+    _needs_colour = False
 
     @abc.abstractmethod
-    def apply(self, shot: Shot, rng: np.random.Generator) -> list[Shot] | None:
-        """Change `shot`, or return the `views` shots that replace it."""
+    def _apply(self, shot: Shot, rng: np.random.Generator) -> list[Shot] | None:
+        """Change `shot`, or return the `_views` shots that replace it."""
 
     def __repr__(self) -> str:
         arguments = (f"{k}={v!r}" for k, v in vars(self).items() if k not in vars(Transform))

@@ -163,7 +163,7 @@ class Clips(Source):
             times = rgb.times if rgb else None
             start, stop = self._span(index, self._usable_frames(rgb, flow), rgb)
             times = None if times is None else times[start:stop]
-            numbers = start + self._sampler.choose(stop - start, times, sample.rng, sample.random)
+            numbers = start + self._sampler._choose(stop - start, times, sample.rng, sample.random)
 
             if self._soundtrack and rgb:
                 self._soundtrack.add(sample, self.paths[index], rgb.times, numbers)
