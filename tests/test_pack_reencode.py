@@ -66,7 +66,8 @@ def test_the_reported_size_and_psnr_are_true(video, tmp_path, capsys, options, s
 
 
 def test_random_access_equals_a_sequential_decode_and_reads_little(video, tmp_path, monkeypatch):
-    assert pack(video, out := tmp_path / "out", reencode=True) == 0
+    out = tmp_path / "out"
+    assert pack(video, out, reencode=True) == 0
     whole = pictures(gpuload.Clips(out, frames=range(COUNT)), 0)
     assert np.abs(whole - oracle.video_frames(stream_in(out)[0])).mean(axis=(1, 2, 3)).max() < 1.5
 
@@ -101,7 +102,8 @@ def test_every_awkward_kind_keeps_its_frames_times_and_colours(video, tmp_path, 
         videos.encode(
             source / f"{name}.mkv", ("ffv1", {"pix_fmt": pix_fmt}), media.panning(3, 65, 49)
         )
-    assert pack(source, out := tmp_path / "out", crf=8, short_side=short_side) == 0
+    out = tmp_path / "out"
+    assert pack(source, out, crf=8, short_side=short_side) == 0
 
     loose, packed = (gpuload.Clips(root, frames=lambda n, _: range(n)) for root in (source, out))
     for index, path in enumerate(loose.paths):

@@ -12,11 +12,21 @@ from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.reading import read_annotations
 from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.frame_names import DIRECTION_FOLDERS
-from gpuload._sources.pack.index import PackIndex, is_pack
+from gpuload._sources.pack.index import INDEX_NAME, PackIndex, is_pack
+from gpuload._sources.pack.shards import SUFFIX
 from gpuload._sources.pack.storage import not_packed, open_pack
-from gpuload._sources.search import search
+from gpuload._sources.search import ARCHIVES, search
 
-_LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl")
+_NOT_CLIPS = {
+    (".txt", ".csv", ".tsv", ".json", ".jsonl"): (
+        "a list; give it as annotations=, and the folder that holds the clips as the source"
+    ),
+    (".jpg", ".jpeg", ".bmp"): "one image; give the folder of numbered frames",
+    (".wav", ".flac", ".mp3"): "sound alone; read it with AudioWindows",
+    (".lmdb", ".mdb", ".tfrecord", ".tfrecords"): "a file of records; read it with Records",
+    (INDEX_NAME, SUFFIX): "a part of a pack; give the pack's folder",
+    ARCHIVES: "an archive; extract it, and give its folder",
+}
 
 
 def existing(what: str, path: Any) -> str:
@@ -24,18 +34,19 @@ def existing(what: str, path: Any) -> str:
         raise TypeError(f"{what} must be a path, not {path!r}")
     absolute = os.path.abspath(os.path.expanduser(path))
     if not os.path.exists(absolute):
-        raise FileNotFoundError(f"{what} {absolute} does not exist")
+        if "://" in str(path):
+            raise FileNotFoundError(f"{what} {path} is a URL; download it, or mount its storage")
+        hint = "; for a pattern, give its folder or sorted(glob.glob(...))" * ("*" in str(path))
+        raise FileNotFoundError(f"{what} {absolute} does not exist{hint}")
     return absolute
 
 
 def _listed_files(source: Any) -> Catalogue:
     """For a source that is no folder: one video, or a list of paths."""
     if isinstance(source, str):
-        if source.lower().endswith(_LIST_SUFFIXES):
-            raise ValueError(
-                f"the source {source} is a list; give it as annotations=, and the folder that "
-                "holds the clips as the source"
-            )
+        for suffixes, advice in _NOT_CLIPS.items():
+            if source.lower().endswith(suffixes):
+                raise ValueError(f"the source {source} is {advice}")
         return catalogue.from_paths([source])
     if not isinstance(source, Iterable) or isinstance(source, bytes | Mapping):
         raise TypeError(f"source must be a folder or a list of paths, not {source!r:.80}")

@@ -98,7 +98,8 @@ def find_flow(root: str, name: str, flow_root: str | None, *, with_rgb: bool) ->
             return flow
         raise BadData(
             f"no flow was found in {folder}: it should hold flow_x_00001.jpg and "
-            "flow_y_00001.jpg, u/ and v/, or .flo files; set flow_root= if it lies elsewhere"
+            "flow_y_00001.jpg, u/ and v/, or .flo files; set flow_root= if it lies elsewhere, or "
+            "make it with `gpuload flow`"
         )
     names = list(dict.fromkeys(_names_in_tree(path, name)))
     for candidate in names:

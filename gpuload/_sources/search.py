@@ -16,6 +16,8 @@ VIDEO_SUFFIXES = (
     *(".flv", ".wmv", ".ogv", ".3gp", ".mxf", ".gif", ".y4m", ".h264", ".hevc"),
     *(".vob", ".m2v", ".asf", ".ivf", ".264", ".h265", ".265", ".dv", ".rm", ".rmvb", ".nut"),
 )
+ARCHIVES = (".zip", ".rar", ".tar", ".tar.gz", ".tgz", ".7z")
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _MAX_DEPTH = 64
 _NOT_DATA = ("__MACOSX", "lost+found", "@eaDir")
 # Frames make a folder a clip, whatever else it holds, if they far outnumber its videos and
@@ -74,9 +76,12 @@ def _walk(folder: str, name: str, ancestors: frozenset[str]) -> list[str]:
         raise ValueError(
             f"{folder} lies past the limit of {_MAX_DEPTH} nested folders; give a list of paths"
         )
-    found = [os.path.join(name, video) for video in contents.videos]
-    for child in contents.folders:
-        found += _walk(os.path.join(folder, child), os.path.join(name, child), ancestors | {real})
+    found, prefix, folders = [], os.path.join(name, ""), set(contents.folders)
+    for child in sorted(contents.videos + contents.folders):
+        if child in folders:
+            found += _walk(os.path.join(folder, child), prefix + child, ancestors | {real})
+        else:
+            found.append(prefix + child)
     return found or [name] * bool(contents.frames)
 
 
@@ -98,11 +103,14 @@ def search(root: str, *, flow_only: bool = False) -> Catalogue:
     """Every video and frame folder under `root`, in sorted order, labelled by class folders."""
     tree = _flow_tree(root) if flow_only else None
     root = os.path.join(root, tree) if tree else root
-    names = sorted(_walk(root, "", frozenset()), key=lambda name: name.split(os.sep))
+    names = _walk(root, "", frozenset())
     if not names:
+        archive = next((n for n in sorted(os.listdir(root)) if n.lower().endswith(ARCHIVES)), None)
         raise ValueError(
             f"no clips were found under {root}: it should hold videos (.mp4, .avi, .mkv, .webm, "
             "...) or folders of numbered frames (img_00001.jpg, ...)"
+            + f"; extract {archive} first"
+            * bool(archive)
         )
     if names == [""]:
         return Catalogue(PathList(os.path.dirname(root), [os.path.basename(root)]))
@@ -116,6 +124,13 @@ def search(root: str, *, flow_only: bool = False) -> Catalogue:
         catalogue.classes = sorted({*owners, *empty})
         numbers = {name: number for number, name in enumerate(catalogue.classes)}
         catalogue.labels = np.array([numbers[owner] for owner in owners], np.int64)
+        if len(numbers) > 1 and _SPLITS.issuperset(map(str.lower, numbers)):
+            warnings.warn(
+                f"the labels under {root} are {' and '.join(numbers)}, which look like splits and "
+                f"not classes; give one of them as the source, such as {root}/{owners[0]}",
+                LoaderWarning,
+                stacklevel=4,
+            )
     elif len(set(owners)) > 1:
         stray = next(name for name in names if os.sep not in name)
         warnings.warn(

@@ -19,6 +19,7 @@ from gpuload._sources.annotations.rows import spread
 from gpuload._sources.clips import Clips
 from gpuload._sources.footage import LooseFiles
 from gpuload._sources.pack.encoding import DEFAULT_CRF, check_encoder
+from gpuload._sources.pack.index import is_pack
 from gpuload._sources.pack.job import Item, Job
 from gpuload._sources.pack.packing import Packed, Settings, pack_one
 from gpuload._sources.search import is_video_name
@@ -86,7 +87,15 @@ def run(
     clips = open_clips(modalities=modalities)
     if not isinstance(clips._storage, LooseFiles):
         raise ValueError(f"{source} is a pack already; give the files that it was made from")
-    chosen = clips._modalities if modalities or flow_root else _modalities_there(clips)
+    if "audio" in clips._modalities:
+        raise ValueError("a pack serves no sound; leave audio out of --modalities")
+    there = _modalities_there(clips)
+    chosen = clips._modalities if modalities or flow_root else there
+    if "flow" in chosen and "flow" not in there and not is_pack(str(out)):
+        raise ValueError(
+            f"no flow was found for {clips.paths[0]} or the other clips that were tried; give "
+            "the right --flow-root, make flow with `gpuload flow`, or pack --modalities rgb"
+        )
     if "rgb" in clips._modalities and "rgb" not in chosen:
         clips = open_clips(modalities="flow")
 

@@ -1,0 +1,51 @@
+"""What a new user gives to `Clips` by mistake, and what they are told."""
+
+import pytest
+
+import gpuload
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("img_00001.jpg", "one image; give the folder"),
+        ("speech.wav", "read it with AudioWindows"),
+        ("train.tfrecord", "read it with Records"),
+        ("index.gpuload", "give the pack's folder"),
+        ("0000-00000.shard", "give the pack's folder"),
+        ("UCF101.rar", "an archive; extract it"),
+    ],
+)
+def test_a_file_that_is_no_clip(tmp_path, name, message):
+    (tmp_path / name).touch()
+    with pytest.raises(ValueError, match=message):
+        gpuload.Clips(tmp_path / name)
+
+
+def test_a_folder_of_archives(tmp_path):
+    (tmp_path / "brush_hair.rar").touch()
+    with pytest.raises(ValueError, match=r"no clips were found.*extract brush_hair\.rar first"):
+        gpuload.Clips(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"), [("v/*.mp4", "glob"), ("s3://v", "s3://v is a URL")]
+)
+def test_a_pattern_or_a_url(source, message):
+    with pytest.raises(FileNotFoundError, match=message):
+        gpuload.Clips(source)
+
+
+def test_the_folder_above_the_splits(tmp_path):
+    for split in ("train", "val"):
+        (tmp_path / split / "jump").mkdir(parents=True)
+        (tmp_path / split / "jump" / "a.mp4").touch()
+    with pytest.warns(gpuload.LoaderWarning, match=f"look like splits.*{tmp_path}/train"):
+        gpuload.Clips(tmp_path)
+    assert gpuload.Clips(tmp_path / "train").classes == ["jump"]
+
+
+def test_a_list_of_paths_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "a.mp4").touch()
+    assert list(gpuload.Clips(["~/a.mp4"]).paths) == [str(tmp_path / "a.mp4")]
