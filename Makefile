@@ -10,7 +10,9 @@ NATIVE := CMakeLists.txt pyproject.toml $(wildcard kernels/*)
 demo: $(VENV)/.installed
 	$(PYTHON) -m gpuload demo
 
+# The tests start hundreds of interpreters, which under PYTHONDONTWRITEBYTECODE would each compile.
 test: $(VENV)/.installed-test standin pycuda
+	$(PYTHON) -m compileall -q gpuload tests/support
 	$(PYTHON) -m pytest -q -n 2
 
 lint: $(VENV)/.installed-test

@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 STAGE = ROOT / "build" / "gpu-check"
 LIMIT_S = 470
 BENCHMARK_S = 130
-INSTALL = ["pip", "install", "-q", "--no-index", "--no-deps", "--no-compile", "--target"]
+INSTALL = ["pip", "install", "-q", "--no-index", "--no-deps", "--target"]
 # Test files that import one of these are left out where it is absent, and the report names it.
 OPTIONAL = [
     "cv2",

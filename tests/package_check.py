@@ -68,7 +68,7 @@ class Trial:
         return result.stdout
 
     def install(self, *requirements, **variables):
-        self.run("python", "-m", "pip", "install", "-q", "--no-compile", *requirements, **variables)
+        self.run("python", "-m", "pip", "install", "-q", *requirements, **variables)
 
     def requirements(self, *extras):
         """Without CuPy, which cannot run on the stand-in."""
