@@ -56,7 +56,7 @@ class Clips(Source):
         audio_rate: The sample rate of "audio", in hertz.
         audio_window: Samples of sound for each chosen frame, from its timestamp on.
         decode_short_side: Decode each JPEG at the smallest of 1/2, 1/4 and 1/8 whose short side is
-            at least this. It is faster and changes pixels; boxes stay in the file's own pixels.
+            at least this. That changes pixels; boxes stay in the file's own pixels.
     """
 
     def __init__(

@@ -120,7 +120,8 @@ void fuzz_jpeg(Random& random, const std::vector<File>& corpus, Tally& tally) {
       if (random.one_in(2))
         add_jpegs(arena, 1, file_of, luma_only, JpegDecoder::kAuto, random.between(1, 40));
     } catch (const JpegError&) {
-      require(!taken, "the library shrinks every file that we take");
+      // A shrunk crop has a wider margin, which may reach damage that the full-size one does not.
+      require(!taken || arena.region.bottom < 1, "the library shrinks every file that we take");
     }
     require(!taken || theirs >= 0, "the library takes every file that we take");
     require(!taken || same_pixels(arena, own[i], theirs), "the library gives the same pixels");
