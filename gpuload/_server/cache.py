@@ -125,6 +125,9 @@ class FootageCache:
                 arena, range(count)[start : start + step], lambda *_: None
             )
             offset = self.store.add_planes(tier, arena.data(), 0 if start else record_bytes)
+            if offset is None and not start and tier == DEVICE:
+                # Rounding to pages, or another worker, took the room that there seemed to be.
+                return self._fill(entry, footage, (HOST,))
             if offset is None:
                 return
             pictures = np.frombuffer(arena.pictures(), PICTURE).take(added)
