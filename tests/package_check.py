@@ -2,7 +2,7 @@
 
   wheel       the source archive, a wheel from it, auditwheel; every dependency at its lower bound
   git         a git URL, in the other Python; every dependency at its newest
-  no-libjpeg  a build with GPULOAD_LIBJPEG=OFF
+  no-libjpeg  a build with GPULOAD_LIBJPEG=OFF; the lower bounds again, with CUDA 13's
 
 CUDA is the stand-in driver, which shows that the kernel sources are packaged and compile.
 """
@@ -115,7 +115,8 @@ def git(trial):
 
 
 def no_libjpeg(trial):
-    trial.install(trial.source, *TEST_TOOLS, *trial.requirements("cuda13"), GPULOAD_LIBJPEG="OFF")
+    oldest = lowest(trial.requirements("cuda13"))
+    trial.install(trial.source, *TEST_TOOLS, *oldest, GPULOAD_LIBJPEG="OFF")
     trial.check(libjpeg=False, tests=["test_pixels.py", "test_frame_folders.py"])
 
 
