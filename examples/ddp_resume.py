@@ -16,6 +16,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.multiprocessing import start_processes
 
 import gpuload
 from gpuload import transforms as T
@@ -93,5 +94,6 @@ if __name__ == "__main__":
     options.folder.mkdir(parents=True, exist_ok=True)
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     with tempfile.TemporaryDirectory() as meeting_place:
-        store = f"file://{meeting_place}/store"
-        torch.multiprocessing.spawn(run_rank, (options, store), nprocs=options.ranks)
+        # Forking is safe, since this process has not touched CUDA.
+        arguments = options, f"file://{meeting_place}/store"
+        start_processes(run_rank, arguments, options.ranks, start_method="fork")
