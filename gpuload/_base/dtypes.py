@@ -1,6 +1,6 @@
 """Element types, by name. NumPy has no bfloat16, so the name is what travels."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -34,3 +34,8 @@ def dlpack_type(name: str) -> tuple[int, int]:
     """DLPack's type code and bit count."""
     stored = storage(name)
     return _DLPACK_BFLOAT if name == "bfloat16" else _DLPACK_CODES[stored.kind], stored.itemsize * 8
+
+
+@lru_cache(maxsize=64)  # NumPy works the name out anew each time, in Python
+def name_of(dtype: np.dtype[Any]) -> str:
+    return dtype.name

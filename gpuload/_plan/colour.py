@@ -1,6 +1,7 @@
 """Changes of colour, drawn once for a clip. Only `Normalize(field="flow")` touches flow."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -51,9 +52,14 @@ class Normalize(Transform):
         self.field = field
 
     def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
-        std = np.array(self.std)
-        shot.recolour(Affine(diagonal(1 / (shot.unit * std), -np.array(self.mean) / std)))
+        shot.recolour(_normalising(tuple(self.mean), tuple(self.std), shot.unit))
         shot.unit = 1.0
+
+
+@lru_cache(maxsize=16)
+def _normalising(mean: tuple[float, ...], std: tuple[float, ...], unit: float) -> Affine:
+    deviation = np.array(std)
+    return Affine(diagonal(1 / (unit * deviation), -np.array(mean) / deviation))
 
 
 def _jitter_range(name: str, given: Range, centre: float, least: float, most: float) -> Any:

@@ -2,18 +2,20 @@
 
 import abc
 import hashlib
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.random.bit_generator import ISpawnableSeedSequence
 from numpy.typing import NDArray
 
 from gpuload._base.errors import LoaderError
 
 # Independent random streams under one seed.
-_SHUFFLE, _SAMPLE, _FILLER = range(3)
+_SHUFFLE, _FILLER = 0, 2
 
 
 def _generator(seed: int, stream: int, *key: int) -> np.random.Generator:
@@ -22,8 +24,25 @@ def _generator(seed: int, stream: int, *key: int) -> np.random.Generator:
     )
 
 
+class _SampleSeed(ISpawnableSeedSequence):
+    """A hash of the sample's key. NumPy's own mixing costs more than a small picture's plan."""
+
+    def __init__(self, *key: int) -> None:
+        self._key = key
+        self._children: np.random.SeedSequence | None = None
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        digest = hashlib.blake2b(struct.pack("<4Q", *self._key)).digest()
+        return np.frombuffer(digest, dtype, n_words)
+
+    def spawn(self, n_children: int) -> Any:
+        self._children = self._children or np.random.SeedSequence(self._key)
+        return self._children.spawn(n_children)
+
+
 def sample_rng(seed: int, epoch: int, index: int, repeat: int) -> np.random.Generator:
-    return _generator(seed, _SAMPLE, epoch, index, repeat)
+    bits: Any = np.random.PCG64  # its stubs admit only NumPy's own seed sequence
+    return np.random.Generator(bits(_SampleSeed(seed, epoch, index, repeat)))
 
 
 class Position(NamedTuple):

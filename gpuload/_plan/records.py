@@ -1,5 +1,7 @@
 """The structs of kernels/plan.h, as NumPy dtypes."""
 
+import struct
+
 import numpy as np
 
 MAX_STEPS = 12
@@ -60,3 +62,7 @@ HEADER = np.dtype(
         ("job_count", "i4"),
     ]
 )
+
+# For writing one record at a time, where NumPy is slow: a VIEW up to its steps, and a JOB.
+VIEW_START = struct.Struct("<3q4f9i4x6f")
+JOB_FIELDS = struct.Struct("<q3i4x")

@@ -2,12 +2,14 @@
 
 import abc
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Rectangle = tuple[float, float, float, float]  # left, top, right, bottom in source pixels
+_OFF_DIAGONAL = [1, 2, 4, 6, 8, 9]
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,13 @@ class Affine:
     matrix: NDArray[np.float64]
     clamp: bool = False
     mean_weight: float = 0.0
+
+    @cached_property
+    def scaling(self) -> tuple[list[float], list[float]] | None:
+        """Each channel's scale and bias, if it does no more than that."""
+        if self.clamp or self.mean_weight or self.matrix.flat[_OFF_DIAGONAL].any():
+            return None
+        return self.matrix.diagonal().tolist(), self.matrix[:, 3].tolist()
 
 
 @dataclass(frozen=True)

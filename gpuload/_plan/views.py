@@ -13,7 +13,6 @@ from gpuload._plan.recipe import Recipe
 from gpuload._plan.shot import Affine, Fill, Hue, Shot, Step
 
 _NO_MOTION = (127.5, 127.5, 127.5)
-_OFF_DIAGONAL = [1, 2, 4, 6, 8, 9]
 
 
 class Axes(NamedTuple):
@@ -32,6 +31,12 @@ def arrange(layout: str, sizes: tuple[int, ...], absent: str) -> Axes:
     strides = {axis: math.prod(size[a] for a in order[i + 1 :]) for i, axis in enumerate(order)}
     kept = [axis for axis in order if axis not in absent]
     return Axes(tuple(size[axis] for axis in kept if axis != "N"), kept.index("N"), strides)
+
+
+@lru_cache(maxsize=64)
+def part_offsets(time: int, parts: int, frame_stride: int, part_stride: int) -> list[int]:
+    """Where each part of each frame of a clip starts."""
+    return [t * frame_stride + p * part_stride for t in range(time) for p in range(parts)]
 
 
 def _reach(start: float, length: float, outputs: int, side: int) -> tuple[float, float]:
@@ -73,21 +78,12 @@ class ViewTable:
     def add_colour(self, shot: Shot, axes: Axes, channels: int) -> int:
         """Returns the index of the new view."""
         steps = shot.steps
-        scale: Any = 1.0 if self._recipe.dtype == "uint8" else 1 / shot.unit
-        bias: Any = 0.0
-        last = steps[-1] if steps else None
+        unit = 1.0 if self._recipe.dtype == "uint8" else 1 / shot.unit
         # A last step that only scales and shifts is free: the kernels do that as they store.
-        if (
-            isinstance(last, Affine)
-            and not (last.clamp or last.mean_weight)
-            and not last.matrix.flat[_OFF_DIAGONAL].any()
-        ):
-            steps, scale, bias = (
-                steps[:-1],
-                scale * last.matrix.diagonal(),
-                scale * last.matrix[:, 3],
-            )
-        return self._add(shot, axes, channels, steps, scale, bias)
+        if steps and isinstance(steps[-1], Affine) and (scaling := steps[-1].scaling):
+            scale, bias = ([unit * value for value in values] for values in scaling)
+            return self._add(shot, axes, channels, steps[:-1], scale, bias)
+        return self._add(shot, axes, channels, steps, [unit] * 3, [0.0] * 3)
 
     def add_flow(self, shot: Shot, axes: Axes, channels: int) -> list[int]:
         """Returns the index of each channel's view."""
@@ -103,27 +99,32 @@ class ViewTable:
             for norm in norms:
                 mean, std = (values[channel % len(values)] for values in (norm.mean, norm.std))
                 scale, bias = scale / std, (bias - mean) / std
-            distinct.append(self._add(shot, axes, 1, padding, scale, bias))
+            distinct.append(self._add(shot, axes, 1, padding, [scale] * 3, [bias] * 3))
         return distinct * (channels // len(distinct))
 
     def _add(
-        self, shot: Shot, axes: Axes, channels: int, steps: Sequence[Step], scale: Any, bias: Any
+        self,
+        shot: Shot,
+        axes: Axes,
+        channels: int,
+        steps: Sequence[Step],
+        scale: list[float],
+        bias: list[float],
     ) -> int:
-        view = np.zeros((), records.VIEW)
-        view["strides"] = axes.strides["C"], axes.strides["H"], axes.strides["W"]
-        view["box"] = shot.left, shot.top, shot.width, shot.height
-        view["frame_size"] = self._frame_size
-        view["out_size"] = shot.out_width, shot.out_height
-        view["flip"] = shot.flip
-        view["channels"] = channels
-        view["dtype"] = dtypes.PIXEL_DTYPES.index(self._recipe.dtype)
-        view["scale"], view["bias"] = scale, bias
-        view["step_count"] = len(steps)
-        view["mean_step"] = -1
+        mean_step = -1
         for i, step in enumerate(steps):
-            view["steps"][i] = _step_record(step, shot)
             if isinstance(step, Affine) and step.mean_weight:
-                view["mean_step"] = i
-                self.needs_mean = True
-        self._records.append(view.tobytes())
+                mean_step, self.needs_mean = i, True
+        record = records.VIEW_START.pack(
+            *(axes.strides["C"], axes.strides["H"], axes.strides["W"]),
+            *(shot.left, shot.top, shot.width, shot.height),
+            *self._frame_size,
+            *(shot.out_width, shot.out_height, shot.flip, channels),
+            *(dtypes.PIXEL_DTYPES.index(self._recipe.dtype), len(steps), mean_step),
+            *scale,
+            *bias,
+        )
+        if steps:
+            record += np.array([_step_record(step, shot) for step in steps], records.STEP).tobytes()
+        self._records.append(record.ljust(records.VIEW.itemsize, b"\0"))
         return len(self._records) - 1

@@ -38,7 +38,7 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise BadData(f"the field {name!r} cannot be read as an array: {error}") from None
-    if array.dtype.name not in dtypes.ARRAY_DTYPES:
+    if dtypes.name_of(array.dtype) not in dtypes.ARRAY_DTYPES:
         raise BadData(f"the field {name!r} must hold numbers, not {value!r:.60}; leave it out")
     if array.dtype.kind == "f" and not hasattr(value, "dtype"):
         return array.astype(np.float32)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,6 @@ Lookup = Callable[[int, str, Callable[[], Footage]], Footage]
 
 def _uncached(index: int, modality: str, open_footage: Callable[[], Footage]) -> Footage:
     return open_footage()
-
-
-@cache  # NumPy works the name out anew each time, in Python
-def _dtype_name(dtype: np.dtype[Any]) -> str:
-    return dtype.name
 
 
 @dataclass(frozen=True)
@@ -76,7 +72,7 @@ class Sample:
         self.shots: list[Shot] = []
         self.decoded_share = 1.0  # of each frame's area
         self._frame_size = (0, 0)
-        self._tracks: list[tuple[Track, NDArray[np.int64]]] = []
+        self._tracks: list[tuple[Track, list[int]]] = []  # with the picture of each number
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -86,7 +82,7 @@ class Sample:
         if name in self.values:
             hint = "; the loader adds it, so give yours another name" if name in _RESERVED else ""
             raise BadData(f"the field {name!r} comes twice{hint}")
-        self.fields.append(Field(name, kind, _dtype_name(value.dtype), value.shape, batch_axis))
+        self.fields.append(Field(name, kind, dtypes.name_of(value.dtype), value.shape, batch_axis))
         self.values[name] = value
 
     def add_label(self, label: NDArray[Any]) -> None:
@@ -112,8 +108,7 @@ class Sample:
             on_size = partial(self._draw, len(track.numbers))
             decoded = track.frames.decode(self.arena, numbers, on_size)
             picture_of = dict(zip(numbers, decoded, strict=True))
-            pictures = np.array([picture_of[number] for number in wanted])
-            self._tracks.append((track, pictures.reshape(track.numbers.shape)))
+            self._tracks.append((track, [picture_of[number] for number in wanted]))
             axes = self._axes(track, rows=1)
             self.fields.append(
                 Field(track.name, "pixels", self.recipe.dtype, axes.sample_shape, axes.batch_axis)
@@ -157,7 +152,7 @@ class Sample:
 
     def _add_params(self, frame_numbers: NDArray[np.int64]) -> None:
         params: dict[str, NDArray[Any]] = {
-            "frames": np.repeat(frame_numbers, self.recipe.views, axis=0),
+            "frames": frame_numbers.repeat(self.recipe.views, axis=0),
             "box": np.array([(s.left, s.top, s.width, s.height) for s in self.shots], np.float32),
             "flipped": np.array([shot.flip for shot in self.shots]),
         }
@@ -178,23 +173,25 @@ class Sample:
         """
         table = views.ViewTable(self.recipe, self._frame_size)
         item_bytes = dtypes.storage(self.recipe.dtype).itemsize
-        jobs = []
+        jobs: list[bytes] = []
+        pack = records.JOB_FIELDS.pack
         for track, pictures in self._tracks:
             axes = self._axes(track, layout.rows)
-            _, time, parts = pictures.shape
-            strides = {axis: stride * item_bytes for axis, stride in axes.strides.items()}
-            offsets = np.arange(time)[:, None] * strides["T"] + np.arange(parts) * strides["C"]
-            offsets += layout.offsets[track.name] + row * strides["N"]
+            _, time, parts = track.numbers.shape
+            stride = axes.strides
+            offsets = views.part_offsets(time, parts, stride["T"], stride["C"])
             for number, shot in enumerate(self.shots):
-                job = np.zeros((time, parts), records.JOB)
-                job["out"] = offsets + number * strides["V"]
-                job["picture"] = pictures[number // self.recipe.views]
+                start = (row * stride["N"] + number * stride["V"]) * item_bytes
+                start += layout.offsets[track.name]
                 if track.name == FLOW:
-                    job["view"] = table.add_flow(shot, axes, parts)
-                    job["invert"][:, ::2] = shot.flip
+                    view_of, inverted = table.add_flow(shot, axes, parts), (shot.flip, False)
                 else:
-                    job["view"] = table.add_colour(shot, axes, track.channels)
-                jobs.append(job.tobytes())
-        joined = b"".join(jobs)
-        self.arena.seal(table.tobytes(), joined)
-        return len(joined) // records.JOB.itemsize, table.needs_mean
+                    view_of, inverted = (
+                        [table.add_colour(shot, axes, track.channels)],
+                        (False, False),
+                    )
+                first = number // self.recipe.views * len(offsets)
+                places = [start + offset * item_bytes for offset in offsets]
+                jobs += map(pack, places, pictures[first:], cycle(view_of), cycle(inverted))
+        self.arena.seal(table.tobytes(), b"".join(jobs))
+        return len(jobs), table.needs_mean
