@@ -5,14 +5,15 @@ GPU_PYTHON ?= python3
 REPORT ?= gpu-check.json
 NATIVE := CMakeLists.txt pyproject.toml $(wildcard kernels/*)
 
+# Modules are compiled when first used, not at install, and the tests start hundreds of interpreters.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint package-check gpu-check gpu-wheels
 
 demo: $(VENV)/.installed
 	$(PYTHON) -m gpuload demo
 
-# The tests start hundreds of interpreters, which under PYTHONDONTWRITEBYTECODE would each compile.
 test: $(VENV)/.installed-test standin pycuda
-	$(PYTHON) -m compileall -q gpuload tests/support
 	$(PYTHON) -m pytest -q -n 2
 
 lint: $(VENV)/.installed-test
@@ -46,7 +47,7 @@ $(VENV)/.installed: $(NATIVE) | $(VENV)/bin/python
 	touch $@
 
 $(VENV)/.installed-test: $(NATIVE) | $(VENV)/bin/python
-	$(PYTHON) -m pip install -q -e '.[test]'
+	$(PYTHON) -m pip install -q --no-compile -e '.[test]'
 	touch $@ $(VENV)/.installed
 
 STANDIN_AFTER ?= $(VENV)/.installed-test

@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from support.loading import assert_same, load, make_loader, on_host, run_python
+from support.loading import assert_same, load, make_loader, on_host, run_python, wait_until
 from support.processes import family, script, wait_until_gone
 from support.sources import Numbers
 
 import gpuload
+from gpuload._base.processes import ProcessWatch
 
 TRAINER = """
     import signal, threading
@@ -137,3 +138,18 @@ def test_a_loader_started_on_a_thread_outlives_the_thread():
             pid = thread.submit(lambda: loader.pid).result()
         assert sum(1 for _ in loader) == 40
         assert loader.pid == pid
+
+
+def test_a_process_lives_until_its_last_thread_has_ended():
+    """Until then it may have the trainer's device memory open, which must not be freed."""
+    code = """
+        import ctypes, threading
+        threading.Thread(target=ctypes.CDLL(None).pause).start()
+        ctypes.CDLL(None).pthread_exit(None)
+    """
+    with script(code) as process:
+        watch = ProcessWatch(process.pid)
+        wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_ZOMBIE)
+        assert watch.alive()
+        process.kill()
+        wait_until(lambda: not watch.alive())

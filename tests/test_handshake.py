@@ -45,7 +45,8 @@ def read_late(monkeypatch, leave_out_the_wait):
     if leave_out_the_wait:
         monkeypatch.setattr(lease, "_release_after", lambda memory, streams, released: released())
     stream, scratch = new_stream(), allocate(256)
-    with make_loader(Numbers(), device="cuda") as loader:
+    # Sample 0 comes only once, so the next epoch cannot put it back.
+    with make_loader(Numbers(), device="cuda", order=lambda e: range(min(e, 1), 12)) as loader:
         batches = iter(loader)
         with stalled(stream):
             view = next(batches)["data"]

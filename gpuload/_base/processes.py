@@ -37,7 +37,9 @@ class ProcessWatch:
         try:
             with open(f"/proc/{self.pid}/stat", "rb", buffering=0) as file:
                 fields = file.read().rpartition(b")")[2].split()
-            return fields[0], fields[19]
+            state, threads, started = fields[0], fields[17], fields[19]
+            # It shows as a zombie while another of its threads is still releasing its memory.
+            return b"R" if state == b"Z" and int(threads) > 1 else state, started
         except (FileNotFoundError, ProcessLookupError, IndexError):
             return b"X", b""
 

@@ -218,12 +218,7 @@ class Clips(Source):
 
 
 def _checked_modalities(modalities: Any) -> tuple[str, ...]:
-    names = (modalities,) if isinstance(modalities, str) else modalities
-    if not isinstance(names, Iterable):
-        raise TypeError(f"modalities must be a tuple such as ('rgb', 'flow'), not {modalities!r}")
-    chosen = {checks.one_of("each modality", name, _MODALITIES) for name in names}
-    if not chosen:
-        raise ValueError("modalities must hold at least one of 'rgb', 'flow' and 'audio'")
-    if chosen == {"flow", "audio"}:
+    chosen = checks.some_of("modalities", modalities, _MODALITIES)
+    if chosen == ("flow", "audio"):
         raise ValueError("flow has no timestamps to place the sound by; add 'rgb' to modalities")
-    return tuple(name for name in _MODALITIES if name in chosen)
+    return chosen
