@@ -17,7 +17,7 @@ from gpuload._server.steps import batches_from
 from gpuload._server.tasks import NeedsRoom, Reply
 
 # Cheap samples share a task, so that messages cost little beside the work.
-_TASK_S = 0.004
+_TASK_S = 0.03
 _MOST_ROWS_A_TASK = 64
 # Padded batches that grow a little at each step should not need new staging at each step.
 _HEADROOM = 1.25
