@@ -15,6 +15,9 @@ class JpegError(ValueError): ...
 class Arena:
     """Reused memory in which one sample's plan is built. Pictures are known by their index."""
 
+    may_defer: bool  # whether a lone JPEG is left for `decode_deferred`
+    @property
+    def has_deferred(self) -> bool: ...
     def clear(self) -> None: ...
     def focus(self, left: float, top: float, right: float, bottom: float, /) -> None:
         """Keep only this part, in fractions, of the pictures added from now on."""
@@ -30,6 +33,10 @@ class Arena:
 
         `luma` is that of the first, and `size` the picture's, if it is not the first plane's.
         """
+    def add_frames(
+        self, clip: NDArray[np.uint8], numbers: Sequence[int], to_rgb: Sequence[float], /
+    ) -> list[int]:
+        """Copy these frames of a (T, H, W, C) array with one channel or three."""
     def add_jpeg(self, file: NDArray[np.uint8], luma_only: bool, /) -> int:
         """Decode a JPEG; -1 if it is left to Pillow."""
     def add_jpegs(
@@ -56,6 +63,9 @@ class Arena:
         """Append the tables, which makes `data()` a complete plan."""
     def data(self) -> NDArray[np.uint8]:
         """The bytes in use. Valid only until the arena is next changed."""
+
+def decode_deferred(arenas: Sequence[Arena], /) -> list[bool]:
+    """Decode their JPEGs together. False for a sample to load again, without `may_defer`."""
 
 def jpeg_size(file: NDArray[np.uint8], /) -> tuple[int, int] | None:
     """Width and height, or None unless this is a JPEG that is stored upright."""

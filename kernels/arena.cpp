@@ -46,6 +46,7 @@ void Arena::clear() {
   used_ = 0;
   region = {};
   pictures.clear();
+  deferred.file.clear();
   std::memset(at(allocate(sizeof(Header))), 0, sizeof(Header));
 }
 
@@ -94,6 +95,7 @@ Offset Arena::append(const void* data, size_t bytes) {
 }
 
 void Arena::seal(const View* views, size_t view_count, const Job* jobs, size_t job_count) {
+  if (!deferred.file.empty()) throw std::logic_error("a JPEG of the plan is not decoded yet");
   for (const Job* job = jobs; job < jobs + job_count; ++job)
     if (size_t(job->picture) >= pictures.size() || size_t(job->view) >= view_count)
       throw std::out_of_range("a job names a picture or a view that the plan does not have");

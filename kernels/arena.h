@@ -26,6 +26,13 @@ struct PlaneSource {
 // Sets the window of `plane`, of width x height samples, to what `region` needs of it.
 void fit_window(Plane& plane, int width, int height, const Picture& picture, const Region& region);
 
+// A JPEG whose picture has its index, and no planes yet.
+struct DeferredJpeg {
+  std::vector<Byte> file;  // empty if there is none
+  bool luma_only = false;
+  int picture = 0;
+};
+
 class Arena {
  public:
   Arena() { clear(); }
@@ -44,6 +51,8 @@ class Arena {
 
   Region region;
   std::vector<Picture> pictures;
+  bool may_defer = false;  // see decode_deferred in jpeg.h
+  DeferredJpeg deferred;
 
  private:
   Offset append(const void* data, size_t bytes);

@@ -6,6 +6,7 @@
 
 #include "fused.h"
 #include "jpeg_baseline.h"
+#include "jpeg_frame.h"
 
 namespace gpuload {
 namespace {
@@ -69,6 +70,16 @@ int check_and_decode(Arena& arena, Bytes file, bool luma_only, int short_side) {
   return decode_with_library(arena, file, luma_only, shrink_for(header, short_side));
 }
 
+bool defer(const JpegRequest& request) {
+  DeferredJpeg& deferred = request.arena->deferred;
+  Frame frame;
+  if (!deferred.file.empty() || !parse_frame(request.file, frame)) return false;
+  deferred.file.assign(request.file.data, request.file.data + request.file.size);
+  deferred.luma_only = request.luma_only;
+  deferred.picture = request.arena->add({});
+  return true;
+}
+
 }  // namespace
 
 bool parse_jpeg_header(Bytes file, JpegHeader& header) {
@@ -119,15 +130,16 @@ std::vector<int> add_jpegs(Arena& arena, size_t count, const FileOf& file_of, bo
     decoder = JpegDecoder::kLibrary;
   std::vector<std::optional<Picture>> pictures(count);
   if (decoder != JpegDecoder::kLibrary) {
-    const auto sound_file = [&](size_t i) {
+    const auto request_of = [&](size_t i) -> JpegRequest {
       const Bytes file = file_of(i);
       JpegHeader header;
       const bool sound = parse_jpeg_header(file, header) && is_whole(file, header) &&
                          is_for_us(header) && shrink_for(header, short_side) == 1;
-      return sound ? file : Bytes{};
+      return {&arena, sound ? file : Bytes{}, luma_only};
     };
-    pictures =
-        decode_baseline(arena, count, sound_file, luma_only, decoder != JpegDecoder::kOwnPortable);
+    if (arena.may_defer && count == 1 && decoder == JpegDecoder::kAuto && defer(request_of(0)))
+      return {arena.deferred.picture};
+    pictures = decode_baseline(count, request_of, decoder != JpegDecoder::kOwnPortable);
   }
   const bool use_library = decoder == JpegDecoder::kAuto || decoder == JpegDecoder::kLibrary;
   std::vector<int> added(count, -1);
@@ -143,6 +155,21 @@ std::vector<int> add_jpegs(Arena& arena, size_t count, const FileOf& file_of, bo
     }
   }
   return added;
+}
+
+std::vector<bool> decode_deferred(const std::vector<Arena*>& arenas) {
+  const auto request_of = [&](size_t i) -> JpegRequest {
+    const DeferredJpeg& deferred = arenas[i]->deferred;
+    return {arenas[i], {deferred.file.data(), deferred.file.size()}, deferred.luma_only};
+  };
+  const auto pictures = decode_baseline(arenas.size(), request_of, true);
+  std::vector<bool> decoded(arenas.size());
+  for (size_t i = 0; i < arenas.size(); ++i) {
+    if (!(decoded[i] = pictures[i].has_value())) continue;
+    arenas[i]->pictures[arenas[i]->deferred.picture] = *pictures[i];
+    arenas[i]->deferred.file.clear();
+  }
+  return decoded;
 }
 
 }  // namespace gpuload

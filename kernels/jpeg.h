@@ -44,6 +44,11 @@ enum class JpegDecoder { kAuto, kLibrary, kOwn, kOwnPortable };
 std::vector<int> add_jpegs(Arena& arena, size_t count, const FileOf& file_of, bool luma_only,
                            JpegDecoder decoder = JpegDecoder::kAuto, int short_side = 0);
 
+// Our decoder is fastest on several files at once. So where an arena `may_defer`, add_jpegs only
+// puts a lone file aside, and this decodes those of several samples together. For each arena, false
+// if its file was unusual or damaged: that sample has to be loaded again without deferring.
+std::vector<bool> decode_deferred(const std::vector<Arena*>& arenas);
+
 // For one file whose header has been checked. Always -1 in a build without the library.
 int decode_with_library(Arena& arena, Bytes file, bool luma_only, int shrink);
 const char* jpeg_library();

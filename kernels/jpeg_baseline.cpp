@@ -22,8 +22,8 @@ class Decoder {
     for (int i = 0; i < kTracks; ++i) tracks_[i] = std::make_unique<Track>(shared_, i);
   }
 
-  std::vector<std::optional<Picture>> decode(Arena& arena, size_t count, const FileOf& file_of,
-                                             bool luma_only, const JpegLoops& loops) {
+  std::vector<std::optional<Picture>> decode(size_t count, const RequestOf& request_of,
+                                             const JpegLoops& loops) {
     while (busy_) retire(0);  // left by an exception
     shared_.loops = &loops;
     std::vector<std::optional<Picture>> pictures(count);
@@ -31,12 +31,12 @@ class Decoder {
       if (next < count && busy_ < kTracks) {
         const int i = busy_++;
         files_[i] = next++;
-        if (tracks_[i]->open(file_of(files_[i]), luma_only, arena, cursors_[i]) != Track::kRunning)
-          retire(i);
+        const auto [arena, file, luma_only] = request_of(files_[i]);
+        if (tracks_[i]->open(file, luma_only, *arena, cursors_[i]) != Track::kRunning) retire(i);
         continue;
       }
       const int i = loops.run_to_stop(shared_.space, cursors_, busy_);
-      const Track::State state = tracks_[i]->resume(arena, cursors_[i]);
+      const Track::State state = tracks_[i]->resume(cursors_[i]);
       if (state == Track::kDone) pictures[files_[i]] = tracks_[i]->picture();
       if (state != Track::kRunning) retire(i);
     }
@@ -62,11 +62,10 @@ class Decoder {
 
 }  // namespace
 
-std::vector<std::optional<Picture>> decode_baseline(Arena& arena, size_t count,
-                                                    const FileOf& file_of, bool luma_only,
+std::vector<std::optional<Picture>> decode_baseline(size_t count, const RequestOf& request_of,
                                                     bool use_avx2) {
   static thread_local const auto decoder = std::make_unique<Decoder>();
-  return decoder->decode(arena, count, file_of, luma_only, choose_loops(use_avx2));
+  return decoder->decode(count, request_of, choose_loops(use_avx2));
 }
 
 }  // namespace gpuload

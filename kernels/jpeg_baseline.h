@@ -8,10 +8,17 @@
 
 namespace gpuload {
 
-// Writes the planes of `count` files into the arena, several files at a time. A file that is
+struct JpegRequest {
+  Arena* arena;
+  Bytes file;  // it need last only until the next request is asked for
+  bool luma_only;
+};
+
+using RequestOf = std::function<JpegRequest(size_t)>;
+
+// Writes the planes of `count` files into their arenas, several files at a time. A file that is
 // unusual or damaged gets no picture.
-std::vector<std::optional<Picture>> decode_baseline(Arena& arena, size_t count,
-                                                    const FileOf& file_of, bool luma_only,
+std::vector<std::optional<Picture>> decode_baseline(size_t count, const RequestOf& request_of,
                                                     bool use_avx2);
 
 }  // namespace gpuload

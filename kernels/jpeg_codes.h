@@ -19,7 +19,9 @@ struct alignas(4) Symbol {
     return raw + ((2 * raw - range) >> 31 & (1 - range));
   }
   // `stream` holds the symbol in its top bits.
-  int value(uint64_t stream) const { return value_of(int(stream << code_bits >> 1 >> (63 - value_bits))); }
+  int value(uint64_t stream) const {
+    return value_of(int(stream << code_bits >> 1 >> (63 - value_bits)));
+  }
 };
 
 class Code {

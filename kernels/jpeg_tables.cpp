@@ -47,7 +47,8 @@ class Words {
 
 Entry single(int bits, int pattern, int advance, int value, bool ends_block) {
   const uint8_t skip = ends_block ? kBlockSpan - 1 : 0;
-  return {uint8_t(bits), uint8_t(64 - bits), uint8_t(advance), 0, 0, skip, int16_t(value - pattern)};
+  return {uint8_t(bits), uint8_t(64 - bits),      uint8_t(advance), 0, 0,
+          skip,          int16_t(value - pattern)};
 }
 
 // Sets the entries of a table of `width` bits whose index starts with the `bits` of `pattern`.
@@ -98,7 +99,13 @@ void add_sequels(const Words& words, const Entry* sequels, Entry* table) {
     for (int i = 0; i < count; ++i) {
       const Entry next = sequels[count + i];
       if (!next.bits || symbol.advance + next.first_advance > kLongestRun) continue;
-      const Entry both = {uint8_t(bits + next.bits), uint8_t(next.other_bits - bits), symbol.advance, 0, next.first_advance, next.skip, 0};
+      const Entry both = {uint8_t(bits + next.bits),
+                          uint8_t(next.other_bits - bits),
+                          symbol.advance,
+                          0,
+                          next.first_advance,
+                          next.skip,
+                          0};
       for (int raw = 0; raw < 1 << symbol.value_bits; ++raw) {
         Entry& entry = table[word.pattern(raw) * count + i] = both;
         entry.first_value = int8_t(word.value(raw));

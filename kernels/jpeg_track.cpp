@@ -23,7 +23,8 @@ Track::State Track::open(Bytes file, bool luma_only, Arena& arena, Cursor& curso
   fit_windows(arena.region);
   // A block takes two bits or more, so a small file cannot claim much memory.
   if (size_t(columns_) * rows_ * frame_.unit_blocks > scan_.size() * 4) return kRefused;
-  allocate_planes(arena);
+  arena_ = &arena;
+  allocate_planes();
   choose_tables();
 
   x_ = y_ = dc_[0] = dc_[1] = dc_[2] = 0;
@@ -33,10 +34,10 @@ Track::State Track::open(Bytes file, bool luma_only, Arena& arena, Cursor& curso
   return kRunning;
 }
 
-Track::State Track::resume(Arena& arena, Cursor& cursor) {
+Track::State Track::resume(Cursor& cursor) {
   if (cursor.last + 1 < origin_ + kTrackBlocks * kBlockSpan)
     return read_symbol(cursor) ? kRunning : kRefused;
-  if (!scan_.holds(cursor) || !finish_stretch(arena)) return kRefused;
+  if (!scan_.holds(cursor) || !finish_stretch()) return kRefused;
   if ((x_ += length_) == columns_) {
     x_ = 0;
     if (++y_ == rows_) return kDone;
@@ -73,12 +74,12 @@ void Track::fit_windows(const Region& region) {
   }
 }
 
-void Track::allocate_planes(Arena& arena) {
+void Track::allocate_planes() {
   for (int p = 0; p < picture_.plane_count; ++p) {
     Window& window = windows_[p];
     Plane& plane = picture_.planes[p];
     plane.stride = (window.x1 - window.x0) * kBlockSide;
-    window.origin = arena.allocate(size_t(plane.stride) * (window.y1 - window.y0) * kBlockSide);
+    window.origin = arena_->allocate(size_t(plane.stride) * (window.y1 - window.y0) * kBlockSide);
     plane.offset = window.origin + plane.y0 % kBlockSide * plane.stride + plane.x0 % kBlockSide;
   }
 }
@@ -130,10 +131,10 @@ bool Track::read_symbol(Cursor& cursor) {
   return std::abs(value) * frame_.components[c].quantisers[at + symbol.advance - 1] < kTermLimit;
 }
 
-bool Track::finish_stretch(Arena& arena) {
+bool Track::finish_stretch() {
   for (int p = 0; p < picture_.plane_count; ++p)
     if (!predict_dc(p)) return false;
-  return !wanted_count_ || shared_.loops->transform(wanted_, wanted_count_, arena.at(0));
+  return !wanted_count_ || shared_.loops->transform(wanted_, wanted_count_, arena_->at(0));
 }
 
 // Each DC is coded as the difference from the one before.

@@ -22,7 +22,7 @@ class Track {
   // Makes room for the planes and points `cursor` at the first block. `file` is not used again.
   State open(Bytes file, bool luma_only, Arena& arena, Cursor& cursor);
   // Deals with whatever stopped the inner loop.
-  State resume(Arena& arena, Cursor& cursor);
+  State resume(Cursor& cursor);
   // Must follow every open, however it ended.
   void close();
 
@@ -36,11 +36,11 @@ class Track {
   };
 
   void fit_windows(const Region& region);
-  void allocate_planes(Arena& arena);
+  void allocate_planes();
   void choose_tables();
   void begin_stretch(Cursor& cursor);
   bool read_symbol(Cursor& cursor);
-  bool finish_stretch(Arena& arena);
+  bool finish_stretch();
   bool predict_dc(int component);
   void list_blocks(int plane);
   int16_t* first_block_of(int component) const;
@@ -48,6 +48,7 @@ class Track {
   Shared& shared_;
   const int origin_;  // of this track's positions in the workspace
 
+  Arena* arena_ = nullptr;
   Frame frame_;
   Scan scan_;
   Codes* codes_[3] = {};

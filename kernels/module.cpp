@@ -21,6 +21,7 @@ namespace {
 using Input = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Output = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Samples = nb::ndarray<const uint8_t, nb::ndim<2>, nb::device::cpu>;
+using Clip = nb::ndarray<const uint8_t, nb::ndim<4>, nb::device::cpu>;
 using Siting = std::array<float, 4>;
 
 template <class Record>
@@ -50,6 +51,23 @@ int add_planes(Arena& arena, const std::vector<Samples>& planes, const Siting& c
   }
   const auto [width, height] = size.value_or(std::pair(sources[0].width, sources[0].height));
   return arena.add_planes(sources, int(planes.size()), width, height, to_rgb.data());
+}
+
+std::vector<int> add_frames(Arena& arena, Clip clip, const std::vector<size_t>& numbers,
+                            const std::array<float, 12>& to_rgb) {
+  const int height = clip.shape(1), width = clip.shape(2), channels = clip.shape(3);
+  if (channels != 1 && channels != 3) throw std::invalid_argument("a frame has 1 or 3 channels");
+  std::vector<int> added;
+  for (const size_t number : numbers) {
+    if (number >= clip.shape(0)) throw std::out_of_range("the clip has no such frame");
+    PlaneSource planes[3];
+    for (int c = 0; c < channels; ++c) {
+      const Byte* samples = clip.data() + Offset(number) * clip.stride(0) + c * clip.stride(3);
+      planes[c] = {samples, clip.stride(1), clip.stride(2), width, height, 0, 0, 1, 1};
+    }
+    added.push_back(arena.add_planes(planes, channels, width, height, to_rgb.data()));
+  }
+  return added;
 }
 
 Bytes bytes_of(const Input& file) { return {file.data(), file.size()}; }
@@ -125,6 +143,9 @@ NB_MODULE(_native, m) {
                        double bottom) { arena.region = {left, top, right, bottom}; })
       .def("add_planes", add_planes, "planes"_a, "chroma"_a, "to_rgb"_a,
            "luma"_a = Siting{0, 0, 1, 1}, "size"_a = nb::none())
+      .def("add_frames", add_frames)
+      .def_rw("may_defer", &Arena::may_defer)
+      .def_prop_ro("has_deferred", [](Arena& arena) { return !arena.deferred.file.empty(); })
       .def("add_jpeg", add_jpeg)
       .def("add_jpegs", add_jpeg_buffers, "files"_a, "luma_only"_a, "decoder"_a = "auto",
            "short_side"_a = 0)
@@ -151,6 +172,7 @@ NB_MODULE(_native, m) {
           [](Arena& arena) { return nb::ndarray<nb::numpy, uint8_t>(arena.at(0), {arena.size()}); },
           nb::rv_policy::reference_internal);
 
+  m.def("decode_deferred", decode_deferred);
   m.def("jpeg_size", [](Input file) { return upright_size(bytes_of(file)); });
   m.def("jpeg_file_size",
         [](const nb::bytes& path) { return upright_size(FileReader().read(path.c_str())); });

@@ -7,6 +7,7 @@ import signal
 import numpy as np
 import pytest
 from PIL import Image
+from support import media
 from support.loading import assert_same, joined, load, make_loader, on_host, run_python
 from support.sources import Faulty, Numbers
 
@@ -55,6 +56,22 @@ def test_a_field_marked_as_pixels_goes_through_the_transforms(form, still, devic
     expected = PICTURES[:, :, 2:10, 11:3:-1]
     np.testing.assert_array_equal(rows["video"], expected[:, 0] if still else expected)
     assert rows["label"].tolist() == list(range(6))
+
+
+@quiet
+def test_jpegs_that_are_decoded_together_equal_those_decoded_alone(device):
+    files = []
+    for number in range(60):
+        picture = Image.fromarray(media.scenery(40 + number, 48, seed=number))
+        kind = {"progressive": number % 7 == 3, "optimize": number % 2, "subsampling": number % 3}
+        picture.convert("RGB" if number % 5 else "L").save(file := io.BytesIO(), "JPEG", **kind)
+        files.append(file.getvalue())
+    files[44] = files[44][:-200] + b"\xff\xd9"  # whole by its markers, but short of data
+    source = gpuload.Samples([{"image": file} for file in files], pixels="image")
+    options = {"transforms": [T.Resize((16, 16))], "on_error": "skip", "device": device}
+    together = load(source, batch_size=30, **options)
+    assert_same([joined(together)], [joined(load(source, batch_size=1, **options))])
+    assert np.flatnonzero(~joined(together)["valid"]).tolist() == [44]
 
 
 def test_collate_sees_each_batch_and_the_samples_keep_their_seeds(device):

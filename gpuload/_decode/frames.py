@@ -43,7 +43,7 @@ class RawFrames:
     def decode(self, arena: Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
         height, width = self._clip[numbers[0]].shape[:2]
         on_size(width, height)
-        if isinstance(self._clip, np.ndarray) and self._clip.shape[3:] == (1,):
-            add, planes = arena.add_planes, self._clip[..., 0]
-            return [add((planes[number],), FULL_RESOLUTION, FROM_GREY) for number in numbers]
+        if isinstance(self._clip, np.ndarray) and self._clip.ndim == 4:
+            to_rgb = FROM_RGB if self._clip.shape[3] == 3 else FROM_GREY
+            return arena.add_frames(self._clip, numbers, to_rgb)
         return [add_array(arena, self._clip[number]) for number in numbers]

@@ -4,40 +4,36 @@ import socket
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuload import _native
 from gpuload._base.errors import BadData, describe
 from gpuload._channel.messages import wire_text
-from gpuload._devices.host_memory import HostHandle, HostMemory
-from gpuload._plan.layout import Layout, encode_fields, layout_of
 from gpuload._plan.order import sample_rng
 from gpuload._server.cache import FootageCache
 from gpuload._server.cache_store import DEVICE, HOST
+from gpuload._server.placing import Placer
 from gpuload._server.settings import Work
 from gpuload._server.tasks import (
     Again,
     Failed,
-    Loaded,
     NeedsRoom,
     Outcome,
     Pipe,
     Reply,
     Row,
-    Target,
     Task,
 )
 from gpuload._sources.footage import Footage
 from gpuload._sources.mapped import Fetched, Samples, collates
 from gpuload._sources.sample import Sample
 
-_PLAN_HEADROOM = 1.1
+_PICTURES_AT_ONCE = 4  # as many as the JPEG decoder has tracks
 
 Load = Callable[[int, Sample], None]
 
@@ -46,10 +42,8 @@ class Worker:
     def __init__(self, work: Work, cache: FootageCache | None = None) -> None:
         self._work = work
         self._cache = cache
-        self._hits: list[bool] = []  # for each modality of the latest sample
-        self._arena = _native.Arena()
-        self._opened: dict[HostHandle, HostMemory] = {}
-        self._era = 0
+        self._arenas = [_native.Arena() for _ in range(_PICTURES_AT_ONCE)]
+        self._placer = Placer(cache.store.planes[HOST].array if cache else None)
         self._counters: dict[str, float] = defaultdict(float)
         # The last sample that found no room, which is likely to be asked for again.
         self._unplaced: tuple[object, Sample] | None = None
@@ -62,31 +56,65 @@ class Worker:
                     pipe.send(self.run(task))
 
     def run(self, task: Task) -> Reply:
-        if task.era != self._era:
-            self._era = task.era
-            self._opened.clear()
+        self._placer.enter(task.era)
         self._counters = defaultdict(float)
         if collates(source := self._work.source):
             return Reply(self._collated(source, task), self._counters)
-        outcomes = [self._outcome(task, item, source._load) for item in task.items]
-        return Reply(outcomes, self._counters)
+        return Reply(
+            self._outcomes(task, [(item, source._load) for item in task.items]), self._counters
+        )
 
-    def _outcome(self, task: Task, item: Row, load: Load) -> Outcome:
-        key = task.seed, task.epoch, item[1:], task.on_gpu, task.padding, load
+    def _outcomes(self, task: Task, rows: Sequence[tuple[Row, Load]]) -> list[Outcome]:
+        """Samples of one JPEG each wait for a few more, to be decoded together."""
+        outcomes: dict[Row, Outcome] = {}
+        waiting: list[tuple[Row, Load, Sample]] = []
+        for item, load in rows:
+            sample = self._loaded(task, item, load, self._arenas[len(waiting)], len(rows) > 1)
+            if isinstance(sample, Sample) and sample.arena.has_deferred:
+                waiting.append((item, load, sample))
+            else:
+                outcomes[item] = self._placed(task, item, load, sample)
+            if waiting and (len(waiting) == len(self._arenas) or item is rows[-1][0]):
+                outcomes.update(self._together(task, waiting))
+                waiting.clear()
+        return [outcomes[item] for item, _ in rows]
+
+    def _together(
+        self, task: Task, waiting: Sequence[tuple[Row, Load, Sample]]
+    ) -> Iterator[tuple[Row, Outcome]]:
+        started = time.perf_counter()
+        decoded = _native.decode_deferred([sample.arena for *_, sample in waiting])
+        self._counters["decode_s"] += time.perf_counter() - started
+        for (item, load, sample), is_whole in zip(waiting, decoded, strict=True):
+            whole = sample if is_whole else self._loaded(task, item, load, sample.arena, False)
+            yield item, self._placed(task, item, load, whole)
+
+    def _loaded(
+        self, task: Task, item: Row, load: Load, arena: _native.Arena, may_defer: bool
+    ) -> Sample | Failed:
         unplaced, self._unplaced = self._unplaced, None
+        if unplaced and unplaced[0] == _identity(task, item, load):
+            return unplaced[1]
+        started = time.perf_counter()
+        arena.may_defer = may_defer
+        try:
+            return self._load(task, item, load, arena)
+        except Exception as error:
+            return _failure(error)
+        finally:
+            self._counters["decode_s"] += time.perf_counter() - started
+
+    def _placed(self, task: Task, item: Row, load: Load, sample: Sample | Failed) -> Outcome:
+        if isinstance(sample, Failed):
+            return sample
         started = time.perf_counter()
         try:
-            sample = (
-                unplaced[1] if unplaced and unplaced[0] == key else self._load(task, item, load)
-            )
-            loaded = time.perf_counter()
-            outcome = self._place(sample, task, item[0])
+            outcome = self._placer.place(sample, task, item[0])
         except Exception as error:
             return _failure(error)
         if isinstance(outcome, NeedsRoom):
-            self._unplaced = key, sample
-        self._counters["decode_s"] += loaded - started
-        self._counters["render_s"] += time.perf_counter() - loaded
+            self._unplaced = _identity(task, item, load), sample
+        self._counters["render_s"] += time.perf_counter() - started
         return outcome
 
     def _collated(self, source: Samples, task: Task) -> list[Outcome]:
@@ -108,91 +136,53 @@ class Worker:
         self._counters["decode_s"] += time.perf_counter() - started
         if fields is None:
             task = msgspec.structs.replace(task, target=None)
-        outcomes = [
-            each
-            if isinstance(each, Failed)
-            else self._outcome(task, item, partial(source._add_collated, each, fields or {}))
-            for item, each in zip(task.items, fetched, strict=True)
-        ]
+        outcomes: list[Outcome] = []
+        for item, each in zip(task.items, fetched, strict=True):
+            if isinstance(each, Failed):
+                outcomes.append(each)
+            else:
+                outcomes += self._outcomes(
+                    task, [(item, partial(source._add_collated, each, fields or {}))]
+                )
         if fields is None or any(isinstance(outcome, Failed) for outcome in outcomes):
             return [outcome if isinstance(outcome, Failed) else Again() for outcome in outcomes]
         return outcomes
 
-    def _load(self, task: Task, item: Row, load: Load) -> Sample:
+    def _load(self, task: Task, item: Row, load: Load, arena: _native.Arena) -> Sample:
         work, (_, index, repeat, valid) = self._work, item
         rng = partial(sample_rng, task.seed, task.epoch, index, repeat)
         random = work.ordering.is_random
-        sample = Sample(self._arena, work.recipe, rng, random, task.seed, task.epoch, task.padding)
+        sample = Sample(arena, work.recipe, rng, random, task.seed, task.epoch, task.padding)
         if work.ordering.arrangement is not None:
             sample.progress = task.progress
-        self._hits = []
         if self._cache is not None:
             reach = None if work.recipe.functions else DEVICE if task.on_gpu else HOST
-            sample.cached = partial(self._lookup, self._cache, reach)
+            sample.cached = partial(_lookup, self._cache, reach, sample.cache_hits)
         load(index, sample)
         sample.add("index", np.asarray(index, np.int64), "small")
         sample.add("valid", np.asarray(valid), "small")
         sample.fields.sort(key=lambda field: (field.kind != "pixels", field.name))
         return sample
 
-    def _lookup(
-        self,
-        cache: FootageCache,
-        reach: int | None,
-        index: int,
-        modality: str,
-        opener: Callable[[], Footage],
-    ) -> Footage:
-        footage, hit = cache.lookup(index, modality, opener, reach=reach)
-        self._hits.append(hit)
-        return footage
 
-    def _place(self, sample: Sample, task: Task, row: int) -> Loaded | NeedsRoom:
-        fields = encode_fields(tuple(sample.fields))
-        layout = layout_of(fields, task.rows)
-        jobs, needs_mean = sample.seal(layout, row) if sample.shots else (0, False)
-        plan = self._arena.data()[: None if jobs else 0]
-        target = task.target
-        if target is None or not _fits(layout, len(plan), target):
-            # Room for the whole frames, since the next sample's crop may be larger.
-            return NeedsRoom(
-                fields, int(len(plan) / max(sample.decoded_share, 0.05) * _PLAN_HEADROOM)
-            )
+def _identity(task: Task, item: Row, load: Load) -> object:
+    """All that a loaded sample depends on."""
+    return task.seed, task.epoch, item[1:], task.on_gpu, task.padding, load
 
-        memory = self._open(target.memory)
-        small = []
-        for field in layout.fields:
-            if field.kind == "small":
-                small.append(sample.values[field.name].tobytes())
-            elif field.kind == "array" and (field.batch_axis is not None or row == 0):
-                value = sample.values[field.name]
-                np.ndarray(value.shape, value.dtype, memory, layout.row_offset(field, row))[...] = (
-                    value
-                )
-        if target.plan_stride:
-            start = target.plans_at + row * target.plan_stride
-            memory[start : start + len(plan)] = plan
-        elif jobs:
-            _native.render(
-                plan, memory, self._cache.store.planes[HOST].array if self._cache else None
-            )
-        size = (sample.shots[0].out_width, sample.shots[0].out_height) if jobs else (0, 0)
-        warnings = [wire_text(warning) for warning in sample.warnings]
-        hit = sum(self._hits) / max(len(self._hits), 1)
-        return Loaded(fields, b"".join(small), len(plan), jobs, size, needs_mean, warnings, hit)
 
-    def _open(self, handle: HostHandle) -> NDArray[np.uint8]:
-        if handle not in self._opened:
-            self._opened[handle] = HostMemory.open(handle, populate=True)
-        return self._opened[handle].array
+def _lookup(
+    cache: FootageCache,
+    reach: int | None,
+    hits: list[bool],
+    index: int,
+    modality: str,
+    opener: Callable[[], Footage],
+) -> Footage:
+    footage, hit = cache.lookup(index, modality, opener, reach=reach)
+    hits.append(hit)
+    return footage
 
 
 def _failure(error: Exception, context: str = "") -> Failed:
     trace = "" if isinstance(error, BadData) else traceback.format_exc()
     return Failed(wire_text(context + describe(error))[:2000], wire_text(trace)[-8000:])
-
-
-def _fits(layout: Layout, plan_bytes: int, target: Target) -> bool:
-    if target.plan_stride:
-        return layout.array_bytes <= target.plans_at and plan_bytes <= target.plan_stride
-    return layout.nbytes <= target.memory.nbytes

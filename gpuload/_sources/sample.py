@@ -70,6 +70,7 @@ class Sample:
     def __post_init__(self) -> None:
         self.arena.clear()
         self.shots: list[Shot] = []
+        self.cache_hits: list[bool] = []  # for each modality
         self.decoded_share = 1.0  # of each frame's area
         self._frame_size = (0, 0)
         self._tracks: list[tuple[Track, list[int]]] = []  # with the picture of each number

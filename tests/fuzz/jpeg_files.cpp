@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "fused.h"
 #include "fuzz.h"
 #include "jpeg.h"
+#include "jpeg_frame.h"
 
 namespace gpuload::fuzz {
 namespace {
@@ -81,6 +83,30 @@ bool same_pixels(Arena& arena, int index, int other_index) {
   return true;
 }
 
+// Each file in an arena of its own. `own` says which the decoder takes when it is not deferred.
+void fuzz_deferred(const std::vector<File>& files, Region region, bool luma_only,
+                   const std::vector<int>& own) {
+  std::vector<Arena> arenas(files.size());
+  std::vector<Arena*> waiting;
+  std::vector<bool> expected;
+  for (size_t i = 0; i < files.size(); ++i) {
+    Frame frame;
+    if (!has_avx2() || !parse_frame(bytes_of(files[i]), frame) ||
+        Offset(frame.width) * frame.height > kMostPixels)
+      continue;
+    arenas[i].region = region;
+    arenas[i].may_defer = true;
+    try {
+      add_jpegs(arenas[i], 1, [&](size_t) { return bytes_of(files[i]); }, luma_only);
+    } catch (const JpegError&) {
+    }
+    if (arenas[i].deferred.file.empty()) continue;
+    waiting.push_back(&arenas[i]);
+    expected.push_back(own[i] >= 0);
+  }
+  require(decode_deferred(waiting) == expected, "deferring changes no verdict");
+}
+
 }  // namespace
 
 void fuzz_jpeg(Random& random, const std::vector<File>& corpus, Tally& tally) {
@@ -98,6 +124,7 @@ void fuzz_jpeg(Random& random, const std::vector<File>& corpus, Tally& tally) {
   };
   const std::vector<int> own = decode(0, files.size(), JpegDecoder::kOwn);
   const std::vector<int> portable = decode(0, files.size(), JpegDecoder::kOwnPortable);
+  fuzz_deferred(files, arena.region, luma_only, own);
 
   for (size_t i = 0; i < files.size(); ++i) {
     const bool taken = own[i] >= 0;
