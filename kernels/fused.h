@@ -14,6 +14,8 @@ struct Work {
   const Byte* samples;  // what the planes' offsets count from
   Resampler* resamplers;
   Byte* out;
+  // The next job's picture, if it lies in the cache, and so is not in the processor's own yet.
+  const Picture* next_cached;
 };
 
 namespace avx2 {

@@ -24,12 +24,20 @@ class Lines {
   Lines(const Work& work, int plane)
       : taps_(&work.resamplers[plane]),
         samples_(work.samples + work.picture.planes[plane].offset),
-        stride_(work.picture.planes[plane].stride) {}
+        stride_(work.picture.planes[plane].stride) {
+    if (!work.next_cached) return;
+    const int from = taps_->columns.first.front(), to = taps_->columns.first.back();
+    ahead_ = reinterpret_cast<uintptr_t>(work.samples) + work.next_cached->planes[plane].offset +
+             lesser(from, to);
+    ahead_bytes_ = greater(from, to) - lesser(from, to) + kCacheLine;
+  }
 
   PIXEL_FN Line line(int y) {
     const int first = taps_->rows.first[y], count = taps_->rows.count[y], last = first + count - 1;
-    for (next_ = greater(next_, first); next_ <= last; ++next_)
+    for (next_ = greater(next_, first); next_ <= last; ++next_) {
+      prefetch_row(next_);
       resample_row(taps_->columns, samples_ + Offset(next_) * stride_, ring_row(next_));
+    }
 
     const float* weights = &taps_->rows.weights[size_t(y) * taps_->rows.most];
     if (count > 2)
@@ -40,6 +48,14 @@ class Lines {
   }
 
  private:
+  static constexpr int kCacheLine = 64;
+
+  // The same part of the next picture. A wrong guess is harmless, since a prefetch never faults.
+  PIXEL_FN void prefetch_row(int row) const {
+    for (int at = 0; at < ahead_bytes_; at += kCacheLine)
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead_ + Offset(row) * stride_ + at), 0, 2);
+  }
+
   Lanes* ring_row(int row) const {
     return reinterpret_cast<Lanes*>(taps_->ring) +
            size_t(row & taps_->ring_mask) * taps_->columns.groups;
@@ -71,7 +87,8 @@ class Lines {
 
   Resampler* taps_ = nullptr;
   const Byte* samples_ = nullptr;
-  int stride_ = 0, next_ = 0;
+  uintptr_t ahead_ = 0;
+  int stride_ = 0, next_ = 0, ahead_bytes_ = 0;
 };
 
 }  // namespace
