@@ -138,8 +138,13 @@ class RandomCrop(Transform):
                 f"RandomCrop needs {width}x{height} pixels, but the picture is "
                 f"{shot.out_width}x{shot.out_height}; put a Resize before it or set pad_if_needed"
             )
-        x, y = (int(rng.integers(abs(spare) + 1)) + min(spare, 0) for spare in (spare_x, spare_y))
-        shot.crop(x - left, y - top, width, height, self.fill)
+        x, y = _draw_corner(abs(spare_x), abs(spare_y), rng)
+        shot.crop(x + min(spare_x, 0) - left, y + min(spare_y, 0) - top, width, height, self.fill)
+
+
+def _draw_corner(most_x: int, most_y: int, rng: np.random.Generator) -> tuple[int, int]:
+    """Uniform whole numbers from 0. `rng.integers` takes several times as long."""
+    return int(rng.random() * (most_x + 1)), int(rng.random() * (most_y + 1))
 
 
 def per_channel(name: str, values: Any) -> tuple[float, ...]:
@@ -158,7 +163,7 @@ def draw_sides(
     area: int, scale: tuple[float, float], ratio: tuple[float, float], rng: np.random.Generator
 ) -> tuple[int, int]:
     """Two sides whose product is a share of `area` and whose quotient is log-uniform."""
-    share, tilt = rng.random(2).tolist()
+    share, tilt = rng.random(), rng.random()
     wanted = area * (scale[0] + share * (scale[1] - scale[0]))
     aspect = ratio[0] * (ratio[1] / ratio[0]) ** tilt
     return round(math.sqrt(wanted * aspect)), round(math.sqrt(wanted / aspect))
@@ -190,7 +195,7 @@ class RandomResizedCrop(Transform):
         for _ in range(10):
             w, h = draw_sides(width * height, self.scale, self.ratio, rng)
             if 0 < w <= width and 0 < h <= height:
-                return int(rng.integers(width - w + 1)), int(rng.integers(height - h + 1)), w, h
+                return *_draw_corner(width - w, height - h, rng), w, h
         w = max(min(width, round(height * self.ratio[1])), 1)
         h = max(min(height, round(width / self.ratio[0])), 1)
         return (width - w) // 2, (height - h) // 2, w, h
