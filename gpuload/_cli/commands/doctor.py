@@ -64,8 +64,8 @@ def _host() -> Iterator[Finding]:
         bool(_native.JPEG_LIBRARY),
         _native.JPEG_LIBRARY
         or "built without libjpeg-turbo, so progressive and unusual JPEGs go through Pillow, "
-        "which decodes whole frames to RGB and takes about twice as long; install its headers "
-        "(libjpeg-dev) and reinstall gpuload",
+        "which decodes whole frames to RGB and can take three times as long; install its "
+        "headers (libjpeg-dev) and reinstall gpuload",
     )
     yield Finding("video", True, f"PyAV {av.__version__}, FFmpeg {av.ffmpeg_version_info}")
     yield _attempt("cpu", lambda: f"{_send_a_batch('cpu')}, {ranks.usable_cores()} usable cores")
