@@ -10,7 +10,7 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 # Without contraction every build of the kernel rounds alike, so CPUs agree to the bit.
-add_compile_options(-ffp-contract=off -Wno-psabi)
+add_compile_options(-ffp-contract=off -fno-trapping-math -Wno-psabi)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)

@@ -22,10 +22,20 @@ void fit_axis(double from, double to, int count, int& first, int& end) {
   end = int(std::clamp(std::ceil(to) + 1, first + 1.0, double(count)));
 }
 
+// Rows that are wanted nearly whole keep their stride, since one long copy is the quicker.
+int kept_stride(const PlaneSource& source, int width) {
+  const bool packed = source.stride_x == 1 && source.stride_y == source.width;
+  return packed && width >= source.width - source.width / 16 ? source.width : width;
+}
+
 void copy_window(const PlaneSource& source, const Plane& plane, Byte* to) {
-  const int width = plane.x1 - plane.x0;
-  for (int y = plane.y0; y < plane.y1; ++y, to += plane.stride) {
-    const Byte* from = source.samples + y * source.stride_y + plane.x0 * source.stride_x;
+  const int width = plane.x1 - plane.x0, height = plane.y1 - plane.y0;
+  const Byte* from = source.samples + plane.y0 * source.stride_y + plane.x0 * source.stride_x;
+  if (source.stride_x == 1 && source.stride_y == plane.stride) {
+    std::memcpy(to, from, size_t(height - 1) * plane.stride + width);
+    return;
+  }
+  for (int y = 0; y < height; ++y, from += source.stride_y, to += plane.stride) {
     if (source.stride_x == 1)
       std::memcpy(to, from, width);
     else
@@ -81,7 +91,7 @@ int Arena::add_planes(const PlaneSource* planes, int count, int width, int heigh
     Plane& plane = picture.planes[p];
     plane = {0, 0, 0, 0, 0, 0, source.left, source.top, source.step_x, source.step_y, 0};
     fit_window(plane, source.width, source.height, picture, region);
-    plane.stride = plane.x1 - plane.x0;
+    plane.stride = kept_stride(source, plane.x1 - plane.x0);
     plane.offset = allocate(size_t(plane.stride) * (plane.y1 - plane.y0));
     copy_window(source, plane, at(plane.offset));
   }

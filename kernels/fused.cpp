@@ -7,6 +7,8 @@
 // between stay in the first-level cache.
 #include "fused.h"
 
+#include <algorithm>
+
 #include "lanes.h"
 #include "lines.h"
 #include "stores.h"
@@ -39,7 +41,7 @@ enum Planes { kOne, kYuv, kThree };
 
 bool is_yuv(const float* m) { return m[1] == 0 && m[10] == 0 && m[0] == m[4] && m[0] == m[8]; }
 
-template <Planes planes>
+template <Planes planes, class Line>
 PIXEL_FN Rgb<Lanes> to_rgb(const float* m, const Line* lines, int group) {
   const Lanes first = lines[0][group];
   if constexpr (planes == kOne)
@@ -53,17 +55,17 @@ PIXEL_FN Rgb<Lanes> to_rgb(const float* m, const Line* lines, int group) {
 
 // Calls sink(colour, group) for every kLanes pixels, after the first `step_count` steps, and
 // sink.end_row(y) after each row. The sink is a copy, which stays in registers across the stores.
-template <Planes planes, bool kSteps, class Sink>
+template <Planes planes, bool kSteps, class Sink, class Source = Lines>
 Sink paint(const Work& work, int step_count, float mean, Sink sink) {
   constexpr int kCount = planes == kOne ? 1 : 3;
   float m[12];
   job_matrix(work.picture, work.job, m);
-  Lines sources[kCount];
-  for (int p = 0; p < kCount; ++p) sources[p] = Lines(work, p);
+  Source sources[kCount];
+  for (int p = 0; p < kCount; ++p) sources[p] = Source(work, p);
   const int groups = work.resamplers[0].columns.groups;
 
   for (int y = 0; y < work.view.out_height; ++y) {
-    Line lines[3];
+    decltype(sources[0].line(y)) lines[3];
 #pragma GCC unroll 3
     for (int p = 0; p < kCount; ++p) lines[p] = sources[p].line(y);
 #pragma GCC unroll 2
@@ -81,6 +83,11 @@ Sink paint(const Work& work, int step_count, float mean, Sink sink) {
 template <class Sink>
 Sink paint_into(const Work& work, int step_count, float mean, Sink sink) {
   const bool colour = work.picture.plane_count == 3;
+  const Resampler* planes = work.resamplers;
+  if (!step_count && std::all_of(planes, planes + work.picture.plane_count,
+                                 [](const Resampler& plane) { return plane.only_picks(); }))
+    return colour ? paint<kThree, false, Sink, PickedLines>(work, 0, mean, sink)
+                  : paint<kOne, false, Sink, PickedLines>(work, 0, mean, sink);
   auto* chosen = step_count ? (colour ? paint<kThree, true, Sink> : paint<kOne, true, Sink>)
                  : !colour  ? paint<kOne, false, Sink>
                  : is_yuv(work.picture.to_rgb) ? paint<kYuv, false, Sink>

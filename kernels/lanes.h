@@ -102,6 +102,13 @@ PIXEL_FN void resample_row(const ColumnTaps& taps, const Byte* samples, Lanes* o
   resample_gathered(taps, samples, out);
 }
 
+// The first tap of each output in `group`. It needs `taps.loads` to be 1.
+PIXEL_FN Lanes pick(const ColumnTaps& taps, const Byte* samples, int group) {
+  const __m256i pairs = _mm256_shuffle_epi8(load_twice(samples + taps.bases[group]),
+                                            load_bytes(&taps.shuffles[group * kLanes * 4]));
+  return _mm256_cvtepi32_ps(_mm256_and_si256(pairs, _mm256_set1_epi32(0xff)));
+}
+
 // Eight pixels as r g b r g b ...: each channel is shuffled once, to where any of the three needs
 // it.
 PIXEL_FN void interleave(Rgb<Lanes> c, Lanes* out) {
@@ -150,6 +157,13 @@ void resample_row(const ColumnTaps& taps, const Byte* samples, Lanes* out) {
       sum += from[0] * weights[0] + from[1] * weights[1];
     reinterpret_cast<float*>(out)[x] = float(sum);
   }
+}
+
+PIXEL_FN Lanes pick(const ColumnTaps& taps, const Byte* samples, int group) {
+  Lanes picked;
+  for (int lane = 0; lane < kLanes; ++lane)
+    picked[lane] = samples[taps.first[group * kLanes + lane]];
+  return picked;
 }
 
 PIXEL_FN void interleave(Rgb<Lanes> c, Lanes* out) {

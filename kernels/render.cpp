@@ -41,7 +41,7 @@ void render(const Byte* plan, const Byte* cache, Byte* batch, Offset batch_bytes
     if (job->out < 0 || job->out + output_bytes(view) > batch_bytes)
       throw std::out_of_range("a job of the plan lies outside the batch");
     for (int p = 0; p < picture.plane_count; ++p)
-      resamplers[p].prepare(view, picture, picture.planes[p]);
+      resamplers[p].prepare(view, picture, picture.planes[p], resamplers[p ? p - 1 : 0]);
     const Picture* next = job + 1 < jobs + header.job_count ? &pictures[job[1].picture] : nullptr;
     render_picture({*job, view, picture, picture.cached ? cache : plan, resamplers,
                     batch + job->out, next && next->cached && picture.cached ? next : nullptr});

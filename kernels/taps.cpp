@@ -8,27 +8,65 @@
 namespace gpuload {
 namespace {
 
-// The filter without the zero weights at its ends, so that an unscaled picture has one tap.
-Reach trimmed_reach(const Axis& axis, int i) {
-  Reach taps = reach(axis, i);
-  while (taps.end - taps.first > 1 && weight(taps, taps.end - 1) == 0) --taps.end;
-  while (taps.end - taps.first > 1 && weight(taps, taps.first) == 0) ++taps.first;
-  return taps;
-}
+// The filters of all outputs along one axis. A still image pays for them alone, so each loop runs
+// over the outputs, without a branch, for the compiler to vectorise.
+struct Filters {
+  int most;
+  std::vector<int32_t> first, count;
+  std::vector<float> centres, totals;
+  std::vector<float> weights;  // [tap][output], 0 past an output's count
 
-float total_weight(const Reach& taps) {
-  float total = 0;
-  for (int i = taps.first; i < taps.end; ++i) total += weight(taps, i);
-  return total;
-}
-
-int most_taps(const Axis& axis, int size) {
-  int most = 1;
-  for (int i = 0; i < size; ++i) {
-    const Reach taps = trimmed_reach(axis, i);
-    most = std::max(most, taps.end - taps.first);
+  // Zero weights at the ends are left out, so that an unscaled picture has one tap.
+  void find_reaches(const Axis axis, int size) {
+    first.resize(size);
+    count.resize(size);
+    centres.resize(size);
+    int longest = 1;
+#pragma GCC ivdep
+    for (int i = 0; i < size; ++i) {
+      Reach taps = reach(axis, i);
+      taps.end -= (taps.end - taps.first > 1) & (weight(taps, taps.end - 1) == 0);
+      taps.first += (taps.end - taps.first > 1) & (weight(taps, taps.first) == 0);
+      first[i] = taps.first;
+      count[i] = taps.end - taps.first;
+      centres[i] = taps.centre;
+      longest = greater(longest, taps.end - taps.first);
+    }
+    most = longest;
   }
-  return most;
+
+  void weigh(float slope, int size) {
+    totals.assign(size, 0);
+    weights.resize(size_t(most) * size);
+    for (int k = 0; k < most; ++k) {
+      float* row = &weights[size_t(k) * size];
+#pragma GCC ivdep
+      for (int i = 0; i < size; ++i) {
+        const float inside = weight({0, 0, centres[i], slope}, first[i] + k);
+        row[i] = k < count[i] ? inside : 0;
+        totals[i] += row[i];
+      }
+    }
+  }
+};
+
+Filters& filters_along(const Axis& axis, int size) {
+  static thread_local Filters filters;
+  filters.find_reaches(axis, size);
+  filters.weigh(reach(axis, 0).slope, size);
+  return filters;
+}
+
+// Rounding the running sum makes each output's weights add up to exactly kWeightOne.
+void round_to_fixed_point(Filters& filters, int size) {
+  float* sums = filters.weights.data();
+  for (size_t at = size; at < filters.weights.size(); ++at) sums[at] += sums[at - size];
+  for (int k = 0; k < filters.most; ++k, sums += size)
+    for (int i = 0; i < size; ++i) sums[i] = int(sums[i] / filters.totals[i] * kWeightOne + 0.5f);
+  for (int k = filters.most - 1; k > 0; --k) {
+    float* row = &filters.weights[size_t(k) * size];
+    for (int i = 0; i < size; ++i) row[i] -= row[i - size];
+  }
 }
 
 bool plan_shuffles(ColumnTaps& columns, int loads) {
@@ -49,54 +87,52 @@ bool plan_shuffles(ColumnTaps& columns, int loads) {
 }
 
 void plan_columns(ColumnTaps& columns, const Axis& axis, int width, bool flip) {
-  columns.groups = (width + kLanes - 1) / kLanes;
-  columns.pairs = (most_taps(axis, width) + 1) / 2;
-  columns.first.resize(columns.groups * kLanes);
-  columns.weights.assign(size_t(columns.groups) * columns.pairs * kLanes * 2, 0);
-  for (int x = 0; x < columns.groups * kLanes; ++x) {
-    const int column = std::min(x, width - 1);
-    const Reach taps = trimmed_reach(axis, flip ? width - 1 - column : column);
-    columns.first[x] = taps.first - axis.first;
-    int16_t* weights =
-        &columns.weights[(size_t(x / kLanes) * columns.pairs * kLanes + x % kLanes) * 2];
-    // Rounding the running sum makes the weights add up to exactly one.
-    const float total = total_weight(taps);
-    float running = 0;
-    for (int k = 0, given = 0; k < taps.end - taps.first; ++k) {
-      running += weight(taps, taps.first + k);
-      const int due = int(running / total * kWeightOne + 0.5f);
-      weights[k / 2 * kLanes * 2 + k % 2] = int16_t(due - given);
-      given = due;
-    }
+  Filters& filters = filters_along(axis, width);
+  round_to_fixed_point(filters, width);
+  const int most = columns.most = filters.most;
+  const int pairs = columns.pairs = (most + 1) / 2;
+  const int padded = (columns.groups = (width + kLanes - 1) / kLanes) * kLanes;
+  columns.first.resize(padded);
+  columns.weights.assign(size_t(padded) * pairs * 2, 0);
+  for (int x = 0; x < padded; ++x) {
+    const int column = flip ? std::max(width - 1 - x, 0) : std::min(x, width - 1);
+    columns.first[x] = filters.first[column] - axis.first;
+    int16_t* weights = &columns.weights[(size_t(x / kLanes) * pairs * kLanes + x % kLanes) * 2];
+    for (int k = 0; k < most; ++k)
+      weights[k / 2 * kLanes * 2 + k % 2] = int16_t(filters.weights[size_t(k) * width + column]);
   }
   columns.loads = plan_shuffles(columns, 1) ? 1 : plan_shuffles(columns, 2) ? 2 : 0;
 }
 
 void plan_rows(RowTaps& rows, const Axis& axis, int height) {
-  rows.most = most_taps(axis, height);
-  rows.first.resize(height);
-  rows.count.resize(height);
-  rows.weights.resize(size_t(height) * rows.most);
-  for (int y = 0; y < height; ++y) {
-    const Reach taps = trimmed_reach(axis, y);
-    rows.first[y] = taps.first - axis.first;
-    rows.count[y] = taps.end - taps.first;
-    const float total = total_weight(taps) * kWeightOne;
-    for (int k = 0; k < rows.count[y]; ++k)
-      rows.weights[size_t(y) * rows.most + k] = weight(taps, taps.first + k) / total;
-  }
+  const Filters& filters = filters_along(axis, height);
+  rows.most = filters.most;
+  rows.first = filters.first;
+  for (int32_t& first : rows.first) first -= axis.first;
+  rows.count = filters.count;
+  rows.weights.resize(filters.weights.size());
+  for (int k = 0; k < filters.most; ++k)
+    for (int y = 0; y < height; ++y)
+      rows.weights[size_t(y) * filters.most + k] =
+          filters.weights[size_t(k) * height + y] / (filters.totals[y] * kWeightOne);
 }
 
 }  // namespace
 
-void Resampler::prepare(const View& view, const Picture& picture, const Plane& plane) {
+void Resampler::prepare(const View& view, const Picture& picture, const Plane& plane,
+                        const Resampler& other) {
   const Axis x = x_axis(view, picture, plane), y = y_axis(view, picture, plane);
   const Key key = {x.start, x.scale, y.start,        y.scale,         x.first,  y.first,
                    x.end,   y.end,   view.out_width, view.out_height, view.flip};
   if (std::memcmp(&key, &key_, sizeof key) == 0) return;
   key_ = {};
-  plan_columns(columns, x, view.out_width, view.flip);
-  plan_rows(rows, y, view.out_height);
+  if (std::memcmp(&key, &other.key_, sizeof key) == 0) {
+    columns = other.columns;
+    rows = other.rows;
+  } else {
+    plan_columns(columns, x, view.out_width, view.flip);
+    plan_rows(rows, y, view.out_height);
+  }
 
   int ring_rows = 1;
   while (ring_rows < rows.most) ring_rows *= 2;

@@ -13,7 +13,7 @@ constexpr int kWeightOne = 1 << 14;
 
 // Horizontal weights in 14-bit fixed point, for groups of kLanes outputs and pairs of taps.
 struct ColumnTaps {
-  int groups = 0, pairs = 0;
+  int groups = 0, most = 0, pairs = 0;
   std::vector<int32_t> first;    // [group][lane]: the first sample, from the window's left edge
   std::vector<int16_t> weights;  // [group][pair][lane][2]
 
@@ -34,7 +34,11 @@ struct RowTaps {
 // One plane's weights, and the rows that it works in.
 class Resampler {
  public:
-  void prepare(const View& view, const Picture& picture, const Plane& plane);
+  // The weights are copied from `other`, if it has them.
+  void prepare(const View& view, const Picture& picture, const Plane& plane,
+               const Resampler& other);
+  // Whether each output is one sample, as after a crop with no resize.
+  bool only_picks() const { return columns.most == 1 && rows.most == 1 && columns.loads == 1; }
 
   ColumnTaps columns;
   RowTaps rows;
