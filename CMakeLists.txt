@@ -18,7 +18,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NOMINSIZE
   kernels/arena.cpp kernels/jpeg.cpp kernels/jpeg_baseline.cpp kernels/jpeg_codes.cpp
   kernels/jpeg_frame.cpp kernels/jpeg_library.cpp kernels/jpeg_tables.cpp kernels/jpeg_track.cpp
-  kernels/module.cpp kernels/render.cpp kernels/taps.cpp)
+  kernels/module.cpp kernels/pickles.cpp kernels/render.cpp kernels/taps.cpp)
 
 function(add_inner_loops isa)
   add_library(loops_${isa} OBJECT kernels/fused.cpp kernels/jpeg_loops.cpp)

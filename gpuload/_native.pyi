@@ -79,6 +79,9 @@ def render(
 ) -> None:
     """Run a plan on the CPU. READ_SLACK readable bytes must follow `plan` and `cache`."""
 
+def run_pickle(data: bytes, rules: object, most_opcodes: int, most_marks: int, /) -> Any:
+    """The value of a pickle. `rules` is that of gpuload/_decode/plain_pickle.py."""
+
 def export_array(
     address: int,
     shape: Sequence[int],

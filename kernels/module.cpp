@@ -11,6 +11,7 @@
 #include "files.h"
 #include "fused.h"
 #include "jpeg.h"
+#include "pickles.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -182,5 +183,6 @@ NB_MODULE(_native, m) {
         render(plan.data(), cache ? cache->data() : nullptr, batch.data(), batch.size(), avx2);
       },
       "plan"_a, "batch"_a.noconvert(), "cache"_a = nb::none(), "avx2"_a = true);
+  m.def("run_pickle", run_pickle);
   m.def("export_array", export_array, nb::rv_policy::reference);
 }

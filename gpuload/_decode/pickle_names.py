@@ -1,7 +1,7 @@
 """What a plain pickle may name, each replaced by a function that checks what it is given."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from gpuload._base.errors import BadData
@@ -10,10 +10,10 @@ from gpuload._decode import plain
 
 @dataclass
 class Unfinished:
-    """A dtype or an array whose state is yet to come, and where the memo holds it."""
+    """A dtype or an array whose state is yet to come, and then the `value` that it became."""
 
     finish: Callable[..., Any]
-    memo_keys: list[int] = field(default_factory=list)
+    value: Any = None
 
 
 def _as_bytes(data: Any = b"", *_: Any) -> bytes:
