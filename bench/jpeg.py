@@ -29,7 +29,7 @@ class Clip:
         self.files = [np.fromfile(path, np.uint8) for path in paths]
         width, height = _native.jpeg_size(self.files[0])
         probe = _native.Arena()
-        probe.add_jpeg(self.files[0], False)
+        probe.add_jpegs(self.files[:1], False)
         channels = int(np.frombuffer(probe.pictures(), records.PICTURE)["plane_count"][0])
 
         shot = Shot.whole(width, height)

@@ -10,8 +10,6 @@ MAX_SIDE: int
 READ_SLACK: int
 RECORD_SIZES: tuple[int, int, int, int]
 
-class JpegError(ValueError): ...
-
 class Arena:
     """Reused memory in which one sample's plan is built. Pictures are known by their index."""
 
@@ -37,8 +35,6 @@ class Arena:
         self, clip: NDArray[np.uint8], numbers: Sequence[int], to_rgb: Sequence[float], /
     ) -> list[int]:
         """Copy these frames of a (T, H, W, C) array with one channel or three."""
-    def add_jpeg(self, file: NDArray[np.uint8], luma_only: bool, /) -> int:
-        """Decode a JPEG; -1 if it is left to Pillow."""
     def add_jpegs(
         self,
         files: Sequence[NDArray[np.uint8]],
@@ -46,7 +42,7 @@ class Arena:
         decoder: Literal["auto", "library", "own", "portable"] = "auto",
         short_side: int = 0,
     ) -> list[int]:
-        """As `add_jpeg`, and faster: files are decoded several at a time.
+        """Decode JPEGs, several at a time; -1 for one that is left to Pillow.
 
         A damaged one raises `ValueError(cause, position)`. Any `decoder` but "auto" stands alone,
         and gives -1 for what it does not take; "portable" is our own without AVX2. Files of at
@@ -61,8 +57,26 @@ class Arena:
     def pictures(self) -> bytes: ...
     def seal(self, views: bytes, jobs: bytes, /) -> None:
         """Append the tables, which makes `data()` a complete plan."""
+    @property
+    def size(self) -> int: ...
+    def render(self, batch: NDArray[np.uint8], cache: NDArray[np.uint8] | None) -> None:
+        """As the function `render`, on the sealed plan."""
     def data(self) -> NDArray[np.uint8]:
         """The bytes in use. Valid only until the arena is next changed."""
+
+def clip_jobs(
+    pictures: Sequence[int],
+    views: Sequence[int],
+    start: int,
+    frame_step: int,
+    part_step: int,
+    negate_x: bool,
+    /,
+) -> bytes:
+    """The job records of a clip whose frames each have a picture for each of `views`.
+
+    `start` and the steps are bytes of the batch. Flow x is every second picture, from the first.
+    """
 
 def decode_deferred(arenas: Sequence[Arena], /) -> list[bool]:
     """Decode their JPEGs together. False for a sample to load again, without `may_defer`."""

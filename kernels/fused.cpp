@@ -147,6 +147,34 @@ class Writer {
   float scale_[kChannels], bias_[kChannels];
 };
 
+// One channel has no others to take turns with, so its floats need no row to wait in.
+class StreamingWriter {
+ public:
+  static bool suits(const Work& work) {
+    const View& view = work.view;
+    return view.channels == 1 && view.dtype == kFloat32 && view.stride_x == 1 &&
+           view.out_width % kLanes == 0 && view.stride_y % kLanes == 0 &&
+           reinterpret_cast<uintptr_t>(work.out) % sizeof(Lanes) == 0;
+  }
+
+  explicit StreamingWriter(const Work& work)
+      : row_(reinterpret_cast<float*>(work.out)),
+        stride_(work.view.stride_y),
+        scale_(work.view.scale[0]),
+        bias_(work.view.bias[0]) {}
+
+  PIXEL_FN void operator()(Rgb<Lanes> c, int group) const {
+    store_lanes<kFloat32>(row_ + group * kLanes, c.r * scale_ + bias_, true);
+  }
+
+  PIXEL_FN void end_row(int) { row_ += stride_; }
+
+ private:
+  float* row_;
+  Offset stride_;
+  float scale_, bias_;
+};
+
 }  // namespace
 
 void render_picture(const Work& work) {
@@ -158,6 +186,8 @@ void render_picture(const Work& work) {
   }
   if (view.channels == 3)
     paint_into(work, view.step_count, mean, Writer<3>(work));
+  else if (StreamingWriter::suits(work))
+    paint_into(work, view.step_count, mean, StreamingWriter(work));
   else
     paint_into(work, view.step_count, mean, Writer<1>(work));
   finish_stores();

@@ -78,10 +78,6 @@ Bytes bytes_of(const Input& file) { return {file.data(), file.size()}; }
   throw nb::python_error();
 }
 
-int add_jpeg(Arena& arena, Input file, bool luma_only) {
-  return add_jpegs(arena, 1, [&](size_t) { return bytes_of(file); }, luma_only)[0];
-}
-
 std::vector<int> add_jpeg_files(Arena& arena, const std::vector<nb::bytes>& paths, bool luma_only,
                                 int short_side) {
   FileReader reader;
@@ -117,6 +113,22 @@ std::optional<std::pair<int, int>> upright_size(Bytes file) {
   return std::pair(header.width, header.height);
 }
 
+nb::bytes clip_jobs(const std::vector<int>& pictures, const std::vector<int>& views, Offset start,
+                    Offset frame_step, Offset part_step, bool negate_x) {
+  if (views.empty()) throw std::invalid_argument("a frame has at least one part");
+  std::vector<Job> jobs(pictures.size());
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    const Offset frame = i / views.size(), part = i % views.size();
+    jobs[i] = {start + frame * frame_step + part * part_step, pictures[i], views[part],
+               negate_x && part % 2 == 0, 0};
+  }
+  return nb::bytes(jobs.data(), jobs.size() * sizeof(Job));
+}
+
+void render_arena(Arena& arena, Output batch, std::optional<Input> cache) {
+  render(arena.at(0), cache ? cache->data() : nullptr, batch.data(), batch.size(), true);
+}
+
 // nanobind's array object keeps `owner` alive until the consumer calls the DLPack deleter.
 nb::ndarray<nb::array_api> export_array(uintptr_t address, const std::vector<size_t>& shape,
                                         uint8_t code, uint8_t bits, int device_type, int device_id,
@@ -129,7 +141,6 @@ nb::ndarray<nb::array_api> export_array(uintptr_t address, const std::vector<siz
 
 NB_MODULE(_native, m) {
   nb::set_leak_warnings(false);
-  nb::exception<JpegError>(m, "JpegError", PyExc_ValueError);
   m.attr("HAS_AVX2") = has_avx2();
   m.attr("JPEG_LIBRARY") = jpeg_library();
   m.attr("MAX_SIDE") = kMaxSide;
@@ -147,7 +158,6 @@ NB_MODULE(_native, m) {
       .def("add_frames", add_frames)
       .def_rw("may_defer", &Arena::may_defer)
       .def_prop_ro("has_deferred", [](Arena& arena) { return !arena.deferred.file.empty(); })
-      .def("add_jpeg", add_jpeg)
       .def("add_jpegs", add_jpeg_buffers, "files"_a, "luma_only"_a, "decoder"_a = "auto",
            "short_side"_a = 0)
       .def("add_jpeg_files", add_jpeg_files, "paths"_a, "luma_only"_a, "short_side"_a = 0)
@@ -168,11 +178,14 @@ NB_MODULE(_native, m) {
              arena.seal(records<View>(views), views.size() / sizeof(View), records<Job>(jobs),
                         jobs.size() / sizeof(Job));
            })
+      .def_prop_ro("size", &Arena::size)
+      .def("render", render_arena, "batch"_a.noconvert(), "cache"_a.none())
       .def(
           "data",
           [](Arena& arena) { return nb::ndarray<nb::numpy, uint8_t>(arena.at(0), {arena.size()}); },
           nb::rv_policy::reference_internal);
 
+  m.def("clip_jobs", clip_jobs);
   m.def("decode_deferred", decode_deferred);
   m.def("jpeg_size", [](Input file) { return upright_size(bytes_of(file)); });
   m.def("jpeg_file_size",

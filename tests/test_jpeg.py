@@ -156,8 +156,8 @@ def test_a_corrupt_file_raises_and_harms_no_other(decoder, kind):
     assert damaged is None
     assert_same_pictures([before, after], jpegs.decode([file] * 2, decoder))
     if _native.JPEG_LIBRARY:
-        with pytest.raises(_native.JpegError):
-            _native.Arena().add_jpeg(np.frombuffer(files[1], np.uint8), False)
+        with pytest.raises(ValueError, match=r", 1\)$"):  # the cause, and which file
+            _native.Arena().add_jpegs([np.frombuffer(each, np.uint8) for each in files], False)
 
 
 def test_a_size_past_the_limit_is_refused():

@@ -4,10 +4,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
 from gpuload._decode import plain
 
+_FEW = 32
 # The fields of each message, numbered from 1; a star marks a repeated one. On the wire a map is a
 # list of entries, and an Example is a SequenceExample with a context and nothing else.
 _SCHEMA = {
@@ -58,8 +60,12 @@ def parse_example(payload: bytes | memoryview) -> dict[str, Any]:
         raise BadData("it is not an Example or a SequenceExample") from None
     features, lists = example.context.entries, example.feature_lists.entries
     plain.check_value_count(len(features) + len(lists))
-    values = {entry.key: _single(_feature(entry.value)) for entry in features}
-    values |= {entry.key: _steps(entry.value.steps) for entry in lists}
+    values = {}
+    for entry in features:
+        feature = _feature(entry.value)
+        values[entry.key] = feature[0] if len(feature) == 1 else feature
+    for entry in lists:
+        values[entry.key] = _steps(entry.value.steps)
     if not values:
         raise BadData("it is not an Example or a SequenceExample, or it has no features")
     return values
@@ -67,15 +73,16 @@ def parse_example(payload: bytes | memoryview) -> dict[str, Any]:
 
 def _feature(feature: Any) -> Any:
     if feature.HasField("bytes_list"):
-        plain.check_value_count(len(feature.bytes_list.value))
-        return feature.bytes_list.value[:]
+        plain.check_value_count(len(strings := feature.bytes_list.value))
+        return strings[:]
     if feature.HasField("int64_list"):
-        return np.array(feature.int64_list.value, np.int64)
-    return np.array(feature.float_list.value, np.float32)
+        return _array(feature.int64_list.value, np.int64)
+    return _array(feature.float_list.value, np.float32)
 
 
-def _single(values: Any) -> Any:
-    return values[0] if len(values) == 1 else values
+def _array(numbers: Any, dtype: type[np.generic]) -> NDArray[Any]:
+    """Protobuf's own way to an array is slow to start, and quick on long lists."""
+    return np.array(numbers[:] if len(numbers) < _FEW else numbers, dtype)
 
 
 def _steps(features: Any) -> Any:

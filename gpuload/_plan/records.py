@@ -63,6 +63,5 @@ HEADER = np.dtype(
     ]
 )
 
-# For writing one record at a time, where NumPy is slow: a VIEW up to its steps, and a JOB.
+# A VIEW up to its steps, for writing one at a time, where NumPy is slow.
 VIEW_START = struct.Struct("<3q4f9i4x6f")
-JOB_FIELDS = struct.Struct("<q3i4x")

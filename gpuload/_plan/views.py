@@ -33,24 +33,19 @@ def arrange(layout: str, sizes: tuple[int, ...], absent: str) -> Axes:
     return Axes(tuple(size[axis] for axis in kept if axis != "N"), kept.index("N"), strides)
 
 
-@lru_cache(maxsize=64)
-def part_offsets(time: int, parts: int, frame_stride: int, part_stride: int) -> list[int]:
-    """Where each part of each frame of a clip starts."""
-    return [t * frame_stride + p * part_stride for t in range(time) for p in range(parts)]
-
-
-def _reach(start: float, length: float, outputs: int, side: int) -> tuple[float, float]:
-    """A filter whose centre lies outside the frame is moved to the edge, and reads inwards."""
-    radius = length / outputs
-    first, end = start - radius / 2, start + length + radius / 2
-    return min(first, side - radius) / side, max(end, radius) / side
-
-
 def region(shots: Sequence[Shot], width: int, height: int) -> tuple[float, float, float, float]:
-    """The fractions of the frame that the shots read, with the filter's reach past each box."""
-    lefts, rights = zip(*(_reach(s.left, s.width, s.out_width, width) for s in shots), strict=True)
-    tops, ends = zip(*(_reach(s.top, s.height, s.out_height, height) for s in shots), strict=True)
-    return min(lefts), min(tops), max(rights), max(ends)
+    """The fractions of the frame that the shots read, with the filter's reach past each box.
+
+    A filter whose centre lies outside the frame is moved to the edge, and reads inwards.
+    """
+    left, top, right, bottom = float(width), float(height), 0.0, 0.0
+    for shot in shots:
+        across, down = shot.width / shot.out_width, shot.height / shot.out_height
+        left = min(left, shot.left - across / 2, width - across)
+        top = min(top, shot.top - down / 2, height - down)
+        right = max(right, shot.left + shot.width + across / 2, across)
+        bottom = max(bottom, shot.top + shot.height + down / 2, down)
+    return left / width, top / height, right / width, bottom / height
 
 
 def _step_record(step: Step, shot: Shot) -> tuple[Any, ...]:
@@ -81,7 +76,9 @@ class ViewTable:
         unit = 1.0 if self._recipe.dtype == "uint8" else 1 / shot.unit
         # A last step that only scales and shifts is free: the kernels do that as they store.
         if steps and isinstance(steps[-1], Affine) and (scaling := steps[-1].scaling):
-            scale, bias = ([unit * value for value in values] for values in scaling)
+            scale, bias = scaling
+            if unit != 1:
+                scale, bias = [unit * value for value in scale], [unit * value for value in bias]
             return self._add(shot, axes, channels, steps[:-1], scale, bias)
         return self._add(shot, axes, channels, steps, [unit] * 3, [0.0] * 3)
 

@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload import _native
 from gpuload._channel.messages import wire_text
 from gpuload._devices.host_memory import HostHandle, HostMemory
 from gpuload._plan.layout import Layout, encode_fields, layout_of
@@ -30,11 +29,11 @@ class Placer:
         fields = encode_fields(tuple(sample.fields))
         layout = layout_of(fields, task.rows)
         jobs, needs_mean = sample.seal(layout, row) if sample.shots else (0, False)
-        plan = sample.arena.data()[: None if jobs else 0]
+        plan_bytes = sample.arena.size if jobs else 0
         target = task.target
-        if target is None or not _fits(layout, len(plan), target):
+        if target is None or not _fits(layout, plan_bytes, target):
             # Room for the whole frames, since the next sample's crop may be larger.
-            whole_bytes = len(plan) / max(sample.decoded_share, 0.05)
+            whole_bytes = plan_bytes / max(sample.decoded_share, 0.05)
             return NeedsRoom(fields, int(whole_bytes * _PLAN_HEADROOM))
 
         memory = self._open(target.memory)
@@ -47,13 +46,13 @@ class Placer:
                 np.ndarray(value.shape, value.dtype, memory, offset)[...] = value
         if target.plan_stride:
             start = target.plans_at + row * target.plan_stride
-            memory[start : start + len(plan)] = plan
+            memory[start : start + plan_bytes] = sample.arena.data()[:plan_bytes]
         elif jobs:
-            _native.render(plan, memory, self._cached_planes)
+            sample.arena.render(memory, self._cached_planes)
         size = (sample.shots[0].out_width, sample.shots[0].out_height) if jobs else (0, 0)
-        warnings = [wire_text(warning) for warning in sample.warnings]
+        warnings = list(map(wire_text, sample.warnings))
         hit = sum(sample.cache_hits) / max(len(sample.cache_hits), 1)
-        return Loaded(fields, b"".join(small), len(plan), jobs, size, needs_mean, warnings, hit)
+        return Loaded(fields, b"".join(small), plan_bytes, jobs, size, needs_mean, warnings, hit)
 
     def _open(self, handle: HostHandle) -> NDArray[np.uint8]:
         if (memory := self._opened.get(handle)) is None:

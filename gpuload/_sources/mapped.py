@@ -155,7 +155,7 @@ class Samples(Source):
     def _add_collated(
         self, fetched: Fetched, fields: Mapping[str, NDArray[Any]], index: int, sample: Sample
     ) -> None:
-        sample.rng = fetched.rng
+        sample.generator = fetched.rng
         if self._pixels is not None:
             add_pixels(sample, self._pixels, fetched.pixels, self._channels)
         for name, value in fields.items():

@@ -1,10 +1,9 @@
 """One sample, as a source hands over its fields, and the plan that renders its pixels."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from itertools import cycle
-from typing import Any
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,8 +29,7 @@ def _uncached(index: int, modality: str, open_footage: Callable[[], Footage]) ->
     return open_footage()
 
 
-@dataclass(frozen=True)
-class Track:
+class Track(NamedTuple):
     """The frames behind one pixel field.
 
     `numbers` is (clips, time, parts): each part is a frame that gives `channels` channels, so an
@@ -71,13 +69,21 @@ class Sample:
         self.arena.clear()
         self.shots: list[Shot] = []
         self.cache_hits: list[bool] = []  # for each modality
-        self.decoded_share = 1.0  # of each frame's area
+        self._region = (0.0, 0.0, 1.0, 1.0)
         self._frame_size = (0, 0)
         self._tracks: list[tuple[Track, list[int]]] = []  # with the picture of each number
 
-    @cached_property
+    @property
     def rng(self) -> np.random.Generator:
-        return self.generator() if callable(self.generator) else self.generator
+        if callable(self.generator):
+            self.generator = self.generator()
+        return self.generator
+
+    @property
+    def decoded_share(self) -> float:
+        """Of each frame's area."""
+        left, top, right, bottom = (min(max(edge, 0), 1) for edge in self._region)
+        return (right - left) * (bottom - top)
 
     def add(self, name: str, value: NDArray[Any], kind: Kind, batch_axis: int | None = 0) -> None:
         if name in self.values:
@@ -89,8 +95,7 @@ class Sample:
     def add_label(self, label: NDArray[Any]) -> None:
         """Call this after `add_tracks`: a flip may swap the label."""
         swaps = self.recipe.swap_labels
-        flips = {shot.flip for shot in self.shots}
-        if swaps and True in flips:
+        if swaps and True in (flips := {shot.flip for shot in self.shots}):
             if len(flips) > 1:
                 raise BadData("swap_labels needs all views of a sample flipped alike; use one view")
             if label.ndim:
@@ -107,9 +112,11 @@ class Sample:
             wanted = track.numbers.ravel().tolist()
             numbers = sorted(set(wanted))
             on_size = partial(self._draw, len(track.numbers))
-            decoded = track.frames.decode(self.arena, numbers, on_size)
-            picture_of = dict(zip(numbers, decoded, strict=True))
-            self._tracks.append((track, [picture_of[number] for number in wanted]))
+            pictures = track.frames.decode(self.arena, numbers, on_size)
+            if wanted != numbers:
+                picture_of = dict(zip(numbers, pictures, strict=True))
+                pictures = [picture_of[number] for number in wanted]
+            self._tracks.append((track, pictures))
             axes = self._axes(track, rows=1)
             self.fields.append(
                 Field(track.name, "pixels", self.recipe.dtype, axes.sample_shape, axes.batch_axis)
@@ -123,10 +130,8 @@ class Sample:
         self._frame_size = width, height
         for _ in range(clips):
             self.shots += self.recipe.draw(width, height, self.rng)
-        region = views.region(self.shots, width, height)
-        self.arena.focus(*region)
-        left, top, right, bottom = (min(max(edge, 0), 1) for edge in region)
-        self.decoded_share = (right - left) * (bottom - top)
+        self._region = views.region(self.shots, width, height)
+        self.arena.focus(*self._region)
 
     def _through_functions(self, track: Track) -> Track:
         clips = whole_frames(track.frames, track.numbers[..., 0], track.channels)
@@ -149,16 +154,18 @@ class Sample:
             raise BadData("the function in Lambda must give all clips of a sample the same size")
         frames = [frame for clip in changed for frame in clip]
         numbers = np.arange(len(frames)).reshape(track.numbers.shape)
-        return replace(track, frames=RawFrames(frames), numbers=numbers)
+        return track._replace(frames=RawFrames(frames), numbers=numbers)
 
     def _add_params(self, frame_numbers: NDArray[np.int64]) -> None:
-        params: dict[str, NDArray[Any]] = {
-            "frames": frame_numbers.repeat(self.recipe.views, axis=0),
-            "box": np.array([(s.left, s.top, s.width, s.height) for s in self.shots], np.float32),
-            "flipped": np.array([shot.flip for shot in self.shots]),
-        }
-        for name, value in params.items():
-            self.add(name, value if len(self.shots) > 1 else value[0, ...], "small")
+        boxes: Any = [(shot.left, shot.top, shot.width, shot.height) for shot in self.shots]
+        flips: Any = [shot.flip for shot in self.shots]
+        if len(self.shots) == 1:
+            frame_numbers, boxes, flips = frame_numbers[0], boxes[0], flips[0]
+        else:
+            frame_numbers = frame_numbers.repeat(self.recipe.views, axis=0)
+        self.add("frames", frame_numbers, "small")
+        self.add("box", np.array(boxes, np.float32), "small")
+        self.add("flipped", np.array(flips), "small")
 
     def _axes(self, track: Track, rows: int) -> views.Axes:
         _, time, parts = track.numbers.shape
@@ -174,25 +181,21 @@ class Sample:
         """
         table = views.ViewTable(self.recipe, self._frame_size)
         item_bytes = dtypes.storage(self.recipe.dtype).itemsize
-        jobs: list[bytes] = []
-        pack = records.JOB_FIELDS.pack
+        jobs = b""
         for track, pictures in self._tracks:
             axes = self._axes(track, layout.rows)
             _, time, parts = track.numbers.shape
-            stride = axes.strides
-            offsets = views.part_offsets(time, parts, stride["T"], stride["C"])
+            stride, count = axes.strides, time * parts
+            steps = stride["T"] * item_bytes, stride["C"] * item_bytes
             for number, shot in enumerate(self.shots):
                 start = (row * stride["N"] + number * stride["V"]) * item_bytes
                 start += layout.offsets[track.name]
-                if track.name == FLOW:
-                    view_of, inverted = table.add_flow(shot, axes, parts), (shot.flip, False)
+                if is_flow := track.name == FLOW:
+                    view_of = table.add_flow(shot, axes, parts)
                 else:
-                    view_of, inverted = (
-                        [table.add_colour(shot, axes, track.channels)],
-                        (False, False),
-                    )
-                first = number // self.recipe.views * len(offsets)
-                places = [start + offset * item_bytes for offset in offsets]
-                jobs += map(pack, places, pictures[first:], cycle(view_of), cycle(inverted))
-        self.arena.seal(table.tobytes(), b"".join(jobs))
-        return len(jobs), table.needs_mean
+                    view_of = [table.add_colour(shot, axes, track.channels)] * parts
+                first = number // self.recipe.views * count
+                clip = pictures[first : first + count]
+                jobs += _native.clip_jobs(clip, view_of, start, *steps, is_flow and bool(shot.flip))
+        self.arena.seal(table.tobytes(), jobs)
+        return len(jobs) // records.JOB.itemsize, table.needs_mean

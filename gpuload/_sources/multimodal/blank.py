@@ -1,7 +1,6 @@
 """What stands in for a missing clip or record: black frames and zeros, shaped like a real one."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +29,7 @@ class Blank(Sample):
         track.frames.decode(self.arena, [int(track.numbers.min())], lambda *wh: size.extend(wh))
         level = _NO_MOTION if track.name == FLOW else 0
         frame = np.full((size[1], size[0], track.channels), level, np.uint8)
-        return replace(track, frames=RawFrames([frame]), numbers=np.zeros_like(track.numbers))
+        return track._replace(frames=RawFrames([frame]), numbers=np.zeros_like(track.numbers))
 
     def add_to(self, sample: Sample) -> None:
         if self.tracks:

@@ -2,6 +2,8 @@
 
 import struct
 from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +19,15 @@ _MASK = 0xA282EAD8
 ReadAt = Callable[[int, int], bytes]
 
 
-def _checksum(data: bytes | memoryview) -> int:
+@cache
+def _crc32c() -> Callable[[Any], int]:
     import google_crc32c
 
-    crc = google_crc32c.value(np.frombuffer(data, np.uint8))
+    return google_crc32c.value
+
+
+def _checksum(data: bytes | memoryview) -> int:
+    crc = _crc32c()(np.frombuffer(data, np.uint8))
     return ((crc >> 15 | crc << 17) + _MASK) & 0xFFFFFFFF
 
 
@@ -28,6 +35,7 @@ def is_header(data: bytes) -> bool:
     return len(data) >= HEADER_BYTES and _HEADER.unpack_from(data)[1] == _checksum(data[:8])
 
 
+@lru_cache(maxsize=256)
 def _framed_size(header: bytes) -> int:
     if len(header) < HEADER_BYTES:
         raise BadData("the file is cut short there; copy it again")
@@ -55,7 +63,7 @@ def record_ends(read_at: ReadAt) -> Iterator[int]:
 def payload(read_at: ReadAt, start: int, end: int) -> memoryview:
     """Both checksums are verified."""
     framed = read_at(end - start, start)
-    if not _framed_size(framed) == len(framed) == end - start:
+    if not _framed_size(framed[:HEADER_BYTES]) == len(framed) == end - start:
         raise BadData("the file has changed since it was indexed; make the Records again")
     data = memoryview(framed)[HEADER_BYTES:-_FOOTER_BYTES]
     if _checksum(data) != int.from_bytes(framed[-_FOOTER_BYTES:], "little"):

@@ -4,8 +4,6 @@ import os
 import subprocess
 import sys
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -33,12 +31,17 @@ def _decode(data: bytes) -> Any:
     return load_plain(data) if data.startswith(b"\x80") else load_msgpack(data)
 
 
+def _damaged(error: Exception) -> BadData:
+    return BadData(f"the LMDB is damaged ({error})")
+
+
 class _Database:
     """An open file. LMDB lets a process open each only once, so shards share this."""
 
     def __init__(self, path: str) -> None:
         import lmdb
 
+        self._error = lmdb.Error
         try:
             # Read-ahead stays on: without it, a cold image takes one disk read for each page.
             self._environment = lmdb.open(
@@ -53,28 +56,27 @@ class _Database:
             self._environment.close()
             raise BadData(f"it is cut short, with {size:,} of {needed:,} bytes; copy it again")
 
-    @contextmanager
-    def reading(self) -> Iterator[Any]:
-        import lmdb
-
+    def get(self, key: bytes) -> bytes | None:
         try:
             with self._environment.begin(buffers=True) as transaction:
-                yield transaction
-        except lmdb.Error as error:
-            raise BadData(f"the LMDB is damaged ({error})") from None
+                if (mapped := transaction.get(key)) is None:
+                    return None
+                plain.check_record_size(len(mapped))
+                return bytes(mapped)
+        except self._error as error:
+            raise _damaged(error) from None
 
-    def get(self, key: bytes) -> bytes | None:
-        with self.reading() as transaction:
-            if (mapped := transaction.get(key)) is None:
-                return None
-            plain.check_record_size(len(mapped))
-            return bytes(mapped)
+    def _stored_keys(self) -> list[bytes]:
+        try:
+            with self._environment.begin() as transaction:
+                return list(transaction.cursor().iternext(values=False))
+        except self._error as error:
+            raise _damaged(error) from None
 
     def keys(self) -> list[bytes]:
         """In the order of `__keys__`, or without that, in LMDB's own."""
         if (listed := self.get(_KEY_LIST)) is None:
-            with self.reading() as transaction:
-                keys = [bytes(key) for key in transaction.cursor().iternext(values=False)]
+            keys: Any = self._stored_keys()
         else:
             try:
                 keys = _decode(listed)
@@ -147,7 +149,8 @@ class LmdbShard(Shard):
         return f"{os.path.basename(self.path)}:{len(self)}:{self._size}".encode(errors="replace")
 
     def read(self, number: int) -> Any:
-        key = self._keys[self._ends[number - 1] if number else 0 : self._ends[number]].tobytes()
+        start = self._ends.item(number - 1) if number else 0
+        key = self._keys[start : self._ends.item(number)].tobytes()
         self._database = self._database or _open(self._file)
         if (data := self._database.get(key)) is None:
             raise BadData(f"its key {key!r:.60} is listed in __keys__ but not stored")

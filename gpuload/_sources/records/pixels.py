@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -83,17 +84,22 @@ def _uint8(value: Any) -> NDArray[np.uint8]:
     raise BadData(f"pixels must be an encoded image, a list of them or raw uint8, not {found}")
 
 
+@lru_cache(maxsize=16)
 def _numbers(time: int, parts: int) -> NDArray[np.int64]:
     if time > MAX_FRAMES:
         raise BadData(f"it has {time:,} frames, past the limit of {MAX_FRAMES:,}; split it up")
     return np.arange(time * parts).reshape(1, time, parts)
 
 
+def frame_numbers(track: Track) -> NDArray[np.int64]:
+    return _numbers(track.numbers.shape[1], 1)[..., 0]
+
+
 def track_of(name: str, value: Any, shape: Shape | None, channels: int, recipe: Recipe) -> Track:
+    if shape is None and channels == 3 and _is_encoded(value):
+        return Track(name, EncodedImages([_flat(value)]), _numbers(1, 1), still=True)
     if shape is None and (found := channel_count(value, None)) != channels:
         raise BadData(f"its pixels have {found} channels, and the first record's have {channels}")
-    if shape is None and _is_encoded(value):
-        return Track(name, EncodedImages([_flat(value)]), _numbers(1, 1), still=True)
     if shape is None and _is_encoded_clip(value):
         return Track(name, EncodedImages(list(map(_flat, value))), _numbers(len(value), 1))
     array = _raw(value, shape)

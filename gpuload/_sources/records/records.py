@@ -138,6 +138,7 @@ class Records(Source):
         try:
             record = shard.read(number)
         except OSError as error:
+            shard.close()  # a stale handle heals when the file is opened again
             raise BadData(f"the file cannot be read: {error.strerror or error}") from None
         if isinstance(record, np.ndarray):
             return [record]
@@ -177,7 +178,7 @@ class Records(Source):
         if (name := self._pixels) is not None:
             value = values.pop(name)
             track = pixel_field.track_of(name, value, self._shape, self._channels, sample.recipe)
-            sample.add_tracks([track], np.arange(track.numbers.shape[1])[None])
+            sample.add_tracks([track], pixel_field.frame_numbers(track))
         if self._one_hot:
             values["label"] = _one_hot(values["label"], self._one_hot)
         before = len(sample.fields)

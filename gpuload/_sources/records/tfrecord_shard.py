@@ -4,7 +4,7 @@ import hashlib
 import os
 import warnings
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from gpuload._base import files
 from gpuload._base.errors import LoaderWarning, printable
 from gpuload._decode.example import parse_example
+from gpuload._decode.limits import open_regular
 from gpuload._sources.records import framing, gzipped
 from gpuload._sources.records.shard import Shard
 
@@ -19,6 +20,8 @@ _CACHE_KIND = "tfrecord-index-1"
 
 
 class TfrecordShard(Shard):
+    _file: BinaryIO | None = None  # kept open, which also lets the kernel read ahead
+
     def __init__(self, path: str, *, gzip: bool) -> None:
         self.path = path
         self._plain = _unpacked(path) if gzip else path
@@ -39,30 +42,33 @@ class TfrecordShard(Shard):
         return len(self._ends)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_stream": None}
+        return vars(self) | {"_stream": None, "_file": None}
 
     def identity(self) -> bytes:
         return os.fsencode(os.path.basename(self.path)) + hashlib.sha256(self._ends.data).digest()
 
     def read(self, number: int) -> dict[str, Any]:
-        start, end = int(self._ends[number - 1]) if number else 0, int(self._ends[number])
+        start, end = self._ends.item(number - 1) if number else 0, self._ends.item(number)
         return parse_example(framing.payload(self._read_at, start, end))
 
     def _read_at(self, count: int, offset: int) -> bytes:
+        if self._file is not None:
+            return os.pread(self._file.fileno(), count, offset)
         if self._plain not in (None, self.path) and not os.path.exists(self._plain):
             self._plain = _unpacked(self.path)  # the cache was emptied, or is another machine's
         if self._plain is None:
             if self._stream is None or self._stream.pid != os.getpid():
                 self._stream = gzipped.Stream(self.path)
             return self._stream.read_at(count, offset)
-        descriptor = os.open(self._plain, os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC)
-        try:
-            return os.pread(descriptor, count, offset)
-        finally:
-            os.close(descriptor)
+        self._file = open_regular(self._plain, "it")
+        return os.pread(self._file.fileno(), count, offset)
 
     def close(self) -> None:
-        self._stream = None
+        if self._file is not None:
+            self._file.close()
+        self._stream = self._file = None
+
+    __del__ = close
 
 
 def _unpacked(path: str) -> str | None:
