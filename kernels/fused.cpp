@@ -190,7 +190,7 @@ void render_picture(const Work& work) {
     paint_into(work, view.step_count, mean, StreamingWriter(work));
   else
     paint_into(work, view.step_count, mean, Writer<1>(work));
-  finish_stores();
+  if (work.is_last) finish_stores();
 }
 
 }  // namespace gpuload::ISA

@@ -16,6 +16,7 @@ struct Work {
   Byte* out;
   // The next job's picture, if it lies in the cache, and so is not in the processor's own yet.
   const Picture* next_cached;
+  bool is_last;  // of the plan
 };
 
 namespace avx2 {

@@ -44,7 +44,8 @@ void render(const Byte* plan, const Byte* cache, Byte* batch, Offset batch_bytes
       resamplers[p].prepare(view, picture, picture.planes[p], resamplers[p ? p - 1 : 0]);
     const Picture* next = job + 1 < jobs + header.job_count ? &pictures[job[1].picture] : nullptr;
     render_picture({*job, view, picture, picture.cached ? cache : plan, resamplers,
-                    batch + job->out, next && next->cached && picture.cached ? next : nullptr});
+                    batch + job->out, next && next->cached && picture.cached ? next : nullptr,
+                    !next});
   }
 }
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload import _native
 from gpuload._base.errors import BadData
 from gpuload._decode.limits import open_regular
 from gpuload._sources.audio.resampling import Wave, library, mono, resampled
@@ -94,6 +95,11 @@ def read_span(path: str, header: Header, rate: int, start: int, stop: int) -> ND
         if matrix.shape != (header.frames, header.width):
             raise BadData(_CHANGED)
         return np.array(matrix[start:stop], np.float32, order="C")
+    if header.short and rate == header.rate and path.lower().endswith(".flac"):
+        samples = np.empty(stop - start, np.int16)
+        with open_regular(path, "it") as file:
+            if _native.read_flac(file.fileno(), rate, start, samples):
+                return samples[:, None]
     with _sound_file(path) as sound:
         if sound.samplerate != header.rate or (header.short and sound.channels != 1):
             raise BadData(_CHANGED)
