@@ -191,6 +191,30 @@ def test_colour_steps_and_fills(seed, frame_size, out_size, steps):
     check_kernels(case, [case.plan()])
 
 
+@settings(max_examples=80)
+@given(seeds, out_sizes, st.tuples(st.integers(-1, 9), st.integers(-1, 9)), st.integers(0, 9))
+def test_crops_with_no_resize(seed, out_size, corner, margin):
+    frame_size = [side + max(at, 0) + margin for side, at in zip(out_size, corner, strict=True)]
+    case = random_case(seed, frame_size, out_size)
+    case.view["box"] = *corner, *out_size
+    window = region([Shot(*corner, *out_size, *out_size)], *frame_size)
+    check_kernels(case, [case.plan(window)])
+
+
+@pytest.mark.parametrize("kernel", ["cpu", "portable"])
+@pytest.mark.parametrize("flip", [False, True])
+@pytest.mark.parametrize(("left", "width"), [(3, 112), (0, 118), (5, 13), (40, 16)])
+def test_a_crop_with_no_resize_is_exact(kernel, flip, left, width):
+    levels = np.random.default_rng(0).integers(256, size=(20, 118), dtype=np.uint8)
+    view = plain_view((118, 20), (left, 2, width, 15), (width, 15))
+    view["channels"], view["strides"], view["flip"] = 1, (0, width, 1), flip
+    case = Case([([levels], FULL_RESOLUTION, FROM_GREY)], view, [0], [0], 15 * width)
+    plan = case.plan(region([Shot(left, 2, width, 15, width, 15)], 118, 20))
+    values = plans.run(kernel, [plan], case.blank())[GUARD:-GUARD].view(np.float32)
+    crop = levels[2:17, left : left + width]
+    np.testing.assert_array_equal(values.reshape(15, width), crop[:, ::-1] if flip else crop)
+
+
 @pytest.mark.parametrize(
     "frame_size, out_size",
     [

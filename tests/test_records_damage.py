@@ -11,6 +11,8 @@ import struct
 import msgspec
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support.loading import run_python
 from support.records import STORED, example, framed, with_checksum, write_lmdb, write_tfrecord
 
@@ -38,6 +40,12 @@ PLAIN = {
         SHARED,
     ],
 }
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary()
+VALUES = st.recursive(
+    SCALARS,
+    lambda inner: st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(SCALARS, inner),
+    max_leaves=12,
+)
 THREE = [{"n": [number] * 50} for number in range(3)]
 
 
@@ -54,6 +62,19 @@ def test_plain_pickles_are_read_as_python_reads_them(protocol):
     for ours, theirs in zip(loaded.pop("arrays"), PLAIN["arrays"], strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
     assert repr(loaded) == repr({k: v for k, v in PLAIN.items() if k != "arrays"})
+
+
+@settings(max_examples=200)
+@given(VALUES, st.integers(0, 5))
+def test_any_plain_value_comes_back(value, protocol):
+    assert repr(load_plain(pickle.dumps([value, value], protocol))) == repr([value, value])
+
+
+@pytest.mark.parametrize("protocol", [4, 5])
+def test_sets_and_long_pickles(protocol):
+    many = [b"%08d" % number for number in range(70_000)]  # several frames, and a large memo
+    value = [{1, "a"}, frozenset({(2, 3)}), "é" * 300, many, many[-1], dict.fromkeys(many[:2001])]
+    assert load_plain(pickle.dumps(value, protocol)) == value
 
 
 def test_pickles_of_numpy_1():
