@@ -7,8 +7,6 @@
 // between stay in the first-level cache.
 #include "fused.h"
 
-#include <algorithm>
-
 #include "lanes.h"
 #include "lines.h"
 #include "stores.h"
@@ -41,7 +39,7 @@ enum Planes { kOne, kYuv, kThree };
 
 bool is_yuv(const float* m) { return m[1] == 0 && m[10] == 0 && m[0] == m[4] && m[0] == m[8]; }
 
-template <Planes planes, class Line>
+template <Planes planes>
 PIXEL_FN Rgb<Lanes> to_rgb(const float* m, const Line* lines, int group) {
   const Lanes first = lines[0][group];
   if constexpr (planes == kOne)
@@ -55,17 +53,17 @@ PIXEL_FN Rgb<Lanes> to_rgb(const float* m, const Line* lines, int group) {
 
 // Calls sink(colour, group) for every kLanes pixels, after the first `step_count` steps, and
 // sink.end_row(y) after each row. The sink is a copy, which stays in registers across the stores.
-template <Planes planes, bool kSteps, class Sink, class Source = Lines>
+template <Planes planes, bool kSteps, class Sink>
 Sink paint(const Work& work, int step_count, float mean, Sink sink) {
   constexpr int kCount = planes == kOne ? 1 : 3;
   float m[12];
   job_matrix(work.picture, work.job, m);
-  Source sources[kCount];
-  for (int p = 0; p < kCount; ++p) sources[p] = Source(work, p);
+  Lines sources[kCount];
+  for (int p = 0; p < kCount; ++p) sources[p] = Lines(work, p);
   const int groups = work.resamplers[0].columns.groups;
 
   for (int y = 0; y < work.view.out_height; ++y) {
-    decltype(sources[0].line(y)) lines[3];
+    Line lines[3];
 #pragma GCC unroll 3
     for (int p = 0; p < kCount; ++p) lines[p] = sources[p].line(y);
 #pragma GCC unroll 2
@@ -80,14 +78,48 @@ Sink paint(const Work& work, int step_count, float mean, Sink sink) {
   return sink;
 }
 
+// Grey or RGB samples that need neither a resample nor a matrix.
+bool is_plain_crop(const Work& work) {
+  const Picture& picture = work.picture;
+  for (int p = 0; p < picture.plane_count; ++p)
+    if (!work.resamplers[p].only_crops()) return false;
+  for (int i = 0; i < 12; ++i)
+    if (picture.to_rgb[i] != (i % 4 == (picture.plane_count == 1 ? 0 : i / 4))) return false;
+  return !work.job.invert;
+}
+
+// As `paint`, with the same bits, for a plain crop.
+template <int kCount, bool kFlip, class Sink>
+Sink crop(const Work& work, Sink sink) {
+  const int groups = work.resamplers[0].columns.groups;
+  for (int y = 0; y < work.view.out_height; ++y) {
+    const Byte* rows[kCount];
+    for (int p = 0; p < kCount; ++p) {
+      const Resampler& taps = work.resamplers[p];
+      const Plane& plane = work.picture.planes[p];
+      rows[p] = work.samples + plane.offset + Offset(taps.rows.first[y]) * plane.stride +
+                taps.columns.first[kFlip ? kLanes - 1 : 0];
+    }
+#pragma GCC unroll 2
+    for (int group = 0; group < groups; ++group) {
+      Lanes c[kCount];
+      for (int p = 0; p < kCount; ++p)
+        c[p] = load_levels<kFlip>(rows[p] + (kFlip ? -group : group) * kLanes);
+      sink({c[0], c[1 % kCount], c[2 % kCount]}, group);
+    }
+    sink.end_row(y);
+  }
+  return sink;
+}
+
 template <class Sink>
 Sink paint_into(const Work& work, int step_count, float mean, Sink sink) {
   const bool colour = work.picture.plane_count == 3;
-  const Resampler* planes = work.resamplers;
-  if (!step_count && std::all_of(planes, planes + work.picture.plane_count,
-                                 [](const Resampler& plane) { return plane.only_picks(); }))
-    return colour ? paint<kThree, false, Sink, PickedLines>(work, 0, mean, sink)
-                  : paint<kOne, false, Sink, PickedLines>(work, 0, mean, sink);
+  if (!step_count && is_plain_crop(work)) {
+    auto* chosen = work.view.flip ? (colour ? crop<3, true, Sink> : crop<1, true, Sink>)
+                                  : (colour ? crop<3, false, Sink> : crop<1, false, Sink>);
+    return chosen(work, sink);
+  }
   auto* chosen = step_count ? (colour ? paint<kThree, true, Sink> : paint<kOne, true, Sink>)
                  : !colour  ? paint<kOne, false, Sink>
                  : is_yuv(work.picture.to_rgb) ? paint<kYuv, false, Sink>
@@ -167,7 +199,10 @@ class StreamingWriter {
     store_lanes<kFloat32>(row_ + group * kLanes, c.r * scale_ + bias_, true);
   }
 
-  PIXEL_FN void end_row(int) { row_ += stride_; }
+  PIXEL_FN void end_row(int) {
+    row_ += stride_;
+    look_up_ahead(row_);
+  }
 
  private:
   float* row_;

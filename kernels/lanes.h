@@ -102,11 +102,14 @@ PIXEL_FN void resample_row(const ColumnTaps& taps, const Byte* samples, Lanes* o
   resample_gathered(taps, samples, out);
 }
 
-// The first tap of each output in `group`. It needs `taps.loads` to be 1.
-PIXEL_FN Lanes pick(const ColumnTaps& taps, const Byte* samples, int group) {
-  const __m256i pairs = _mm256_shuffle_epi8(load_twice(samples + taps.bases[group]),
-                                            load_bytes(&taps.shuffles[group * kLanes * 4]));
-  return _mm256_cvtepi32_ps(_mm256_and_si256(pairs, _mm256_set1_epi32(0xff)));
+// Eight samples in a row, in this order or in reverse.
+template <bool kReverse>
+PIXEL_FN Lanes load_levels(const Byte* samples) {
+  const __m256i order = kReverse ? _mm256_setr_epi32(7, 6, 5, 4, 3, 2, 1, 0)
+                                 : _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+  const __m256i widen = _mm256_or_si256(order, _mm256_set1_epi32(~0xff));
+  const __m128i eight = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(samples));
+  return _mm256_cvtepi32_ps(_mm256_shuffle_epi8(_mm256_broadcastq_epi64(eight), widen));
 }
 
 // Eight pixels as r g b r g b ...: each channel is shuffled once, to where any of the three needs
@@ -143,6 +146,14 @@ PIXEL_FN void store_lanes(typename Element<dtype>::Type* out, Lanes values, bool
   }
 }
 
+// A streaming store into a page that the processor has to look up holds up all that follow it. This
+// has the lookup done early, for a page that the rows will reach soon. It never faults.
+PIXEL_FN void look_up_ahead(const void* row) {
+  constexpr uintptr_t kPage = 4096;
+  const uintptr_t end_of_page = (reinterpret_cast<uintptr_t>(row) + 2 * kPage) | (kPage - 1);
+  __builtin_prefetch(reinterpret_cast<const void*>(end_of_page), 0, 0);
+}
+
 PIXEL_FN void finish_stores() { _mm_sfence(); }
 
 #else
@@ -159,11 +170,11 @@ void resample_row(const ColumnTaps& taps, const Byte* samples, Lanes* out) {
   }
 }
 
-PIXEL_FN Lanes pick(const ColumnTaps& taps, const Byte* samples, int group) {
-  Lanes picked;
-  for (int lane = 0; lane < kLanes; ++lane)
-    picked[lane] = samples[taps.first[group * kLanes + lane]];
-  return picked;
+template <bool kReverse>
+PIXEL_FN Lanes load_levels(const Byte* samples) {
+  Lanes levels;
+  for (int lane = 0; lane < kLanes; ++lane) levels[lane] = samples[kReverse ? 7 - lane : lane];
+  return levels;
 }
 
 PIXEL_FN void interleave(Rgb<Lanes> c, Lanes* out) {
@@ -185,6 +196,7 @@ PIXEL_FN void store_lanes(typename Element<dtype>::Type* out, Lanes values, bool
   }
 }
 
+PIXEL_FN void look_up_ahead(const void*) {}
 PIXEL_FN void finish_stores() {}
 
 #endif

@@ -91,31 +91,5 @@ class Lines {
   int stride_ = 0, next_ = 0, ahead_bytes_ = 0;
 };
 
-// In place of Lines where the resampler only picks. It gives the same bits.
-class PickedLines {
- public:
-  struct Line {
-    const ColumnTaps* taps;
-    const Byte* samples;
-
-    PIXEL_FN Lanes operator[](int group) const { return pick(*taps, samples, group); }
-  };
-
-  PickedLines() = default;
-  PickedLines(const Work& work, int plane)
-      : taps_(&work.resamplers[plane]),
-        samples_(work.samples + work.picture.planes[plane].offset),
-        stride_(work.picture.planes[plane].stride) {}
-
-  PIXEL_FN Line line(int y) const {
-    return {&taps_->columns, samples_ + taps_->rows.first[y] * stride_};
-  }
-
- private:
-  const Resampler* taps_ = nullptr;
-  const Byte* samples_ = nullptr;
-  Offset stride_ = 0;
-};
-
 }  // namespace
 }  // namespace gpuload

@@ -24,6 +24,7 @@ template <Dtype dtype>
 void store_run(const Lanes* values, int count, typename Element<dtype>::Type* out) {
   const int groups = count / kLanes, rest = count % kLanes;
   if (rest == 0 && reinterpret_cast<uintptr_t>(out) % (kLanes * sizeof *out) == 0) {
+    look_up_ahead(out);
 #pragma GCC unroll 4
     for (int group = 0; group < groups; ++group)
       store_lanes<dtype>(out + group * kLanes, values[group], true);

@@ -89,7 +89,7 @@ bool plan_shuffles(ColumnTaps& columns, int loads) {
 void plan_columns(ColumnTaps& columns, const Axis& axis, int width, bool flip) {
   Filters& filters = filters_along(axis, width);
   round_to_fixed_point(filters, width);
-  const int most = columns.most = filters.most;
+  const int most = filters.most;
   const int pairs = columns.pairs = (most + 1) / 2;
   const int padded = (columns.groups = (width + kLanes - 1) / kLanes) * kLanes;
   columns.first.resize(padded);
@@ -101,6 +101,9 @@ void plan_columns(ColumnTaps& columns, const Axis& axis, int width, bool flip) {
     for (int k = 0; k < most; ++k)
       weights[k / 2 * kLanes * 2 + k % 2] = int16_t(filters.weights[size_t(k) * width + column]);
   }
+  columns.is_run = most == 1;
+  for (int x = 1; x < padded && columns.is_run; ++x)
+    columns.is_run = columns.first[x] - columns.first[x - 1] == (flip ? -1 : 1);
   columns.loads = plan_shuffles(columns, 1) ? 1 : plan_shuffles(columns, 2) ? 2 : 0;
 }
 

@@ -13,7 +13,8 @@ constexpr int kWeightOne = 1 << 14;
 
 // Horizontal weights in 14-bit fixed point, for groups of kLanes outputs and pairs of taps.
 struct ColumnTaps {
-  int groups = 0, most = 0, pairs = 0;
+  int groups = 0, pairs = 0;
+  bool is_run = false;           // one tap each, on neighbouring samples
   std::vector<int32_t> first;    // [group][lane]: the first sample, from the window's left edge
   std::vector<int16_t> weights;  // [group][pair][lane][2]
 
@@ -37,8 +38,8 @@ class Resampler {
   // The weights are copied from `other`, if it has them.
   void prepare(const View& view, const Picture& picture, const Plane& plane,
                const Resampler& other);
-  // Whether each output is one sample, as after a crop with no resize.
-  bool only_picks() const { return columns.most == 1 && rows.most == 1 && columns.loads == 1; }
+  // Whether each output row is a run of samples that fills its groups, as after a crop alone.
+  bool only_crops() const { return columns.is_run && rows.most == 1; }
 
   ColumnTaps columns;
   RowTaps rows;
