@@ -13,6 +13,7 @@ RECORD_SIZES: tuple[int, int, int, int]
 class Arena:
     """Reused memory in which one sample's plan is built. Pictures are known by their index."""
 
+    may_borrow: bool  # whether `add_frames` may spare the copy; only `render` then runs the plan
     may_defer: bool  # whether a lone JPEG is left for `decode_deferred`
     @property
     def has_deferred(self) -> bool: ...
@@ -32,9 +33,12 @@ class Arena:
         `luma` is that of the first, and `size` the picture's, if it is not the first plane's.
         """
     def add_frames(
-        self, clip: NDArray[np.uint8], numbers: Sequence[int], to_rgb: Sequence[float], /
+        self, clip: NDArray[np.uint8], numbers: Sequence[int], to_rgb: Sequence[float]
     ) -> list[int]:
-        """Copy these frames of a (T, H, W, C) array with one channel or three."""
+        """Copy these frames of a (T, H, W, C) array with one channel or three.
+
+        With `may_borrow`, the array must live, unchanged, until the plan has been rendered.
+        """
     def add_jpegs(
         self,
         files: Sequence[NDArray[np.uint8]],

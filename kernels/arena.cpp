@@ -22,6 +22,22 @@ void fit_axis(double from, double to, int count, int& first, int& end) {
   end = int(std::clamp(std::ceil(to) + 1, first + 1.0, double(count)));
 }
 
+Picture empty_picture(int plane_count, int width, int height, const float* to_rgb) {
+  if (width < 1 || height < 1 || width > kMaxSide || height > kMaxSide)
+    throw std::invalid_argument("a picture of " + std::to_string(width) + "x" +
+                                std::to_string(height) + " is outside the limit of 1 to " +
+                                std::to_string(kMaxSide) + " pixels a side");
+  Picture picture = {{}, plane_count, width, height, 0, {}};
+  std::copy_n(to_rgb, 12, picture.to_rgb);
+  return picture;
+}
+
+Plane window_of(const PlaneSource& source, const Picture& picture, const Region& region) {
+  Plane plane = {0, 0, 0, 0, 0, 0, source.left, source.top, source.step_x, source.step_y, 0};
+  fit_window(plane, source.width, source.height, picture, region);
+  return plane;
+}
+
 // Rows that are wanted nearly whole keep their stride, since one long copy is the quicker.
 int kept_stride(const PlaneSource& source, int width) {
   const bool packed = source.stride_x == 1 && source.stride_y == source.width;
@@ -57,6 +73,7 @@ void Arena::clear() {
   region = {};
   pictures.clear();
   deferred.file.clear();
+  borrowed = nullptr;
   std::memset(at(allocate(sizeof(Header))), 0, sizeof(Header));
 }
 
@@ -80,21 +97,31 @@ int Arena::add(const Picture& picture) {
 
 int Arena::add_planes(const PlaneSource* planes, int count, int width, int height,
                       const float* to_rgb) {
-  if (width < 1 || height < 1 || width > kMaxSide || height > kMaxSide)
-    throw std::invalid_argument("a picture of " + std::to_string(width) + "x" +
-                                std::to_string(height) + " is outside the limit of 1 to " +
-                                std::to_string(kMaxSide) + " pixels a side");
-  Picture picture = {{}, count, width, height, 0, {}};
-  std::copy_n(to_rgb, 12, picture.to_rgb);
+  Picture picture = empty_picture(count, width, height, to_rgb);
   for (int p = 0; p < count; ++p) {
     const PlaneSource& source = planes[p];
-    Plane& plane = picture.planes[p];
-    plane = {0, 0, 0, 0, 0, 0, source.left, source.top, source.step_x, source.step_y, 0};
-    fit_window(plane, source.width, source.height, picture, region);
+    Plane& plane = picture.planes[p] = window_of(source, picture, region);
     plane.stride = kept_stride(source, plane.x1 - plane.x0);
     plane.offset = allocate(size_t(plane.stride) * (plane.y1 - plane.y0));
     copy_window(source, plane, at(plane.offset));
   }
+  return add(picture);
+}
+
+int Arena::borrow_plane(const PlaneSource& source, const float* to_rgb, const Byte* memory,
+                        size_t bytes) {
+  const int width = source.width, height = source.height;
+  const Offset start = source.samples - memory;
+  if (!may_borrow || (borrowed && borrowed != memory) || source.stride_x != 1 ||
+      source.stride_y != width || start < 0 ||
+      start + Offset(width) * height + kReadSlack > Offset(bytes))
+    return add_planes(&source, 1, width, height, to_rgb);
+  borrowed = memory;
+  Picture picture = empty_picture(1, width, height, to_rgb);
+  Plane& plane = picture.planes[0] = window_of(source, picture, region);
+  picture.cached = true;
+  plane.stride = width;
+  plane.offset = start + Offset(plane.y0) * width + plane.x0;
   return add(picture);
 }
 

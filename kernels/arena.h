@@ -46,6 +46,9 @@ class Arena {
   int add(const Picture& picture);
   // Copies what `region` needs of the planes.
   int add_planes(const PlaneSource* planes, int count, int width, int height, const float* to_rgb);
+  // As add_planes for one plane of `memory`, which is read where it lies if that is allowed and
+  // safe.
+  int borrow_plane(const PlaneSource& plane, const float* to_rgb, const Byte* memory, size_t bytes);
   // Appends the tables and writes the header: the arena then holds a complete plan.
   void seal(const View* views, size_t view_count, const Job* jobs, size_t job_count);
 
@@ -53,6 +56,10 @@ class Arena {
   std::vector<Picture> pictures;
   bool may_defer = false;  // see decode_deferred in jpeg.h
   DeferredJpeg deferred;
+  // For a plan that is rendered in this process, and with no cache: `borrowed` takes the cache's
+  // place.
+  bool may_borrow = false;
+  const Byte* borrowed = nullptr;
 
  private:
   Offset append(const void* data, size_t bytes);

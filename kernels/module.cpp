@@ -60,6 +60,7 @@ std::vector<int> add_frames(Arena& arena, Clip clip, const std::vector<size_t>& 
                             const std::array<float, 12>& to_rgb) {
   const int height = clip.shape(1), width = clip.shape(2), channels = clip.shape(3);
   if (channels != 1 && channels != 3) throw std::invalid_argument("a frame has 1 or 3 channels");
+  const bool is_packed_grey = channels == 1 && clip.stride(0) == Offset(width) * height;
   std::vector<int> added;
   for (const size_t number : numbers) {
     if (number >= clip.shape(0)) throw std::out_of_range("the clip has no such frame");
@@ -68,7 +69,9 @@ std::vector<int> add_frames(Arena& arena, Clip clip, const std::vector<size_t>& 
       const Byte* samples = clip.data() + Offset(number) * clip.stride(0) + c * clip.stride(3);
       planes[c] = {samples, clip.stride(1), clip.stride(2), width, height, 0, 0, 1, 1};
     }
-    added.push_back(arena.add_planes(planes, channels, width, height, to_rgb.data()));
+    added.push_back(is_packed_grey
+                        ? arena.borrow_plane(planes[0], to_rgb.data(), clip.data(), clip.size())
+                        : arena.add_planes(planes, channels, width, height, to_rgb.data()));
   }
   return added;
 }
@@ -128,7 +131,8 @@ nb::bytes clip_jobs(const std::vector<int>& pictures, const std::vector<int>& vi
 }
 
 void render_arena(Arena& arena, Output batch, std::optional<Input> cache) {
-  render(arena.at(0), cache ? cache->data() : nullptr, batch.data(), batch.size(), true);
+  if (cache && arena.borrowed) throw std::logic_error("a plan that borrows can have no cache");
+  render(arena.at(0), cache ? cache->data() : arena.borrowed, batch.data(), batch.size(), true);
 }
 
 // nanobind's array object keeps `owner` alive until the consumer calls the DLPack deleter.
@@ -157,7 +161,8 @@ NB_MODULE(_native, m) {
                        double bottom) { arena.region = {left, top, right, bottom}; })
       .def("add_planes", add_planes, "planes"_a, "chroma"_a, "to_rgb"_a,
            "luma"_a = Siting{0, 0, 1, 1}, "size"_a = nb::none())
-      .def("add_frames", add_frames)
+      .def("add_frames", add_frames, "clip"_a.noconvert(), "numbers"_a, "to_rgb"_a)
+      .def_rw("may_borrow", &Arena::may_borrow)
       .def_rw("may_defer", &Arena::may_defer)
       .def_prop_ro("has_deferred", [](Arena& arena) { return !arena.deferred.file.empty(); })
       .def("add_jpegs", add_jpeg_buffers, "files"_a, "luma_only"_a, "decoder"_a = "auto",

@@ -1,7 +1,6 @@
 """The order of windows, the store that packs are decoded into, and both under a real loader."""
 
 import os
-import re
 import signal
 from collections import Counter
 from functools import partial
@@ -10,8 +9,9 @@ from itertools import islice
 import numpy as np
 import psutil
 import pytest
-from support import ROOT, processes
+from support import processes
 from support.loading import assert_same, joined, load, make_loader, on_host, run_python
+from support.manual import python_blocks
 from support.sound import all_of, cut, epoch_of, fields, noise, write, write_corpus, write_video
 
 from gpuload import AudioWindows, Loader
@@ -156,7 +156,7 @@ def test_the_examples_of_the_audio_page(tmp_path, monkeypatch):
         write_video(tmp_path / "videos" / f"{name}.mp4", "aac", frames=20)
 
     names, shapes = {}, []
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/audio.md").read_text(), re.S):
+    for code in python_blocks("audio.md"):
         exec(code, names)
         shapes.append(names["batch"]["audio"].shape)
     assert shapes == [(8, 1, 20480), (4, 80, 100), (2, 1, 16, 640)]

@@ -1,9 +1,8 @@
 """The code in docs/data.md and docs/annotations.md, run as it is written."""
 
-import re
-
 import pytest
-from support import ROOT, media
+from support import media
+from support.manual import python_blocks
 from support.packs import sample
 
 import gpuload
@@ -28,8 +27,7 @@ def run(tmp_path, monkeypatch, dataset):
         (tmp_path / name).write_text(text)
 
     def first_samples(page):
-        blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
-        exec("".join(blocks), names := {})
+        exec("".join(python_blocks(page)), names := {})
         return {n: sample(c, 0) for n, c in names.items() if isinstance(c, gpuload.Clips)}
 
     return first_samples

@@ -7,6 +7,7 @@ import re
 import pytest
 from support import ROOT, media, on_real_gpu
 from support.loading import run_python
+from support.manual import python_blocks
 
 import gpuload
 
@@ -14,7 +15,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def code_of(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S))
+    return "\n".join(python_blocks(ROOT / page))
 
 
 def plain_machine():

@@ -9,9 +9,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import media
 from support.loading import assert_same, load, make_loader, on_host
+from support.manual import python_blocks
 from support.plans import render_sample
 from support.records import write_lmdb
-from support.sequences import batch_of, padded, python_blocks, ramps, write_npy
+from support.sequences import batch_of, padded, ramps, write_npy
 
 import gpuload
 from gpuload import Joined, Sequences, Targets, Transcripts

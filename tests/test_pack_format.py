@@ -4,11 +4,10 @@ The packs in tests/data were made from tests/data/awkward, whose pictures spell 
 Never make them again: a change that fails here needs a new version, and a reader for both.
 """
 
-import re
-
 import numpy as np
 import pytest
 from support import AWKWARD, ROOT
+from support.manual import python_blocks
 from support.packs import pack, pictures, sample
 
 import gpuload
@@ -55,9 +54,7 @@ def test_a_reencoded_pack_of_version_1_opens_whole():
 
 @pytest.mark.parametrize("fresh", [False, True])
 def test_the_code_of_the_page(dataset, tmp_path, monkeypatch, fresh):
-    opening, reading = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/packs.md").read_text(), re.S
-    )
+    opening, reading = python_blocks("packs.md")
     exec(reading, names := {})
     if fresh:
         monkeypatch.chdir(tmp_path)

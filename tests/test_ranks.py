@@ -2,15 +2,14 @@
 
 import json
 import os
-import re
 from collections import Counter
 from types import SimpleNamespace
 
 import psutil
 import pytest
 import standin
-from support import ROOT
 from support.loading import assert_same, joined, load, make_loader, on_host, run_python
+from support.manual import code_by_heading
 
 import gpuload
 from gpuload._base import ranks
@@ -219,8 +218,7 @@ def test_the_loader_and_its_workers_run_on_those_cores(clips, numa, variables):
 
 
 def test_the_manuals_class_balanced_sampling_shards_and_resumes(dataset):
-    manual = (ROOT / "docs" / "distributed.md").read_text()
-    (example,) = re.findall(r"## Class-balanced.*?```python\n(.*?)```", manual, re.DOTALL)
+    example = code_by_heading("distributed.md")["Class-balanced sampling"]
     labels = [0] * 8 + [1] * 2
     clips = gpuload.Clips(sorted(dataset.glob("*/*")), labels=labels, frames=gpuload.Segments(4))
     names = {"gpuload": SimpleNamespace(Loader=make_loader), "clips": clips}

@@ -1,11 +1,11 @@
 """The code in docs/recipes.md and docs/transforms.md, run as it is written."""
 
-import re
 from functools import partial
 
 import numpy as np
 import pytest
 from support import ROOT, media
+from support.manual import code_by_heading
 from support.plans import render_sample, transformed
 
 import gpuload
@@ -22,12 +22,6 @@ RECIPES = {
     "SlowFast": ((3, 32, 224, 224), (30, 3, 32, 256, 256), None, (COLOUR / 255 - 0.45) / 0.225),
     "fbresnet": ((3, 1, 224, 224), (3, 1, 224, 224), None, IMAGENET),
 }
-
-
-def code_by_heading(page):
-    sections = re.split(r"^#+ ", (ROOT / "docs" / page).read_text(), flags=re.M)[1:]
-    blocks = {s.partition("\n")[0]: re.findall(r"```python\n(.*?)```", s, re.S) for s in sections}
-    return {heading: "".join(code) for heading, code in blocks.items() if code}
 
 
 class RecordingLoader(gpuload.Loader):

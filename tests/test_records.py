@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import pickle
-import re
 import shutil
 import sys
 
@@ -12,8 +11,9 @@ import lmdb
 import numpy as np
 import pytest
 from PIL import Image
-from support import ROOT, media, oracle
-from support.loading import joined, load, make_loader, on_host, run_python
+from support import media, oracle
+from support.loading import assert_same, joined, load, make_loader, on_host, run_python
+from support.manual import python_blocks
 from support.records import STORED, encoded, example, sample_of, write_lmdb, write_tfrecord
 
 import gpuload
@@ -232,6 +232,26 @@ def test_images_through_a_loader_with_a_bad_record_and_a_resume(tmp_path, device
         assert np.abs(rows["image"][row].transpose(1, 2, 0) * 255 - expected).mean() < 1.5
 
 
+@pytest.mark.parametrize("crop", [T.RandomCrop(112), T.RandomResizedCrop(32)], ids=["crop", "zoom"])
+def test_grey_video_is_the_same_whether_it_is_copied_or_read_in_place(tmp_path, device, crop):
+    videos = np.random.default_rng(0).integers(256, size=(5, 9, 118, 118, 1), dtype=np.uint8)
+    path = write_tfrecord(tmp_path / "a", [{"video": video.tobytes()} for video in videos])
+    records = Records(path, pixels="video", shape=videos.shape[1:])
+    options = {"batch_size": 4, "device": device, "with_params": True}
+    in_place, copied = (
+        load(records, transforms=[*first, crop, T.RandomHorizontalFlip()], **options)
+        for first in ([], [T.Lambda(lambda clip, rng: clip)])
+    )
+    assert_same(in_place, copied)
+    rows = joined(in_place)
+    for clip, video, box, flip in zip(
+        rows["video"], videos, rows["box"], rows["flipped"], strict=True
+    ):
+        for frame, stored in zip(clip[0], video[..., 0], strict=True):
+            expected = oracle.resample(stored, box, frame.shape, flip)
+            assert np.abs(255 * frame - expected)[1:-1, 1:-1].max() <= 2
+
+
 def test_a_flipped_byte_is_a_sample_error(tmp_path):
     path = write_tfrecord(tmp_path / "a", [{"x": 1.0}, {"x": 2.0}])
     data = bytearray(path.read_bytes())
@@ -243,8 +263,7 @@ def test_a_flipped_byte_is_a_sample_error(tmp_path):
 
 
 def run_recipe(heading, folder, monkeypatch):
-    page = (ROOT / "docs" / "records.md").read_text()
-    imports, *recipes = re.findall(r"```python\n(.*?)```", page, re.S)
+    imports, *recipes = python_blocks("records.md")
     code = dict(zip(("imagenet", "lips"), recipes, strict=True))[heading]
     monkeypatch.chdir(folder)
     real = gpuload.Loader

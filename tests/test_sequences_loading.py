@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support.loading import assert_same, joined, load, make_loader, on_host
+from support.manual import python_blocks
 from support.records import write_lmdb
-from support.sequences import padded, python_blocks, ramps, write_npy
+from support.sequences import padded, ramps, write_npy
 
 import gpuload
 

@@ -79,14 +79,15 @@ class Recipe:
         """The views of one clip whose frames are `width` x `height`."""
         shots = [Shot.whole(width, height)]
         for transform in self.transforms:
-            shots = _apply_alike(transform, shots, rng)
+            if len(shots) == 1:
+                shots = transform._apply(shots[0], rng) or shots
+            else:
+                shots = _apply_alike(transform, shots, rng)
         return shots
 
 
 def _apply_alike(transform: Transform, shots: list[Shot], rng: np.random.Generator) -> list[Shot]:
     """The crops of one clip share each later draw, as they do in torchvision."""
-    if len(shots) == 1:
-        return transform._apply(shots[0], rng) or shots
     state, made = rng.bit_generator.state, []
     for shot in shots:
         rng.bit_generator.state = state

@@ -97,6 +97,7 @@ class Worker:
             return unplaced[1]
         started = time.perf_counter()
         arena.may_defer = may_defer
+        arena.may_borrow = not task.on_gpu and self._cache is None
         try:
             return self._load(task, item, load, arena)
         except Exception as error:

@@ -46,7 +46,7 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
 
 
 def add_value(sample: Sample, name: str, value: Any) -> None:
-    array = as_array(name, value)
+    array = np.asarray(value) if type(value) is np.int64 else as_array(name, value)
     if name == "label":
         sample.add_label(array.astype(np.float32 if array.dtype.kind == "f" else np.int64))
     else:

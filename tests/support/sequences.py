@@ -1,14 +1,12 @@
 """Sequences on disk, and batches made in this process by a source's own hooks."""
 
 import pickle
-import re
 
 import numpy as np
 
 from gpuload import _native
 from gpuload._plan.recipe import Recipe
 from gpuload._sources.sample import Sample
-from support import ROOT
 
 
 def ramps(lengths, shape=(3,), dtype="float32"):
@@ -59,7 +57,3 @@ def mutations(data, count, seed=0):
             options = [b"", rng.bytes(1), changed[start:stop] * 2, words[rng.integers(len(words))]]
             changed[start:stop] = options[rng.integers(len(options))]
         yield bytes(changed)
-
-
-def python_blocks(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)

@@ -55,4 +55,6 @@ class Naming:
 
 
 def _text(name: Any) -> str:
+    if type(name) is str:
+        return name
     return name.decode(errors="replace") if isinstance(name, bytes) else str(name)

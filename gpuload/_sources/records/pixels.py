@@ -56,6 +56,8 @@ def channel_count(value: Any, shape: Shape | None) -> int:
 
 
 def _raw(value: Any, shape: Shape | None) -> NDArray[np.uint8]:
+    if shape is not None and type(value) is bytes and len(value) == math.prod(shape):
+        return np.ndarray(shape, np.uint8, value)
     if isinstance(value, list | tuple) and value:
         frames = [_uint8(frame) for frame in value]
         if len({frame.shape for frame in frames}) > 1:

@@ -26,6 +26,7 @@ from gpuload._sources.source import Source
 Path = str | os.PathLike[str]
 _MOST_OPEN_SHARDS = 128
 _NO_CLASS = -1
+_RECORD_TYPES = (dict, list, tuple)
 _KEPT_BLOCK_BYTES = 16 << 20
 
 
@@ -110,7 +111,7 @@ class Records(Source):
 
     def _locate(self, index: int) -> tuple[int, int]:
         """The shard's position, and the record's number within it."""
-        index = range(len(self))[index]
+        index = range(self._starts[-1])[index]
         position = bisect_right(self._starts, index) - 1
         return position, index - self._starts[position]
 
@@ -140,16 +141,15 @@ class Records(Source):
         except OSError as error:
             shard.close()  # a stale handle heals when the file is opened again
             raise BadData(f"the file cannot be read: {error.strerror or error}") from None
+        if isinstance(record, _RECORD_TYPES):
+            return record
         if isinstance(record, np.ndarray):
             return [record]
-        if not isinstance(record, list | tuple | dict):
-            raise BadData("it is not a list or a dict, as tensorpack's LMDBSerializer writes them")
-        return record
+        raise BadData("it is not a list or a dict, as tensorpack's LMDBSerializer writes them")
 
     def _named(self, record: Any) -> dict[str, Any]:
         values = self._naming.apply(record)
-        needed = {"pixels": self._pixels, "one_hot": "label" if self._one_hot else None}
-        for argument, name in needed.items():
+        for argument, name in (("pixels", self._pixels), ("one_hot", self._one_hot and "label")):
             if name is not None and name not in values:
                 raise BadData(
                     f"{argument}= needs the field {name!r}, and it has {listing(values)}; "
