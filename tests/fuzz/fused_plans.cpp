@@ -80,6 +80,17 @@ View make_view(Random& random) {
   return view;
 }
 
+// A crop of the first picture with no resize and no matrix has a loop of its own.
+void make_plain_crop(Random& random, Picture& picture, View& view) {
+  for (int i = 0; i < 12; ++i) picture.to_rgb[i] = i % 4 == (picture.plane_count == 1 ? 0 : i / 4);
+  view.frame_width = picture.width;
+  view.frame_height = picture.height;
+  view.width = view.out_width = kLanes * std::max(picture.width / kLanes, 1);
+  view.height = view.out_height;
+  view.left = random.between(0, picture.width % kLanes);
+  view.top = random.below(picture.height);
+}
+
 }  // namespace
 
 void fuzz_fused(Random& random, Tally& tally) {
@@ -89,6 +100,7 @@ void fuzz_fused(Random& random, Tally& tally) {
   add_picture(random, arena);
   add_picture(random, arena);
   View view = make_view(random);
+  if (random.one_in(4)) make_plain_crop(random, arena.pictures[0], view);
   const int item = view.dtype == kFloat32 ? 4 : view.dtype == kUint8 ? 1 : 2;
   const Offset bytes = choose_layout(random, view) * item;
   const Offset start = random.one_in(2) ? 0 : random.below(16) * item;
