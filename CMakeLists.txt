@@ -10,16 +10,17 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 # Without contraction every build of the kernel rounds alike, so CPUs agree to the bit.
+# Without traps, loops that compare floats can be vectorised; no result changes.
 add_compile_options(-ffp-contract=off -fno-trapping-math -Wno-psabi)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE
-  kernels/arena.cpp kernels/flac.cpp kernels/flac_headers.cpp
-  kernels/jpeg.cpp kernels/jpeg_baseline.cpp kernels/jpeg_codes.cpp
-  kernels/jpeg_frame.cpp kernels/jpeg_library.cpp kernels/jpeg_tables.cpp kernels/jpeg_track.cpp
-  kernels/module.cpp kernels/pickles.cpp kernels/render.cpp kernels/taps.cpp)
+  kernels/arena.cpp kernels/flac.cpp kernels/flac_headers.cpp kernels/jpeg.cpp
+  kernels/jpeg_baseline.cpp kernels/jpeg_codes.cpp kernels/jpeg_frame.cpp kernels/jpeg_library.cpp
+  kernels/jpeg_tables.cpp kernels/jpeg_track.cpp kernels/module.cpp kernels/pickles.cpp
+  kernels/render.cpp kernels/taps.cpp)
 
 function(add_inner_loops isa)
   add_library(loops_${isa} OBJECT kernels/flac_loops.cpp kernels/fused.cpp kernels/jpeg_loops.cpp)

@@ -100,7 +100,7 @@ def render(
 def read_flac(
     descriptor: int, rate: int, start: int, out: NDArray[np.int16], avx2: bool = True
 ) -> bool:
-    """Fill `out` from sample `start` on. False unless it is sound 16-bit mono FLAC at `rate`."""
+    """Fill `out` from sample `start`. False unless it is undamaged 16-bit mono FLAC at `rate`."""
 
 def run_pickle(data: bytes, rules: object, most_opcodes: int, most_marks: int, /) -> Any:
     """The value of a pickle. `rules` is that of gpuload/_decode/plain_pickle.py."""

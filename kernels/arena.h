@@ -46,8 +46,7 @@ class Arena {
   int add(const Picture& picture);
   // Copies what `region` needs of the planes.
   int add_planes(const PlaneSource* planes, int count, int width, int height, const float* to_rgb);
-  // As add_planes for one plane of `memory`, which is read where it lies if that is allowed and
-  // safe.
+  // As add_planes, for one plane of `memory`. With `may_borrow`, it is mostly left where it lies.
   int borrow_plane(const PlaneSource& plane, const float* to_rgb, const Byte* memory, size_t bytes);
   // Appends the tables and writes the header: the arena then holds a complete plan.
   void seal(const View* views, size_t view_count, const Job* jobs, size_t job_count);
@@ -56,8 +55,7 @@ class Arena {
   std::vector<Picture> pictures;
   bool may_defer = false;  // see decode_deferred in jpeg.h
   DeferredJpeg deferred;
-  // For a plan that is rendered in this process, and with no cache: `borrowed` takes the cache's
-  // place.
+  // For a plan that is rendered here, with no cache: `borrowed` stands in for that.
   bool may_borrow = false;
   const Byte* borrowed = nullptr;
 

@@ -9,7 +9,7 @@
 
 #include "lanes.h"
 #include "lines.h"
-#include "stores.h"
+#include "sinks.h"
 
 namespace gpuload::ISA {
 namespace {
@@ -51,8 +51,8 @@ PIXEL_FN Rgb<Lanes> to_rgb(const float* m, const Line* lines, int group) {
           (luma + second * m[9]) + m[11]};
 }
 
-// Calls sink(colour, group) for every kLanes pixels, after the first `step_count` steps, and
-// sink.end_row(y) after each row. The sink is a copy, which stays in registers across the stores.
+// Gives `sink` the pixels after the first `step_count` steps. It is a copy, which stays in
+// registers across the stores.
 template <Planes planes, bool kSteps, class Sink>
 Sink paint(const Work& work, int step_count, float mean, Sink sink) {
   constexpr int kCount = planes == kOne ? 1 : 3;
@@ -126,89 +126,6 @@ Sink paint_into(const Work& work, int step_count, float mean, Sink sink) {
                                                : paint<kThree, false, Sink>;
   return chosen(work, step_count, mean, sink);
 }
-
-struct GreySum {
-  int width;
-  Lanes row = {};
-  double total = 0;
-
-  PIXEL_FN void operator()(Rgb<Lanes> c, int group) {
-    const Lanes columns = Lanes{0, 1, 2, 3, 4, 5, 6, 7} + float(group * kLanes);
-    row += columns < float(width) ? grey(c) : Lanes{};
-  }
-
-  PIXEL_FN void end_row(int) {
-    for (int lane = 0; lane < kLanes; ++lane) total += row[lane];
-    row = Lanes{};
-  }
-};
-
-template <int kChannels>
-class Writer {
- public:
-  explicit Writer(const Work& work)
-      : work_(&work),
-        rows_(reinterpret_cast<Lanes*>(work.resamplers[0].finished)),
-        groups_(work.resamplers[0].columns.groups) {
-    for (int c = 0; c < kChannels; ++c) {
-      scale_[c] = work.view.scale[c];
-      bias_[c] = work.view.bias[c];
-    }
-  }
-
-  PIXEL_FN void operator()(Rgb<Lanes> c, int group) const {
-    rows_[group] = c.r * scale_[0] + bias_[0];
-    if constexpr (kChannels == 3) {
-      (rows_ + groups_)[group] = c.g * scale_[1] + bias_[1];
-      (rows_ + 2 * groups_)[group] = c.b * scale_[2] + bias_[2];
-    }
-  }
-
-  PIXEL_FN void end_row(int y) const {
-    const int dtype = work_->view.dtype;
-    if (dtype == kFloat32) return store_row<kFloat32>(*work_, rows_, groups_, y);
-    if (dtype == kFloat16) return store_row<kFloat16>(*work_, rows_, groups_, y);
-    if (dtype == kBfloat16) return store_row<kBfloat16>(*work_, rows_, groups_, y);
-    if (dtype == kUint8) return store_row<kUint8>(*work_, rows_, groups_, y);
-  }
-
- private:
-  const Work* work_;
-  Lanes* rows_;
-  int groups_;
-  float scale_[kChannels], bias_[kChannels];
-};
-
-// One channel has no others to take turns with, so its floats need no row to wait in.
-class StreamingWriter {
- public:
-  static bool suits(const Work& work) {
-    const View& view = work.view;
-    return view.channels == 1 && view.dtype == kFloat32 && view.stride_x == 1 &&
-           view.out_width % kLanes == 0 && view.stride_y % kLanes == 0 &&
-           reinterpret_cast<uintptr_t>(work.out) % sizeof(Lanes) == 0;
-  }
-
-  explicit StreamingWriter(const Work& work)
-      : row_(reinterpret_cast<float*>(work.out)),
-        stride_(work.view.stride_y),
-        scale_(work.view.scale[0]),
-        bias_(work.view.bias[0]) {}
-
-  PIXEL_FN void operator()(Rgb<Lanes> c, int group) const {
-    store_lanes<kFloat32>(row_ + group * kLanes, c.r * scale_ + bias_, true);
-  }
-
-  PIXEL_FN void end_row(int) {
-    row_ += stride_;
-    look_up_ahead(row_);
-  }
-
- private:
-  float* row_;
-  Offset stride_;
-  float scale_, bias_;
-};
 
 }  // namespace
 

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import pickle
 import shutil
 import sys
@@ -250,6 +251,18 @@ def test_grey_video_is_the_same_whether_it_is_copied_or_read_in_place(tmp_path, 
         for frame, stored in zip(clip[0], video[..., 0], strict=True):
             expected = oracle.resample(stored, box, frame.shape, flip)
             assert np.abs(255 * frame - expected)[1:-1, 1:-1].max() <= 2
+
+
+def test_many_sources_of_many_shards_need_few_descriptors(tmp_path):
+    for shard in range(100):
+        write_tfrecord(tmp_path / f"{shard:03d}", [{"n": shard}])
+    before = len(os.listdir("/proc/self/fd"))
+    sources = [Records(tmp_path / "*") for _ in range(4)]
+    for records in sources * 2:
+        assert [records._values(index)["n"] for index in range(100)] == list(range(100))
+    assert len(os.listdir("/proc/self/fd")) <= before + 64
+    del sources, records
+    assert len(os.listdir("/proc/self/fd")) <= before
 
 
 def test_a_flipped_byte_is_a_sample_error(tmp_path):

@@ -10,6 +10,7 @@ from gpuload._base.errors import BadData
 from gpuload._decode import plain
 
 _FEW = 32
+
 # The fields of each message, numbered from 1; a star marks a repeated one. On the wire a map is a
 # list of entries, and an Example is a SequenceExample with a context and nothing else.
 _SCHEMA = {

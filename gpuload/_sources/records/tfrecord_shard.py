@@ -3,6 +3,7 @@
 import hashlib
 import os
 import warnings
+import weakref
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -17,6 +18,9 @@ from gpuload._sources.records import framing, gzipped
 from gpuload._sources.records.shard import Shard
 
 _CACHE_KIND = "tfrecord-index-1"
+_MOST_OPEN_FILES = 64  # in a process, however many sources it reads
+
+_open_files: weakref.WeakSet[BinaryIO] = weakref.WeakSet()
 
 
 class TfrecordShard(Shard):
@@ -60,8 +64,12 @@ class TfrecordShard(Shard):
             if self._stream is None or self._stream.pid != os.getpid():
                 self._stream = gzipped.Stream(self.path)
             return self._stream.read_at(count, offset)
-        self._file = open_regular(self._plain, "it")
-        return os.pread(self._file.fileno(), count, offset)
+        if len(_open_files) < _MOST_OPEN_FILES:
+            _open_files.add(file := open_regular(self._plain, "it"))
+            self._file = file
+            return os.pread(file.fileno(), count, offset)
+        with open_regular(self._plain, "it") as file:
+            return os.pread(file.fileno(), count, offset)
 
     def close(self) -> None:
         if self._file is not None:
