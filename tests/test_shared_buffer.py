@@ -9,6 +9,7 @@ from support.loading import on_host, to_numpy
 from support.processes import script
 
 import gpuload
+from gpuload._devices.host_memory import HostMemory
 
 ATTACH = """
     import numpy as np, gpuload, pytest
@@ -128,9 +129,7 @@ def test_a_writer_that_ends_badly_is_an_error_after_its_arrays(device, ending, m
             next(buffer)
 
 
-@pytest.mark.parametrize(
-    "ending, message", [("close", "has closed"), ("kill", "has died|no longer")]
-)
+@pytest.mark.parametrize("ending, message", [("close", "has closed"), ("kill", "has died")])
 def test_a_reader_that_ends_is_an_error_for_the_writer(device, ending, message):
     code = """
         import gpuload, standin
@@ -154,6 +153,16 @@ def test_a_reader_that_ends_is_an_error_for_the_writer(device, ending, message):
             for _ in range(3):
                 writer.put(np.ones(2, np.float32))
         assert reader.wait() == (-9 if ending == "kill" else 0)
+
+
+def test_a_reader_that_closes_while_a_slot_is_being_opened_is_said_to_have_closed(monkeypatch):
+    buffer, real_open = gpuload.SharedBuffer(2, device="cpu"), HostMemory.open
+    monkeypatch.setattr(HostMemory, "open", lambda handle: buffer.close() or real_open(handle))
+    with (
+        gpuload.SharedBuffer.attach(buffer.address) as writer,
+        pytest.raises(gpuload.LoaderError, match="the reader has closed"),
+    ):
+        writer.put(np.ones(2, np.float32))
 
 
 def test_waiting_for_the_other_side_ends():

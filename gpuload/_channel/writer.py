@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from gpuload._devices.choice import DeviceRequest
 from gpuload._devices.cuda_driver import Context, CudaError, Stream, find_device
 from gpuload._devices.cuda_memory import copy_on_device
 from gpuload._devices.foreign import ForeignArray, read_array
-from gpuload._devices.host_memory import HostMemory
+from gpuload._devices.host_memory import HostMemory, MemoryGone
 from gpuload._plan.layout import Field, encode_fields, layout_of
 
 UNNAMED = ""  # the one field of a buffer that carries bare arrays
@@ -133,13 +133,13 @@ class Writer:
     def _free_slot(self) -> RemoteSlot:
         try:
             while True:
-                for _, message in self._link.receive():
-                    if isinstance(message, m.Goodbye):
-                        raise LoaderError(message.error or "the reader has closed the buffer")
-                    if isinstance(message, m.AddSlot | m.CalcFinished):
-                        self._outlet.handle(message)
-                if not self._outlet.reader.alive():
-                    raise LoaderError(f"the reader, process {self._outlet.reader.pid}, has died")
+                try:
+                    for message in self._heard():
+                        if isinstance(message, m.AddSlot | m.CalcFinished):
+                            self._outlet.handle(message)
+                except MemoryGone:
+                    self._await_the_end()
+                    raise
                 if slot := self._outlet.take(self._layout.nbytes):
                     return slot
                 self._link.socket.poll(_TICK_MS)
@@ -147,6 +147,22 @@ class Writer:
             self._ended = str(error)
             self._close(self._ended)
             raise
+
+    def _heard(self) -> Iterator[m.Message]:
+        """The messages that have arrived. Raises if the reader has gone."""
+        for _, message in self._link.receive():
+            if isinstance(message, m.Goodbye):
+                raise LoaderError(message.error or "the reader has closed the buffer")
+            yield message
+        if not self._outlet.reader.alive():
+            raise LoaderError(f"the reader, process {self._outlet.reader.pid}, has died")
+
+    def _await_the_end(self) -> None:
+        """A reader's slots may vanish before the word of why, which is the better error."""
+        waited = Stopwatch()
+        while waited.read() < _LINGER_S:
+            list(self._heard())
+            self._link.socket.poll(_TICK_MS)
 
 
 def _field(name: str, array: ForeignArray) -> Field:
