@@ -17,7 +17,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE
-  kernels/arena.cpp kernels/flac.cpp kernels/flac_headers.cpp kernels/jpeg.cpp
+  kernels/arena.cpp kernels/flac.cpp kernels/flac_headers.cpp kernels/isa.cpp kernels/jpeg.cpp
   kernels/jpeg_baseline.cpp kernels/jpeg_codes.cpp kernels/jpeg_frame.cpp kernels/jpeg_library.cpp
   kernels/jpeg_tables.cpp kernels/jpeg_track.cpp kernels/module.cpp kernels/pickles.cpp
   kernels/render.cpp kernels/taps.cpp)

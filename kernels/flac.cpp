@@ -8,30 +8,19 @@
 
 #include "flac_headers.h"
 #include "flac_loops.h"
-#include "fused.h"
+#include "isa.h"
 
 namespace gpuload::flac {
 namespace {
 
-const Loops& choose_loops([[maybe_unused]] bool use_avx2) {
-#ifdef GPULOAD_AVX2
-  if (use_avx2 && has_avx2()) return avx2::kLoops;
-#endif
-  return portable::kLoops;
-}
-
 // The part of a file that was last read.
 class Window {
  public:
-  struct Span {
-    const Byte* data;  // kSlack more bytes may be read after them
-    size_t size;
-  };
-
   explicit Window(int descriptor) : descriptor_(descriptor) {}
 
   // Fewer than `count` at the end of the file, or after an error. `ahead` more will be wanted soon.
-  Span at(Offset offset, size_t count, size_t ahead = 0) {
+  // kSlack bytes after them may be read.
+  Bytes at(Offset offset, size_t count, size_t ahead = 0) {
     static thread_local std::vector<Byte> buffer;
     if (offset < start_ || offset + Offset(count) > start_ + asked_) {
       start_ = offset;
@@ -147,7 +136,7 @@ bool read_samples(int descriptor, int rate, int64_t start, int64_t count, int16_
   Window file(descriptor);
   const auto stream = parse_stream_header(file.at(0, kStreamHeaderBytes, 256).data);
   if (!stream || stream->rate != rate || start < 0 || count > stream->samples - start) return false;
-  Decoder decoder(file, *stream, choose_loops(use_avx2));
+  Decoder decoder(file, *stream, GPULOAD_BUILD_OF(kLoops, use_avx2));
   return decoder.seek(start, status.st_size) && decoder.read(start, start + count, out);
 }
 

@@ -7,7 +7,6 @@ namespace {
 using Ints = int32_t __attribute__((vector_size(kFrames * sizeof(int32_t)), aligned(4)));
 using Words = uint32_t __attribute__((vector_size(kFrames * sizeof(int32_t))));
 
-constexpr int kPeekBits = 57;
 constexpr int kMostRiceBits = 24;  // with these, a residual is far from overflow
 constexpr int kConstant = 0, kVerbatim = 1, kFirstFixed = 8, kFirstLinear = 32;
 constexpr int kMostFixedOrder = 4;
@@ -20,13 +19,7 @@ struct Bits {
 
   bool overran() const { return at > end; }
 
-  // kPeekBits or more, from the top down.
-  uint64_t peek() const {
-    uint64_t word;
-    __builtin_memcpy(&word, data + at / 8, sizeof word);
-    if (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__) word = __builtin_bswap64(word);
-    return word << at % 8;
-  }
+  uint64_t peek() const { return peek_bits(data + at / 8, at % 8); }
 
   uint32_t take(int count) {
     const uint32_t value = peek() >> 1 >> (63 - count);

@@ -9,7 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "plan.h"
+#include "bytes.h"
 
 namespace gpuload::flac {
 

@@ -26,8 +26,6 @@ namespace portable {
 void render_picture(const Work& work);
 }
 
-bool has_avx2();
-
 // The kernel loads past the last sample of a row, with zero weights, by less than this.
 constexpr int kReadSlack = 1 << 16;
 

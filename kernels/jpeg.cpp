@@ -4,7 +4,7 @@
 #include <cstring>
 #include <string>
 
-#include "fused.h"
+#include "isa.h"
 #include "jpeg_baseline.h"
 #include "jpeg_frame.h"
 

@@ -7,13 +7,9 @@
 #include <vector>
 
 #include "arena.h"
+#include "bytes.h"
 
 namespace gpuload {
-
-struct Bytes {
-  const Byte* data;
-  size_t size;
-};
 
 struct JpegError : std::runtime_error {
   using std::runtime_error::runtime_error;

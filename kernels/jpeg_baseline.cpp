@@ -3,18 +3,11 @@
 
 #include <memory>
 
-#include "fused.h"
+#include "isa.h"
 #include "jpeg_track.h"
 
 namespace gpuload {
 namespace {
-
-const JpegLoops& choose_loops([[maybe_unused]] bool use_avx2) {
-#ifdef GPULOAD_AVX2
-  if (use_avx2 && has_avx2()) return avx2::kJpegLoops;
-#endif
-  return portable::kJpegLoops;
-}
 
 class Decoder {
  public:
@@ -65,7 +58,7 @@ class Decoder {
 std::vector<std::optional<Picture>> decode_baseline(size_t count, const RequestOf& request_of,
                                                     bool use_avx2) {
   static thread_local const auto decoder = std::make_unique<Decoder>();
-  return decoder->decode(count, request_of, choose_loops(use_avx2));
+  return decoder->decode(count, request_of, GPULOAD_BUILD_OF(kJpegLoops, use_avx2));
 }
 
 }  // namespace gpuload

@@ -15,6 +15,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "bytes.h"
 #include "jpeg_frame.h"
 
 namespace gpuload {
@@ -55,14 +56,6 @@ struct Cursor {
   int bit;         // of that byte, from the top
   ptrdiff_t last;  // the position of the last coefficient stored
 };
-
-// The 57 or more bits at a cursor, from the top down.
-static inline uint64_t peek_bits(const Byte* byte, int bit, uint64_t lowest = 0) {
-  uint64_t word;
-  __builtin_memcpy(&word, byte, sizeof word);
-  if (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__) word = __builtin_bswap64(word);
-  return (word | lowest) << bit;
-}
 
 // A block to turn into 8 x 8 samples.
 struct Block {

@@ -11,6 +11,7 @@
 #include "files.h"
 #include "flac.h"
 #include "fused.h"
+#include "isa.h"
 #include "jpeg.h"
 #include "pickles.h"
 

@@ -2,6 +2,7 @@
 #include <stdexcept>
 
 #include "fused.h"
+#include "isa.h"
 
 namespace gpuload {
 namespace {
@@ -14,22 +15,9 @@ Offset output_bytes(const View& view) {
 
 }  // namespace
 
-bool has_avx2() {
-#ifdef GPULOAD_AVX2
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c") &&
-         __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
-#else
-  return false;
-#endif
-}
-
-void render(const Byte* plan, const Byte* cache, Byte* batch, Offset batch_bytes,
-            [[maybe_unused]] bool use_avx2) {
+void render(const Byte* plan, const Byte* cache, Byte* batch, Offset batch_bytes, bool use_avx2) {
   static thread_local Resampler resamplers[3];
-  auto* render_picture = portable::render_picture;
-#ifdef GPULOAD_AVX2
-  if (use_avx2 && has_avx2()) render_picture = avx2::render_picture;
-#endif
+  auto* render_picture = GPULOAD_BUILD_OF(render_picture, use_avx2);
   const Header& header = *reinterpret_cast<const Header*>(plan);
   const Picture* pictures = reinterpret_cast<const Picture*>(plan + header.pictures);
   const View* views = reinterpret_cast<const View*>(plan + header.views);

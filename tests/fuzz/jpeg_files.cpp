@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "fused.h"
 #include "fuzz.h"
+#include "isa.h"
 #include "jpeg.h"
 #include "jpeg_frame.h"
 
