@@ -289,8 +289,8 @@ def run_recipe(heading, folder, monkeypatch):
 
 def test_the_imagenet_recipe(tmp_path, monkeypatch):
     shutil.copy(STORED / "jpegarr_msgpack.lmdb", tmp_path / "ILSVRC-train.lmdb")
-    batch = run_recipe("ImageNet from LMDB", tmp_path, monkeypatch)["batch"]
-    x, y, indices = batch["image"], batch["label"], batch["index"]
+    names = run_recipe("ImageNet from LMDB", tmp_path, monkeypatch)
+    x, y, indices = names["x"], names["y"], names["batch"]["index"]
     assert (x.shape, x.dtype, y.dtype) == ((5, 3, 224, 224), np.float32, np.int64)
     assert y.tolist() == (3 * indices).tolist() and np.abs(x).max() < 4
 
@@ -301,8 +301,8 @@ def test_the_lip_reading_recipe(tmp_path, monkeypatch):
     for shard in range(2):
         records = [{"video": videos[i].tobytes(), "label": 100 * i} for i in range(4)]
         write_tfrecord(tmp_path / f"lrw/train-{shard}.tfrecord", records[2 * shard :][:2])
-    batch = run_recipe("Lip-reading from TFRecord", tmp_path, monkeypatch)["batch"]
-    x, y, indices = batch["video"], batch["label"], batch["index"]
+    names = run_recipe("Lip-reading from TFRecord", tmp_path, monkeypatch)
+    x, y, indices = names["x"], names["y"], names["batch"]["index"]
     np.testing.assert_array_equal(y, np.eye(500, dtype="f4")[100 * indices], strict=True)
     for clip, video in zip(x, videos[indices], strict=True):
         crops = (video[:, top : top + 112, left : left + 112] for top, left in np.ndindex(7, 7))

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -31,10 +33,6 @@ def _decode(data: bytes) -> Any:
     return load_plain(data) if data.startswith(b"\x80") else load_msgpack(data)
 
 
-def _damaged(error: Exception) -> BadData:
-    return BadData(f"the LMDB is damaged ({error})")
-
-
 class _Database:
     """An open file. LMDB lets a process open each only once, so shards share this."""
 
@@ -56,27 +54,26 @@ class _Database:
             self._environment.close()
             raise BadData(f"it is cut short, with {size:,} of {needed:,} bytes; copy it again")
 
-    def get(self, key: bytes) -> bytes | None:
+    @contextmanager
+    def reading(self) -> Iterator[Any]:
         try:
             with self._environment.begin(buffers=True) as transaction:
-                if (mapped := transaction.get(key)) is None:
-                    return None
-                plain.check_record_size(len(mapped))
-                return bytes(mapped)
+                yield transaction
         except self._error as error:
-            raise _damaged(error) from None
+            raise BadData(f"the LMDB is damaged ({error})") from None
 
-    def _stored_keys(self) -> list[bytes]:
-        try:
-            with self._environment.begin() as transaction:
-                return list(transaction.cursor().iternext(values=False))
-        except self._error as error:
-            raise _damaged(error) from None
+    def get(self, key: bytes) -> bytes | None:
+        with self.reading() as transaction:
+            if (mapped := transaction.get(key)) is None:
+                return None
+            plain.check_record_size(len(mapped))
+            return bytes(mapped)
 
     def keys(self) -> list[bytes]:
         """In the order of `__keys__`, or without that, in LMDB's own."""
         if (listed := self.get(_KEY_LIST)) is None:
-            keys: Any = self._stored_keys()
+            with self.reading() as transaction:
+                keys = [bytes(key) for key in transaction.cursor().iternext(values=False)]
         else:
             try:
                 keys = _decode(listed)
