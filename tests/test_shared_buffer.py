@@ -1,5 +1,6 @@
 """`SharedBuffer`, with a producer in another process."""
 
+import functools
 import subprocess
 
 import numpy as np
@@ -9,7 +10,8 @@ from support.loading import on_host, to_numpy
 from support.processes import script
 
 import gpuload
-from gpuload._devices.host_memory import HostMemory
+from gpuload._base.processes import ProcessWatch
+from gpuload._channel.outlet import Outlet
 
 ATTACH = """
     import numpy as np, gpuload, pytest
@@ -129,20 +131,22 @@ def test_a_writer_that_ends_badly_is_an_error_after_its_arrays(device, ending, m
             next(buffer)
 
 
+READER = """
+    import gpuload, standin
+    from support import on_real_gpu
+    from support.loading import wait_until
+
+    buffer = gpuload.SharedBuffer(2, device=sys.argv[1], framework="dlpack")
+    print(buffer.address, flush=True)
+    input()
+    buffer.close()
+    wait_until(lambda: on_real_gpu() or not standin.live()["allocations"])
+"""
+
+
 @pytest.mark.parametrize("ending, message", [("close", "has closed"), ("kill", "has died")])
 def test_a_reader_that_ends_is_an_error_for_the_writer(device, ending, message):
-    code = """
-        import gpuload, standin
-        from support import on_real_gpu
-        from support.loading import wait_until
-
-        buffer = gpuload.SharedBuffer(2, device=sys.argv[1], framework="dlpack")
-        print(buffer.address, flush=True)
-        input()
-        buffer.close()
-        wait_until(lambda: on_real_gpu() or not standin.live()["allocations"])
-    """
-    with script(code, device) as reader:
+    with script(READER, device) as reader:
         writer = gpuload.SharedBuffer.attach(reader.stdout.readline().strip())
         writer.put(np.ones(2, np.float32))
         if ending == "kill":
@@ -155,14 +159,45 @@ def test_a_reader_that_ends_is_an_error_for_the_writer(device, ending, message):
         assert reader.wait() == (-9 if ending == "kill" else 0)
 
 
-def test_a_reader_that_closes_while_a_slot_is_being_opened_is_said_to_have_closed(monkeypatch):
-    buffer, real_open = gpuload.SharedBuffer(2, device="cpu"), HostMemory.open
-    monkeypatch.setattr(HostMemory, "open", lambda handle: buffer.close() or real_open(handle))
+def before_each(monkeypatch, owner, name, action):
+    real = getattr(owner, name)
+
+    def preceded(*arguments):
+        action()
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, name, preceded)
+
+
+def test_a_reader_that_dies_before_its_slot_is_opened_is_said_to_have_died(device, monkeypatch):
+    with script(READER, device) as reader:
+        before_each(monkeypatch, Outlet, "handle", lambda: (reader.kill(), reader.wait()))
+        with (
+            gpuload.SharedBuffer.attach(reader.stdout.readline().strip()) as writer,
+            pytest.raises(gpuload.LoaderError, match=f"process {reader.pid}, has died"),
+        ):
+            writer.put(np.ones(2, np.float32))
+
+
+def test_a_reader_that_closes_before_its_slot_is_opened_is_said_to_have_closed(monkeypatch):
+    buffer = gpuload.SharedBuffer(2, device="cpu")
+    before_each(monkeypatch, Outlet, "handle", buffer.close)
     with (
         gpuload.SharedBuffer.attach(buffer.address) as writer,
         pytest.raises(gpuload.LoaderError, match="the reader has closed"),
     ):
         writer.put(np.ones(2, np.float32))
+
+
+def test_a_reader_that_closes_and_exits_at_once_is_not_said_to_have_died(monkeypatch):
+    with script(READER, "cpu") as reader:
+        writer = gpuload.SharedBuffer.attach(reader.stdout.readline().strip())
+        before_each(
+            monkeypatch, ProcessWatch, "alive", functools.cache(lambda: reader.communicate("\n"))
+        )
+        with pytest.raises(gpuload.LoaderError, match="the reader has closed"):
+            writer.put(np.ones(2, np.float32))
+        assert reader.returncode == 0
 
 
 def test_waiting_for_the_other_side_ends():

@@ -1,8 +1,9 @@
 """A producer's end of a `SharedBuffer`."""
 
 import os
+import time
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, Self
 
@@ -133,13 +134,9 @@ class Writer:
     def _free_slot(self) -> RemoteSlot:
         try:
             while True:
-                try:
-                    for message in self._heard():
-                        if isinstance(message, m.AddSlot | m.CalcFinished):
-                            self._outlet.handle(message)
-                except MemoryGone:
-                    self._await_the_end()
-                    raise
+                for message in self._heard():
+                    if isinstance(message, m.AddSlot | m.CalcFinished):
+                        self._handle(message)
                 if slot := self._outlet.take(self._layout.nbytes):
                     return slot
                 self._link.socket.poll(_TICK_MS)
@@ -148,21 +145,29 @@ class Writer:
             self._close(self._ended)
             raise
 
-    def _heard(self) -> Iterator[m.Message]:
+    def _handle(self, message: m.AddSlot | m.CalcFinished) -> None:
+        try:
+            self._outlet.handle(message)
+        except (MemoryGone, CudaError):
+            # A reader's slots may vanish before the word of why, which is the better error.
+            waited = Stopwatch()
+            while waited.read() < _LINGER_S:
+                self._heard()
+                self._link.socket.poll(_TICK_MS)
+            raise
+
+    def _heard(self) -> list[m.Message]:
         """The messages that have arrived. Raises if the reader has gone."""
-        for _, message in self._link.receive():
+        alive = self._outlet.reader.alive()
+        if not alive:
+            time.sleep(_TICK_MS / 1000)  # its last words may still be on their way
+        messages = [message for _, message in self._link.receive()]
+        for message in messages:
             if isinstance(message, m.Goodbye):
                 raise LoaderError(message.error or "the reader has closed the buffer")
-            yield message
-        if not self._outlet.reader.alive():
+        if not alive:
             raise LoaderError(f"the reader, process {self._outlet.reader.pid}, has died")
-
-    def _await_the_end(self) -> None:
-        """A reader's slots may vanish before the word of why, which is the better error."""
-        waited = Stopwatch()
-        while waited.read() < _LINGER_S:
-            list(self._heard())
-            self._link.socket.poll(_TICK_MS)
+        return messages
 
 
 def _field(name: str, array: ForeignArray) -> Field:
