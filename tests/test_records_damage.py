@@ -7,6 +7,7 @@ import os
 import pickle
 import shutil
 import struct
+import sys
 
 import msgspec
 import numpy as np
@@ -16,7 +17,7 @@ from hypothesis import strategies as st
 from support.loading import run_python
 from support.records import STORED, example, framed, with_checksum, write_lmdb, write_tfrecord
 
-from gpuload import LoaderWarning, Records
+from gpuload import LoaderWarning, Records, Sequences
 from gpuload._base.errors import BadData
 from gpuload._decode import plain
 from gpuload._decode.example import parse_example
@@ -191,11 +192,51 @@ def test_damaged_gzip_and_lmdb_files_are_refused(tmp_path):
         Records(tmp_path / "pipe")
 
 
-def test_an_lmdb_that_kills_its_reader_spares_the_trainer(tmp_path):
-    data = write_lmdb(tmp_path / "a", [[1]]).read_bytes()
-    at = data.rindex(b"\x08\x00__keys__") - 6  # the size of its value, now past the file's end
-    (path := tmp_path / "b").write_bytes(data[:at] + struct.pack("<I", 60_000) + data[at + 4 :])
-    with pytest.raises(ValueError, match="damaged"):
+def deadly_lmdb(folder, key):
+    """Its keys are listed backwards, and the value of `key` ends past the end of the file."""
+
+    def encode(value):
+        return pickle.dumps(value[::-1] if isinstance(value, list) else value)
+
+    records = [{"id": f"u{number}", "x": np.zeros(400)} for number in range(300)]
+    data = write_lmdb(folder / "whole", records, encode).read_bytes()
+    # LMDB checks the size of a value only if it lies in the key's page. Flag 1 says it does not.
+    at = data.index(struct.pack("<HH", 1, len(key)) + key) - 4
+    size = struct.pack("<I", 2 * len(data))
+    (path := folder / "deadly").write_bytes(data[:at] + size + data[at + 4 :])
+    return path
+
+
+@pytest.mark.parametrize(
+    "key, call",
+    [
+        (b"__keys__", "Records(path)"),
+        (b"00000299", "Records(path)"),
+        (b"00000020", "Sequences(Records(path), fields='x')"),
+        (b"00000020", "Joined({'x': Records(path)}, ids={'x': 'id'})"),
+    ],
+)
+def test_an_lmdb_that_kills_its_reader_spares_the_trainer(tmp_path, key, call):
+    code = f"""
+        import pytest
+        from gpuload import Joined, Records, Sequences
+
+        path = {str(deadly_lmdb(tmp_path, key))!r}
+        for _ in range(2):
+            with pytest.raises(ValueError) as caught:
+                {call}
+        print(caught.value)
+    """
+    assert "deadly: it is damaged or cut short: a process that read it was" in run_python(code)
+
+
+def test_an_lmdb_is_tried_out_once_until_it_changes(tmp_path, cache, monkeypatch):
+    path = write_lmdb(tmp_path / "a", [{"x": [0.5] * length} for length in range(1, 21)])
+    Sequences(Records(path), fields="x")
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "no python"))
+    assert len(Sequences(Records(path), fields="x")) == 20
+    os.utime(path, ns=(0, 0))
+    with pytest.raises(FileNotFoundError, match="no python"):
         Records(path)
 
 

@@ -52,18 +52,13 @@ class _Summaries(Source):
 def _dimensions(records: Records) -> dict[str, int]:
     """The features of the first record that has any."""
     cause = ""
-    try:
-        for index in range(min(len(records), _RECORDS_TRIED)):
-            try:
-                values = records._values(index)
-            except BadData as error:
-                cause = str(error)
-                continue
-            if found := {name: n for name, value in values.items() if (n := _width(name, value))}:
-                return found
+    for values in records._scan(_RECORDS_TRIED):
+        if isinstance(values, BadData):
+            cause = str(values)
+        elif found := {name: n for name, value in values.items() if (n := _width(name, value))}:
+            return found
+        else:
             cause = f"it has only {listing(values)}; for images or video, give --pixels"
-    finally:
-        records._close()
     raise ValueError(f"{records._name(0)} has no features to measure: {cause}")
 
 

@@ -1,6 +1,7 @@
 """An LMDB as tensorpack writes it. It is only ever read, and no lock file is made."""
 
 import os
+import pickle
 import subprocess
 import sys
 import weakref
@@ -20,8 +21,8 @@ from gpuload._sources.records import lmdb_probe
 from gpuload._sources.records.shard import Shard, require
 
 _MAGIC = (0xBEEFC0DE).to_bytes(4, "little")
-_KEY_LIST, _NOT_RECORDS = b"__keys__", (b"__keys__", b"__len__")
-_CACHE_KIND = "lmdb-keys-1"
+_NOT_RECORDS = (lmdb_probe.KEY_LIST, b"__len__")
+_CACHED_KEYS, _CACHED_TRIAL = "lmdb-keys-1", "lmdb-trial-1"
 
 
 def is_lmdb(head: bytes) -> bool:
@@ -71,7 +72,7 @@ class _Database:
 
     def keys(self) -> list[bytes]:
         """In the order of `__keys__`, or without that, in LMDB's own."""
-        if (listed := self.get(_KEY_LIST)) is None:
+        if (listed := self.get(lmdb_probe.KEY_LIST)) is None:
             with self.reading() as transaction:
                 keys = [bytes(key) for key in transaction.cursor().iternext(values=False)]
         else:
@@ -95,12 +96,12 @@ def _open(path: str) -> _Database:
     return database
 
 
-def _probe(path: str) -> None:
+def _probe(path: str, keys: list[bytes] | None = None) -> None:
     """Only a death counts: any other fault comes again here, where it has its own words."""
     code = subprocess.run(
         [sys.executable, "-P", "-S", lmdb_probe.__file__, path],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-        stdin=subprocess.DEVNULL,
+        input=pickle.dumps(keys),
         capture_output=True,
     ).returncode
     if code < 0:
@@ -113,12 +114,12 @@ def _probe(path: str) -> None:
 def _key_table(path: str) -> bytes:
     """The number of keys and the end of each, as int64, and then the keys."""
     identity = files.file_identity(path)
-    if (table := files.recall(_CACHE_KIND, identity)) is None:
+    if (table := files.recall(_CACHED_KEYS, identity)) is None:
         _probe(path)
         keys = _open(path).keys()
         ends = np.cumsum([len(key) for key in keys], dtype=np.int64)
         table = b"".join([np.int64(len(keys)).tobytes(), ends.tobytes(), *keys])
-        files.remember(_CACHE_KIND, identity, table)
+        files.remember(_CACHED_KEYS, identity, table)
     return table
 
 
@@ -145,9 +146,18 @@ class LmdbShard(Shard):
     def identity(self) -> bytes:
         return f"{os.path.basename(self.path)}:{len(self)}:{self._size}".encode(errors="replace")
 
-    def read(self, number: int) -> Any:
+    def _key(self, number: int) -> bytes:
         start = self._ends.item(number - 1) if number else 0
-        key = self._keys[start : self._ends.item(number)].tobytes()
+        return self._keys[start : self._ends.item(number)].tobytes()
+
+    def try_out(self, count: int) -> None:
+        trial = f"{files.file_identity(self._file)}:{count}"
+        if files.recall(_CACHED_TRIAL, trial) is None:
+            _probe(self._file, list(map(self._key, range(count))))
+            files.remember(_CACHED_TRIAL, trial, b"")
+
+    def read(self, number: int) -> Any:
+        key = self._key(number)
         self._database = self._database or _open(self._file)
         if (data := self._database.get(key)) is None:
             raise BadData(f"its key {key!r:.60} is listed in __keys__ but not stored")

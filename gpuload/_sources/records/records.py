@@ -3,7 +3,7 @@
 import hashlib
 import os
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import accumulate
 from typing import Any
@@ -17,7 +17,6 @@ from gpuload._plan.recipe import FLOW
 from gpuload._sources.mapped import add_value, as_array
 from gpuload._sources.records import pixels as pixel_field
 from gpuload._sources.records.finding import open_shards
-from gpuload._sources.records.lmdb_probe import FIRST_RECORDS
 from gpuload._sources.records.naming import Naming, listing
 from gpuload._sources.records.shard import Shard
 from gpuload._sources.sample import Sample
@@ -25,6 +24,7 @@ from gpuload._sources.source import Source
 
 Path = str | os.PathLike[str]
 _MOST_OPEN_SHARDS = 128
+_RECORDS_CHECKED = 8
 _NO_CLASS = -1
 _RECORD_TYPES = (dict, list, tuple)
 _KEPT_BLOCK_BYTES = 16 << 20
@@ -89,7 +89,7 @@ class Records(Source):
     def _check_against_a_record(self) -> None:
         """One record that fits the arguments is enough: the others are then bad samples."""
         misfits = []
-        for index in range(min(len(self), FIRST_RECORDS)):
+        for index in self._first(_RECORDS_CHECKED):
             try:
                 record = self._read(index)
             except BadData:
@@ -103,6 +103,28 @@ class Records(Source):
                 misfits.append(f"{self._name(index)}: {self._placed(index, error)}")
         if misfits:
             raise ValueError(printable(misfits[0]))
+
+    def _first(self, count: int) -> range:
+        """The first indices, up to `count`, once it is safe for the trainer to read them."""
+        for start, shard in zip(self._starts, self._shards, strict=False):
+            if start >= count:
+                break
+            try:
+                shard.try_out(min(count - start, len(shard)))
+            except BadData as error:
+                raise ValueError(printable(f"{shard.path}: {error}")) from None
+        return range(min(count, len(self)))
+
+    def _scan(self, count: int | None = None) -> Iterator[dict[str, Any] | BadData]:
+        """For the trainer: the values or the fault of each record, or of the first `count`."""
+        try:
+            for index in self._first(len(self) if count is None else count):
+                try:
+                    yield self._values(index)
+                except BadData as error:
+                    yield error
+        finally:
+            self._close()
 
     def _close(self) -> None:
         """Let go of the files, so that this process may open an LMDB by other means."""

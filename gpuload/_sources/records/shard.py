@@ -19,6 +19,9 @@ class Shard(SharesArrays, abc.ABC):
     def read(self, number: int) -> Any:
         """The record, as a list or a dict of plain values."""
 
+    def try_out(self, count: int) -> None:
+        """Raise if to read the first `count` records would kill this process."""
+
     @abc.abstractmethod
     def identity(self) -> bytes:
         """Tells files apart, wherever they lie."""

@@ -2,8 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,17 +15,6 @@ from gpuload._sources.records.records import Records, is_text
 from gpuload._sources.sequences.ids import as_id
 from gpuload._sources.sequences.padded import LENGTH_SUFFIX
 from gpuload._sources.sequences.store import UNREADABLE, Step, Store, usual_step
-
-
-def _scan(records: Records) -> Iterator[dict[str, Any] | BadData]:
-    try:
-        for row in range(len(records)):
-            try:
-                yield records._values(row)
-            except BadData as error:
-                yield error
-    finally:
-        records._close()
 
 
 def _field(values: dict[str, Any], name: str) -> Any:
@@ -45,7 +33,7 @@ def _id(records: Records, row: int, values: dict[str, Any] | BadData, field: str
 
 
 def record_ids(records: Records, field: str) -> list[str]:
-    return [_id(records, row, values, field) for row, values in enumerate(_scan(records))]
+    return [_id(records, row, values, field) for row, values in enumerate(records._scan())]
 
 
 class InRecords(Store):
@@ -67,7 +55,7 @@ class InRecords(Store):
         self.blanks = {}
         steps: dict[str, Counter[Step]] = {field: Counter() for field in self._fields}
         ids, first_error = [], None
-        for row, values in enumerate(_scan(records)):
+        for row, values in enumerate(records._scan()):
             ids.append(str(row) if id_field is None else _id(records, row, values, id_field))
             try:
                 if isinstance(values, BadData):
@@ -142,10 +130,8 @@ class InRecords(Store):
 
 def _checked_fields(fields: Any, records: Records) -> list[str]:
     if fields is None:
-        hint = ""
-        with suppress(BadData):
-            hint = f"; the first record has {list(records._values(0))!r:.200}"
-        records._close()
+        (first,) = records._scan(1)
+        hint = "" if isinstance(first, BadData) else f"; the first record has {list(first)!r:.200}"
         raise ValueError(f"name the records' fields that vary in length with fields={hint}")
     names = [fields] if isinstance(fields, str) else fields
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
