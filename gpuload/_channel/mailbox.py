@@ -2,6 +2,7 @@
 
 import os
 import queue
+import weakref
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
@@ -14,10 +15,9 @@ class Mailbox(Generic[Item]):
     def __init__(self) -> None:
         self._items: queue.SimpleQueue[Item] = queue.SimpleQueue()
         self.descriptor = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
-
-    # Only once nothing can post any more: the descriptor's number may be reused.
-    def __del__(self, close=os.close) -> None:  # type: ignore[no-untyped-def]
-        close(self.descriptor)
+        # Only once nothing can post any more, since the descriptor's number may be reused. During
+        # a `__del__`, other threads could still reach this through a weak reference.
+        weakref.finalize(self, os.close, self.descriptor).atexit = False
 
     def post(self, item: Item) -> None:
         self._items.put(item)
