@@ -156,9 +156,9 @@ def test_the_served_loader_process_is_replaced(socket_path, device, mode):
 
         processes = family(process.pid)
         process.kill()
+        wait_until_gone(processes)
         with pytest.raises(gpuload.LoaderError, match="has ended"):
             epochs(streams[0], 2)
-        wait_until_gone(processes)
 
 
 def test_the_command_reclaims_a_stale_path_and_cleans_up(socket_path, tmp_path):
