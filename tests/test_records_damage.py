@@ -240,6 +240,14 @@ def test_an_lmdb_is_tried_out_once_until_it_changes(tmp_path, cache, monkeypatch
         Records(path)
 
 
+def test_a_scan_goes_on_past_an_lmdb_that_has_vanished(tmp_path):
+    paths = [write_lmdb(tmp_path / name, [{"x": [0.5]}]) for name in "ab"]
+    records = Records(paths)
+    paths[0].unlink()
+    gone, kept = records._scan()
+    assert "the file cannot be read" in str(gone) and kept == {"x": [0.5]}
+
+
 def test_other_payloads_are_bad_samples(tmp_path):
     with pytest.raises(BadData, match="not an Example"):
         Records(write_tfrecord(tmp_path / "a", [b"plain text"]))._values(0)

@@ -151,7 +151,10 @@ class LmdbShard(Shard):
         return self._keys[start : self._ends.item(number)].tobytes()
 
     def try_out(self, count: int) -> None:
-        trial = f"{files.file_identity(self._file)}:{count}"
+        try:
+            trial = f"{files.file_identity(self._file)}:{count}"
+        except OSError:
+            return  # `read` reports it, for each record
         if files.recall(_CACHED_TRIAL, trial) is None:
             _probe(self._file, list(map(self._key, range(count))))
             files.remember(_CACHED_TRIAL, trial, b"")
