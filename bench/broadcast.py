@@ -15,7 +15,7 @@ from bench.multi_gpu.links import gpu_names
 from bench.options import _file, _positive
 from bench.race import spread
 from bench.workloads import WORKLOADS, Setup
-from gpuload._base.ranks import usable_cores
+from gpuload._base.cores import usable_cores
 
 
 def main() -> None:

@@ -24,8 +24,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "SLURM_NTASKS"):
-        os.environ.pop(name, None)
+    for name in list(os.environ):
+        if re.fullmatch("(LOCAL_)?(RANK|WORLD_SIZE)|SLURM_.*", name):
+            del os.environ[name]
     if config.getoption("--real-gpu"):
         os.environ["GPULOAD_TEST_REAL_GPU"] = "1"
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -116,3 +117,12 @@ def socket_path():
     """pytest's own folders can be too long for a socket."""
     with tempfile.TemporaryDirectory(prefix="gpuload") as folder:
         yield f"{folder}/loader.sock"
+
+
+@pytest.fixture
+def variables(monkeypatch):
+    def set_variables(**values):
+        for name, value in values.items():
+            monkeypatch.setenv(name, str(value))
+
+    return set_variables

@@ -28,7 +28,7 @@ def test_the_report_has_every_stage_of_the_device(dataset, device):
 def test_the_text_with_a_cache_and_one_clip(dataset):
     result = run_gpuload("bench", dataset / "jump" / "clip0", *QUICK, "--device=cpu", "--cache=8MB")
     assert result.returncode == 0, result.stderr
-    for words in ("clips per second", "% hits", "decode ", "limit:", "try:"):
+    for words in ("clips per second", "% hits", "decode ", "workers: from --num", "limit:", "try:"):
         assert words in result.stdout
 
 

@@ -1,33 +1,20 @@
-"""How a loader finds its rank, its GPU and its cores, and the documented use of `order=`."""
+"""How a loader finds its rank and its GPU, and the documented use of `order=`."""
 
 import json
-import os
 from collections import Counter
 from types import SimpleNamespace
 
-import psutil
 import pytest
 import standin
 from support.loading import assert_same, joined, load, make_loader, on_host, run_python
 from support.manual import code_by_heading
 
 import gpuload
-from gpuload._base import ranks
-from gpuload._devices import affinity
 
 
 @pytest.fixture
 def clips(dataset):
     return gpuload.Clips(dataset, frames=[0])
-
-
-@pytest.fixture
-def variables(monkeypatch):
-    def set_variables(**values):
-        for name, value in values.items():
-            monkeypatch.setenv(name, str(value))
-
-    return set_variables
 
 
 def indices(loader):
@@ -120,101 +107,6 @@ def test_each_rank_gets_its_batches_on_its_own_gpu(dataset, given, chosen, ordin
         f"cuda:{ordinal} {ordinal} {given['RANK']}",
         "CUDA IPC, same GPU",
     ]
-
-
-@pytest.mark.parametrize(
-    ("given", "workers"),
-    [({"LOCAL_WORLD_SIZE": 2}, 3), ({"LOCAL_WORLD_SIZE": 8}, 1), ({"WORLD_SIZE": 3}, 2)],
-)
-def test_the_ranks_of_a_machine_share_its_cores(clips, variables, monkeypatch, given, workers):
-    monkeypatch.setattr(ranks, "usable_cores", lambda: 7)
-    variables(**{"RANK": 0, "WORLD_SIZE": 16, **given})
-    with make_loader(clips, num_workers=None) as loader:
-        next(iter(loader))
-        (nursery,) = psutil.Process(loader.pid).children()
-        assert len(nursery.children()) == workers
-
-
-def write_tree(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text + "\n")
-
-
-def version_1(folder, quota):
-    return {f"{folder}/cpu.cfs_quota_us": str(quota), f"{folder}/cpu.cfs_period_us": "100000"}
-
-
-@pytest.mark.parametrize(
-    ("own", "files", "cores"),
-    [
-        (None, {}, 16),
-        ("0::/", {"cpu.max": "max 100000"}, 16),
-        ("0::/", {"cpu.max": "250000 100000"}, 3),
-        ("0::/", {"cpu.max": "10000 100000"}, 1),
-        ("0::/", {"cpu.max": "6400000 100000"}, 16),
-        ("0::/pod/box", {"pod/cpu.max": "200000 50000", "pod/box/cpu.max": "800000 100000"}, 4),
-        ("0::/pod/box", {"pod/other/cpu.max": "100000 100000"}, 16),
-        ("4:cpu,cpuacct:/job\n3:cpuset:/", version_1("cpu,cpuacct/job", 500000), 5),
-        ("4:cpu,cpuacct:/job", version_1("cpu,cpuacct/job", -1), 16),
-        # In a container the host's path is named, but only its own group is mounted.
-        ("4:cpu:/docker/abc", version_1("cpu", 200000), 2),
-    ],
-)
-def test_usable_cores_obey_affinity_and_every_cgroup(tmp_path, monkeypatch, own, files, cores):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16)))
-    write_tree(tmp_path / "cgroup", files)
-    write_tree(tmp_path, {"own": own} if own else {})
-    assert ranks.usable_cores(tmp_path / "cgroup", tmp_path / "own") == cores
-
-
-@pytest.fixture
-def numa(tmp_path, monkeypatch):
-    """Gives the two GPUs these lists of local cores, in a sysfs of our own."""
-    from cuda.bindings import driver
-
-    def describe(*lists):
-        driver.cuInit(0)
-        for gpu, cores in enumerate(lists):
-            bus = driver.cuDeviceGetPCIBusId(16, gpu)[1].split(b"\0")[0].decode().lower()
-            write_tree(tmp_path, {f"{bus}/local_cpulist": cores})
-
-    monkeypatch.setattr(affinity, "PCI_DEVICES", tmp_path)
-    return describe
-
-
-@pytest.mark.standin
-@pytest.mark.parametrize(
-    ("lists", "allowed", "workers", "near"),
-    [
-        (("0-1,4-5", "2-3,6,7"), range(8), 4, (2, 3, 6, 7)),
-        (("0-3", "4-7"), range(6), 2, (4, 5)),
-        (("0-3", "4-7"), range(8), 5, ()),
-        (("0-3", "4-7"), range(4), 1, ()),
-        (("0-3", "0-3"), range(8), 2, (0, 1, 2, 3)),
-        (("0-3", "0-3"), range(8), 3, ()),
-        (("0-7", "0-7"), range(8), 1, ()),
-        (("", ""), range(8), 1, ()),
-        ((), range(8), 1, ()),
-    ],
-)
-def test_workers_stay_near_their_gpu_if_they_fit(numa, monkeypatch, lists, allowed, workers, near):
-    numa(*lists)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(allowed))
-    assert affinity.cores_near(1, workers, local_ranks=2) == near
-
-
-@pytest.mark.standin
-def test_the_loader_and_its_workers_run_on_those_cores(clips, numa, variables):
-    allowed = sorted(os.sched_getaffinity(0))
-    numa(str(allowed[0]), str(allowed[-1]))
-    variables(RANK=1, WORLD_SIZE=2, LOCAL_RANK=1)
-    with make_loader(clips, device="cuda") as loader:
-        next(iter(loader))
-        process = psutil.Process(loader.pid)
-        for member in (process, *process.children(recursive=True)):
-            assert member.cpu_affinity() == allowed[-1:]
-    assert sorted(os.sched_getaffinity(0)) == allowed
 
 
 def test_the_manuals_class_balanced_sampling_shards_and_resumes(dataset):

@@ -16,7 +16,7 @@ from bench.options import _file, _positive
 from bench.processes import fresh_process
 from bench.race import Result
 from bench.workloads import WORKLOADS, Setup
-from gpuload._base.ranks import usable_cores
+from gpuload._base.cores import usable_cores
 from gpuload._devices.cuda_driver import CudaError
 
 _STAND_IN = "This is the stand-in driver: these times mean nothing."

@@ -1,10 +1,8 @@
-"""This process's place among the trainers of one job, and its share of the machine."""
+"""This process's place among the trainers of one job."""
 
-import math
 import os
 import sys
 import warnings
-from pathlib import Path
 from typing import NamedTuple
 
 from gpuload._base import checks
@@ -15,7 +13,7 @@ class Rank(NamedTuple):
     rank: int = 0
     world_size: int = 1
     local_rank: int | None = None
-    local_size: int = 1  # ranks on this machine
+    launched: int = 1  # processes that a launcher started, whatever the arguments say
 
 
 def check_rank_arguments(rank: int | None, world_size: int | None) -> None:
@@ -25,7 +23,7 @@ def check_rank_arguments(rank: int | None, world_size: int | None) -> None:
         checks.whole("rank", rank, least=0, most=None if world_size is None else world_size - 1)
 
 
-def _variable(name: str) -> int | None:
+def variable(name: str) -> int | None:
     text = os.environ.get(name, "").strip()
     if text and not text.isdecimal():
         raise LoaderError(f"the environment variable {name} must be a whole number, not {text!r}")
@@ -36,19 +34,19 @@ def _launched() -> tuple[int, int] | None:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
-    rank, world_size = _variable("RANK"), _variable("WORLD_SIZE")
+    rank, world_size = variable("RANK"), variable("WORLD_SIZE")
     return None if rank is None or world_size is None else (rank, world_size)
 
 
 def local_rank() -> int | None:
-    given, launched = _variable("LOCAL_RANK"), _launched()
+    given, launched = variable("LOCAL_RANK"), _launched()
     return launched[0] if given is None and launched else given
 
 
 def find_rank(rank: int | None = None, world_size: int | None = None) -> Rank:
     """From the arguments, then an initialised process group, then torchrun's variables."""
     launched = _launched()
-    if launched is None and world_size is None and (_variable("SLURM_NTASKS") or 0) > 1:
+    if launched is None and world_size is None and (variable("SLURM_NTASKS") or 0) > 1:
         warnings.warn(
             "Slurm runs several tasks, but that does not say that they train one model, so each "
             "gets the whole data set; initialise a process group, or pass rank= and world_size=",
@@ -63,30 +61,4 @@ def find_rank(rank: int | None = None, world_size: int | None = None) -> Rank:
         raise LoaderError(
             f"rank {rank} does not fit world size {world_size}; pass both rank= and world_size="
         )
-    # Without a launcher's word, the ranks of a process group are taken to share this machine.
-    local_size = _variable("LOCAL_WORLD_SIZE") or found_size
-    return Rank(rank, world_size, local_rank(), local_size)
-
-
-def _quota(folder: Path) -> float:
-    """The cores that one cgroup allows, in version 2 or version 1."""
-    for names in (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us")):
-        try:
-            allowed, period = " ".join((folder / name).read_text() for name in names).split()
-            return int(allowed) / int(period) if int(allowed) > 0 else math.inf
-        except (OSError, ValueError):
-            continue
-    return math.inf
-
-
-def usable_cores(
-    cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
-) -> int:
-    """What affinity and every enclosing cgroup allow."""
-    limits: list[float] = [len(os.sched_getaffinity(0))]
-    for line in own.read_text().splitlines() if own.exists() else ():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            group = Path(path.lstrip("/"))
-            limits += (_quota(cgroups / controllers / part) for part in (group, *group.parents))
-    return max(math.ceil(min(limits)), 1)
+    return Rank(rank, world_size, local_rank(), found_size)

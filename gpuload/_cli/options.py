@@ -46,7 +46,7 @@ Transforms = Annotated[
     str, typer.Option(help="Calls from gpuload.transforms, such as 'Resize(256), CenterCrop(224)'.")
 ]
 Workers = Annotated[
-    int | None, typer.Option(min=1, help="Processes; by default one for each core.")
+    int | None, typer.Option(min=1, help="Processes; by default one for each of this rank's cores.")
 ]
 Timeout = Annotated[
     float, typer.Option(min=0.1, help="Seconds without progress before a file is given up.")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
-from gpuload._base import processes, ranks
+from gpuload._base import cores, processes
 from gpuload._base.errors import describe
 
 Result = TypeVar("Result")
@@ -88,7 +88,7 @@ def for_each(
     numbers = iter(range(count))
     busy: list[_Worker] = []
     try:
-        for _ in range(min(workers or ranks.usable_cores(), count)):
+        for _ in range(min(workers or cores.usable_cores(), count)):
             busy.append(_Worker(work))
             busy[-1].start(next(numbers))
         while busy:

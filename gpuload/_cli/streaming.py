@@ -3,14 +3,17 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._base.cores import Share, rank_share
 from gpuload._base.errors import LoaderError
+from gpuload._base.ranks import Rank
 from gpuload._client.loader import Loader
-from gpuload._devices.cuda_driver import device_name
+from gpuload._devices.cuda_driver import CudaError, device_count, device_name
 from gpuload._sources.clips import Clips
 
 _WARM_UP_SHARE = 0.2
@@ -20,6 +23,14 @@ def open_loader(clips: Clips, **options: Any) -> Loader:
     """Bad samples are skipped with a warning, however many there are."""
     usual: dict[str, Any] = {"framework": "dlpack", "on_error": "skip", "max_skipped": 1.0}
     return Loader(clips, rank=0, world_size=1, **usual | options)
+
+
+def default_workers(*, on_gpu: bool) -> Share:
+    """What a loader would take here, if this process were one of the launcher's trainers."""
+    gpus = 0
+    with suppress(CudaError):
+        gpus = device_count() if on_gpu else 0
+    return rank_share(Rank(), gpus)
 
 
 def repeating_order(count: int, multiple: int, seed: int = 0) -> Callable[[int], Any]:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuload._base import checks, ranks
+from gpuload._base.cores import rank_share, usable_cores
 from gpuload._channel.reader import RingSize
 from gpuload._client.placement import Wish
 from gpuload._devices.affinity import cores_near
 from gpuload._devices.choice import DeviceRequest, gpu_is_present
-from gpuload._devices.cuda_driver import Context, device_uuid, find_device
+from gpuload._devices.cuda_driver import Context, device_count, device_uuid, find_device
 from gpuload._plan.order import Sharding
 from gpuload._server.settings import Settings
 
@@ -56,8 +57,8 @@ class Options:
     def sharding(self, rank: ranks.Rank) -> Sharding:
         return Sharding(self.batch_size, self.drop_last, rank.rank, rank.world_size)
 
-    def _settings(self, rank: ranks.Rank, streams: int, gpu: str | None) -> Settings:
-        workers = self.num_workers or max(ranks.usable_cores() // rank.local_size, 1)
+    def _settings(self, rank: ranks.Rank, cores: int, streams: int, gpu: str | None) -> Settings:
+        workers = self.num_workers or cores
         if self.loader_device is not None:
             gpu = device_uuid(self.loader_device.gpu(rank.local_rank))
         busy_batches = workers + 1 if self.collates else -(-2 * workers // self.batch_size)
@@ -73,9 +74,10 @@ class Options:
         )
 
     def for_trainer(self, rank: ranks.Rank, context: Context | None) -> tuple[Settings, RingSize]:
-        settings = self._settings(rank, 1, context.uuid if context else None)
+        share = rank_share(rank, device_count() if context else 0)
+        settings = self._settings(rank, share.cores, 1, context.uuid if context else None)
         if settings.gpu is not None:
-            cores = cores_near(find_device(settings.gpu), settings.workers, rank.local_size)
+            cores = cores_near(find_device(settings.gpu), settings.workers, share.local_ranks)
             settings = dataclasses.replace(settings, cores=cores)
         # On the CPU the workers write into the slots, so every batch in the making needs one.
         spare = self.prefetch if settings.gpu else settings.depth
@@ -86,4 +88,4 @@ class Options:
         device = self.wish.device
         one_gpu = device.ordinal is not None or (self.device_cache and gpu_is_present())
         gpu = device_uuid(device.gpu(None)) if one_gpu else None
-        return self._settings(ranks.Rank(world_size=streams), streams, gpu)
+        return self._settings(ranks.Rank(world_size=streams), usable_cores(), streams, gpu)

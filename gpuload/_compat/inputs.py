@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuload._base import checks, ranks
+from gpuload._base import checks, cores
 from gpuload._base.errors import LoaderError
 from gpuload._compat.messages import Clip, Setup
 
@@ -30,7 +30,7 @@ def read_config(config: Mapping[str, Any]) -> Setup:
         rgb=config["modal"] == "rgb",
         negate_flow_x=bool(config.get("negate_flow_x")),
         workers=checks.whole(
-            "config['num_workers']", ranks.usable_cores() if workers is None else workers
+            "config['num_workers']", cores.usable_cores() if workers is None else workers
         ),
         timeout_s=checks.positive("config['timeout']", config.get("timeout", 60.0)),
     )

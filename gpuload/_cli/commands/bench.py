@@ -10,7 +10,6 @@ from typing import Annotated, Any
 
 import typer
 
-from gpuload._base import ranks
 from gpuload._cli import options, streaming, verdict
 from gpuload._cli.expressions import parse_transforms
 from gpuload._cli.terminal import counted, print_json, say
@@ -34,8 +33,10 @@ def run(
     as_json: options.AsJson = False,
 ) -> None:
     """Measure the rate on your data, and say what limits it and what to change."""
-    cores = ranks.usable_cores()
+    cores, _, reason = streaming.default_workers(on_gpu=device != "cpu")
     workers = num_workers or cores
+    if num_workers:
+        reason = f"from --num-workers; the default is {cores}: {reason}"
     began = time.perf_counter()
     with streaming.open_loader(
         clips,
@@ -82,6 +83,7 @@ def run(
         "device": description,
         "transfer": totals["transfer"],
         "workers": workers,
+        "workers_reason": reason,
         "cores": cores,
         "cores_used": measured.cores_used,
         "clips": timing.clips,
@@ -121,6 +123,7 @@ def _show(report: Mapping[str, Any]) -> None:
     say(f"device:  {report['device']}, through {report['transfer']}")
     workers, cores = counted(report["workers"], "worker"), counted(report["cores"], "core")
     say(f"cpu:     {workers}, using {report['cores_used']:.1f} of {cores}")
+    say(f"workers: {report['workers_reason']}")
     if report["cache_hit_rate"]:
         say(f"cache:   {report['cache_hit_rate']:.0%} hits")
     say()

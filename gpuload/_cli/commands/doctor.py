@@ -13,8 +13,9 @@ import numpy as np
 import typer
 
 from gpuload import _native
-from gpuload._base import ranks
+from gpuload._base.cores import usable_cores
 from gpuload._base.errors import LoaderError, LoaderWarning, printable
+from gpuload._cli import streaming
 from gpuload._client.loader import Loader
 from gpuload._devices import cuda_driver
 from gpuload._devices.cuda_kernels import Kernels
@@ -68,7 +69,13 @@ def _host() -> Iterator[Finding]:
         "headers (libjpeg-dev) and reinstall gpuload",
     )
     yield Finding("video", True, f"PyAV {av.__version__}, FFmpeg {av.ffmpeg_version_info}")
-    yield _attempt("cpu", lambda: f"{_send_a_batch('cpu')}, {ranks.usable_cores()} usable cores")
+    yield _attempt("cpu", lambda: f"{_send_a_batch('cpu')}, {usable_cores()} usable cores")
+    yield _attempt("workers", _workers)
+
+
+def _workers() -> str:
+    share = streaming.default_workers(on_gpu=True)
+    return f"{share.cores} by default: {share.reason}"
 
 
 def _driver() -> str:

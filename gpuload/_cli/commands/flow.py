@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from gpuload._base import checks, files, ranks
+from gpuload._base.cores import rank_share
 from gpuload._cli import optical_flow, options
 from gpuload._cli.optical_flow import FIRST_FILE, Settings
 from gpuload._cli.pool import Failure, Heartbeat, for_each
@@ -66,7 +67,7 @@ def run(
     def work(number: int, beat: Heartbeat) -> str | None:
         return _compute(clips, *todo[number], settings, beat)
 
-    workers = num_workers or max(ranks.usable_cores() // rank.local_size, 1)
+    workers = num_workers or rank_share(rank).cores
     problems, failed = [], 0
     with progress_bar("Computing flow", len(todo)) as advance:
         for number, result in for_each(work, len(todo), workers, timeout):

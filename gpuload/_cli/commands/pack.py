@@ -11,6 +11,7 @@ import typer
 from rich.filesize import decimal
 
 from gpuload._base import ranks
+from gpuload._base.cores import rank_share
 from gpuload._base.errors import BadData
 from gpuload._cli import options
 from gpuload._cli.pool import Failure, Heartbeat, for_each
@@ -101,7 +102,7 @@ def run(
 
     rank = ranks.find_rank()
     settings = Settings(chosen, crf, short_side)
-    workers = num_workers or max(ranks.usable_cores() // rank.local_size, 1)
+    workers = num_workers or rank_share(rank).cores
     with Job(out, clips._catalogue, settings, flow_bound, rank) as job:
         todo = _left_to_do(clips, job, verify)
         done_before = len(job.share()) - len(todo)
