@@ -57,4 +57,5 @@ endif()
 
 install(TARGETS _native LIBRARY DESTINATION gpuload)
 # NVRTC compiles these on the user's machine.
-install(FILES kernels/colour.h kernels/fused.cu kernels/plan.h DESTINATION gpuload/_kernels)
+install(DIRECTORY kernels/cuda/ DESTINATION gpuload/_kernels)
+install(FILES kernels/colour.h kernels/plan.h DESTINATION gpuload/_kernels)

@@ -3,14 +3,19 @@ PYTHON ?= $(VENV)/bin/python
 # gpu-check installs nothing, so it runs in the Python that has torch and CuPy already.
 GPU_PYTHON ?= python3
 REPORT ?= gpu-check.json
-NATIVE := CMakeLists.txt pyproject.toml $(wildcard kernels/*)
+NATIVE := CMakeLists.txt pyproject.toml $(wildcard kernels/*.* kernels/cuda/*)
 
 # Modules are compiled when first used, not at install, and the tests start hundreds of interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint package-check gpu-check gpu-wheels
 
-demo: $(VENV)/.installed
+# cuda13 or cuda12 where there is an NVIDIA GPU, and otherwise nothing.
+ifneq ($(filter demo,$(or $(MAKECMDGOALS),demo)),)
+EXTRA := $(shell python3 gpuload/_devices/cuda_extra.py)
+endif
+
+demo: $(VENV)/.installed$(EXTRA:%=-%)
 	$(PYTHON) -m gpuload demo
 
 test: $(VENV)/.installed-test standin pycuda
@@ -46,8 +51,15 @@ $(VENV)/.installed: $(NATIVE) | $(VENV)/bin/python
 	$(PYTHON) -m pip install -q -e .
 	touch $@
 
+# The extras pin different releases of cuda-bindings, so installing one outdates the others.
+$(VENV)/.installed-cuda%: $(NATIVE) | $(VENV)/bin/python
+	$(PYTHON) -m pip install -q -e '.[cuda$*]'
+	rm -f $(VENV)/.installed-*
+	touch $@ $(VENV)/.installed
+
 $(VENV)/.installed-test: $(NATIVE) | $(VENV)/bin/python
 	$(PYTHON) -m pip install -q --no-compile -e '.[test]'
+	rm -f $(VENV)/.installed-*
 	touch $@ $(VENV)/.installed
 
 STANDIN_AFTER ?= $(VENV)/.installed-test

@@ -58,8 +58,8 @@ struct View {
   int channels;  // 1 or 3
   int dtype;
   int step_count;
-  int mean_step;  // the step that needs the mean grey of its input, or -1
-  int unused;
+  int mean_step;            // the step that needs the mean grey of its input, or -1
+  int tile;                 // which shape of tile the CUDA kernel uses; see cuda/tile.h
   float scale[3], bias[3];  // applied last
   Step steps[kMaxSteps];
 };

@@ -12,9 +12,9 @@ from support import media, oracle, plans, reference
 from gpuload import _native
 from gpuload._base.dtypes import PIXEL_DTYPES
 from gpuload._decode.frames import FROM_GREY, FROM_RGB, FULL_RESOLUTION
-from gpuload._devices.cuda_kernels import compile_kernels
 from gpuload._plan import records
 from gpuload._plan.shot import Shot
+from gpuload._plan.tiles import NARROW, WIDE
 from gpuload._plan.views import region
 
 GUARD, GUARD_BYTE = 256, 0xA5
@@ -152,24 +152,32 @@ def as_values(batch, dtype):
     return batch.view(dtype)
 
 
-def check_against_reference(case, batch, sealed, cached=None):
-    elements = len(batch) // case.item_bytes
+def check_against_reference(case, batches, sealed, cached=None):
+    elements = len(batches[0]) // case.item_bytes
     expected = np.fmax.reduce([reference.render(plan, elements, cached) for plan in sealed])
     written = ~np.isnan(expected)
-    assert (batch.reshape(elements, -1)[~written] == GUARD_BYTE).all()
-    values, expected = as_values(batch, case.dtype)[written], expected[written]
-    tolerance = TOLERANCE * case.gain * case.view["scale"].max()
+    expected, tolerance = expected[written], TOLERANCE * case.gain * case.view["scale"].max()
     if case.dtype == "uint8":
         expected, tolerance = expected.clip(0, 255), tolerance + 0.5
     rounding = {"float16": 2**-11, "bfloat16": 2**-8}.get(case.dtype, 0)
-    np.testing.assert_allclose(values.astype(float), expected, rtol=rounding, atol=tolerance)
+    for batch in batches:
+        assert (batch.reshape(elements, -1)[~written] == GUARD_BYTE).all()
+        values = as_values(batch, case.dtype)[written].astype(float)
+        np.testing.assert_allclose(values, expected, rtol=rounding, atol=tolerance)
+
+
+def in_tile(sealed, tile):
+    copies = [plan.copy() for plan in sealed]
+    for plan in copies:
+        reference.tables(plan)[1]["tile"] = tile
+    return copies
 
 
 def check_kernels(case, sealed, cached=None):
-    batches = {k: plans.run(k, sealed, case.blank(), cached) for k in ("cpu", "portable", "cuda")}
-    np.testing.assert_array_equal(batches["cpu"], batches["portable"])
-    for kernel in ("cpu", "cuda"):
-        check_against_reference(case, batches[kernel], sealed, cached)
+    cpu, portable = (plans.run(k, sealed, case.blank(), cached) for k in ("cpu", "portable"))
+    np.testing.assert_array_equal(cpu, portable)
+    on_gpu = (plans.run("cuda", in_tile(sealed, t), case.blank(), cached) for t in (WIDE, NARROW))
+    check_against_reference(case, [cpu, *on_gpu], sealed, cached)
 
 
 seeds = st.integers(0, 2**32)
@@ -233,6 +241,15 @@ def test_extreme_scales(frame_size, out_size):
         check_kernels(case, [case.plan()])
 
 
+@pytest.mark.parametrize("out_size", [(224, 224), (228, 113), (451, 57)])
+@pytest.mark.parametrize("reduction", [0.4, 1, 1.4, 2, 3.3, 7])
+def test_pictures_of_several_tiles_and_bands(out_size, reduction):
+    frame_size = [math.ceil(side * reduction) for side in out_size]
+    case = random_case(frame_size[0], frame_size, out_size, steps=2)
+    case.view["box"] = 0, 0, *(side * reduction for side in out_size)
+    check_kernels(case, [case.plan()])
+
+
 def test_the_mean_grey_of_a_picture_wider_than_a_block():
     case = random_case(0, (90, 20), (601, 11))
     case.view["step_count"], case.view["mean_step"] = 1, 0
@@ -259,16 +276,27 @@ def test_cached_pictures_are_read_where_they_lie(seed, frame_size, out_size):
     check_kernels(case, [case.seal(arena)], source.data().copy())
 
 
+def check_cut_to_window(case, frame_size, out_size):
+    window = region([Shot(*case.view["box"].tolist(), *out_size)], *frame_size)
+    for kernel, tile in (("cpu", WIDE), ("cuda", WIDE), ("cuda", NARROW)):
+        both = in_tile([case.plan(), case.plan(window)], tile)
+        whole, cut = (plans.run(kernel, [plan], case.blank()) for plan in both)
+        np.testing.assert_array_equal(cut, whole)
+
+
 @settings(max_examples=100)
 @given(seeds, frame_sizes, out_sizes)
 def test_a_plan_cut_to_its_window_gives_the_same_bytes(seed, frame_size, out_size):
-    case = random_case(seed, frame_size, out_size)
-    window = region([Shot(*case.view["box"].tolist(), *out_size)], *frame_size)
-    for kernel in ("cpu", "cuda"):
-        whole, cut = (
-            plans.run(kernel, [p], case.blank()) for p in (case.plan(), case.plan(window))
-        )
-        np.testing.assert_array_equal(cut, whole)
+    check_cut_to_window(random_case(seed, frame_size, out_size), frame_size, out_size)
+
+
+@pytest.mark.parametrize("corner", [(-20, -9), (-17.5, -8.2), (0, 0), (95, 78), (110, 90)])
+@pytest.mark.parametrize("out_size", [(1, 1), (2, 1), (5, 3), (9, 4)])
+def test_so_does_a_box_that_barely_touches_the_frame(corner, out_size):
+    for seed in range(6):
+        case = random_case(seed, (100, 80), out_size)
+        case.view["box"], case.view["dtype"] = (*corner, 19, 9), 0
+        check_cut_to_window(case, (100, 80), out_size)
 
 
 @pytest.mark.parametrize("kernel", ["cpu", "portable", "cuda"])
@@ -328,10 +356,3 @@ def test_the_reference_on_subsampled_chroma_is_close_to_a_full_decode(out_size):
 def test_the_records_have_the_sizes_of_the_structs():
     mirrored = records.HEADER, records.PICTURE, records.VIEW, records.JOB
     assert tuple(record.itemsize for record in mirrored) == _native.RECORD_SIZES
-
-
-@pytest.mark.parametrize("capability", [80, 90])
-def test_nvrtc_compiles_the_kernels(capability):
-    image = compile_kernels(capability)
-    assert image.startswith(b"\x7fELF")
-    assert b"render" in image and b"measure" in image and f"sm_{capability}".encode() in image

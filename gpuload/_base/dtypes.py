@@ -1,5 +1,6 @@
 """Element types, by name. NumPy has no bfloat16, so the name is what travels."""
 
+import math
 from functools import cache, lru_cache
 from typing import Any
 
@@ -39,3 +40,7 @@ def dlpack_type(name: str) -> tuple[int, int]:
 @lru_cache(maxsize=64)  # NumPy works the name out anew each time, in Python
 def name_of(dtype: np.dtype[Any]) -> str:
     return dtype.name
+
+
+def nbytes(shape: tuple[int, ...], name: str) -> int:
+    return math.prod(shape) * storage(name).itemsize

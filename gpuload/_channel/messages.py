@@ -152,6 +152,10 @@ class Ping(_Message, frozen=True):
     """The writer answers with a Ping of its own."""
 
 
+class MakeRoom(_Message, frozen=True):
+    """The writer's GPU is full. The reader empties its frameworks' caches, and answers in kind."""
+
+
 class Goodbye(_Message, frozen=True):
     """From the writer it also says that every slot is closed. `error` is why it gave up."""
 
@@ -173,6 +177,7 @@ Message = (
     | AskEpoch
     | EpochFacts
     | Ping
+    | MakeRoom
     | Goodbye
 )
 

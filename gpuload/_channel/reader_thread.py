@@ -5,6 +5,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +18,7 @@ from gpuload._channel import messages as m
 from gpuload._channel.link import Link
 from gpuload._channel.mailbox import Mailbox
 from gpuload._channel.slots import CudaSlot, HostSlot, PinnedSlot, Ring, Slot
+from gpuload._devices import idle_memory
 from gpuload._devices.cuda_driver import Context, CudaError, Stream
 from gpuload._devices.cuda_memory import DeviceMemory
 from gpuload._plan.layout import Layout, layout_of
@@ -136,6 +138,10 @@ class ReaderThread(threading.Thread):
             self.arrivals.put(message)
         elif isinstance(message, m.Terms | m.EpochFacts) and not self._link.bound:
             self.answers.put(message)
+        elif isinstance(message, m.MakeRoom):
+            with self._context.current() if self._context else nullcontext():
+                idle_memory.give_back()
+            self.send(message)
         elif not isinstance(message, m.Ping):
             raise LoaderError(f"the writer sent {type(message).__name__} out of turn")
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from gpuload._base.errors import LoaderError
 from gpuload._base.processes import ProcessWatch, Stopwatch, describe_exit
 from gpuload._client.health import LoaderLost
-from gpuload._server.settings import Settings
+from gpuload._server.settings import DRAIN_S, Settings
 
 # A fresh interpreter with the trainer's import path. It never runs the trainer's `__main__`.
 _BOOTSTRAP = (
@@ -37,6 +37,8 @@ class LoaderProcess:
         self._code = 0
         self._cause = ""
         self._owner = os.getpid()
+        may_use_gpu = settings.gpu or (settings.service and settings.service.uses_gpu)
+        self._grace_s = _GRACE_S + (DRAIN_S if may_use_gpu else 0)
         started: queue.SimpleQueue[int | OSError] = queue.SimpleQueue()
         arguments = pickle.dumps(settings), work, address, started
         threading.Thread(
@@ -93,7 +95,7 @@ class LoaderProcess:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGTERM)
                 os.kill(self.pid, signal.SIGCONT)
-        if not (gently and self._ended.wait(_GRACE_S)):
+        if not (gently and self._ended.wait(self._grace_s)):
             with suppress(ProcessLookupError):
                 os.killpg(self.pid, signal.SIGKILL)
             self._ended.wait(10 * _GRACE_S)

@@ -6,10 +6,11 @@ cannot use CUDA.
 
 import math
 import os
+import signal
 import socket
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import NoReturn
 
@@ -42,8 +43,8 @@ _GPU_PATIENCE_S = 30.0
 
 
 class Engine:
-    """One batch at a time: `prepare` fills the engine's own device buffer, and `copy` the
-    trainer's."""
+    """One batch at a time: `prepare` uploads it, and `copy` renders it and fills the trainer's
+    buffer."""
 
     _batch: Batch
     _slot: RemoteSlot
@@ -56,7 +57,7 @@ class Engine:
         nursery = Nursery(lambda connection: Worker(work).serve(connection))
         self._context = Context(DeviceRequest("cuda", setup.gpu).gpu(None))
         self._mailbox: Mailbox[Callable[[], None]] = Mailbox()
-        self._route = CudaRoute(self._context, len(source), 0, self._mailbox, None)
+        self._route = CudaRoute(self._context, len(source), self._mailbox, None, has_pixels=True)
         self._poller = zmq.Poller()
         self._poller.register(self._mailbox.descriptor, zmq.POLLIN)
         workers = min(setup.workers, len(source))
@@ -105,6 +106,9 @@ class Engine:
             self._wait()
         self._route.release(self._batch.berth)
 
+    def close(self) -> None:
+        self._route.close()
+
     def _wait(self) -> None:
         for descriptor, _ in self._poller.poll(_TICK_MS):
             if descriptor == self._mailbox.descriptor:
@@ -131,11 +135,16 @@ class Engine:
         self._batch.finish(rows, reply.outcomes)
 
 
-def _obey(pipe: Pipe[Order]) -> NoReturn:
+def _leave(*_: object) -> NoReturn:
+    raise LoaderError("the loader process was told to end")
+
+
+def _obey(pipe: Pipe[Order], at_the_end: ExitStack) -> NoReturn:
     while True:
         for order in pipe.receive():
             if isinstance(order, Setup):
-                engine = Engine(order)
+                engine = at_the_end.enter_context(closing(Engine(order)))
+                signal.signal(signal.SIGTERM, _leave)  # not sooner, or the workers would inherit it
             elif isinstance(order, Prepare):
                 engine.prepare(order.clips)
             elif isinstance(order, Open):
@@ -150,7 +159,8 @@ def main(parent: int, descriptor: int) -> NoReturn:
     die_with_parent(parent)
     pipe: Pipe[Order] = Pipe(socket.socket(fileno=descriptor), Order)  # type: ignore[arg-type]
     try:
-        _obey(pipe)
+        with ExitStack() as at_the_end:
+            _obey(pipe, at_the_end)
     except SampleError as error:
         answer = Answer(wire_text(error.cause), (os.fsencode(error.path), error.index))
     except Exception as error:

@@ -10,6 +10,7 @@ from gpuload._base.errors import LoaderError, SampleError
 from gpuload._base.processes import describe_exit
 from gpuload._client.process import _KEEP_HEAP, _ONE_THREAD
 from gpuload._compat.messages import Answer, Order, Setup
+from gpuload._server.settings import DRAIN_S
 from gpuload._server.tasks import Pipe
 
 _BOOTSTRAP = (
@@ -55,6 +56,9 @@ class EngineProcess:
 
     def close(self) -> None:
         """On return it has exited, so the trainer may free its buffer."""
+        self._process.terminate()  # it first lets its work on the GPU finish
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(DRAIN_S + 1)
         self._process.kill()
         self._process.wait()
         self._pipe.socket.close()

@@ -9,13 +9,19 @@ from os import getpid
 from typing import Any
 
 from gpuload._base.errors import LoaderError
+from gpuload._devices import idle_memory
+from gpuload._devices.cuda_extra import install_hint
 
-LEGACY_STREAM = 1
-INSTALL_HINT = "install gpuload with its cuda13 or cuda12 extra, whichever the driver supports"
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 
 _NON_BLOCKING = 1
 _BLOCKING_SYNC = 1
 _DISABLE_TIMING = 2
+_MOST_URGENT = -100  # the driver clamps it
+
+# Called when the driver runs out of memory, before it is asked once more. The loader process, which
+# has no framework, puts its own request to the trainers here.
+make_room: Callable[[], None] = idle_memory.give_back
 
 
 class CudaError(LoaderError):
@@ -32,7 +38,7 @@ def api() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError:
-        raise CudaError(f"cuda.bindings is not installed; {INSTALL_HINT}") from None
+        raise CudaError(f"cuda.bindings is not installed; {install_hint()}") from None
     try:
         (result,) = driver.cuInit(0)
     except Exception:
@@ -45,6 +51,9 @@ def api() -> Any:
 
 def call(name: str, *arguments: Any) -> Any:
     result, *values = getattr(api(), name)(*arguments)
+    if result and result.name == "CUDA_ERROR_OUT_OF_MEMORY":
+        make_room()
+        result, *values = getattr(api(), name)(*arguments)
     if result:
         raise CudaError(f"{name} failed: {result.name}", result.name.removeprefix("CUDA_ERROR_"))
     return values[0] if len(values) == 1 else values
@@ -56,7 +65,9 @@ def device_count() -> int:
 
 def device_uuid(ordinal: int) -> str:
     """Ordinals differ between processes; this does not."""
-    return bytes(call("cuDeviceGetUuid", ordinal).bytes).hex()
+    # In CUDA 12, the call without the suffix gives all MIG instances their card's UUID.
+    name = "cuDeviceGetUuid_v2" if hasattr(api(), "cuDeviceGetUuid_v2") else "cuDeviceGetUuid"
+    return bytes(call(name, ordinal).bytes).hex()
 
 
 def device_name(ordinal: int) -> str:
@@ -110,6 +121,29 @@ class Context:
         with self.current():
             return call(name, *arguments)
 
+    def of_stream(self, stream: int) -> "Context":
+        """The context that a stream belongs to, which may be on another GPU."""
+        handle = self.call("cuStreamGetCtx", stream)
+        if int(handle) == int(self.handle):
+            return self
+        call("cuCtxPushCurrent", handle)
+        try:
+            return Context(int(call("cuCtxGetDevice")))
+        finally:
+            call("cuCtxPopCurrent")
+
+    def event_after_all_work(self) -> "Event":
+        """It follows the work queued so far on every stream, also on destroyed ones.
+
+        This breaks any graph capture in the context, and then raises.
+        """
+        event = Event(self)
+        try:
+            self.call("cuCtxRecordEvent", self.handle, event.handle)
+        except (CudaError, RuntimeError):  # drivers before CUDA 12.5 can only wait
+            self.call("cuCtxSynchronize")
+        return event
+
     def release_with(
         self, owner: object, name: str, handle: Any, keep: object = None
     ) -> Callable[[], Any]:
@@ -153,14 +187,21 @@ class Event:
 class Stream:
     """A stream that does not synchronise with the default one."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, *, urgent: bool = False) -> None:
         self.context = context
-        self.handle = context.call("cuStreamCreate", _NON_BLOCKING)
+        priority = _MOST_URGENT if urgent else 0
+        self.handle = context.call("cuStreamCreateWithPriority", _NON_BLOCKING, priority)
         context.release_with(self, "cuStreamDestroy", self.handle)
 
     def wait_for(self, event: Event) -> None:
         """Later work on the stream starts after `event`. The host does not wait."""
         call("cuStreamWaitEvent", self.handle, event.handle, 0)
+
+    def is_idle(self) -> bool:
+        """Also true on a broken context, which runs nothing."""
+        with self.context.current():
+            (result,) = api().cuStreamQuery(self.handle)
+        return result != api().CUresult.CUDA_ERROR_NOT_READY
 
     def drain(self) -> None:
         finished = Event(self.context)

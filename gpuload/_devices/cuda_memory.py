@@ -1,6 +1,7 @@
 """Device memory: owned, exported by IPC handle, and imported from another process."""
 
 import ctypes
+from dataclasses import dataclass
 
 import msgspec
 
@@ -21,7 +22,17 @@ class CudaHandle(msgspec.Struct, frozen=True, array_like=True, tag=True):
     nbytes: int
 
 
-class DeviceMemory:
+@dataclass(eq=False)
+class DeviceSpan:
+    """Bytes on a GPU that stay valid while this object, and so `owner`, lives."""
+
+    context: Context
+    address: int
+    nbytes: int
+    owner: object = None
+
+
+class DeviceMemory(DeviceSpan):
     """From `cuMemAlloc`, because the frameworks' pools cannot be exported.
 
     It is freed when this object dies, so its owner keeps it until every importer has closed it.
@@ -42,6 +53,23 @@ class DeviceMemory:
         handle = self.context.call("cuIpcGetMemHandle", self.address)
         ipc = ctypes.string_at(handle.getPtr(), _HANDLE_BYTES)
         return CudaHandle(self.context.uuid, ipc, self.nbytes)
+
+
+class DeviceBuffer:
+    """Device memory that is made at its first use, and replaced when a use needs more."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._memory: DeviceMemory | None = None
+
+    def reserve(self, nbytes: int, stream: object) -> int:
+        """The address of at least `nbytes`. `stream` is where earlier uses may still be queued."""
+        if self._memory is None or self._memory.nbytes < nbytes:
+            if self._memory is not None:
+                self._context.call("cuStreamSynchronize", stream)
+                self._memory = None
+            self._memory = DeviceMemory(self._context, nbytes)
+        return self._memory.address
 
 
 class ImportedMemory:

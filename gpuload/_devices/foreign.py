@@ -1,7 +1,6 @@
 """Reading another library's array: where it lies, its shape and its type."""
 
 import ctypes
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -47,7 +46,7 @@ class ForeignArray:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * dtypes.storage(self.dtype).itemsize
+        return dtypes.nbytes(self.shape, self.dtype)
 
     @property
     def is_contiguous(self) -> bool:

@@ -1,6 +1,5 @@
 """Where the fields of a batch lie in a slot."""
 
-import math
 from functools import lru_cache
 from typing import Literal
 
@@ -31,7 +30,7 @@ class Field(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def row_bytes(self) -> int:
-        return math.prod(self.shape) * dtypes.storage(self.dtype).itemsize
+        return dtypes.nbytes(self.shape, self.dtype)
 
 
 def align(nbytes: int, to: int = ALIGNMENT) -> int:

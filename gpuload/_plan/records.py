@@ -46,7 +46,7 @@ VIEW = np.dtype(
         ("dtype", "i4"),
         ("step_count", "i4"),
         ("mean_step", "i4"),
-        ("unused", "i4"),
+        ("tile", "i4"),
         ("scale", "f4", 3),
         ("bias", "f4", 3),
         ("steps", STEP, MAX_STEPS),
@@ -64,4 +64,4 @@ HEADER = np.dtype(
 )
 
 # A VIEW up to its steps, for writing one at a time, where NumPy is slow.
-VIEW_START = struct.Struct("<3q4f9i4x6f")
+VIEW_START = struct.Struct("<3q4f10i6f")

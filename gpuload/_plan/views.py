@@ -11,6 +11,7 @@ from gpuload._base import dtypes
 from gpuload._plan import records
 from gpuload._plan.recipe import Recipe
 from gpuload._plan.shot import Affine, Fill, Hue, Shot, Step
+from gpuload._plan.tiles import tile_for
 
 _NO_MOTION = (127.5, 127.5, 127.5)
 
@@ -36,15 +37,16 @@ def arrange(layout: str, sizes: tuple[int, ...], absent: str) -> Axes:
 def region(shots: Sequence[Shot], width: int, height: int) -> tuple[float, float, float, float]:
     """The fractions of the frame that the shots read, with the filter's reach past each box.
 
-    A filter whose centre lies outside the frame is moved to the edge, and reads inwards.
+    A filter whose centre lies outside the frame is moved to the edge, and reads inwards. The CUDA
+    kernel moves all the taps of a filter inside the frame, so an edge keeps a whole filter's width.
     """
     left, top, right, bottom = float(width), float(height), 0.0, 0.0
     for shot in shots:
         across, down = shot.width / shot.out_width, shot.height / shot.out_height
-        left = min(left, shot.left - across / 2, width - across)
-        top = min(top, shot.top - down / 2, height - down)
-        right = max(right, shot.left + shot.width + across / 2, across)
-        bottom = max(bottom, shot.top + shot.height + down / 2, down)
+        left = min(left, shot.left - across / 2, width - 2 * across)
+        top = min(top, shot.top - down / 2, height - 2 * down)
+        right = max(right, shot.left + shot.width + across / 2, 2 * across)
+        bottom = max(bottom, shot.top + shot.height + down / 2, 2 * down)
     return left / width, top / height, right / width, bottom / height
 
 
@@ -66,6 +68,7 @@ class ViewTable:
         self._frame_size = frame_size
         self._records: list[bytes] = []
         self.needs_mean = False
+        self.tiles: set[int] = set()
 
     def tobytes(self) -> bytes:
         return b"".join(self._records)
@@ -112,12 +115,13 @@ class ViewTable:
         for i, step in enumerate(steps):
             if isinstance(step, Affine) and step.mean_weight:
                 mean_step, self.needs_mean = i, True
+        self.tiles.add(tile := tile_for(shot))
         record = records.VIEW_START.pack(
             *(axes.strides["C"], axes.strides["H"], axes.strides["W"]),
             *(shot.left, shot.top, shot.width, shot.height),
             *self._frame_size,
             *(shot.out_width, shot.out_height, shot.flip, channels),
-            *(dtypes.PIXEL_DTYPES.index(self._recipe.dtype), len(steps), mean_step),
+            *(dtypes.PIXEL_DTYPES.index(self._recipe.dtype), len(steps), mean_step, tile),
             *scale,
             *bias,
         )

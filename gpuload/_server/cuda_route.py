@@ -1,11 +1,21 @@
-"""The CUDA route. Three streams let the stages of successive batches overlap.
+"""The CUDA route: each batch takes one turn on the GPU.
 
-staging (pinned) --upload--> lane.plans --kernel--> lane.batch --copy--> the trainer's slot
+    staging (pinned) --upload--> an input buffer --kernels--> the pixel buffer --copy--> a slot
+                                 arrays | plans  ---------------------- arrays --copy--> a slot
+
+Two processes on a GPU take turns, and each switch costs the trainer time. An upload takes no turn,
+so it runs ahead on a stream of its own. The kernels wait until a slot is free, and are then queued
+with the copy, back to back on one stream. That stream's order is what lets one pixel buffer serve
+every batch.
+
+All of this runs on the loop's thread. A second thread only waits for copies and posts their end.
 """
 
 import queue
 import threading
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,43 +24,42 @@ from gpuload._channel.mailbox import Mailbox
 from gpuload._channel.outlet import RemoteSlot
 from gpuload._devices.cuda_driver import Context, CudaError, Event, Stream, call
 from gpuload._devices.cuda_kernels import Kernels, Launch
-from gpuload._devices.cuda_memory import DeviceMemory, PinnedMemory, copy_on_device
+from gpuload._devices.cuda_memory import DeviceBuffer, PinnedMemory, copy_on_device
 from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.layout import Layout, align
 from gpuload._server.device_cache import DeviceCache
 from gpuload._server.route import Berth, Counters, Room, Route
+from gpuload._server.settings import DRAIN_S
 from gpuload._server.tasks import Loaded, Target
 
-_STAGES = 3
+_INPUT_BUFFERS = 2  # one batch is uploaded while the one before it is rendered
 
 
-class _Lane:
-    """The loader's own device buffers for one batch, and the events between its stages."""
+@dataclass(eq=False)
+class _Upload:
+    """A batch in an input buffer, which is laid out as its staging is."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._memory: dict[str, DeviceMemory] = {}
-        self.upload_began, self.uploaded, self.kernel_began, self.rendered = (
-            Event(context, timed=True) for _ in range(4)
-        )
-        self.uploaded_bytes: int | None = None  # until it has been reported
-        self.batch = 0
-
-    def memory(self, name: str, nbytes: int) -> int:
-        if name not in self._memory or self._memory[name].nbytes < nbytes:
-            self._memory.pop(name, None)
-            self._memory[name] = DeviceMemory(self._context, nbytes)
-        return self._memory[name].address
+    buffer: DeviceBuffer
+    address: int
+    target: Target
+    layout: Layout
+    launch: Launch | None
+    began: Event
+    ended: Event
+    nbytes: int
+    kernel_s: float = 0.0
 
 
 @dataclass(eq=False)
 class _Staging(Berth):
     pinned: PinnedMemory
     room: Room
-    lane: _Lane | None = None
+    upload: _Upload | None = None
 
 
 class CudaRoute(Route):
+    """Without `has_pixels` it compiles no kernels, and so needs no NVRTC."""
+
     on_gpu = True
     buffers = 1
 
@@ -58,17 +67,20 @@ class CudaRoute(Route):
         self,
         context: Context,
         rows: int,
-        depth: int,
         mailbox: Mailbox[Callable[[], None]],
         cache: DeviceCache | None,
+        *,
+        has_pixels: bool,
     ) -> None:
         self._cache = cache
         self._context = context
         self._rows = rows
         self._mailbox = mailbox
-        self._kernels = Kernels(context)
-        self._upload, self._kernel, self._copy = (Stream(context) for _ in range(_STAGES))
-        self._lanes = [_Lane(context) for _ in range(min(_STAGES, depth + 1))]
+        self._kernels = Kernels(context) if has_pixels else None
+        self._upload_stream, self._turn_stream = Stream(context), Stream(context)
+        self._free_inputs = [DeviceBuffer(context) for _ in range(_INPUT_BUFFERS)]
+        self._pixels = DeviceBuffer(context)
+        self._rendered: _Upload | None = None  # what `_pixels` holds once the stream gets there
         self._stagings: list[_Staging] = []
         self._copies = 0
         self._stalled = Stopwatch()
@@ -90,59 +102,68 @@ class CudaRoute(Route):
 
     def prepare(self, berth: Berth, layout: Layout, rows: Sequence[Loaded]) -> bool:
         assert isinstance(berth, _Staging)
-        if not self._lanes:
+        if not self._free_inputs:
             return False
-        lane = berth.lane = self._lanes.pop()
-        lane.batch = lane.memory("batch", layout.nbytes)
-        plans = lane.memory("plans", len(rows) * berth.target.plan_stride)
-        cache = self._cache.memory.address if self._cache else 0
-        cached_bytes = self._cache.catch_up() if self._cache else 0
+        buffer, target, stream = self._free_inputs.pop(), berth.target, self._upload_stream.handle
+        address = buffer.reserve(berth.pinned.nbytes, stream)
+        pieces = [(0, layout.array_bytes)] + [
+            (target.plans_at + number * target.plan_stride, row.plan_bytes)
+            for number, row in enumerate(rows)
+        ]
+        total = sum(nbytes for _, nbytes in pieces) + (self._cache.catch_up() if self._cache else 0)
+        began, ended = (Event(self._context, timed=True) for _ in range(2))
         with self._context.current():
-            lane.uploaded_bytes = cached_bytes + self._queue_upload(
-                berth, lane, plans, layout, rows
-            )
-            self._kernel.wait_for(lane.uploaded)
-            lane.kernel_began.record(self._kernel.handle)
-            if jobs := max(row.jobs for row in rows):
-                launch = Launch(len(rows), jobs, *rows[0].size, any(row.needs_mean for row in rows))
-                stride = berth.target.plan_stride
-                self._kernels.render(launch, plans, stride, cache, lane.batch, self._kernel.handle)
-            lane.rendered.record(self._kernel.handle)
+            began.record(stream)
+            for offset, nbytes in pieces:
+                if nbytes:
+                    ends = address + offset, berth.pinned.address + offset
+                    call("cuMemcpyHtoDAsync", *ends, nbytes, stream)
+            ended.record(stream)
+        berth.upload = _Upload(buffer, address, target, layout, _launch(rows), began, ended, total)
         return True
-
-    def _queue_upload(
-        self, staging: _Staging, lane: _Lane, plans: int, layout: Layout, rows: Sequence[Loaded]
-    ) -> int:
-        host, target = staging.pinned.address, staging.target
-        pieces = [(lane.batch, host, layout.array_bytes)]
-        for number, row in enumerate(rows):
-            offset = number * target.plan_stride
-            pieces.append((plans + offset, host + target.plans_at + offset, row.plan_bytes))
-        lane.upload_began.record(self._upload.handle)
-        for device, source, nbytes in pieces:
-            if nbytes:
-                call("cuMemcpyHtoDAsync", device, source, nbytes, self._upload.handle)
-        lane.uploaded.record(self._upload.handle)
-        return sum(piece[2] for piece in pieces)
 
     def copy(
         self, berth: Berth, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
     ) -> None:
-        assert isinstance(berth, _Staging) and berth.lane is not None
-        lane, stream = berth.lane, self._copy.handle
-        began, copied = (Event(self._context, timed=True) for _ in range(2))
+        assert isinstance(berth, _Staging) and berth.upload is not None
+        upload, stream = berth.upload, self._turn_stream.handle
+        # Whatever may take time comes first, so that the GPU has the copy before the kernels end.
+        array_bytes = upload.layout.array_bytes
+        pixels = self._pixels.reserve(nbytes, stream) if upload.launch else 0
+        if isinstance(slot.memory, HostMemory):
+            slot.pin(self._context)
+        marks = began, rendered, copied = [Event(self._context, timed=True) for _ in range(3)]
         with self._context.current():
-            self._copy.wait_for(lane.rendered)
+            self._turn_stream.wait_for(upload.ended)
             began.record(stream)
-            if nbytes and isinstance(slot.memory, HostMemory):
-                call("cuMemcpyDtoHAsync", slot.pin(self._context), lane.batch, nbytes, stream)
-            elif nbytes and not isinstance(slot.memory, HostMemory):
-                copy_on_device(slot.memory, 0, lane.batch, self._context, nbytes, stream)
+            self._queue_kernels(upload, pixels)
+            rendered.record(stream)
+            self._queue_copy(slot, 0, upload.address, array_bytes)
+            self._queue_copy(slot, array_bytes, pixels + array_bytes, nbytes - array_bytes)
             copied.record(stream)
         if not self._copies:
             self._stalled.restart()
         self._copies += 1
-        self._awaited.put((copied, partial(self._copied, lane, began, copied, done)))
+        self._awaited.put((copied, partial(self._copied, upload, marks, done)))
+
+    def _queue_kernels(self, upload: _Upload, pixels: int) -> None:
+        """A broadcast renders a batch again only for a trainer that has fallen behind."""
+        if upload.launch is None or upload is self._rendered:
+            return
+        assert self._kernels is not None
+        self._rendered = upload
+        plans, stride = upload.address + upload.target.plans_at, upload.target.plan_stride
+        cache = self._cache.memory.address if self._cache else 0
+        self._kernels.render(upload.launch, plans, stride, cache, pixels, self._turn_stream.handle)
+
+    def _queue_copy(self, slot: RemoteSlot, offset: int, source: int, nbytes: int) -> None:
+        stream = self._turn_stream.handle
+        if not nbytes:
+            return
+        if isinstance(slot.memory, HostMemory):
+            call("cuMemcpyDtoHAsync", slot.pin(self._context) + offset, source, nbytes, stream)
+        else:
+            copy_on_device(slot.memory, offset, source, self._context, nbytes, stream)
 
     def _await_copies(self) -> None:
         while awaited := self._awaited.get():
@@ -154,31 +175,49 @@ class CudaRoute(Route):
             self._mailbox.post(then)
 
     def _copied(
-        self, lane: _Lane, began: Event, copied: Event, done: Callable[[Counters], None]
+        self, upload: _Upload, marks: list[Event], done: Callable[[Counters], None]
     ) -> None:
         self._copies -= 1
         self._stalled.restart()
-        counters = {"copy_s": copied.seconds_since(began)}
-        if lane.uploaded_bytes is not None:
-            counters["uploaded_bytes"], lane.uploaded_bytes = lane.uploaded_bytes, None
-            counters["upload_s"] = lane.uploaded.seconds_since(lane.upload_began)
-            counters["kernel_s"] = lane.rendered.seconds_since(lane.kernel_began)
-        done(counters)
+        began, rendered, copied = marks
+        upload.kernel_s += rendered.seconds_since(began)
+        done(
+            {
+                "uploaded_bytes": upload.nbytes,
+                "upload_s": upload.ended.seconds_since(upload.began),
+                "kernel_s": upload.kernel_s,
+                "copy_s": copied.seconds_since(rendered),
+            }
+        )
 
     def release(self, berth: Berth) -> None:
         assert isinstance(berth, _Staging)
-        if berth.lane is not None:
-            berth.lane.rendered.wait()  # only a batch that was never copied can still be running
-            self._lanes.append(berth.lane)
-            berth.lane = None
+        if berth.upload is not None:
+            berth.upload.ended.wait()  # only that of a batch that was never copied can be running
+            self._free_inputs.append(berth.upload.buffer)
+            berth.upload = None
         self._stagings.append(berth)
 
     def stalled_s(self) -> float:
         return self._stalled.read() if self._copies else 0.0
 
     def close(self) -> None:
+        """Under MPS, a process that exits with work queued can harm the others on its GPU."""
         self._awaited.put(None)
-        self._copy.drain()
+        waited = Stopwatch()
+        with suppress(CudaError):  # a broken context runs nothing
+            for stream in (self._upload_stream, self._turn_stream):
+                while not stream.is_idle() and waited.read() < DRAIN_S:
+                    time.sleep(0.001)
+
+
+def _launch(rows: Sequence[Loaded]) -> Launch | None:
+    pixels = [row.pixels for row in rows if row.pixels]
+    if not pixels:
+        return None
+    jobs, needs_mean = max(row.jobs for row in pixels), any(row.needs_mean for row in pixels)
+    tiles = {tile for row in pixels for tile in row.tiles}
+    return Launch(len(rows), jobs, *pixels[0].size, needs_mean, tiles)
 
 
 def _raise(error: Exception) -> None:

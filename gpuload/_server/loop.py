@@ -1,14 +1,17 @@
-"""The loader process's one loop. It never blocks on a worker, a trainer or the GPU."""
+"""The loader process's one loop. It polls its workers, its trainers and the GPU's copies."""
 
 import abc
 import time
+from collections import deque
 from collections.abc import Callable
 
 import zmq
 
+from gpuload._base.processes import Stopwatch
 from gpuload._channel import messages as m
 from gpuload._channel.link import Link
 from gpuload._channel.mailbox import Mailbox
+from gpuload._devices import cuda_driver
 from gpuload._devices.cuda_driver import Context, CudaError, find_device
 from gpuload._server.cache_store import DEVICE, CacheStore
 from gpuload._server.cuda_route import CudaRoute
@@ -20,6 +23,7 @@ from gpuload._server.settings import Settings, Work
 
 _TICK_S = 0.1
 _GPU_PATIENCE_S = 30.0
+_ROOM_PATIENCE_S = 10.0  # freeing memory waits for the queued steps of the trainer
 
 
 class Loop(abc.ABC):
@@ -38,6 +42,7 @@ class Loop(abc.ABC):
         self._store = store
         self._device_cache: DeviceCache | None = None
         self._turn = 0
+        self._unread: deque[tuple[bytes, m.Message]] = deque()
         self._poller = zmq.Poller()
         for source in (link.socket, self.mailbox.descriptor, nursery.control.fileno()):
             self._poller.register(source, zmq.POLLIN)
@@ -50,6 +55,10 @@ class Loop(abc.ABC):
 
     @abc.abstractmethod
     def handle(self, peer: bytes, message: m.Message) -> None: ...
+
+    @abc.abstractmethod
+    def peers(self) -> set[bytes]:
+        """The trainers that are listening."""
 
     def tick(self) -> None:
         self._pool.check()
@@ -77,10 +86,24 @@ class Loop(abc.ABC):
             return None
         if self._store is not None and caches and self._device_cache is None:
             self._device_cache = DeviceCache(context, self._store)
-        rows = settings.sharding.batch_size
-        return CudaRoute(context, rows, settings.depth, self.mailbox, self._device_cache)
+        rows, has_pixels = settings.sharding.batch_size, bool(self.work.source._pixel_channels())
+        return CudaRoute(context, rows, self.mailbox, self._device_cache, has_pixels=has_pixels)
+
+    def _ask_for_room(self) -> None:
+        """Have the trainers give back their idle GPU memory. Their other messages are kept."""
+        asked, waited = self.peers(), Stopwatch()
+        for peer in asked:
+            self.link.send(m.MakeRoom(), peer)
+        while asked and self.running and waited.read() < _ROOM_PATIENCE_S:
+            self.link.socket.poll(int(_TICK_S * 1000))
+            for peer, message in self.link.receive():
+                self._unread.append((peer, message))
+                if isinstance(message, m.MakeRoom | m.Goodbye):
+                    asked.discard(peer)
+        self.mailbox.post(self._read_link)
 
     def run(self) -> None:
+        cuda_driver.make_room = self._ask_for_room
         self.start()
         ticked = time.monotonic()
         while self.running:
@@ -95,8 +118,7 @@ class Loop(abc.ABC):
 
     def _read(self, source: object) -> None:
         if source is self.link.socket:
-            for peer, message in self.link.receive():
-                self.handle(peer, message)
+            self._read_link()
         elif source == self.mailbox.descriptor:
             for callback in self.mailbox.collect():
                 callback()
@@ -104,6 +126,12 @@ class Loop(abc.ABC):
             raise NurseryLost
         elif isinstance(source, int):
             self._pool.read(source)
+
+    def _read_link(self) -> None:
+        arriving = self.link.receive()
+        while entry := self._unread.popleft() if self._unread else next(arriving, None):
+            if not isinstance(entry[1], m.MakeRoom):
+                self.handle(*entry)
 
     def _next_assignment(self) -> Assignment | None:
         for _ in self.feeds:

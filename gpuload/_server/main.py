@@ -5,7 +5,6 @@ import pickle
 import signal
 import sys
 import traceback
-from contextlib import suppress
 from typing import NoReturn
 
 from gpuload._base.errors import LoaderError, describe
@@ -49,20 +48,23 @@ def main(parent: int, startup: int, last_words: int, address: str) -> NoReturn:
     except NurseryLost:
         status, cause = 1, "the process that starts its workers was lost"
     except CudaError as error:
-        status, cause = 1, str(error)
+        status, cause = (2, _no_memory(error)) if error.code == "OUT_OF_MEMORY" else (1, str(error))
     except MemoryError as error:
-        status, cause = 2, f"out of memory in the loader process: {error}; {OUT_OF_MEMORY_HINT}"
+        status, cause = 2, _no_memory(error)
     except Exception as error:
         status = 2
         cause = describe(error) if isinstance(error, LoaderError) else traceback.format_exc()
     os.write(last_words, m.wire_text(cause).encode())
     if nursery:
         nursery.close()
-    if loop and status != 1:
-        with suppress(CudaError):
-            loop.close()
+    if loop:
+        loop.close()
     sys.stdout.flush()
     os._exit(status)
+
+
+def _no_memory(error: Exception) -> str:
+    return f"out of memory in the loader process: {error}; {OUT_OF_MEMORY_HINT}"
 
 
 def _read_startup(descriptor: int) -> tuple[Settings, Work]:

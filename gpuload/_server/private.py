@@ -15,6 +15,9 @@ class PrivateLoop(Loop):
         self._outlet: Outlet | None = None
         self.link.send(m.Knock(os.getpid()))
 
+    def peers(self) -> set[bytes]:
+        return {b""}
+
     def handle(self, peer: bytes, message: m.Message) -> None:
         if isinstance(message, m.Goodbye):
             self.running = False

@@ -6,6 +6,8 @@ from gpuload._plan.order import Ordering, Position, Sharding
 from gpuload._plan.recipe import Recipe
 from gpuload._sources.source import Source
 
+DRAIN_S = 5.0  # the longest that a loader process, as it ends, waits for its work on the GPU
+
 
 @dataclass(frozen=True)
 class Work:

@@ -29,6 +29,7 @@ class SharedLoop(Loop):
         assert self.settings.service is not None
         self.service: Service = self.settings.service
         self.trainers: dict[bytes, Trainer] = {}
+        self._arriving: list[bytes] = []  # the one that is being admitted
         self._leaving: list[tuple[Trainer, str | None]] = []
 
     @abc.abstractmethod
@@ -36,6 +37,9 @@ class SharedLoop(Loop):
 
     @abc.abstractmethod
     def _left(self, trainer: Trainer) -> None: ...
+
+    def peers(self) -> set[bytes]:
+        return {*self.trainers, *self._arriving}
 
     def _seek(self, trainer: Trainer, message: m.Seek) -> None:
         raise LoaderError("a broadcast's position is the server's alone")
@@ -72,7 +76,11 @@ class SharedLoop(Loop):
                     f"rank {hello.rank} is taken by process {other.outlet.reader.pid}; give each "
                     "trainer its own"
                 )
-        trainer = self.trainers[peer] = self._admit(hello, partial(self.link.send, peer=peer))
+        self._arriving = [peer]
+        try:
+            trainer = self.trainers[peer] = self._admit(hello, partial(self.link.send, peer=peer))
+        finally:
+            self._arriving = []
         trainer.feed.dispatch.outlets.append(trainer.outlet)
         sharding, ordering = self.settings.sharding, self.work.ordering
         terms = m.Terms(

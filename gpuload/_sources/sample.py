@@ -174,10 +174,10 @@ class Sample:
         absent = "V" * (len(self.shots) == 1) + "T" * track.still
         return views.arrange(self.recipe.layout, sizes, absent)
 
-    def seal(self, layout: Layout, row: int) -> tuple[int, bool]:
+    def seal(self, layout: Layout, row: int) -> tuple[int, views.ViewTable]:
         """Make the arena a plan that writes row `row` of `layout`.
 
-        Returns the number of jobs, and whether one of them needs the mean grey.
+        Returns the number of jobs, and their views.
         """
         table = views.ViewTable(self.recipe, self._frame_size)
         item_bytes = dtypes.storage(self.recipe.dtype).itemsize
@@ -198,4 +198,4 @@ class Sample:
                 clip = pictures[first : first + count]
                 jobs += _native.clip_jobs(clip, view_of, start, *steps, is_flow and bool(shot.flip))
         self.arena.seal(table.tobytes(), jobs)
-        return len(jobs) // records.JOB.itemsize, table.needs_mean
+        return len(jobs) // records.JOB.itemsize, table

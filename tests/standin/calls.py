@@ -67,7 +67,9 @@ def stalled(stream):
 
 
 def source_digest():
-    sources = [ROOT / "kernels" / name for name in ("colour.h", "fused.cu", "plan.h")]
+    folder = ROOT / "kernels"
+    sources = [folder / "colour.h", folder / "plan.h", *(folder / "cuda").iterdir()]
+    sources.sort(key=lambda source: source.name)
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 

@@ -79,6 +79,7 @@ API CUresult cuDevicePrimaryCtxRetain(CUcontext* handle, CUdevice device) {
   return call([&] {
     Context& context = primary_of(device);
     require_device_available();
+    if (!context.users) require_free_memory();
     store(handle, handle_of(&context));
     ++context.users;
   });

@@ -120,7 +120,7 @@ API CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
   });
 }
 
-API CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+API CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
   return call([&] {
     require(uuid);
     const char* digits = kUuids[physical_device(device)] + strlen("GPU");
@@ -132,8 +132,9 @@ API CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
   });
 }
 
-API CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
-  return cuDeviceGetUuid(uuid, device);
+// The older call names the card that a MIG instance is part of.
+API CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  return cuDeviceGetUuid_v2(uuid, settings.mig ? 0 : device);
 }
 
 API CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {

@@ -1,6 +1,7 @@
 // Initialisation, the switches, the lock and error reporting.
 #include "driver.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -25,6 +26,8 @@ double number_from(const char* variable, double otherwise) {
   return text && *text ? atof(text) : otherwise;
 }
 
+int driver_version() { return number_from("STANDIN_VERSION", CUDA_VERSION); }
+
 void read_settings() {
   double delay = number_from("STANDIN_DELAY_MS", 0);
   settings.delay_ms[kUpload] = number_from("STANDIN_DELAY_UPLOAD_MS", delay);
@@ -40,6 +43,13 @@ void read_settings() {
   settings.exclusive_of = number_from("STANDIN_EXCLUSIVE_OF", 0);
   settings.memory_bytes = number_from("STANDIN_MEMORY_MB", 8192) * (1 << 20);
   settings.failing_launch = number_from("STANDIN_FAIL_LAUNCH", 0);
+  settings.ignored_barrier = number_from("STANDIN_IGNORE_BARRIER", 0);
+  settings.version = driver_version();
+  settings.mig = number_from("STANDIN_MIG", 0);
+  settings.crash_on_stale_stream = number_from("STANDIN_STALE_STREAMS_CRASH", 0);
+  const char *full_while = getenv("STANDIN_FULL_WHILE"), *log = getenv("STANDIN_LOG");
+  settings.full_while = full_while ? full_while : "";
+  settings.log = log ? open(log, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600) : -1;
   settings.visible = visible_devices(getenv("CUDA_VISIBLE_DEVICES"));
 }
 
@@ -107,6 +117,10 @@ void require_usable_driver() {
   require(!this_thread().in_host_function, CUDA_ERROR_NOT_PERMITTED);
 }
 
+void require_free_memory() {
+  require(access(settings.full_while.c_str(), F_OK) != 0, CUDA_ERROR_OUT_OF_MEMORY);
+}
+
 API CUresult cuInit(unsigned flags) {
   if (flags) return CUDA_ERROR_INVALID_VALUE;
   if (initialised_by && initialised_by != getpid()) return CUDA_ERROR_NOT_INITIALIZED;
@@ -120,7 +134,7 @@ API CUresult cuInit(unsigned flags) {
 
 API CUresult cuDriverGetVersion(int* version) {
   if (!version) return CUDA_ERROR_INVALID_VALUE;
-  *version = CUDA_VERSION;
+  *version = driver_version();
   return CUDA_SUCCESS;
 }
 

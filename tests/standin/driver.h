@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <string>
 #include <vector>
 
 #define API extern "C" __attribute__((visibility("default")))
@@ -27,6 +28,11 @@ struct Settings {
   long exclusive_of;
   size_t memory_bytes;
   long failing_launch;
+  int ignored_barrier;
+  int version;
+  bool mig, crash_on_stale_stream;
+  std::string full_while;  // a path
+  int log;                 // a descriptor, or -1
 };
 
 struct Stream;
@@ -119,6 +125,7 @@ struct Handles {
   }
 };
 
+void require_free_memory();
 int physical_device(CUdevice device);
 Context& context_of(CUcontext handle);
 Context& current_context();

@@ -74,6 +74,19 @@ API CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
   });
 }
 
+API CUresult cuCtxRecordEvent(CUcontext context_handle, CUevent handle) {
+  if (settings.version < 12050) return CUDA_ERROR_NOT_SUPPORTED;
+  return call([&] {
+    Context& context = context_of(context_handle);
+    auto event = events.at(handle);
+    require(event->context == &context, CUDA_ERROR_INVALID_HANDLE);
+    require_healthy(context);
+    forbid_captures_in(context);
+    event->recorded = pending_work(context);
+    event->capture = nullptr;
+  });
+}
+
 API CUresult cuEventRecordWithFlags(CUevent handle, CUstream stream, unsigned flags) {
   return flags ? CUDA_ERROR_NOT_SUPPORTED : cuEventRecord(handle, stream);
 }

@@ -42,8 +42,10 @@ void run_as_device(const Action& action) {
     action();
   }
   escape = nullptr;
-  // Kernels are compiled to trap on a misaligned access, which x86 would let pass.
-  if (number == SIGILL) refuse(CUDA_ERROR_MISALIGNED_ADDRESS, "a kernel made a misaligned access");
+  // Kernels are compiled to trap on a misaligned access or a subscript past an array's end, which
+  // x86 would let pass.
+  if (number == SIGILL)
+    refuse(CUDA_ERROR_MISALIGNED_ADDRESS, "a kernel made a misaligned access, or overran an array");
   if (number) refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "a kernel or a copy touched unmapped memory");
 }
 

@@ -11,6 +11,11 @@ struct Dimensions {
   unsigned x, y, z;
 };
 
+struct Launch {
+  Dimensions grid, block;
+  int ignored_barrier;  // 0 for none
+};
+
 struct Parameter {
   size_t size;
   bool is_pointer;
@@ -19,8 +24,9 @@ struct Parameter {
 struct Kernel {
   const char* name;
   std::vector<Parameter> parameters;
-  // Each argument has one word, and starts at that word's first byte.
-  void (*run)(Dimensions grid, Dimensions block, const uint64_t* arguments);
+  // Each argument has one word, and starts at that word's first byte. Only one kernel may run at a
+  // time. False if the threads of a block disagreed about a barrier.
+  bool (*run)(const Launch& launch, const uint64_t* arguments);
 };
 
 const Kernel* find_kernel(const char* name);

@@ -28,6 +28,8 @@ const Revision kRevisions[] = {
     {"cuCtxGetDevice", 2000, ""},
     {"cuCtxSynchronize", 13000, "_v2"},
     {"cuCtxSynchronize", 2000, ""},
+    {"cuDeviceGetUuid", 11040, "_v2"},
+    {"cuDeviceGetUuid", 9020, ""},
     {"cuGetProcAddress", 12000, "_v2"},
     {"cuGetProcAddress", 11030, ""},
     {"cuLaunchHostFunc", 13010, "_v2"},

@@ -77,6 +77,7 @@ bool is_imported_elsewhere(const Block& block) {
 
 Block& allocate(size_t size, Context& context) {
   require(size > 0);
+  require_free_memory();
   require(size <= settings.memory_bytes - bytes_in_use, CUDA_ERROR_OUT_OF_MEMORY);
   CUdeviceptr base = find_room(size);
   Origin origin = {0,        base - range_start, size,

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 #include <string>
 
 #include "kernels.h"
@@ -155,10 +156,15 @@ API CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y,
     require_launchable(grid, block, shared_bytes);
     require(!extra, CUDA_ERROR_NOT_SUPPORTED);
     auto arguments = read_arguments(*function.kernel, values, context);
+    const Launch launch = {grid, block, settings.ignored_barrier};
     bool must_fail = ++launches == settings.failing_launch;
     enqueue(*stream, kKernel, [=] {
       require(!must_fail, CUDA_ERROR_ILLEGAL_ADDRESS);
-      run_as_device([&] { function.kernel->run(grid, block, arguments.data()); });
+      static auto& one_kernel = *new std::mutex;
+      const std::lock_guard alone(one_kernel);
+      bool agreed = false;
+      run_as_device([&] { agreed = function.kernel->run(launch, arguments.data()); });
+      if (!agreed) refuse(CUDA_ERROR_LAUNCH_FAILED, "only some threads of a block met a barrier");
     });
   });
 }

@@ -3,12 +3,18 @@
 #include <signal.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <thread>
 
 #include "streams.h"
 
 namespace standin {
 namespace {
+
+void log_work(const char* what, Work kind) {
+  static const char* const names[] = {"upload", "kernel", "copy", "download"};
+  if (settings.log >= 0 && kind != kOther) dprintf(settings.log, "%s %s\n", what, names[kind]);
+}
 
 void perform(const Operation& operation, Context& context) {
   if (context.fault) return;
@@ -17,6 +23,7 @@ void perform(const Operation& operation, Context& context) {
     using Milliseconds = std::chrono::duration<double, std::milli>;
     std::this_thread::sleep_for(Milliseconds(settings.delay_ms[operation.kind]));
     if (operation.action) operation.action();
+    log_work("ran", operation.kind);
   } catch (CUresult error) {
     context.fault = error;
   }
@@ -71,11 +78,13 @@ void wait_for(const Completions& completions) {
   while (!all_done(completions)) wait_for_change();
 }
 
-void drain(Context& context) {
+Completions pending_work(const Context& context) {
   Completions pending;
   for (const auto& stream : context.busy) pending.push_back(stream->queue.back().completion);
-  wait_for(pending);
+  return pending;
 }
+
+void drain(Context& context) { wait_for(pending_work(context)); }
 
 void synchronize(Stream& stream) {
   forbid_waiting_for(stream);
@@ -89,6 +98,7 @@ std::shared_ptr<Completion> enqueue(Stream& stream, Work kind, Action action, Co
     require(!stream.capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     return nullptr;
   }
+  log_work("queued", kind);
   for (auto& earlier : pending_work(stream)) after.push_back(earlier);
   if (stream.queue.empty()) start(stream);
   stream.queue.push_back({kind, std::move(action), after, std::make_shared<Completion>()});

@@ -3,10 +3,15 @@
 
 STANDIN_SOURCE := tests/standin
 STANDIN_BUILD := build/standin
-STANDIN_KERNELS := kernels/colour.h kernels/fused.cu kernels/plan.h
-STANDIN_DRIVER := $(filter-out %/kernels.cpp %/unsupported.cpp,$(wildcard $(STANDIN_SOURCE)/*.cpp))
-STANDIN_OBJECTS := $(addprefix $(STANDIN_BUILD)/,driver.o kernels.o unsupported.o)
+# In the order of their names, as the product hashes them.
+STANDIN_KERNELS := $(foreach name,$(sort colour.h plan.h $(notdir $(wildcard kernels/cuda/*))),\
+	$(wildcard kernels/cuda/$(name) kernels/$(name)))
+STANDIN_DRIVER := $(filter-out %/blocks.cpp %/kernels.cpp %/unsupported.cpp,\
+	$(wildcard $(STANDIN_SOURCE)/*.cpp))
+STANDIN_OBJECTS := $(addprefix $(STANDIN_BUILD)/,blocks.o driver.o kernels.o unsupported.o)
 STANDIN_COMPILE = $(CXX) -std=c++20 -O2 -fPIC -pthread -Wall -Wextra -isystem $(STANDIN_BUILD) -c
+# Where the processor has it; the C library's fmaf gives the same bits, as a call.
+STANDIN_FMA := $(shell grep -qw fma /proc/cpuinfo && echo -mfma)
 
 .PHONY: standin pycuda
 
@@ -33,11 +38,15 @@ $(STANDIN_BUILD)/driver.o: $(STANDIN_DRIVER) $(wildcard $(STANDIN_SOURCE)/*.h) \
 $(STANDIN_BUILD)/unsupported.o: $(STANDIN_SOURCE)/unsupported.cpp $(STANDIN_BUILD)/symbols.inc
 	$(STANDIN_COMPILE) $< -o $@
 
-$(STANDIN_BUILD)/kernels.o: $(addprefix $(STANDIN_SOURCE)/,kernels.cpp kernels.h device_shim.h) \
+$(STANDIN_BUILD)/blocks.o: $(addprefix $(STANDIN_SOURCE)/,blocks.cpp blocks.h kernels.h) \
+		| $(STANDIN_BUILD)/cuda.h
+	$(STANDIN_COMPILE) -fvisibility=hidden $< -o $@
+
+$(STANDIN_BUILD)/kernels.o: $(addprefix $(STANDIN_SOURCE)/,kernels.cpp kernels.h blocks.h device_shim.h) \
 		$(STANDIN_KERNELS) | $(STANDIN_BUILD)/cuda.h
-	$(STANDIN_COMPILE) -iquote kernels -fvisibility=hidden -Wno-unknown-pragmas \
-		-ffp-contract=off -fno-strict-aliasing \
-		-fsanitize=alignment -fsanitize-undefined-trap-on-error \
+	$(STANDIN_COMPILE) -iquote kernels -iquote kernels/cuda -fvisibility=hidden -Wno-unknown-pragmas \
+		-ffp-contract=off -fno-strict-aliasing $(STANDIN_FMA) \
+		-fsanitize=alignment,bounds -fsanitize-undefined-trap-on-error \
 		-DSOURCE_DIGEST=\"$$(cat $(STANDIN_KERNELS) | sha256sum | cut -c1-64)\" $< -o $@
 
 # Renamed into place, so that a program that starts meanwhile never loads half a file.

@@ -52,6 +52,7 @@ std::shared_ptr<Stream> stream_of(CUstream handle) {
   if (!handle) return default_stream(this_thread().null_means_per_thread);
   if (handle == CU_STREAM_LEGACY) return default_stream(false);
   if (handle == CU_STREAM_PER_THREAD) return default_stream(true);
+  if (settings.crash_on_stale_stream && !streams.live.contains(handle)) abort();
   auto stream = streams.at(handle);
   require_healthy(*stream->context);
   return stream;

@@ -58,6 +58,7 @@ std::shared_ptr<Stream> stream_of(CUstream handle);
 
 // What new work on `stream` would have to follow, the legacy stream's implicit waits included.
 Completions pending_work(const Stream& stream);
+Completions pending_work(const Context& context);
 bool all_done(const Completions& completions);
 void wait_for(const Completions& completions);
 void drain(Context& context);

@@ -32,7 +32,8 @@ def _run_on_gpu(plans, batch, cached):
     _, views, jobs = zip(*map(reference.tables, plans), strict=True)
     views = np.concatenate(views)
     size = views["out_size"].max(axis=0).tolist()
-    launch = Launch(len(plans), max(map(len, jobs)), *size, bool((views["mean_step"] >= 0).any()))
+    needs_mean, tiles = bool((views["mean_step"] >= 0).any()), set(views["tile"].tolist())
+    launch = Launch(len(plans), max(map(len, jobs)), *size, needs_mean, tiles)
     plans_at, cache_at, batch_at = addresses = [buffer.address for buffer in buffers]
     with context.current():
         for address, array in zip(addresses, (stacked, cached, batch), strict=True):

@@ -1,9 +1,12 @@
 """Changes that tests make inside a loader process, by way of `OnArrival`."""
 
 import os
+import sys
 import time
 
-from gpuload._devices.cuda_driver import Event, Stream
+import standin
+
+from gpuload._devices.cuda_driver import Event
 from gpuload._server.batch import Batch
 from gpuload._server.cuda_route import CudaRoute
 
@@ -13,12 +16,10 @@ def leave_out(wait):
     prepare = CudaRoute.prepare
 
     def sabotaged(route, *arguments):
-        if wait == "kernel waits for upload":
-            # An earlier batch's plan is wrong but safe to run; the poison in a new lane is not.
-            is_new = route._lanes and not route._lanes[-1].batch
-            route._kernel.wait_for = Stream.wait_for.__get__(route._kernel) if is_new else _nothing
-        if wait == "copy waits for kernel":
-            route._copy.wait_for = _nothing
+        # An earlier batch's plan is wrong but safe to run; the poison in a new buffer is not.
+        is_used = all(buffer._memory for buffer in route._free_inputs)
+        if wait == "kernel waits for upload" and route._rendered and is_used:
+            route._turn_stream.wait_for = _nothing
         return prepare(route, *arguments)
 
     CudaRoute.prepare = sabotaged
@@ -31,21 +32,20 @@ def _nothing(event):
     pass
 
 
-def log_rendered(path):
-    """After each copy, write down how many batches have been rendered by then."""
-    prepare, finish, rendered = CudaRoute.prepare, CudaRoute._copied, []
+def note_allocations(path):
+    """After each copy, write down how many device allocations the process holds."""
+    finish = CudaRoute._copied
 
-    def noted(route, berth, *arguments):
-        if prepared := prepare(route, berth, *arguments):
-            rendered.append(berth.lane.rendered)
-        return prepared
-
-    def logged(route, *arguments):
-        with route._context.current(), open(path, "a") as file:
-            print(sum(event.is_complete() for event in rendered), file=file)
+    def noted(route, *arguments):
+        with open(path, "a") as file:
+            print(standin.live()["allocations"], file=file)
         finish(route, *arguments)
 
-    CudaRoute.prepare, CudaRoute._copied = noted, logged
+    CudaRoute._copied = noted
+
+
+def lose_nvrtc():
+    sys.modules["cuda.bindings.nvrtc"] = None
 
 
 def hang_once(marker):

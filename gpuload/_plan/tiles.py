@@ -1,0 +1,35 @@
+"""The shapes of tile in kernels/cuda/tile.h, and which of them draws a view.
+
+The two round differently, so the choice depends on the view alone, never on the rest of its batch.
+"""
+
+from typing import NamedTuple
+
+from gpuload._plan.shot import Shot
+
+WIDE, NARROW = range(2)
+
+# Further than this, the wide tile's lines hold too few rows to occupy its threads.
+_MOST_REDUCTION = 2.0
+_LEAST_COLUMNS_USED = 0.75
+
+
+class Tile(NamedTuple):
+    name: str
+    threads: int
+    columns: int
+    rows: int
+
+    def needed(self, width: int, height: int) -> int:
+        """How many of them cover a picture."""
+        return -(-width // self.columns) * -(-height // self.rows)
+
+
+TILES = Tile("wide", 224, 224, 56), Tile("narrow", 128, 32, 112)
+
+
+def tile_for(shot: Shot) -> int:
+    """The wide one is the faster, but for a large reduction or a width that leaves it idle."""
+    idle_columns = -shot.out_width % TILES[WIDE].columns
+    fills = shot.out_width >= _LEAST_COLUMNS_USED * (shot.out_width + idle_columns)
+    return WIDE if fills and shot.height <= _MOST_REDUCTION * shot.out_height else NARROW
