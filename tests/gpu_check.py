@@ -17,8 +17,9 @@ from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
 STAGE = ROOT / "build" / "gpu-check"
-LIMIT_S = 470
-BENCHMARK_S = 130
+LIMIT_S = 570
+ALONE_S = 60
+BENCHMARK_S = 170
 INSTALL = ["pip", "install", "-q", "--no-index", "--no-deps", "--target"]
 # Test files that import one of these are left out where it is absent, and the report names it.
 OPTIONAL = [
@@ -86,9 +87,10 @@ def read_json(name):
 
 
 def read_tests():
-    if not (STAGE / "tests.xml").exists():
+    files = sorted(STAGE.glob("tests*.xml"))
+    if not files:
         return None
-    cases = list(ElementTree.parse(STAGE / "tests.xml").iter("testcase"))
+    cases = [case for file in files for case in ElementTree.parse(file).iter("testcase")]
     failures = {
         f"{case.get('classname')}::{case.get('name')}": problem.get("message", "")[:500]
         for case in cases
@@ -113,8 +115,11 @@ def main():
         card = found[0]["detail"].partition(":")[0] if found and found[0]["works"] else None
     if card:
         jobs = max(min(len(os.sched_getaffinity(0)) // 2, 8), 2)
-        pytest = ["pytest", "-q", "--real-gpu", f"-n{jobs}", "--junitxml=tests.xml"]
-        run.step("tests", pytest, keep_s=BENCHMARK_S)
+        pytest = ["pytest", "-q", "--real-gpu"]
+        shared = [*pytest, f"-n{jobs}", "-m", "not alone", "--junitxml=tests.xml"]
+        run.step("tests", shared, keep_s=BENCHMARK_S + ALONE_S)
+        alone = [*pytest, "-m", "alone", "--junitxml=tests-alone.xml"]
+        run.step("tests that need the whole GPU", alone, keep_s=BENCHMARK_S)
         run.step("benchmark", ["bench.gpu", "--json", "benchmark.json"])
 
     is_real = bool(card) and "stand-in" not in card

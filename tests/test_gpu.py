@@ -1,9 +1,13 @@
 """What only a real GPU can run: torch, CuPy and JAX, side streams and CUDA graph capture."""
 
+import io
+import os
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
-from support.loading import joined, load, make_loader
+from support.loading import joined, load, make_loader, run_python
 from support.processes import script
 from support.sources import Numbers
 
@@ -64,11 +68,12 @@ def test_torch_work_on_the_current_stream_holds_the_slot(side, copy):
     assert_all_whole(copies)
 
 
-def test_torch_work_on_a_recorded_stream_holds_the_slot():
+@pytest.mark.parametrize("record", [gpuload.record_stream, lambda x, side: x.record_stream(side)])
+def test_torch_work_on_a_recorded_stream_holds_the_slot(record):
     copies, side = [], torch.cuda.Stream()
     with on_gpu("torch") as loader:
         for batch in loader:
-            gpuload.record_stream(batch["data"][0, 5:], side)
+            record(batch["data"][0, 5:], side)
             with torch.cuda.stream(side):
                 torch.cuda._sleep(BUSY_CYCLES)
                 copies.append(batch["data"].clone())
@@ -76,19 +81,107 @@ def test_torch_work_on_a_recorded_stream_holds_the_slot():
     assert_all_whole(copies)
 
 
-def test_cupy_work_on_a_side_stream_holds_the_slot():
+def test_torchs_record_stream_with_its_asynchronous_allocator():
+    code = """
+        import torch
+        from test_gpu import test_torch_work_on_a_recorded_stream_holds_the_slot as test
+        test(lambda tensor, side: tensor.record_stream(side))
+    """
+    run_python(code, env=os.environ | {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
+
+
+def test_torchs_batches_are_plain_tensors():
+    with on_gpu("torch") as loader:
+        batch = next(iter(loader))
+    torch.save(batch, file := io.BytesIO())
+    saved = torch.load(io.BytesIO(file.getvalue()))
+    assert all(type(x) is torch.Tensor and torch.equal(x, saved[k]) for k, x in batch.items())
+
+
+def cupy_spin(cycles=BUSY_CYCLES):
     import cupy
 
     source = """extern "C" __global__ void spin(long long cycles) {
         for (long long start = clock64(); clock64() - start < cycles;) {}
     }"""
-    spin, copies = cupy.RawKernel(source, "spin"), []
-    with on_gpu("cupy") as loader, cupy.cuda.Stream(non_blocking=True) as stream:
+    cupy.RawKernel(source, "spin")((1,), (1,), (np.int64(cycles),))
+
+
+@pytest.mark.parametrize(("field", "copy"), [("data", False), ("data", True), ("index", False)])
+def test_cupy_work_on_a_side_stream_holds_the_memory(field, copy):
+    import cupy
+
+    copies = []
+    with on_gpu("cupy", copy=copy) as loader, cupy.cuda.Stream(non_blocking=True) as stream:
         for batch in loader:
-            spin((1,), (1,), (np.int64(BUSY_CYCLES),))
-            copies.append(batch["data"].copy())
+            cupy_spin()
+            copies.append(batch[field].copy())
         stream.synchronize()
     assert_all_whole(copies)
+
+
+def test_torch_work_on_the_current_stream_holds_a_small_field():
+    copies = []
+    with on_gpu("torch") as loader:
+        for batch in loader:
+            torch.cuda._sleep(BUSY_CYCLES)
+            copies.append(batch["index"].clone())
+    assert_all_whole(copies)
+
+
+def test_a_dlpack_stream_may_be_destroyed_with_its_read_still_queued():
+    code = """
+        import cupy
+        from test_gpu import assert_all_whole, cupy_spin, on_gpu
+
+        copies = cupy.empty((40, 1, 1 << 16), "int32")
+        with on_gpu("dlpack") as loader:
+            for number, batch in enumerate(loader):
+                with cupy.cuda.Stream(non_blocking=True):
+                    array = cupy.from_dlpack(batch["data"])
+                    cupy_spin()
+                    copies[number] = array
+        cupy.cuda.Device().synchronize()
+        assert_all_whole(copies)
+    """
+    run_python(code)
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("copy", [False, True])
+@pytest.mark.parametrize("framework", ["torch", "cupy"])
+def test_any_stream_may_read_a_batch_while_the_last_step_still_runs(framework, copy):
+    side, step = torch.cuda.Stream(), torch.cuda.Event()
+    with on_gpu(framework, copy=copy) as loader:
+        batches = iter(loader)
+        for index in range(8):
+            torch.cuda._sleep(20 * BUSY_CYCLES)
+            step.record()
+            batch = next(batches)
+            with torch.cuda.stream(side):
+                # By this interface the import waits for no stream, as one by DLPack would.
+                seen = [torch.as_tensor(unordered(batch[k])).cpu() for k in ("data", "index")]
+            # The first few start the loader and fill the allocators, and either may take longer.
+            assert index < 4 or not step.query()
+            assert all((values == index).all() for values in seen)
+            torch.cuda.synchronize()
+
+
+def unordered(array):
+    interface = array.__cuda_array_interface__ | {"stream": None}
+    return SimpleNamespace(__cuda_array_interface__=interface)
+
+
+@pytest.mark.alone
+def test_an_idle_cache_that_fills_the_card_is_given_back():
+    block = torch.empty(
+        torch.cuda.mem_get_info()[0] - (200 << 20), dtype=torch.uint8, device="cuda"
+    )
+    del block
+    source = gpuload.Synthetic(64, frames=16, size=(224, 224))
+    with make_loader(source, device="cuda", framework="torch", batch_size=16) as loader:
+        assert sum(1 for _ in loader) == 4
+        assert loader.stats()["transfer"] == "CUDA IPC, same GPU"
 
 
 def test_graph_capture_while_slots_are_being_released():

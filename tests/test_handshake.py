@@ -3,14 +3,16 @@
 import numpy as np
 import pytest
 from standin.calls import allocate, call, download, new_stream, stalled, use_device
-from support.loading import load, make_loader, on_host
-from support.sabotage import leave_out, log_rendered
+from support.loading import assert_same, joined, load, make_loader, on_host, wait_until
+from support.proc_load import Trainer
+from support.sabotage import leave_out, note_allocations
+from support.serving import connect, server
 from support.sources import Numbers, OnArrival, is_whole
 
 import gpuload
 from gpuload import transforms as T
-from gpuload._channel import lease
 from gpuload._channel.reader_thread import ReaderThread
+from gpuload._channel.release import Release
 
 pytestmark = pytest.mark.standin
 
@@ -29,7 +31,6 @@ def wrong_batches(dataset, wait=None, **options):
     "wait, slow",
     [
         ("kernel waits for upload", "delay_upload_ms"),
-        ("copy waits for kernel", "delay_kernel_ms"),
         ("copy_finished waits for copy", "delay_copy_ms"),
     ],
 )
@@ -39,11 +40,16 @@ def test_waits_in_the_loader(dataset, switches, wait, slow):
     assert wrong_batches(dataset, wait) > 0
 
 
+def test_the_copy_follows_slow_kernels(dataset, switches):
+    switches(delay_kernel_ms=100)
+    assert wrong_batches(dataset) == 0
+
+
 def read_late(monkeypatch, leave_out_the_wait):
     """What a stalled stream finds in the first batch, after the trainer has moved on."""
     use_device()
     if leave_out_the_wait:
-        monkeypatch.setattr(lease, "_release_after", lambda memory, streams, released: released())
+        monkeypatch.setattr(Release, "_mark_stream", lambda release, use: True)
     stream, scratch = new_stream(), allocate(256)
     # Sample 0 comes only once, so the next epoch cannot put it back.
     with make_loader(Numbers(), device="cuda", order=lambda e: range(min(e, 1), 12)) as loader:
@@ -82,11 +88,58 @@ def test_the_loader_waits_for_calc_finished(monkeypatch, device):
     assert not all_whole()
 
 
-def test_upload_kernel_and_copy_of_successive_batches_overlap(dataset, switches, tmp_path):
-    """The first batch's copy is held back, and two more are uploaded and rendered meanwhile."""
-    switches(delay_copy_ms=1500)
+def logged_work(path, what):
+    lines = path.read_text().splitlines() if path.exists() else []
+    return [line.split()[1] for line in lines if line.startswith(what)]
+
+
+def test_uploads_run_ahead_and_kernels_wait_to_be_queued_with_their_copy(
+    dataset, switches, tmp_path
+):
+    switches(log=(log := tmp_path / "log"))
     clips = gpuload.Clips(dataset, frames=[0])
-    clips.fault = OnArrival(log_rendered, str(tmp_path / "log"))
-    with make_loader(clips, device="cuda") as loader:
-        next(iter(loader))
-    assert (tmp_path / "log").read_text().split()[0] == "3"
+    clips.fault = OnArrival(note_allocations, str(tmp_path / "allocations"))
+    with make_loader(clips, device="cuda", max_slots=2) as loader:
+        batches = iter(loader)
+        held = [next(batches), next(batches)]
+        wait_until(lambda: logged_work(log, "ran").count("upload") == 4)
+        assert logged_work(log, "queued").count("kernel") == 2
+        held.clear()
+        assert sum(1 for _ in batches) == 8
+    letters = "".join(kind[0] for kind in logged_work(log, "queued"))
+    assert set(letters.replace("kc", "")) == {"u"}
+    # Two input buffers, and one for pixels.
+    assert max(map(int, (tmp_path / "allocations").read_text().split())) == 3
+
+
+def test_one_pixel_buffer_serves_a_broadcast_whose_trainers_are_apart(dataset, socket_path):
+    source = f"gpuload.Clips({str(dataset)!r}, frames=[0])"
+    with (
+        server(socket_path, "broadcast", f"make_loader({source}, device='cuda', max_slots=2)"),
+        connect(socket_path, 0, "cuda") as ahead,
+        connect(socket_path, 1, "cuda") as behind,
+    ):
+        leading, lagging = iter(ahead), iter(behind)
+        first = [on_host(next(leading)) for _ in range(4)]  # two more than `behind` has slots
+        second = [on_host(next(lagging)) for _ in range(4)]
+    assert_same(second, first)
+    expected = joined(load(gpuload.Clips(dataset, frames=[0]))[:4])
+    np.testing.assert_allclose(joined(second)["rgb"], expected["rgb"], atol=1e-3)
+
+
+@pytest.mark.parametrize("slow", ["upload", "kernel", "copy"])
+def test_a_loader_ends_only_when_all_its_queued_work_has_run(dataset, switches, tmp_path, slow):
+    switches(log=(log := tmp_path / "log"), **{f"delay_{slow}_ms": 1300})
+    with make_loader(gpuload.Clips(dataset, frames=[0]), device="cuda") as loader:
+        assert loader.pid
+        wait_until(lambda: slow in logged_work(log, "queued"), seconds=60)
+        assert slow not in logged_work(log, "ran")
+    assert sorted(logged_work(log, "ran")) == sorted(logged_work(log, "queued"))
+
+
+def test_so_does_the_loader_of_the_proc_load_protocol(dataset, switches, tmp_path):
+    switches(log=(log := tmp_path / "log"), delay_kernel_ms=1000)
+    with Trainer(num_seq=1).share() as trainer:
+        trainer.put([str(dataset / "jump" / "clip0")], np.zeros((4, 1)), "calc_finished")
+        wait_until(lambda: "kernel" in logged_work(log, "queued"), seconds=60)
+    assert logged_work(log, "ran")[-2:] == ["kernel", "copy"]

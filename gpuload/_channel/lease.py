@@ -1,24 +1,23 @@
 """A trainer's hold on a slot. It ends when the last view of the batch dies."""
 
-import _thread
 import os
 import sys
 import weakref
-from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from gpuload._devices import cuda_driver
-from gpuload._devices.cuda_driver import CudaError, Event
-from gpuload._devices.cuda_memory import DeviceMemory
+from gpuload._channel.release import Release, StreamUse
+from gpuload._devices.cuda_driver import LEGACY_STREAM, PER_THREAD_STREAM, Context
+from gpuload._devices.cuda_memory import DeviceSpan
 from gpuload._devices.host_memory import HostMemory
 
-# A stream's handle, and the framework's object that keeps it alive.
-StreamRef = tuple[int, Any]
-
 _on_device: "weakref.WeakValueDictionary[int, Lease]" = weakref.WeakValueDictionary()
-_postponed: deque[tuple[DeviceMemory, dict[int, Any], Callable[[], None]]] = deque()
+
+
+class StreamRef(NamedTuple):
+    handle: int
+    owner: Any = None  # the framework's object, which keeps the stream alive
+    gpu: int | None = None  # if known; a default stream has the same handle on every GPU
 
 
 class Lease:
@@ -30,80 +29,63 @@ class Lease:
 
     def __init__(
         self,
-        memory: HostMemory | DeviceMemory,
+        memory: HostMemory | DeviceSpan,
         dropped: Callable[[], None] = lambda: None,
         released: Callable[[], None] = lambda: None,
     ) -> None:
         self.memory = memory
         self._dropped = dropped
-        self._released = released
+        self._release = Release(memory, released)
         self._pid = os.getpid()
-        self._streams: dict[int, Any] = {}
         self._current_stream: Callable[[], StreamRef] | None = None
-        if isinstance(memory, DeviceMemory):
+        if isinstance(memory, DeviceSpan):
             _on_device[memory.address] = self
 
     def use_on(self, stream: StreamRef) -> None:
-        handle, owner = stream
-        handle = handle or cuda_driver.LEGACY_STREAM
-        if self._streams.get(handle) is None:
-            self._streams[handle] = owner
+        """Count as a user a stream that stays valid until the batch is dropped."""
+        use = self._use_of(stream)
+        use.handle = _recordable(stream.handle)
+        if use.owner is None:
+            use.owner = stream.owner
+
+    def use_on_borrowed(self, handle: int) -> None:
+        """Count as a user a stream that is only known to be valid now."""
+        if _recordable(handle) == LEGACY_STREAM:
+            self.use_on(StreamRef(handle))
+        else:
+            self._use_of(StreamRef(handle))
+
+    def _use_of(self, stream: StreamRef) -> StreamUse:
+        assert isinstance(self.memory, DeviceSpan)
+        context, handle = self.memory.context, _recordable(stream.handle)
+        if stream.gpu is None and handle != LEGACY_STREAM:
+            context = context.of_stream(handle)
+        elif stream.gpu is not None and stream.gpu != context.ordinal:
+            context = Context(stream.gpu)
+        key = int(context.handle), handle
+        return self._release.uses.setdefault(key, StreamUse(context, None))
 
     def follow(self, current_stream: Callable[[], StreamRef]) -> None:
         """Count the framework's current stream as a user, now and again at the release."""
         self._current_stream = current_stream
         self.use_on(current_stream())
 
+    def hold_until(self, condition: Callable[[], bool]) -> None:
+        """For a reader whose streams are out of reach. The condition is polled."""
+        self._release.conditions.append(condition)
+
     def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if finalizing() or os.getpid() != self._pid:
             return
         self._dropped()
-        if isinstance(self.memory, HostMemory):
-            self._released()
-            return
         if self._current_stream is not None:
             self.use_on(self._current_stream())
-        _release_after(self.memory, self._streams, self._released)
+        self._release.start()
 
 
-def _release_after(
-    memory: DeviceMemory, streams: dict[int, Any], released: Callable[[], None]
-) -> None:
-    events = []
-    try:
-        with memory.context.current():
-            # An event recorded now would become part of the trainer's graph.
-            if any(cuda_driver.is_capturing(stream) for stream in streams):
-                _postponed.append((memory, streams, released))
-                return
-            for stream in streams:
-                event = Event(memory.context)
-                event.record(stream)
-                if not event.is_complete():
-                    events.append(event)
-    except CudaError:
-        pass  # no work runs on a broken context or a destroyed stream
-    if not events:
-        released()
-        return
-    # One short thread for each wait, so that a stalled stream holds back its own slot alone.
-    # `threading` would take locks, which a finaliser must not.
-    with suppress(RuntimeError):  # the interpreter is shutting down
-        _thread.start_new_thread(_wait, (events, memory, released))
-
-
-def _wait(events: list[Event], keep: DeviceMemory, released: Callable[[], None]) -> None:
-    for event in events:
-        with suppress(CudaError):
-            event.wait()
-    released()
-
-
-def release_postponed() -> None:
-    """Try again the releases that fell inside a CUDA graph capture."""
-    with suppress(IndexError):  # another thread took the last one
-        for _ in range(len(_postponed)):
-            _release_after(*_postponed.popleft())
+def _recordable(handle: int) -> int:
+    """The release may run on another thread, but the legacy stream waits for every thread's own."""
+    return LEGACY_STREAM if handle in (0, PER_THREAD_STREAM) else handle
 
 
 def lease_at(address: int) -> Lease | None:

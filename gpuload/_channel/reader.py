@@ -12,7 +12,8 @@ from functools import partial
 from gpuload._base.errors import LoaderError
 from gpuload._base.processes import Stopwatch
 from gpuload._channel import messages as m
-from gpuload._channel.lease import Lease, release_postponed
+from gpuload._channel import release
+from gpuload._channel.lease import Lease
 from gpuload._channel.link import Link
 from gpuload._channel.mailbox import Mailbox
 from gpuload._channel.reader_thread import Command, Full, ReaderThread
@@ -21,6 +22,7 @@ from gpuload._plan.layout import Layout
 from gpuload._plan.order import Position
 
 TICK_S = 0.1
+_RETRY_S = 0.002  # while a postponed release may be all that the next batch waits for
 # Waiting for the GPU to finish with a slot is ordinary back pressure. Past this, the stream may
 # be waiting for the trainer in turn, so the ring grows.
 _STALLED_S = 2.0
@@ -72,6 +74,7 @@ class Reader:
         self._thread = ReaderThread(link, context, hello, size.slots)
         self._mailbox = weakref.ref(self._thread.commands)
         self._thread.start()
+        release.open_readers.add(id(self))
 
     @property
     def heard(self) -> int:
@@ -116,12 +119,12 @@ class Reader:
         """The next arrival, or None after a tick. Raises if the channel broke or is starved."""
         if os.getpid() != self._pid:
             raise LoaderError("this belongs to the parent process; open another after the fork")
-        release_postponed()
+        tick_s = _RETRY_S if release.retry_postponed(between_batches=True) else TICK_S
         self._grow_to(len(self._held) + self._size.spare)
         if self._last is None:
             try:
                 waits = len(self._held) < self._size.most
-                arrival = self._thread.arrivals.get(waits, TICK_S)
+                arrival = self._thread.arrivals.get(waits, tick_s)
             except queue.Empty:
                 self._check_starvation()
                 return None
@@ -139,11 +142,11 @@ class Reader:
 
     def _lend(self, full: Full) -> Delivery | None:
         number = full.message.slot
-        release = partial(_release, self._unreleased, self._mailbox, number)
+        released = partial(_release, self._unreleased, self._mailbox, number)
         if full.message.generation != self.generation:
-            release()
+            released()
             return None
-        lease = Lease(full.slot.memory, partial(self._held.discard, number), release)
+        lease = Lease(full.slot.memory, partial(self._held.discard, number), released)
         self._held.add(number)
         self._unreleased.add(number)
         return Delivery(full.message, full.layout, lease)
@@ -183,4 +186,5 @@ class Reader:
         if self._thread.ident != threading.get_ident():
             self._thread.join(1.0)
         self._thread.arrivals = queue.SimpleQueue()  # unread batches hold slots
-        release_postponed()
+        release.open_readers.discard(id(self))
+        release.retry_postponed(between_batches=False)

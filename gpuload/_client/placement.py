@@ -12,7 +12,8 @@ import numpy as np
 from gpuload._base import checks
 from gpuload._base.errors import LoaderError, LoaderWarning
 from gpuload._channel.reader import Delivery
-from gpuload._client.frameworks import FRAMEWORKS, Framework
+from gpuload._client.frameworks import FRAMEWORKS
+from gpuload._client.frameworks.base import Framework
 from gpuload._client.views import View
 from gpuload._devices.choice import DeviceRequest, device_text, gpu_is_present
 from gpuload._devices.cuda_driver import Context, CudaError
@@ -58,9 +59,9 @@ class Wish:
     def resolve(self, local_rank: int | None) -> "Placement":
         if self.device.kind == "cuda" or (self.device.kind == "auto" and gpu_is_present()):
             try:
-                gpu = self.device.gpu(local_rank)
-                framework = FRAMEWORKS[self.framework or "cupy"](gpu)
-                return Placement(framework, Context(gpu))
+                kind = FRAMEWORKS[self.framework or "cupy"]
+                framework = kind(kind.choose_gpu(self.device, local_rank))
+                return Placement(framework, framework.context)
             except CudaError as error:
                 if self.device.kind == "cuda":
                     raise CudaError(f"CUDA was asked for, but {error}", error.code) from None
@@ -92,7 +93,7 @@ class Placement:
             raise LoaderError("the writer's small fields do not match their description")
         small = np.ndarray(layout.rows, row, delivery.message.small)
         make = framework.copy if copy or framework.always_copies else framework.wrap
-        return {
+        arrays = {
             field.name: framework.from_host(small[field.name].copy())
             if field.kind == "small"
             else make(
@@ -100,3 +101,5 @@ class Placement:
             )
             for field in layout.fields
         }
+        framework.finish()
+        return arrays

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from gpuload import _native
 from gpuload._base import dtypes
-from gpuload._channel.lease import Lease, lease_at
+from gpuload._channel.lease import Lease, StreamRef, lease_at
 from gpuload._devices.cuda_driver import LEGACY_STREAM
-from gpuload._devices.cuda_memory import DeviceMemory
+from gpuload._devices.cuda_memory import DeviceSpan
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 _NO_STREAM = -1
@@ -25,7 +25,7 @@ class View:
         self._lease = lease
         self._address = lease.memory.address + offset
         memory = lease.memory
-        self._gpu = memory.context.ordinal if isinstance(memory, DeviceMemory) else None
+        self._gpu = memory.context.ordinal if isinstance(memory, DeviceSpan) else None
 
     def __repr__(self) -> str:
         place = "cpu" if self._gpu is None else f"cuda:{self._gpu}"
@@ -53,7 +53,7 @@ class View:
             raise BufferError("a view of a slot is exported only in place, without a copy")
         if self._gpu is not None and stream != _NO_STREAM:
             # The data is complete, so there is nothing to wait for; the release must wait.
-            self._lease.use_on((stream or LEGACY_STREAM, None))
+            self._lease.use_on_borrowed(stream or LEGACY_STREAM)
         kind = dtypes.dlpack_type(self.dtype)
         array = _native.export_array(self._address, self.shape, *kind, *device, self._lease)
         return array.__dlpack__(max_version=max_version) if max_version else array.__dlpack__()
@@ -61,7 +61,7 @@ class View:
     def _to_host(self) -> NDArray[Any]:
         """A NumPy copy. bfloat16 comes as its bits."""
         host, memory = np.empty(self.shape, dtypes.storage(self.dtype)), self._lease.memory
-        if not isinstance(memory, DeviceMemory):
+        if not isinstance(memory, DeviceSpan):
             ctypes.memmove(host.ctypes.data, self._address, host.nbytes)
         elif host.nbytes:
             memory.context.call("cuMemcpyDtoH", host.ctypes.data, self._address, host.nbytes)
@@ -111,17 +111,23 @@ def _stream_handle(stream: Any) -> int:
     raise TypeError(f"stream must be a CUDA stream or its handle, not {stream!r:.60}")
 
 
+def stream_ref(stream: Any) -> StreamRef:
+    gpu = getattr(stream, "device_index", getattr(stream, "device_id", -1))  # torch, CuPy
+    return StreamRef(_stream_handle(stream), stream, gpu if gpu >= 0 else None)
+
+
 def record_stream(array: Any, stream: Any) -> None:
     """Keep the slot behind `array` from being refilled until `stream` has finished with it.
 
     The streams that are current when a batch is delivered and when it is dropped need no such call.
     `stream` is a torch, CuPy or PyCUDA stream, or a raw handle that stays valid until the batch is
-    dropped. A host array needs nothing, and a torch tensor that torch owns is passed on to torch.
+    dropped. It may be another GPU's. A host array needs nothing, and a torch tensor that torch owns
+    is passed on to torch.
     """
     address = _device_address(array)
     if address is None:
         return
     if lease := lease_at(address):
-        lease.use_on((_stream_handle(stream), stream))
+        lease.use_on(stream_ref(stream))
     elif hasattr(array, "record_stream") and hasattr(stream, "cuda_stream"):
         array.record_stream(stream)

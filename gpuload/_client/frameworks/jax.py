@@ -1,0 +1,71 @@
+"""Batches as JAX arrays. JAX orders the work on its own arrays, so nothing here waits."""
+
+from functools import cache
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gpuload._channel.lease import Lease
+from gpuload._client.frameworks.base import Framework
+from gpuload._client.views import View
+from gpuload._devices.choice import DeviceRequest
+from gpuload._devices.cuda_driver import CudaError
+
+
+class _Import(Lease):
+    """JAX's hold on a slot's memory. The stream that JAX names only helps it, and reads nothing."""
+
+    def use_on_borrowed(self, handle: int) -> None:
+        pass
+
+
+class Jax(Framework):
+    """JAX may drop a buffer while its last use is only queued, so it never gets the slot itself."""
+
+    module = "jax"
+    always_copies = True
+
+    def __init__(self, gpu: int | None) -> None:
+        super().__init__(gpu)
+        self._jax = self._import("jax", for_gpu=gpu is not None)
+        devices = self._jax.local_devices(backend="cpu") if gpu is None else _gpus(self._jax)
+        self._device = next((d for d in devices if gpu in (None, d.local_hardware_id)), None)
+        if self._device is None:
+            raise CudaError(f"JAX does not use cuda:{gpu}; choose one of {devices}")
+
+    @classmethod
+    def choose_gpu(cls, request: DeviceRequest, local_rank: int | None) -> int:
+        """JAX leaves the context of any of its GPUs current, so that shows no choice."""
+        gpu = request.gpu(local_rank)
+        if request.ordinal is not None:
+            return gpu
+        jax = cls._import("jax", for_gpu=True)
+        gpus, default = _gpus(jax), jax.config.jax_default_device
+        device = default if default in gpus else gpus[(local_rank or 0) % len(gpus)]
+        return device.local_hardware_id
+
+    def wrap(self, view: View) -> Any:
+        memory = view._lease.memory
+        imported = View(_Import(memory), view._address - memory.address, view.shape, view.dtype)
+        return self._jax.dlpack.from_dlpack(imported)
+
+    def copy(self, view: View) -> Any:
+        array, witness = _copier(self._jax)(self.wrap(view))
+        view._lease.hold_until(witness.is_ready)
+        return array
+
+    def from_host(self, array: NDArray[Any]) -> Any:
+        return self._jax.device_put(array, self._device)
+
+
+def _gpus(jax: Any) -> list[Any]:
+    try:
+        return jax.local_devices(backend="gpu")
+    except RuntimeError:
+        raise CudaError("JAX cannot use the GPU; install its CUDA plugin") from None
+
+
+@cache
+def _copier(jax: Any) -> Any:
+    """The second result is ready when the first is, which the trainer may donate or delete."""
+    return jax.jit(lambda array: (jax.numpy.copy(array), array.ravel()[:1].copy()))

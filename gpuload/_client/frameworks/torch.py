@@ -1,0 +1,85 @@
+"""Batches as torch tensors."""
+
+from contextlib import suppress
+from functools import cache, cached_property, wraps
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gpuload._channel.lease import StreamRef, lease_at
+from gpuload._client.frameworks.base import Framework
+from gpuload._client.views import View, stream_ref
+from gpuload._devices.cuda_driver import Context, CudaError, Stream
+
+
+class Torch(Framework):
+    module = "torch"
+
+    def __init__(self, gpu: int | None) -> None:
+        super().__init__(gpu)
+        self._torch = self._import("torch", for_gpu=gpu is not None)
+        if gpu is None:
+            return
+        if not self._torch.cuda.is_available():
+            raise CudaError(
+                f"torch {self._torch.__version__} cannot use CUDA; install a CUDA build"
+            )
+        extend_record_stream(self._torch)
+
+    def wrap(self, view: View) -> Any:
+        return self._torch.from_dlpack(view)
+
+    def from_host(self, array: NDArray[Any]) -> Any:
+        return self._torch.from_numpy(array) if self.gpu is None else super().from_host(array)
+
+    def current_stream(self) -> StreamRef:
+        stream = self._torch.cuda.current_stream(self.gpu)
+        return StreamRef(stream.cuda_stream, stream, self.gpu)
+
+    def _copy_on_host(self, view: View) -> Any:
+        return self.wrap(view).clone()
+
+    @cached_property
+    def _copy_stream(self) -> StreamRef:
+        handle = int(_lasting_stream(self.gpu).handle)
+        return StreamRef(handle, self._torch.cuda.ExternalStream(handle, self.gpu))
+
+    def _empty(self, shape: tuple[int, ...], dtype: str) -> tuple[Any, int]:
+        torch = self._torch
+        # torch reuses a block on the stream that it was made on, after the recorded ones are done.
+        with torch.cuda.device(self.gpu), torch.cuda.stream(self._copy_stream.owner):
+            tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=f"cuda:{self.gpu}")
+        tensor.record_stream(self.current_stream().owner)
+        return tensor, tensor.data_ptr()
+
+
+@cache
+def _lasting_stream(gpu: int) -> Stream:
+    """Kept for good, since torch's allocator remembers it. Not one of torch's own, which come from
+    a small pool, and so may be the trainer's too."""
+    return Stream(Context(gpu), urgent=True)
+
+
+@cache
+def extend_record_stream(torch: Any) -> None:
+    """Make `tensor.record_stream` hold a slot; torch's own ignores memory that is not torch's.
+
+    It goes on the class so that slices and other views have it too, and batches stay plain tensors
+    that can be saved and compiled. Every other tensor gets torch's own method, unchanged.
+    """
+    original = torch.Tensor.record_stream
+
+    @wraps(original)
+    def record_stream(self: Any, s: Any) -> None:
+        lease = None
+        with suppress(RuntimeError):  # sparse and traced tensors have no address
+            lease = lease_at(self.data_ptr())
+        if lease is None:
+            return original(self, s)
+        if not hasattr(s, "cuda_stream"):  # torch.Stream, which serves any kind of device
+            s = torch.cuda.Stream(
+                stream_id=s.stream_id, device_index=s.device_index, device_type=s.device_type
+            )
+        lease.use_on(stream_ref(s))
+
+    torch.Tensor.record_stream = record_stream
