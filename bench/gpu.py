@@ -1,7 +1,8 @@
-"""Measures gpuload on a real GPU, in under two minutes.
+"""Measures gpuload on a real GPU, in under three minutes.
 
 It reports the rate beside a CuPy baseline and the peers' GPU decoders, the fused kernel against a
-device copy, the upload against the link, and the share of a training step that loading costs.
+copy of the bytes that it reads and writes, the upload against the link, and for each workload the
+share of a training step that loading costs.
 Exits with 1 if a part fails, and with 2 if there is no real GPU.
 """
 
@@ -10,6 +11,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from functools import partial
 
 from bench import dataset, options, race, report
 from bench.contenders import ON_CUDA, OURS
@@ -50,16 +52,19 @@ def main() -> int:
     failed = race.any_failed(results["workloads"])
 
     if OURS in entrants:
-        from bench import gpu_probes
+        from bench import gpu_kernel, gpu_probes
 
-        first = setups[0]
-        results["stages"] = _probe(first, lambda: gpu_probes.stages(first))
-        results["training"] = _probe(
-            first, lambda: gpu_probes.training(first, args.rounds, args.seconds)
-        )
-        _print_probes(results["stages"], results["training"])
-        report.save(results, args.json)
-        failed |= "failed" in (results["stages"]["status"], results["training"]["status"])
+        probes = {
+            "kernel": (gpu_kernel.run, gpu_kernel.show),
+            "stages": (partial(gpu_probes.stages, setups[0]), _show_stages),
+        }
+        for setup in setups:
+            training = partial(gpu_probes.training, setup, args.rounds, args.seconds)
+            probes[f"training on {setup.workload.name}"] = training, _show_training
+        for name, (probe, show) in probes.items():
+            results[name] = _probe(probe, show)
+            report.save(results, args.json)
+            failed |= results[name]["status"] == "failed"
     return int(failed)
 
 
@@ -75,32 +80,35 @@ def _card_name() -> str | None:
     return None if driver.cuDeviceGetName(name, len(name), device) else name.value.decode()
 
 
-def _probe(setup: Setup, run: Callable[[], Result]) -> Result:
+def _probe(run: Callable[[], Result], show: Callable[[Result], None]) -> Result:
     try:
-        return {"status": "ok", "workload": setup.workload.name, **run()}
+        result = run()
     except Exception as error:  # Time on a GPU is scarce: keep what the other parts measured.
         traceback.print_exc()
         return {"status": "failed", "reason": f"{type(error).__name__}: {error}"}
+    show(result)
+    return {"status": "ok", **result}
 
 
-def _print_probes(stages: Result, training: Result) -> None:
-    if stages["status"] == "ok":
-        print(
-            f"\nPer batch of {stages['workload']}:\n"
-            f"  kernel {stages['kernel_ms']:.3f} ms, {stages['kernel_over_device_copy']:.2f}x a "
-            f"device copy of its output ({stages['device_copy_ms']:.3f} ms)\n"
-            f"  copy to the trainer {stages['copy_to_trainer_ms']:.3f} ms\n"
-            f"  upload {stages['upload_gb_per_s']:.1f} GB/s, {stages['upload_share_of_link']:.0%} "
-            f"of a plain pinned copy ({stages['link_gb_per_s']:.1f} GB/s)"
-        )
-    if training["status"] == "ok":
-        print(
-            f"\nA training step on {training['workload']}, "
-            f"which wants {training['clips_per_s_wanted']:.0f} clips/s:\n"
-            f"  {training['resident_step_ms']['median']:.2f} ms on a resident batch, "
-            f"{training['loaded_step_ms']['median']:.2f} ms from the loader: "
-            f"{training['share_lost']:.1%} lost to loading"
-        )
+def _show_stages(stages: Result) -> None:
+    print(
+        f"\nPer batch of {stages['workload']}, in the loader:\n"
+        f"  kernel {stages['kernel_ms']:.3f} ms, {stages['kernel_over_device_copy']:.2f}x a "
+        f"copy of the bytes read and written ({stages['device_copy_ms']:.3f} ms)\n"
+        f"  copy to the trainer {stages['copy_to_trainer_ms']:.3f} ms\n"
+        f"  upload {stages['upload_gb_per_s']:.1f} GB/s, {stages['upload_share_of_link']:.0%} "
+        f"of a plain pinned copy ({stages['link_gb_per_s']:.1f} GB/s)"
+    )
+
+
+def _show_training(training: Result) -> None:
+    print(
+        f"\nA ViT-S's step on {training['workload']}, "
+        f"which wants {training['clips_per_s_wanted']:.0f} clips/s:\n"
+        f"  {training['resident_step_ms']['median']:.2f} ms on a resident batch, "
+        f"{training['loaded_step_ms']['median']:.2f} ms from the loader: "
+        f"{training['share_lost']:.1%} lost to loading (the target is under 1%)"
+    )
 
 
 if __name__ == "__main__":

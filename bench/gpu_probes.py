@@ -18,6 +18,7 @@ _WARM_UP_BATCHES = 6
 _STAGE_BATCHES = 30
 _COPIES = 20
 _CLASSES = 101
+_WIDTH, _HEADS, _LAYERS, _PATCH = 384, 6, 12, (2, 16, 16)
 
 Batches = Iterator[dict[str, Any]]
 
@@ -33,11 +34,14 @@ def stages(setup: Setup) -> Result:
         (after[name] - before[name]) / count
         for name in ("kernel_s", "upload_s", "copy_s", "uploaded_bytes")
     )
-    output = torch.empty(4 * prod(setup.shape), dtype=torch.uint8, device=setup.device)
+    written = 4 * prod(setup.shape)
+    # A copy reads and writes each byte, so this one moves as many as the kernel does.
+    moved = torch.empty(round(uploaded + written) // 2, dtype=torch.uint8, device=setup.device)
     pinned = torch.empty(round(uploaded), dtype=torch.uint8, pin_memory=True)
-    device_copy_s, link_s = _copy_seconds(output, setup.device), _copy_seconds(pinned, setup.device)
+    device_copy_s, link_s = _copy_seconds(moved, setup.device), _copy_seconds(pinned, setup.device)
     return {
-        "output_bytes": output.numel(),
+        "workload": setup.workload.name,
+        "output_bytes": written,
         "kernel_ms": 1000 * kernel_s,
         "device_copy_ms": 1000 * device_copy_s,
         "kernel_over_device_copy": kernel_s / device_copy_s,
@@ -69,6 +73,7 @@ def training(setup: Setup, rounds: int, seconds: float) -> Result:
                 meter.settle()
                 times[name].append(1000 * _step_seconds(step, sources[name], steps))
     return {
+        "workload": setup.workload.name,
         "steps_per_turn": steps,
         "resident_step_ms": spread(times["resident"]),
         "loaded_step_ms": spread(times["loaded"]),
@@ -109,18 +114,8 @@ def _step_seconds(step: Callable[[dict[str, Any]], None], batches: Batches, coun
 
 
 def _make_step(setup: Setup) -> Callable[[dict[str, Any]], None]:
-    """Forward, backward and SGD on a six-layer 3D convolutional network, in bfloat16."""
-    model = nn.Sequential(
-        _block(setup.workload.channels, 64, (3, 7, 7), (1, 2, 2)),
-        _block(64, 64, (3, 3, 3), (1, 2, 2)),
-        _block(64, 64, (3, 3, 3), (1, 1, 1)),
-        _block(64, 128, (3, 3, 3), (2, 2, 2)),
-        _block(128, 256, (3, 3, 3), (2, 2, 2)),
-        _block(256, 512, (3, 3, 3), (2, 2, 2)),
-        nn.AdaptiveAvgPool3d(1),
-        nn.Flatten(),
-        nn.Linear(512, _CLASSES),
-    ).to(setup.device)
+    """Forward, backward and SGD on a ViT-S for video, in bfloat16."""
+    model = _VideoTransformer(setup.workload.channels).to(setup.device)
     optimiser = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
 
     def step(batch: dict[str, Any]) -> None:
@@ -134,9 +129,16 @@ def _make_step(setup: Setup) -> Callable[[dict[str, Any]], None]:
     return step
 
 
-def _block(
-    inputs: int, outputs: int, kernel: tuple[int, int, int], stride: tuple[int, int, int]
-) -> nn.Module:
-    padding = tuple(side // 2 for side in kernel)
-    convolution = nn.Conv3d(inputs, outputs, kernel, stride, padding, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm3d(outputs), nn.ReLU(inplace=True))
+class _VideoTransformer(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.patches = nn.Conv3d(channels, _WIDTH, _PATCH, _PATCH)
+        layer = nn.TransformerEncoderLayer(
+            _WIDTH, _HEADS, 4 * _WIDTH, 0.0, "gelu", batch_first=True, norm_first=True
+        )
+        self.encoder = nn.TransformerEncoder(layer, _LAYERS, enable_nested_tensor=False)
+        self.head = nn.Linear(_WIDTH, _CLASSES)
+
+    def forward(self, clips: torch.Tensor) -> torch.Tensor:
+        tokens = self.patches(clips).flatten(2).transpose(1, 2)
+        return self.head(self.encoder(tokens).mean(1))
