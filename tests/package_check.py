@@ -28,7 +28,7 @@ CORE_TESTS = ["test_pixels.py", "test_stream.py", "test_video_order.py", "test_v
 EXTRAS_TESTS = ["test_audio_clips.py", "test_flow_command.py", "test_records.py"]
 IN_THE_WHEEL = [
     r"gpuload/py\.typed",
-    r"gpuload/_kernels/fused\.cu",
+    r"gpuload/_kernels/tiled\.cu",
     r"gpuload\.libs/libjpeg-",
     r".*/licenses/LICENSE",
     r".*/licenses/NOTICE",
