@@ -18,9 +18,10 @@ from gpuload import _native
 from gpuload import transforms as T
 from gpuload._decode.frames import FROM_GREY, FROM_RGB
 from gpuload._devices.cuda_driver import Context, Event, Stream, call
-from gpuload._devices.cuda_kernels import Kernels, Launch
+from gpuload._devices.cuda_kernels import Kernels
 from gpuload._devices.cuda_memory import DeviceMemory
 from gpuload._plan import records
+from gpuload._plan.launch import Launch
 from gpuload._plan.layout import Layout, align
 from gpuload._plan.recipe import Recipe
 from gpuload._plan.tiles import TILES
@@ -83,8 +84,8 @@ def _plans(case: Case) -> Iterator[tuple[np.ndarray, Layout, Launch]]:
         sample = Sample(_native.Arena(), recipe, np.random.default_rng(row), random=True)
         sample.add_tracks([track], numbers[..., 0])
         layout = Layout(tuple(sample.fields), case.rows)
-        jobs, views = sample.seal(layout, row)
-        launch = Launch(case.rows, jobs, case.size, case.size, views.needs_mean, views.tiles)
+        launch = sample.seal(layout, row)
+        assert launch is not None
         yield sample.arena.data().copy(), layout, launch
 
 
@@ -129,7 +130,7 @@ def _time(timer: _Timer, case: Case) -> Result:
     for stacked, row in zip(plans, rows, strict=True):
         stacked[: len(row)] = row
     layout, read = layouts[0], sum(map(len, rows))
-    launch = launches[0]._replace(tiles={tile for each in launches for tile in each.tiles})
+    launch = Launch.stacked(launches)
     result = {
         "bytes_read": read,
         "bytes_written": layout.nbytes,

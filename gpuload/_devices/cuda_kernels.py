@@ -2,33 +2,18 @@
 
 import ctypes
 import math
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpuload._devices.cuda_driver import Context, call, device_attribute
 from gpuload._devices.cuda_memory import DeviceBuffer
 from gpuload._devices.nvrtc import compile_kernels
-from gpuload._plan.tiles import NARROW, TILES, WIDE, Tile
+from gpuload._plan.launch import Launch
+from gpuload._plan.tiles import TILES, Tile
 
 _MAX_GRID_SIDE = 65535
 _POINTER, _OFFSET = ctypes.c_void_p, ctypes.c_longlong
 _RENDER_TYPES = _POINTER, _OFFSET, _POINTER, _POINTER
 _MEASURE_TYPES = *_RENDER_TYPES, ctypes.c_int
-
-
-class Launch(NamedTuple):
-    """The extent of a batch's plans: the largest job count and output size among its rows, and
-    the tiles that their views name."""
-
-    rows: int
-    jobs: int
-    width: int
-    height: int
-    needs_mean: bool
-    tiles: Collection[int] = WIDE, NARROW
-
-    def grid(self, tile: Tile) -> tuple[int, int, int]:
-        return tile.needed(self.width, self.height), self.jobs, self.rows
 
 
 class Kernels:

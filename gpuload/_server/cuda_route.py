@@ -23,9 +23,10 @@ from gpuload._base.processes import Stopwatch
 from gpuload._channel.mailbox import Mailbox
 from gpuload._channel.outlet import RemoteSlot
 from gpuload._devices.cuda_driver import Context, CudaError, Event, Stream, call
-from gpuload._devices.cuda_kernels import Kernels, Launch
+from gpuload._devices.cuda_kernels import Kernels
 from gpuload._devices.cuda_memory import DeviceBuffer, PinnedMemory, copy_on_device
 from gpuload._devices.host_memory import HostMemory
+from gpuload._plan.launch import Launch
 from gpuload._plan.layout import Layout, align
 from gpuload._server.device_cache import DeviceCache
 from gpuload._server.route import Berth, Counters, Room, Route
@@ -41,8 +42,7 @@ class _Upload:
 
     buffer: DeviceBuffer
     address: int
-    target: Target
-    layout: Layout
+    array_bytes: int
     launch: Launch | None
     began: Event
     ended: Event
@@ -119,7 +119,9 @@ class CudaRoute(Route):
                     ends = address + offset, berth.pinned.address + offset
                     call("cuMemcpyHtoDAsync", *ends, nbytes, stream)
             ended.record(stream)
-        berth.upload = _Upload(buffer, address, target, layout, _launch(rows), began, ended, total)
+        launches = [row.launch for row in rows if row.launch]  # of every row, or of none
+        launch = Launch.stacked(launches) if launches else None
+        berth.upload = _Upload(buffer, address, layout.array_bytes, launch, began, ended, total)
         return True
 
     def copy(
@@ -128,7 +130,7 @@ class CudaRoute(Route):
         assert isinstance(berth, _Staging) and berth.upload is not None
         upload, stream = berth.upload, self._turn_stream.handle
         # Whatever may take time comes first, so that the GPU has the copy before the kernels end.
-        array_bytes = upload.layout.array_bytes
+        array_bytes = upload.array_bytes
         pixels = self._pixels.reserve(nbytes, stream) if upload.launch else 0
         if isinstance(slot.memory, HostMemory):
             slot.pin(self._context)
@@ -136,7 +138,7 @@ class CudaRoute(Route):
         with self._context.current():
             self._turn_stream.wait_for(upload.ended)
             began.record(stream)
-            self._queue_kernels(upload, pixels)
+            self._queue_kernels(upload, berth.target, pixels)
             rendered.record(stream)
             self._queue_copy(slot, 0, upload.address, array_bytes)
             self._queue_copy(slot, array_bytes, pixels + array_bytes, nbytes - array_bytes)
@@ -146,13 +148,13 @@ class CudaRoute(Route):
         self._copies += 1
         self._awaited.put((copied, partial(self._copied, upload, marks, done)))
 
-    def _queue_kernels(self, upload: _Upload, pixels: int) -> None:
+    def _queue_kernels(self, upload: _Upload, target: Target, pixels: int) -> None:
         """A broadcast renders a batch again only for a trainer that has fallen behind."""
         if upload.launch is None or upload is self._rendered:
             return
         assert self._kernels is not None
         self._rendered = upload
-        plans, stride = upload.address + upload.target.plans_at, upload.target.plan_stride
+        plans, stride = upload.address + target.plans_at, target.plan_stride
         cache = self._cache.memory.address if self._cache else 0
         self._kernels.render(upload.launch, plans, stride, cache, pixels, self._turn_stream.handle)
 
@@ -209,15 +211,6 @@ class CudaRoute(Route):
             for stream in (self._upload_stream, self._turn_stream):
                 while not stream.is_idle() and waited.read() < DRAIN_S:
                     time.sleep(0.001)
-
-
-def _launch(rows: Sequence[Loaded]) -> Launch | None:
-    pixels = [row.pixels for row in rows if row.pixels]
-    if not pixels:
-        return None
-    jobs, needs_mean = max(row.jobs for row in pixels), any(row.needs_mean for row in pixels)
-    tiles = {tile for row in pixels for tile in row.tiles}
-    return Launch(len(rows), jobs, *pixels[0].size, needs_mean, tiles)
 
 
 def _raise(error: Exception) -> None:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from gpuload._channel.messages import wire_text
 from gpuload._devices.host_memory import HostHandle, HostMemory
 from gpuload._plan.layout import Layout, encode_fields, layout_of
-from gpuload._server.tasks import Loaded, NeedsRoom, Pixels, Target, Task
+from gpuload._server.tasks import Loaded, NeedsRoom, Target, Task
 from gpuload._sources.sample import Sample
 
 _PLAN_HEADROOM = 1.1
@@ -28,8 +28,8 @@ class Placer:
     def place(self, sample: Sample, task: Task, row: int) -> Loaded | NeedsRoom:
         fields = encode_fields(tuple(sample.fields))
         layout = layout_of(fields, task.rows)
-        pixels = _seal(sample, layout, row)
-        plan_bytes = sample.arena.size if pixels else 0
+        launch = sample.seal(layout, row)
+        plan_bytes = sample.arena.size if launch else 0
         target = task.target
         if target is None or not _fits(layout, plan_bytes, target):
             # Room for the whole frames, since the next sample's crop may be larger.
@@ -47,24 +47,16 @@ class Placer:
         if target.plan_stride:
             start = target.plans_at + row * target.plan_stride
             memory[start : start + plan_bytes] = sample.arena.data()[:plan_bytes]
-        elif pixels:
+        elif launch:
             sample.arena.render(memory, self._cached_planes)
         warnings = list(map(wire_text, sample.warnings))
         hit = sum(sample.cache_hits) / max(len(sample.cache_hits), 1)
-        return Loaded(fields, b"".join(small), plan_bytes, pixels, warnings, hit)
+        return Loaded(fields, b"".join(small), plan_bytes, launch, warnings, hit)
 
     def _open(self, handle: HostHandle) -> NDArray[np.uint8]:
         if (memory := self._opened.get(handle)) is None:
             memory = self._opened[handle] = HostMemory.open(handle, populate=True)
         return memory.array
-
-
-def _seal(sample: Sample, layout: Layout, row: int) -> Pixels | None:
-    if not sample.shots:
-        return None
-    jobs, views = sample.seal(layout, row)
-    size = sample.shots[0].out_width, sample.shots[0].out_height
-    return Pixels(jobs, size, views.needs_mean, views.tiles) if jobs else None
 
 
 def _fits(layout: Layout, plan_bytes: int, target: Target) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from gpuload._devices.host_memory import HostHandle
+from gpuload._plan.launch import Launch
 
 _LENGTH = struct.Struct("<I")
 
@@ -43,20 +44,11 @@ class Task(msgspec.Struct, frozen=True, array_like=True):
     progress: float  # the share of the epoch that comes before the batch
 
 
-class Pixels(msgspec.Struct, frozen=True, array_like=True):
-    """What the GPU's launch must cover of one row's plan."""
-
-    jobs: int
-    size: tuple[int, int]
-    needs_mean: bool
-    tiles: set[int]
-
-
 class Loaded(msgspec.Struct, frozen=True, array_like=True, tag=0):
     fields: bytes
     small: bytes
     plan_bytes: int
-    pixels: Pixels | None
+    launch: Launch | None
     warnings: list[str]
     cache_hit: float
 

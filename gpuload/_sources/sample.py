@@ -14,6 +14,7 @@ from gpuload._base.errors import BadData
 from gpuload._decode.frames import Frames, RawFrames
 from gpuload._decode.whole import whole_frames
 from gpuload._plan import records, views
+from gpuload._plan.launch import Launch
 from gpuload._plan.layout import Field, Kind, Layout
 from gpuload._plan.recipe import FLOW, Recipe
 from gpuload._plan.shot import Shot
@@ -174,11 +175,10 @@ class Sample:
         absent = "V" * (len(self.shots) == 1) + "T" * track.still
         return views.arrange(self.recipe.layout, sizes, absent)
 
-    def seal(self, layout: Layout, row: int) -> tuple[int, views.ViewTable]:
-        """Make the arena a plan that writes row `row` of `layout`.
-
-        Returns the number of jobs, and their views.
-        """
+    def seal(self, layout: Layout, row: int) -> Launch | None:
+        """Make the arena a plan that writes row `row` of `layout`. None if it draws nothing."""
+        if not self.shots:
+            return None
         table = views.ViewTable(self.recipe, self._frame_size)
         item_bytes = dtypes.storage(self.recipe.dtype).itemsize
         jobs = b""
@@ -198,4 +198,6 @@ class Sample:
                 clip = pictures[first : first + count]
                 jobs += _native.clip_jobs(clip, view_of, start, *steps, is_flow and bool(shot.flip))
         self.arena.seal(table.tobytes(), jobs)
-        return len(jobs) // records.JOB.itemsize, table
+        count, shot = len(jobs) // records.JOB.itemsize, self.shots[0]
+        size = shot.out_width, shot.out_height
+        return Launch(1, count, *size, table.needs_mean, table.tiles) if count else None
