@@ -41,29 +41,22 @@ class Lease:
         if isinstance(memory, DeviceSpan):
             _on_device[memory.address] = self
 
-    def use_on(self, stream: StreamRef) -> None:
-        """Count as a user a stream that stays valid until the batch is dropped."""
-        use = self._use_of(stream)
-        use.handle = _recordable(stream.handle)
-        if use.owner is None:
-            use.owner = stream.owner
-
-    def use_on_borrowed(self, handle: int) -> None:
-        """Count as a user a stream that is only known to be valid now."""
-        if _recordable(handle) == LEGACY_STREAM:
-            self.use_on(StreamRef(handle))
-        else:
-            self._use_of(StreamRef(handle))
-
-    def _use_of(self, stream: StreamRef) -> StreamUse:
+    def use_on(self, stream: StreamRef, *, borrowed: bool = False) -> None:
+        """Count a stream as a user. It stays valid until the drop, or if `borrowed`, only now."""
         assert isinstance(self.memory, DeviceSpan)
-        context, handle = self.memory.context, _recordable(stream.handle)
+        context, handle = self.memory.context, stream.handle
+        # The release may run on another thread, but the legacy stream waits for every thread's own.
+        if handle in (0, PER_THREAD_STREAM):
+            handle = LEGACY_STREAM
         if stream.gpu is None and handle != LEGACY_STREAM:
             context = context.of_stream(handle)
         elif stream.gpu is not None and stream.gpu != context.ordinal:
             context = Context(stream.gpu)
-        key = int(context.handle), handle
-        return self._release.uses.setdefault(key, StreamUse(context, None))
+        use = self._release.uses.setdefault((int(context.handle), handle), StreamUse(context, None))
+        if handle == LEGACY_STREAM or not borrowed:
+            use.handle = handle
+        if use.owner is None:
+            use.owner = stream.owner
 
     def follow(self, current_stream: Callable[[], StreamRef]) -> None:
         """Count the framework's current stream as a user, now and again at the release."""
@@ -81,11 +74,6 @@ class Lease:
         if self._current_stream is not None:
             self.use_on(self._current_stream())
         self._release.start()
-
-
-def _recordable(handle: int) -> int:
-    """The release may run on another thread, but the legacy stream waits for every thread's own."""
-    return LEGACY_STREAM if handle in (0, PER_THREAD_STREAM) else handle
 
 
 def lease_at(address: int) -> Lease | None:

@@ -53,7 +53,7 @@ class View:
             raise BufferError("a view of a slot is exported only in place, without a copy")
         if self._gpu is not None and stream != _NO_STREAM:
             # The data is complete, so there is nothing to wait for; the release must wait.
-            self._lease.use_on_borrowed(stream or LEGACY_STREAM)
+            self._lease.use_on(StreamRef(stream or LEGACY_STREAM), borrowed=True)
         kind = dtypes.dlpack_type(self.dtype)
         array = _native.export_array(self._address, self.shape, *kind, *device, self._lease)
         return array.__dlpack__(max_version=max_version) if max_version else array.__dlpack__()

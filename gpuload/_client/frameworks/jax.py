@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gpuload._channel.lease import Lease
+from gpuload._channel.lease import Lease, StreamRef
 from gpuload._client.frameworks.base import Framework
 from gpuload._client.views import View
 from gpuload._devices.choice import DeviceRequest
@@ -15,7 +15,7 @@ from gpuload._devices.cuda_driver import CudaError
 class _Import(Lease):
     """JAX's hold on a slot's memory. The stream that JAX names only helps it, and reads nothing."""
 
-    def use_on_borrowed(self, handle: int) -> None:
+    def use_on(self, stream: StreamRef, *, borrowed: bool = False) -> None:
         pass
 
 
@@ -36,7 +36,7 @@ class Jax(Framework):
     @classmethod
     def choose_gpu(cls, request: DeviceRequest, local_rank: int | None) -> int:
         """JAX leaves the context of any of its GPUs current, so that shows no choice."""
-        gpu = request.gpu(local_rank)
+        gpu = request.gpu(local_rank)  # it also raises if there is none
         if request.ordinal is not None:
             return gpu
         jax = cls._import("jax", for_gpu=True)
