@@ -141,25 +141,6 @@ PIXEL_FN Axis y_axis(const View& view, const Picture& picture, const Plane& plan
           view.height * zoom / plane.step_y / view.out_height, plane.y0, plane.y1};
 }
 
-// The samples [first, end) under one output's triangle filter. Never empty.
-struct Reach {
-  int first, end;
-  float centre, slope;
-};
-
-PIXEL_FN Reach reach(const Axis& axis, int i) {
-  const float radius = greater(axis.scale, 1.0f);
-  const float centre =
-      lesser(greater(axis.start + (i + 0.5f) * axis.scale, float(axis.first)), float(axis.end));
-  return {greater(int(centre - radius + 0.5f), axis.first),
-          lesser(int(centre + radius + 0.5f), axis.end), centre - 0.5f, 1 / radius};
-}
-
-PIXEL_FN float weight(const Reach& reach, int sample) {
-  const float distance = sample - reach.centre;
-  return greater(1 - greater(distance, -distance) * reach.slope, 0.0f);
-}
-
 // Float bits to 16-bit float bits, rounding to nearest even. Inputs are never NaN.
 PIXEL_FN unsigned short bfloat16_bits(unsigned bits) {
   return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;

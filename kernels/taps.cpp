@@ -8,6 +8,25 @@
 namespace gpuload {
 namespace {
 
+// The samples [first, end) under one output's triangle filter. Never empty.
+struct Reach {
+  int first, end;
+  float centre, slope;
+};
+
+PIXEL_FN Reach reach(const Axis& axis, int i) {
+  const float radius = greater(axis.scale, 1.0f);
+  const float centre =
+      lesser(greater(axis.start + (i + 0.5f) * axis.scale, float(axis.first)), float(axis.end));
+  return {greater(int(centre - radius + 0.5f), axis.first),
+          lesser(int(centre + radius + 0.5f), axis.end), centre - 0.5f, 1 / radius};
+}
+
+PIXEL_FN float weight(const Reach& reach, int sample) {
+  const float distance = sample - reach.centre;
+  return greater(1 - greater(distance, -distance) * reach.slope, 0.0f);
+}
+
 // The filters of all outputs along one axis. A still image pays for them alone, so each loop runs
 // over the outputs, without a branch, for the compiler to vectorise.
 struct Filters {
