@@ -33,8 +33,10 @@ def test_holding_every_slot_is_an_error_that_loses_nothing(device):
     with make_loader(Numbers(), device=device, max_slots=4) as loader:
         batches = iter(loader)
         held = [next(batches) for _ in range(4)]
-        with pytest.raises(gpuload.LoaderError, match=r"all 4 slots.*copy=True"):
+        with pytest.raises(gpuload.LoaderError, match=r"all 4 slots.*copy=True") as raised:
             next(batches)
+        assert raised.value.__context__ is None
+        del raised
         held.clear()
         assert [batch["index"].item() for batch in batches] == list(range(4, 12))
 

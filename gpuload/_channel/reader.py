@@ -15,7 +15,7 @@ from gpuload._channel import messages as m
 from gpuload._channel import release
 from gpuload._channel.lease import Lease
 from gpuload._channel.link import Link
-from gpuload._channel.mailbox import Mailbox
+from gpuload._channel.mailbox import Item, Mailbox
 from gpuload._channel.reader_thread import Command, Full, ReaderThread
 from gpuload._devices.cuda_driver import Context
 from gpuload._plan.layout import Layout
@@ -42,6 +42,14 @@ class RingSize:
     slots: int
     spare: int
     most: int
+
+
+def _take(items: queue.SimpleQueue[Item], timeout_s: float) -> Item | None:
+    """So that what follows a quiet tick, an error or Ctrl-C, is not chained to `Empty`."""
+    try:
+        return items.get(timeout=timeout_s)
+    except queue.Empty:
+        return None
 
 
 def _post(mailbox: "weakref.ref[Mailbox[Command]]", command: Command) -> None:
@@ -103,9 +111,7 @@ class Reader:
     def answer(self, check: Callable[[], None]) -> m.Terms | m.EpochFacts:
         """A server's next answer. `check` runs on every quiet tick, and raises to end the wait."""
         while True:
-            try:
-                answer = self._thread.answers.get(timeout=TICK_S)
-            except queue.Empty:
+            if (answer := _take(self._thread.answers, TICK_S)) is None:
                 check()
                 continue
             if isinstance(answer, m.Terms | m.EpochFacts):
@@ -122,10 +128,8 @@ class Reader:
         tick_s = _RETRY_S if release.retry_postponed(between_batches=True) else TICK_S
         self._grow_to(len(self._held) + self._size.spare)
         if self._last is None:
-            try:
-                waits = len(self._held) < self._size.most
-                arrival = self._thread.arrivals.get(waits, tick_s)
-            except queue.Empty:
+            waits = len(self._held) < self._size.most
+            if (arrival := _take(self._thread.arrivals, tick_s if waits else 0)) is None:
                 self._check_starvation()
                 return None
             self._starved.restart()
