@@ -60,7 +60,9 @@ def main() -> int:
         }
         for setup in setups:
             training = partial(gpu_probes.training, setup, args.rounds, args.seconds)
-            probes[f"training on {setup.workload.name}"] = training, _show_training
+            # Programs that read the JSON find the first workload's step under the plain name.
+            name = "training" if setup is setups[0] else f"training on {setup.workload.name}"
+            probes[name] = training, _show_training
         for name, (probe, show) in probes.items():
             results[name] = _probe(probe, show)
             report.save(results, args.json)
