@@ -3,13 +3,12 @@
 import json
 import os
 import re
-import subprocess
 
 import numpy as np
 import pytest
 import standin
 from support import ROOT
-from support.loading import joined, load, python_command, run_python
+from support.loading import joined, load, run_python
 
 import gpuload
 from gpuload import transforms as T
@@ -63,8 +62,7 @@ def test_the_kernel_fails_without_any_one_of_its_barriers(barrier):
             print(False)
     """
     environment = standin.environment(ignore_barrier=barrier)
-    result = subprocess.run(python_command(code), env=environment, capture_output=True, text=True)
-    assert result.stdout == f"{barrier == 0}\n", result.stderr
+    assert run_python(code, env=environment) == f"{barrier == 0}\n"
 
 
 @pytest.mark.parametrize("capability", [75, 80, 90, 120])
