@@ -31,7 +31,7 @@ FAULTS = [
     ("worker", signal.SIGKILL),
     ("worker", signal.SIGKILL),
     ("worker", signal.SIGSTOP),
-    ("nursery", signal.SIGKILL),
+    ("fork server", signal.SIGKILL),
     ("loader", signal.SIGKILL),
     ("loader", signal.SIGSTOP),
 ]
@@ -68,7 +68,7 @@ def digests(loader: gpuload.Loader) -> Iterator[bytes]:
 
 def victim(loader: gpuload.Loader, kind: str, rng: random.Random) -> psutil.Process:
     process = psutil.Process(loader.pid)
-    for _ in range(("loader", "nursery", "worker").index(kind)):
+    for _ in range(("loader", "fork server", "worker").index(kind)):
         process = rng.choice(process.children())
     return process
 

@@ -16,7 +16,7 @@ from bench.race import Result
 from bench.workloads import FLOW_STACK, HEIGHT, MEAN, SCALE, SIZE, STD, WIDTH
 from gpuload import _native
 from gpuload import transforms as T
-from gpuload._decode.frames import FROM_GREY, FROM_RGB
+from gpuload._decode.decoder import FROM_GREY, FROM_RGB
 from gpuload._devices.cuda_driver import Context, Event, Stream, call
 from gpuload._devices.cuda_kernels import Kernels
 from gpuload._devices.cuda_memory import DeviceMemory
@@ -25,7 +25,7 @@ from gpuload._plan.launch import Launch
 from gpuload._plan.layout import Layout, align
 from gpuload._plan.recipe import Recipe
 from gpuload._plan.tiles import TILES
-from gpuload._sources.sample import Sample, Track
+from gpuload._worker.sample import Sample, Track
 
 _TURNS = 15
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from gpuload import _native
 from gpuload import transforms as T
-from gpuload._plan import records, views
+from gpuload._plan import records, view_table
 from gpuload._plan.recipe import Recipe
-from gpuload._plan.shot import Shot
+from gpuload._plan.view_plan import ViewPlan
 
 _DECODERS = ("library", "own")
 _SIZE = 224
@@ -32,13 +32,13 @@ class Clip:
         probe.add_jpegs(self.files[:1], False)
         channels = int(np.frombuffer(probe.pictures(), records.PICTURE)["plane_count"][0])
 
-        shot = Shot.whole(width, height)
-        _CROP._apply(shot, rng)
-        self.region = views.region([shot], width, height)
-        axes = views.arrange(_RECIPE.layout, (1, 1, channels, len(paths), _SIZE, _SIZE), "V")
-        table = views.ViewTable(_RECIPE, (width, height))
+        view = ViewPlan.whole(width, height)
+        _CROP._apply(view, rng)
+        self.region = view_table.region([view], width, height)
+        axes = view_table.arrange(_RECIPE.layout, (1, 1, channels, len(paths), _SIZE, _SIZE), "V")
+        table = view_table.ViewTable(_RECIPE, (width, height))
         jobs = np.zeros(len(paths), records.JOB)
-        jobs["view"] = table.add_colour(shot, axes, channels)
+        jobs["view"] = table.add_colour(view, axes, channels)
         jobs["picture"] = np.arange(len(paths))
         jobs["out"] = jobs["picture"] * axes.strides["T"] * 4
         self.tables = table.tobytes(), jobs.tobytes()

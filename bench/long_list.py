@@ -82,7 +82,7 @@ def measure(root: Path, kind: str) -> dict[str, float]:
         for _ in islice(batches, BATCHES):
             pass
         server = psutil.Process(loader.pid)
-        workers = [worker for nursery in server.children() for worker in nursery.children()]
+        workers = [worker for fork_server in server.children() for worker in fork_server.children()]
         memory = [worker.memory_full_info() for worker in workers]
         return result | {
             "worker_private_mb": max(used.uss for used in memory) / 1e6,

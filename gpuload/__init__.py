@@ -10,11 +10,11 @@ from gpuload._client.views import record_stream
 from gpuload._plan.frames import Dense, Segments
 from gpuload._sources.audio.windows import AudioWindows
 from gpuload._sources.clips import Clips
-from gpuload._sources.mapped import Samples
 from gpuload._sources.multimodal.joined import Joined
 from gpuload._sources.multimodal.targets import Targets
 from gpuload._sources.multimodal.transcripts import Transcripts
 from gpuload._sources.records.records import Records
+from gpuload._sources.samples import Samples
 from gpuload._sources.sequences.chunks import chunks
 from gpuload._sources.sequences.sequences import Sequences
 from gpuload._sources.synthetic import Synthetic

@@ -103,7 +103,7 @@ def read_flac(
     """Fill `out` from sample `start`. False unless it is undamaged 16-bit mono FLAC at `rate`."""
 
 def run_pickle(data: bytes, rules: object, most_opcodes: int, most_marks: int, /) -> Any:
-    """The value of a pickle. `rules` is that of gpuload/_decode/plain_pickle.py."""
+    """The value of a pickle. `rules` is that of gpuload/_formats/plain/pickles.py."""
 
 def export_array(
     address: int,

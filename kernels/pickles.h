@@ -1,4 +1,4 @@
-// The stack machine of a pickle. gpuload/_decode/plain_pickle.py says why it is our own.
+// The stack machine of a pickle. gpuload/_formats/plain/pickles.py says why it is our own.
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -98,8 +98,8 @@ def test_a_loader_starts_that_many_workers(machine, variables, given, device, wo
     variables(**{"RANK": 0, "WORLD_SIZE": 16, **given})
     with make_loader(Numbers(), device=device, num_workers=None) as loader:
         next(iter(loader))
-        (nursery,) = psutil.Process(loader.pid).children()
-        assert len(nursery.children()) == workers
+        (fork_server,) = psutil.Process(loader.pid).children()
+        assert len(fork_server.children()) == workers
 
 
 def test_the_commands_show_the_count_and_its_reason(dataset, variables):

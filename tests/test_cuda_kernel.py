@@ -13,8 +13,8 @@ from support.loading import joined, load, run_python
 import gpuload
 from gpuload import transforms as T
 from gpuload._devices.nvrtc import compile_kernels
-from gpuload._plan.shot import Shot
 from gpuload._plan.tiles import NARROW, WIDE, tile_for
+from gpuload._plan.view_plan import ViewPlan
 
 BARRIERS = (ROOT / "kernels/cuda/tiled.cu").read_text().count("__syncthreads()")
 
@@ -31,7 +31,7 @@ BARRIERS = (ROOT / "kernels/cuda/tiled.cu").read_text().count("__syncthreads()")
     ],
 )
 def test_the_tile_suits_the_scale_and_the_width(box, out_size, tile):
-    assert tile_for(Shot(0, 0, *box, *out_size)) == tile
+    assert tile_for(ViewPlan(0, 0, *box, *out_size)) == tile
 
 
 def test_a_samples_bytes_do_not_depend_on_the_tiles_of_its_batch():

@@ -18,18 +18,22 @@ from support.media import panning
 from support.videos import encode, read
 
 from gpuload._base.errors import BadData
-from gpuload._decode import video_scan
 from gpuload._decode.flow import FlowFields
 from gpuload._decode.images import ImageFiles
-from gpuload._decode.video import Video
-from gpuload._decode.video_file import Location
+from gpuload._decode.video import scan
+from gpuload._decode.video.demux import Location
+from gpuload._decode.video.software import Video
 from gpuload._decode.whole import whole_frames
-from gpuload._sources.frame_series import _any_series, find_series
+from gpuload._sources.files.frame_series import _any_series, find_series
 
 UNDER_A_CAP = """
     import json, resource, numpy as np
     from gpuload._base.errors import BadData
-    from gpuload._decode import flow, images, video, video_file, whole
+    from gpuload._decode import flow
+    from gpuload._decode import images
+    from gpuload._decode.video import software as video
+    from gpuload._decode.video import demux as video_file
+    from gpuload._decode import whole
     in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (in_use + (150 << 20),) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
@@ -98,7 +102,7 @@ def test_huge_pictures_are_refused_without_the_memory_for_them(tmp_path):
 
 @pytest.mark.parametrize(("codec", "suffix"), [("h264", "mp4"), ("mpeg4", "avi")])
 def test_too_many_packets(tmp_path, monkeypatch, codec, suffix):
-    monkeypatch.setattr(video_scan, "MAX_PACKETS", 30)
+    monkeypatch.setattr(scan, "MAX_PACKETS", 30)
     with pytest.raises(BadData, match="more than the limit of 30 packets"):
         read(encode(tmp_path / f"video.{suffix}", codec), [0])
 

@@ -11,7 +11,7 @@ import gpuload
 from gpuload._base.errors import BadData
 from gpuload._decode.flow import FlowFields
 from gpuload._decode.whole import whole_frames
-from gpuload._sources.flow_files import check_pairing, find_flow
+from gpuload._sources.files.flow import check_pairing, find_flow
 
 RGB_COUNT, FLOW_COUNT = 8, 7
 # Where x and y go, under a clip's folder or, with {clip}, under the root of a tree.

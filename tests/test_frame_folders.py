@@ -14,7 +14,7 @@ import gpuload
 from gpuload._base.errors import BadData
 from gpuload._decode.images import EncodedImages, ImageFiles
 from gpuload._decode.whole import whole_frames
-from gpuload._sources.frame_names import list_folder
+from gpuload._sources.files.frame_names import list_folder
 
 STRAYS = ["Thumbs.db", "n_frames", ".DS_Store", "._img_00001.jpg", "cover.jpg", "preview1.png"]
 

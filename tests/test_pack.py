@@ -13,7 +13,8 @@ from support.packs import AUGMENT, assert_same_clips, pack, sample
 
 import gpuload
 from gpuload._base.errors import BadData
-from gpuload._sources.pack import copies, shards
+from gpuload._formats.pack import shards
+from gpuload._sources.pack import copies
 
 BOTH = ("rgb", "flow")
 

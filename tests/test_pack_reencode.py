@@ -12,7 +12,7 @@ from support import AWKWARD, media, oracle, videos
 from support.packs import pack, pictures
 
 import gpuload
-from gpuload._sources.pack import shards
+from gpuload._formats.pack import shards
 
 COUNT = 40
 

@@ -15,7 +15,8 @@ from support.packs import assert_same_clips, flip_byte, pack
 
 import gpuload
 from gpuload._base.ranks import Rank
-from gpuload._sources.pack import job, shards
+from gpuload._formats.pack import shards
+from gpuload._sources.pack import job
 from gpuload._sources.pack.packing import Settings
 
 both = partial(gpuload.Clips, modalities=("rgb", "flow"))
@@ -25,7 +26,7 @@ ITEMS = 20
 KILLED = """
     import os, signal, time
     from gpuload import _cli
-    from gpuload._sources.pack.shards import ShardWriter
+    from gpuload._formats.pack.shards import ShardWriter
 
     commit, command, records = ShardWriter.commit, os.getpid(), []
 

@@ -11,7 +11,7 @@ from support.plans import render_sample, transformed
 import gpuload
 from gpuload import _native
 from gpuload._plan.recipe import Recipe
-from gpuload._sources.sample import Sample
+from gpuload._worker.sample import Sample
 
 COLOUR = np.array([150, 100, 60], np.uint8)
 IMAGENET = (COLOUR / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)

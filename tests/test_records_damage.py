@@ -19,11 +19,11 @@ from support.records import STORED, example, framed, with_checksum, write_lmdb, 
 
 from gpuload import LoaderWarning, Records, Sequences
 from gpuload._base.errors import BadData
-from gpuload._decode import plain
-from gpuload._decode.example import parse_example
-from gpuload._decode.plain_msgpack import load_msgpack
-from gpuload._decode.plain_pickle import load_plain
-from gpuload._sources.records import framing
+from gpuload._formats.plain import values as plain
+from gpuload._formats.plain.msgpack import load_msgpack
+from gpuload._formats.plain.pickles import load_plain
+from gpuload._formats.tfrecord import framing
+from gpuload._formats.tfrecord.example import parse_example
 
 SHARED = np.arange(3.0)
 PLAIN = {
@@ -113,8 +113,8 @@ def test_limits_refuse_within_a_cap_on_memory_and_time():
         import pickle, resource, time
         import numpy as np
         from gpuload._base.errors import BadData
-        from gpuload._decode.plain_msgpack import load_msgpack
-        from gpuload._decode.plain_pickle import load_plain
+        from gpuload._formats.plain.msgpack import load_msgpack
+        from gpuload._formats.plain.pickles import load_plain
 
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + (200 << 20),) * 2)

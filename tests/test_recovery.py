@@ -16,7 +16,7 @@ from gpuload._client import health
 OPTIONS = {"batch_size": 3, "shuffle": True, "num_workers": 2}
 VICTIMS = {
     "workers": lambda pid: workers(pid, 2),
-    "nursery": lambda pid: psutil.Process(pid).children(),
+    "fork server": lambda pid: psutil.Process(pid).children(),
     "loader": lambda pid: [psutil.Process(pid)],
 }
 
@@ -26,7 +26,7 @@ VICTIMS = {
     [
         ("workers", signal.SIGKILL),
         ("workers", signal.SIGSTOP),
-        ("nursery", signal.SIGKILL),
+        ("fork server", signal.SIGKILL),
         ("loader", signal.SIGKILL),
         ("loader", signal.SIGSTOP),
         ("loader", signal.SIGTERM),

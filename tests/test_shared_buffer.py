@@ -11,7 +11,7 @@ from support.processes import script
 
 import gpuload
 from gpuload._base.processes import ProcessWatch
-from gpuload._channel.outlet import Outlet
+from gpuload._channel.slot_writer import SlotWriter
 
 ATTACH = """
     import numpy as np, gpuload, pytest
@@ -171,7 +171,7 @@ def before_each(monkeypatch, owner, name, action):
 
 def test_a_reader_that_dies_before_its_slot_is_opened_is_said_to_have_died(device, monkeypatch):
     with script(READER, device) as reader:
-        before_each(monkeypatch, Outlet, "handle", lambda: (reader.kill(), reader.wait()))
+        before_each(monkeypatch, SlotWriter, "handle", lambda: (reader.kill(), reader.wait()))
         with (
             gpuload.SharedBuffer.attach(reader.stdout.readline().strip()) as writer,
             pytest.raises(gpuload.LoaderError, match=f"process {reader.pid}, has died"),
@@ -181,7 +181,7 @@ def test_a_reader_that_dies_before_its_slot_is_opened_is_said_to_have_died(devic
 
 def test_a_reader_that_closes_before_its_slot_is_opened_is_said_to_have_closed(monkeypatch):
     buffer = gpuload.SharedBuffer(2, device="cpu")
-    before_each(monkeypatch, Outlet, "handle", buffer.close)
+    before_each(monkeypatch, SlotWriter, "handle", buffer.close)
     with (
         gpuload.SharedBuffer.attach(buffer.address) as writer,
         pytest.raises(gpuload.LoaderError, match="the reader has closed"),

@@ -42,8 +42,8 @@ def centre_crop(clip, height, width):
 
 def boxes(transform, width, height, count=4000):
     recipe, rng = Recipe([transform], {"rgb": 3}), np.random.default_rng(0)
-    shots = [recipe.draw(width, height, rng)[0] for _ in range(count)]
-    return np.array([(shot.left, shot.top, shot.width, shot.height) for shot in shots])
+    views = [recipe.draw(width, height, rng)[0] for _ in range(count)]
+    return np.array([(view.left, view.top, view.width, view.height) for view in views])
 
 
 def assert_close(pixels, expected, most=1):

@@ -9,9 +9,9 @@ from support.plans import render_sample, transformed
 import gpuload
 from gpuload import transforms as T
 from gpuload._base.errors import BadData
-from gpuload._decode.frames import RawFrames
+from gpuload._decode.decoder import RawFrames
 from gpuload._plan.recipe import Recipe
-from gpuload._sources.sample import Track
+from gpuload._worker.sample import Track
 
 CLIP = np.random.default_rng(0).integers(256, size=(6, 8, 12, 3), dtype=np.uint8)
 SWAP = T.RandomHorizontalFlip(1, swap_labels=[(1, 3)])

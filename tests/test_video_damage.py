@@ -7,8 +7,8 @@ from support.videos import COUNT, GOP, encode, packet_places, read, sequential
 
 import gpuload
 from gpuload._base.errors import BadData
-from gpuload._decode.video import Video
-from gpuload._decode.video_file import Location
+from gpuload._decode.video.demux import Location
+from gpuload._decode.video.software import Video
 
 FAST_START = {"movflags": "faststart"}
 

@@ -8,11 +8,11 @@ from support.media import panning
 from support.videos import encode, read, samples, sequential
 
 from gpuload._base.errors import BadData
-from gpuload._decode import video_store
-from gpuload._decode.recent import Recent
-from gpuload._decode.video import Video
-from gpuload._decode.video_file import Location
-from gpuload._decode.video_index import VideoIndex
+from gpuload._base.recent import Recent
+from gpuload._decode.video import index_store
+from gpuload._decode.video.demux import Location
+from gpuload._decode.video.index import VideoIndex
+from gpuload._decode.video.software import Video
 
 NUMBERS = [3, 11, 12, 29]
 
@@ -28,8 +28,8 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def made(monkeypatch):
     """Grows by one with each index that is made."""
-    calls, make = [], video_store._make_index
-    monkeypatch.setattr(video_store, "_make_index", lambda *args: calls.append(1) or make(*args))
+    calls, make = [], index_store._make_index
+    monkeypatch.setattr(index_store, "_make_index", lambda *args: calls.append(1) or make(*args))
     return calls
 
 
@@ -50,7 +50,7 @@ def test_only_a_costly_index_is_stored(
     tmp_path, monkeypatch, cache, made, codec, suffix, large, costly
 ):
     if large:
-        monkeypatch.setattr(video_store, "SMALL_FILE_BYTES", 0)
+        monkeypatch.setattr(index_store, "SMALL_FILE_BYTES", 0)
     data = tmp_path / "data"
     data.mkdir()
     path = encode(data / f"video.{suffix}", codec)

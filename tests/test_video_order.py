@@ -15,9 +15,9 @@ from support.videos import (
     x264,
 )
 
-from gpuload._decode import video_store
-from gpuload._decode.video import Video
-from gpuload._decode.video_file import Location, VideoFile
+from gpuload._decode.video import index_store
+from gpuload._decode.video.demux import Location, VideoFile
+from gpuload._decode.video.software import Video
 
 KINDS = {
     "h264": "mp4 mov mkv ts m2ts avi flv h264 nut",
@@ -254,7 +254,7 @@ def test_only_the_packets_that_a_frame_needs_are_decoded(tmp_path, fed):
     ],
 )
 def test_a_long_video_is_entered_by_seeking(tmp_path, monkeypatch, no_detours, codec, suffix):
-    monkeypatch.setattr(video_store, "SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(index_store, "SMALL_FILE_BYTES", 0)
     path = encode(tmp_path / f"video.{suffix}", codec, panning(100, 96, 64) * 6)
     expected = sequential(path)
     Video(Location(str(path))).close()

@@ -12,8 +12,8 @@ from support.videos import encode
 
 import gpuload
 from gpuload import transforms as T
-from gpuload._decode.video import Video
-from gpuload._decode.video_file import Location
+from gpuload._decode.video.demux import Location
+from gpuload._decode.video.software import Video
 from gpuload._decode.whole import whole_frames
 
 EXPECTED = json.loads((AWKWARD / "expected.json").read_text())

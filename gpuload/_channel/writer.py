@@ -14,7 +14,7 @@ from gpuload._base.errors import LoaderError
 from gpuload._base.processes import ProcessWatch, Stopwatch
 from gpuload._channel import messages as m
 from gpuload._channel.link import Link, owner_of
-from gpuload._channel.outlet import Outlet, RemoteSlot, welcome_for
+from gpuload._channel.slot_writer import RemoteSlot, SlotWriter, welcome_for
 from gpuload._devices.choice import DeviceRequest
 from gpuload._devices.cuda_driver import Context, CudaError, Stream, find_device
 from gpuload._devices.cuda_memory import copy_on_device
@@ -44,10 +44,10 @@ def check_fits(given: Field, field: Field) -> None:
         raise ValueError(f"{what} must have shape {most}, or a shorter first axis, not {shape}")
 
 
-def _hang_up(pid: int, outlet: Outlet, link: Link, error: str | None) -> None:
+def _hang_up(pid: int, slots: SlotWriter, link: Link, error: str | None) -> None:
     if os.getpid() == pid:
-        outlet.close(error)
-        link.close(_LINGER_S if outlet.reader.alive() else 0)
+        slots.close(error)
+        link.close(_LINGER_S if slots.reader.alive() else 0)
 
 
 class Writer:
@@ -63,10 +63,10 @@ class Writer:
             self._link.send(m.Goodbye(m.wire_text(f"it could not attach: {error}")))
             self._link.close(0.2)
             raise
-        self._outlet = Outlet(hello, self._link.send, context)
+        self._slots = SlotWriter(hello, self._link.send, context)
         self._link.send(welcome_for(hello, context, reason))
         self._layout = layout_of(hello.fields, 1)
-        arguments = os.getpid(), self._outlet, self._link, "it was dropped without close()"
+        arguments = os.getpid(), self._slots, self._link, "it was dropped without close()"
         self._finalizer = weakref.finalize(self, _hang_up, *arguments)
         self._finalizer.atexit = False
         self._ended = "this writer is closed"
@@ -95,7 +95,7 @@ class Writer:
 
     def _close(self, error: str | None) -> None:
         if self._finalizer.detach():
-            _hang_up(os.getpid(), self._outlet, self._link, error)
+            _hang_up(os.getpid(), self._slots, self._link, error)
 
     def put(self, value: Any) -> None:
         """Copy a host or device array, or a dict of them, into the next free slot.
@@ -112,9 +112,9 @@ class Writer:
             for name, array in arrays.items():
                 _copy(array, slot, layout.offsets[name])
         except BaseException:
-            self._outlet.give_back(slot)
+            self._slots.give_back(slot)
             raise
-        self._outlet.finish(m.CopyFinished(slot.number, 0, fields, 1))
+        self._slots.finish(m.CopyFinished(slot.number, 0, fields, 1))
 
     def _checked(self, value: Any) -> dict[str, ForeignArray]:
         names = [field.name for field in self._layout.fields]
@@ -137,7 +137,7 @@ class Writer:
                 for message in self._heard():
                     if isinstance(message, m.AddSlot | m.CalcFinished):
                         self._handle(message)
-                if slot := self._outlet.take(self._layout.nbytes):
+                if slot := self._slots.take(self._layout.nbytes):
                     return slot
                 self._link.socket.poll(_TICK_MS)
         except LoaderError as error:
@@ -147,7 +147,7 @@ class Writer:
 
     def _handle(self, message: m.AddSlot | m.CalcFinished) -> None:
         try:
-            self._outlet.handle(message)
+            self._slots.handle(message)
         except (MemoryGone, CudaError):
             # A reader's slots may vanish before the word of why, which is the better error.
             waited = Stopwatch()
@@ -158,7 +158,7 @@ class Writer:
 
     def _heard(self) -> list[m.Message]:
         """The messages that have arrived. Raises if the reader has gone."""
-        alive = self._outlet.reader.alive()
+        alive = self._slots.reader.alive()
         if not alive:
             time.sleep(_TICK_MS / 1000)  # its last words may still be on their way
         messages = [message for _, message in self._link.receive()]
@@ -166,7 +166,7 @@ class Writer:
             if isinstance(message, m.Goodbye):
                 raise LoaderError(message.error or "the reader has closed the buffer")
         if not alive:
-            raise LoaderError(f"the reader, process {self._outlet.reader.pid}, has died")
+            raise LoaderError(f"the reader, process {self._slots.reader.pid}, has died")
         return messages
 
 

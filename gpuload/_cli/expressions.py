@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuload import transforms as T
 from gpuload._plan.frames import Dense, Sampler, Segments, as_sampler
-from gpuload._plan.shot import Transform
+from gpuload._plan.view_plan import Transform
 
 _TRANSFORMS = {name: getattr(T, name) for name in T.__all__ if name != "Lambda"}
 _SAMPLERS = {"Segments": Segments, "Dense": Dense}

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from gpuload._base.errors import BadData
 from gpuload._cli import streaming
 from gpuload._cli.terminal import progress_bar
-from gpuload._sources.mapped import as_array
 from gpuload._sources.records.naming import listing
 from gpuload._sources.records.records import Records
-from gpuload._sources.sample import Sample
+from gpuload._sources.samples import as_array
 from gpuload._sources.source import Source
+from gpuload._worker.sample import Sample
 
 _RECORDS_TRIED = 64
 _BATCH_SIZE = 32

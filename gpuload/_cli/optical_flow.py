@@ -12,10 +12,10 @@ from PIL import Image
 
 from gpuload._base.errors import LoaderError
 from gpuload._cli.pool import Heartbeat
+from gpuload._decode.decoder import Frames
 from gpuload._decode.flow import to_levels
-from gpuload._decode.frames import Frames
 from gpuload._decode.whole import whole_frames
-from gpuload._sources.footage import Footage
+from gpuload._sources.files.storage import Footage
 
 FIRST_FILE = "flow_x_00001.jpg"
 

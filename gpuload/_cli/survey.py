@@ -12,11 +12,11 @@ from gpuload import _native
 from gpuload._base.errors import BadData
 from gpuload._cli.pool import Failure, Heartbeat, for_each
 from gpuload._cli.terminal import progress_bar
-from gpuload._decode.frames import Frames
-from gpuload._decode.video import Video
+from gpuload._decode.decoder import Frames
+from gpuload._decode.video.software import Video
 from gpuload._plan.recipe import Recipe
 from gpuload._sources.clips import Clips
-from gpuload._sources.sample import Sample
+from gpuload._worker.sample import Sample
 
 _FRAMES_AT_ONCE = 8
 

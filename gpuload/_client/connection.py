@@ -133,7 +133,7 @@ class Connection(Stream):
         self._hang_up()
         self._dial(resume)
         self._latest = None
-        self._tally.restarted("the server's loader process was restarted")
+        self._stats.restarted("the server's loader process was restarted")
 
     def _fetch(self, at: Position, then: Position) -> Delivery | m.BatchFailed:
         while True:

@@ -20,7 +20,7 @@ from gpuload._plan.order import Ordering, Position, Sharding
 from gpuload._plan.recipe import Recipe
 from gpuload._server.settings import Work
 from gpuload._sources.clips import Clips
-from gpuload._sources.mapped import as_source, collates
+from gpuload._sources.samples import as_source, collates
 from gpuload._sources.source import Source
 
 RESTARTS_WITHOUT_PROGRESS = 3
@@ -193,7 +193,7 @@ class Loader(Stream):
             context = self._placement().context
             settings, size = self._options.for_trainer(self._rank, context)
             if self._options.device_cache and settings.gpu is None:
-                self._tally.warn("device_cache is not used, since there is no GPU; use cache=")
+                self._stats.warn("device_cache is not used, since there is no GPU; use cache=")
             self._session = Session(settings, self._work, context, size)
             self._end_session = weakref.finalize(self, self._session.close)
         return self._session
@@ -213,7 +213,7 @@ class Loader(Stream):
                     raise LoaderError(
                         f"{error}, {restarts} times in a row with no batch between"
                     ) from None
-                self._tally.restarted(f"{error}, and was restarted")
+                self._stats.restarted(f"{error}, and was restarted")
                 continue
             if isinstance(arrival, m.Welcome | m.Notice):
                 self._note(arrival)

@@ -70,7 +70,7 @@ def _settings(loader: Loader, trainers: int, broadcast: bool) -> Settings:
         uses_gpu=options.wish.device.kind != "cpu",
         prefetch=options.prefetch,
         max_slots=options.max_slots,
-        max_skipped=loader._tally.max_skipped,
+        max_skipped=loader._stats.max_skipped,
         source_identity=loader._source_identity,
     )
     return dataclasses.replace(options.for_server(1 if broadcast else trainers), service=service)

@@ -10,7 +10,7 @@ from gpuload._channel import messages as m
 from gpuload._channel.reader import Delivery
 from gpuload._client.cursor import Cursor, fit_position, read_state
 from gpuload._client.placement import Placement
-from gpuload._client.tally import Tally, sample_error
+from gpuload._client.stats import Stats, sample_error
 from gpuload._plan.order import Position, Sharding
 
 Batch = dict[str, Any]
@@ -23,7 +23,7 @@ class Stream(abc.ABC):
     def __init__(self, seed: int, source_identity: str, *, copy: bool, max_skipped: float) -> None:
         self._source_identity = source_identity
         self._cursor = Cursor(seed)
-        self._tally = Tally(max_skipped)
+        self._stats = Stats(max_skipped)
         self._copy = copy
         self._closed = False
 
@@ -86,7 +86,7 @@ class Stream(abc.ABC):
 
     def stats(self) -> dict[str, Any]:
         """Counts and times since construction. docs/api.md lists the keys."""
-        return self._tally.stats()
+        return self._stats.summary()
 
     def _length(self, epoch: int) -> int:
         return self._epoch(epoch)[0]
@@ -101,14 +101,14 @@ class Stream(abc.ABC):
 
     def _note(self, message: m.Welcome | m.Notice) -> None:
         if isinstance(message, m.Notice):
-            (self._tally.restarted if message.restart else self._tally.warn)(message.warning)
+            (self._stats.restarted if message.restart else self._stats.warn)(message.warning)
         elif self._placement().context is None:
-            self._tally.transfer = "shared memory"
+            self._stats.transfer = "shared memory"
         elif message.path is None:
-            self._tally.transfer = "pinned memory"
-            self._tally.warn(no_ipc_warning(message))
+            self._stats.transfer = "pinned memory"
+            self._stats.warn(no_ipc_warning(message))
         else:
-            self._tally.transfer = f"CUDA IPC, {message.path}"
+            self._stats.transfer = f"CUDA IPC, {message.path}"
 
 
 def no_ipc_warning(welcome: m.Welcome) -> str:
@@ -155,7 +155,7 @@ class Pass:
         arrival = stream._fetch(
             at, after if after.offset < self._length else Position(epoch + 1, 0)
         )
-        stream._tally.add("wait_s", time.perf_counter() - began)
+        stream._stats.add("wait_s", time.perf_counter() - began)
         if isinstance(arrival, m.BatchFailed):
             self._offset = after.offset
             cause = arrival.cause
@@ -165,7 +165,7 @@ class Pass:
                 f"the loader process and the trainer disagree about the length of epoch {epoch}; "
                 "order must give the same answer every time, so seed it from the epoch"
             )
-        stream._tally.count_batch(arrival.message.report, arrival.layout.rows, self._length)
+        stream._stats.count_batch(arrival.message.report, arrival.layout.rows, self._length)
         batch = stream._placement().batch(arrival, copy=stream._copy)
         self._offset, cursor.current = after.offset, after
         return batch

@@ -21,7 +21,7 @@ from gpuload._base.errors import LoaderError, LoaderWarning, SampleError, descri
 from gpuload._base.processes import die_with_parent
 from gpuload._channel.mailbox import Mailbox
 from gpuload._channel.messages import BadSample, wire_text
-from gpuload._channel.outlet import RemoteSlot
+from gpuload._channel.slot_writer import RemoteSlot
 from gpuload._compat.messages import Answer, Clip, Open, Order, Prepare, Setup
 from gpuload._compat.source import RequestedClips
 from gpuload._devices.choice import DeviceRequest
@@ -30,13 +30,13 @@ from gpuload._devices.cuda_memory import CudaHandle, ImportedMemory
 from gpuload._plan.layout import layout_of
 from gpuload._plan.order import Epoch, Ordering
 from gpuload._server.batch import Batch
-from gpuload._server.cuda_route import CudaRoute
-from gpuload._server.nursery import Nursery
+from gpuload._server.fork_server import ForkServer
 from gpuload._server.pool import Assignment, Pool
-from gpuload._server.route import Counters, Room
+from gpuload._server.routes.cuda import CudaRoute
+from gpuload._server.routes.route import BufferSize, Counters
 from gpuload._server.settings import Work
-from gpuload._server.tasks import NeedsRoom, Pipe, Reply
-from gpuload._server.worker import Worker
+from gpuload._worker.tasks import NeedsRoom, Pipe, Reply
+from gpuload._worker.worker import Worker
 
 _TICK_MS = 100
 _GPU_PATIENCE_S = 30.0
@@ -54,7 +54,7 @@ class Engine:
         self._nbytes = 4 * math.prod(setup.shape)
         self._source = source = RequestedClips(setup)
         work = Work(source, source.recipe, Ordering(len(source), seed=0, shuffle=False))
-        nursery = Nursery(lambda connection: Worker(work).serve(connection))
+        fork_server = ForkServer(lambda connection: Worker(work).serve(connection))
         self._context = Context(DeviceRequest("cuda", setup.gpu).gpu(None))
         self._mailbox: Mailbox[Callable[[], None]] = Mailbox()
         self._route = CudaRoute(self._context, len(source), self._mailbox, None, has_pixels=True)
@@ -62,8 +62,8 @@ class Engine:
         self._poller.register(self._mailbox.descriptor, zmq.POLLIN)
         workers = min(setup.workers, len(source))
         warn = partial(warnings.warn, category=LoaderWarning)
-        self._pool = Pool(nursery, workers, setup.timeout_s, self._poller, warn)
-        self._room: Room | None = None
+        self._pool = Pool(fork_server, workers, setup.timeout_s, self._poller, warn)
+        self._room: BufferSize | None = None
         self._batches = 0
 
     def open(self, ipc: bytes) -> None:
@@ -130,7 +130,7 @@ class Engine:
         for outcome in reply.outcomes:
             if isinstance(outcome, NeedsRoom):
                 layout = layout_of(outcome.fields, len(self._source))
-                needed = Room(layout.nbytes, layout.array_bytes, outcome.plan_bytes)
+                needed = BufferSize(layout.nbytes, layout.array_bytes, outcome.plan_bytes)
                 self._room = max(needed, self._room or needed)
         self._batch.finish(rows, reply.outcomes)
 

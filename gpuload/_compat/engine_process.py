@@ -11,7 +11,7 @@ from gpuload._base.processes import describe_exit
 from gpuload._client.process import _KEEP_HEAP, _ONE_THREAD
 from gpuload._compat.messages import Answer, Order, Setup
 from gpuload._server.settings import DRAIN_S
-from gpuload._server.tasks import Pipe
+from gpuload._worker.tasks import Pipe
 
 _BOOTSTRAP = (
     "import sys; parent, descriptor, *sys.path[:] = sys.argv[1:]; "

@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
 from gpuload._compat.messages import FLOW_STACK, Clip, Setup
-from gpuload._decode.frames import Frames, RawFrames
+from gpuload._decode.decoder import Frames, RawFrames
 from gpuload._decode.images import ImageFiles
 from gpuload._plan.colour import Normalize, ToBGR
 from gpuload._plan.geometry import RandomHorizontalFlip, Resize
 from gpuload._plan.recipe import FLOW, Recipe
-from gpuload._plan.shot import Transform
-from gpuload._sources.flow_files import find_flow
-from gpuload._sources.frame_names import list_folder
-from gpuload._sources.sample import Sample, Track
+from gpuload._plan.view_plan import Transform
+from gpuload._sources.files.flow import find_flow
+from gpuload._sources.files.frame_names import list_folder
 from gpuload._sources.source import Source
+from gpuload._worker.sample import Sample, Track
 
 _BGR_MEAN = (104, 117, 123)
 _FLOW_MEAN = 128

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._decode.frames import OnSize, add_array
+from gpuload._decode.decoder import OnSize, add_array
 from gpuload._decode.limits import MAX_PIXELS, check_size, open_regular
 from gpuload._native import Arena
 

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from gpuload import _native
 from gpuload._base.errors import BadData
-from gpuload._decode.frames import OnSize, add_array
+from gpuload._decode.decoder import OnSize, add_array
 from gpuload._decode.limits import MAX_PIXELS, check_size, open_regular
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF")

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuload._base import checks
 from gpuload._plan.geometry import aspect_range, draw_sides, per_channel
-from gpuload._plan.shot import Affine, Fill, Hue, Shot, Transform, diagonal
+from gpuload._plan.view_plan import Affine, Fill, Hue, Transform, ViewPlan, diagonal
 
 Range = float | Sequence[float] | None
 
@@ -51,9 +51,9 @@ class Normalize(Transform):
         self.std = deviations * (count // len(deviations))
         self.field = field
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
-        shot.recolour(_normalising(tuple(self.mean), tuple(self.std), shot.unit))
-        shot.unit = 1.0
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
+        view.recolour(_normalising(tuple(self.mean), tuple(self.std), view.unit))
+        view.unit = 1.0
 
 
 @lru_cache(maxsize=16)
@@ -89,18 +89,18 @@ class ColorJitter(Transform):
         self.hue = _jitter_range("hue", hue, 0, -0.5, 0.5)
         self._most_steps = 4
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
         for name in rng.permutation(["brightness", "contrast", "saturation", "hue"]).tolist():
             if (bounds := getattr(self, name)) is None:
                 continue
             amount = rng.uniform(*bounds)
             if name == "hue":
-                shot.steps.append(Hue(amount))
+                view.steps.append(Hue(amount))
                 continue
             matrix = diagonal(amount)
             if name == "saturation":
                 matrix += (1 - amount) * _TO_GREY
-            shot.recolour(Affine(matrix, True, 1 - amount if name == "contrast" else 0))
+            view.recolour(Affine(matrix, True, 1 - amount if name == "contrast" else 0))
 
 
 class RandomGrayscale(Transform):
@@ -112,9 +112,9 @@ class RandomGrayscale(Transform):
     def __init__(self, p: float = 0.1) -> None:
         self.p = checks.real("p", p, least=0, most=1)
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
         if rng.random() < self.p:
-            shot.recolour(Affine(_TO_GREY))
+            view.recolour(Affine(_TO_GREY))
 
 
 class Lighting(Transform):
@@ -126,9 +126,9 @@ class Lighting(Transform):
     def __init__(self, std: float = 0.1) -> None:
         self.std = checks.real("std", std, least=0)
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
         shift = _EIGENVECTORS @ (rng.normal(0, self.std, 3) * _EIGENVALUES)
-        shot.recolour(Affine(diagonal(1, shift * shot.unit)))
+        view.recolour(Affine(diagonal(1, shift * view.unit)))
 
 
 class ToBGR(Transform):
@@ -137,8 +137,8 @@ class ToBGR(Transform):
     _most_steps = 1
     _needs_colour = True
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
-        shot.recolour(Affine(diagonal(1)[::-1]))
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
+        view.recolour(Affine(diagonal(1)[::-1]))
 
 
 class RandomErasing(Transform):
@@ -164,20 +164,20 @@ class RandomErasing(Transform):
         self.noise = isinstance(value, str) and bool(checks.one_of("value", value, ("random",)))
         self.value = per_channel("value", 0 if self.noise else value)
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
         if rng.random() >= self.p:
             return
         for _ in range(10):
             height, width = draw_sides(
-                shot.out_width * shot.out_height, self.scale, self.ratio, rng
+                view.out_width * view.out_height, self.scale, self.ratio, rng
             )
-            if width < shot.out_width and height < shot.out_height:
-                x = int(rng.integers(shot.out_width - width + 1))
-                y = int(rng.integers(shot.out_height - height + 1))
-                colour = tuple(value * shot.unit for value in self.value)
-                rectangle = shot.to_source(x, y, width, height)
+            if width < view.out_width and height < view.out_height:
+                x = int(rng.integers(view.out_width - width + 1))
+                y = int(rng.integers(view.out_height - height + 1))
+                colour = tuple(value * view.unit for value in self.value)
+                rectangle = view.to_source(x, y, width, height)
                 seed = int(rng.integers(2**32))
-                shot.steps.append(Fill(rectangle, True, colour, self.noise * shot.unit, seed))
+                view.steps.append(Fill(rectangle, True, colour, self.noise * view.unit, seed))
                 return
 
 
@@ -193,5 +193,5 @@ class Lambda(Transform):
             raise TypeError(f"Lambda takes a function (clip, rng), not {fn!r}")
         self.fn = fn
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
-        """The function has run before any shot is drawn."""
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
+        """The function has run before any view is drawn."""

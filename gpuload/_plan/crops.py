@@ -7,7 +7,7 @@ import numpy as np
 from gpuload._base import checks
 from gpuload._base.errors import BadData
 from gpuload._plan.geometry import Size, centred, height_and_width
-from gpuload._plan.shot import Shot, Transform
+from gpuload._plan.view_plan import Transform, ViewPlan
 
 # In quarters of the room that the crop leaves.
 _CORNERS_AND_CENTRE = ((0, 0), (4, 0), (0, 4), (4, 4), (2, 2))
@@ -36,8 +36,8 @@ class MultiScaleCrop(Transform):
         self.max_distort = checks.whole("max_distort", max_distort, least=0)
         self.more_places = checks.flag("more_places", more_places)
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
-        short = min(shot.out_width, shot.out_height)
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
+        short = min(view.out_width, view.out_height)
         sides = [max(int(short * scale), 1) for scale in self.scales]
         pairs = [
             (width, height)
@@ -48,9 +48,9 @@ class MultiScaleCrop(Transform):
         places = _CORNERS_AND_CENTRE + (_MORE_PLACES if self.more_places else ())
         width, height = pairs[rng.integers(len(pairs))]
         across, down = places[rng.integers(len(places))]
-        x, y = (shot.out_width - width) * across // 4, (shot.out_height - height) * down // 4
-        shot.crop(x, y, width, height)
-        shot.resize(self.size[1], self.size[0])
+        x, y = (view.out_width - width) * across // 4, (view.out_height - height) * down // 4
+        view.crop(x, y, width, height)
+        view.resize(self.size[1], self.size[0])
 
 
 class _FixedCrops(Transform):
@@ -59,17 +59,17 @@ class _FixedCrops(Transform):
     def __init__(self, size: Size) -> None:
         self.size = height_and_width(size)
 
-    def _room(self, shot: Shot) -> tuple[int, int]:
+    def _room(self, view: ViewPlan) -> tuple[int, int]:
         height, width = self.size
-        if width > shot.out_width or height > shot.out_height:
+        if width > view.out_width or height > view.out_height:
             raise BadData(
                 f"{type(self).__name__} needs {width}x{height} pixels, but the picture is "
-                f"{shot.out_width}x{shot.out_height}; put a Resize before it"
+                f"{view.out_width}x{view.out_height}; put a Resize before it"
             )
-        return shot.out_width - width, shot.out_height - height
+        return view.out_width - width, view.out_height - height
 
-    def _at(self, shot: Shot, places: Sequence[tuple[int, int]]) -> list[Shot]:
-        return [shot.cropped(x, y, self.size[1], self.size[0]) for x, y in places]
+    def _at(self, view: ViewPlan, places: Sequence[tuple[int, int]]) -> list[ViewPlan]:
+        return [view.cropped(x, y, self.size[1], self.size[0]) for x, y in places]
 
 
 class ThreeCrop(_FixedCrops):
@@ -77,11 +77,11 @@ class ThreeCrop(_FixedCrops):
 
     _views = 3
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> list[Shot]:
-        x, y = self._room(shot)
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> list[ViewPlan]:
+        x, y = self._room(view)
         if x >= y:
-            return self._at(shot, [(0, y // 2), (x // 2, y // 2), (x, y // 2)])
-        return self._at(shot, [(x // 2, 0), (x // 2, y // 2), (x // 2, y)])
+            return self._at(view, [(0, y // 2), (x // 2, y // 2), (x, y // 2)])
+        return self._at(view, [(x // 2, 0), (x // 2, y // 2), (x // 2, y)])
 
 
 class TenCrop(_FixedCrops):
@@ -94,10 +94,10 @@ class TenCrop(_FixedCrops):
         if checks.flag("vertical_flip", vertical_flip):
             raise ValueError("vertical_flip must be False: only horizontal flips are supported")
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> list[Shot]:
-        x, y = self._room(shot)
-        centre = centred(shot.out_width, self.size[1]), centred(shot.out_height, self.size[0])
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> list[ViewPlan]:
+        x, y = self._room(view)
+        centre = centred(view.out_width, self.size[1]), centred(view.out_height, self.size[0])
         places = [(0, 0), (x, 0), (0, y), (x, y), centre]
-        mirrored = shot.copy()
-        mirrored.flip = not shot.flip
-        return self._at(shot, places) + self._at(mirrored, places)
+        mirrored = view.copy()
+        mirrored.flip = not view.flip
+        return self._at(view, places) + self._at(mirrored, places)

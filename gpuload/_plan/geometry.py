@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuload._base import checks
 from gpuload._base.errors import BadData
-from gpuload._plan.shot import Shot, Transform
+from gpuload._plan.view_plan import Transform, ViewPlan
 
 Size = int | Sequence[int]
 MAX_OUTPUT_SIDE = 16384
@@ -35,13 +35,13 @@ def _check_filter(interpolation: Any, antialias: Any) -> None:
         raise ValueError(f"antialias must be True, not {antialias!r}: the resample always is")
 
 
-def _fit_short_side(shot: Shot, size: int | None, max_size: int | None) -> None:
-    short, long = sorted((shot.out_width, shot.out_height))
+def _fit_short_side(view: ViewPlan, size: int | None, max_size: int | None) -> None:
+    short, long = sorted((view.out_width, view.out_height))
     if size is not None:
         short, long = size, int(size * long / short)
     if max_size is not None and (long > max_size or size is None):
         short, long = max(int(max_size * short / long), 1), max_size
-    shot.resize(*((short, long) if shot.out_width <= shot.out_height else (long, short)))
+    view.resize(*((short, long) if view.out_width <= view.out_height else (long, short)))
 
 
 class Resize(Transform):
@@ -65,11 +65,11 @@ class Resize(Transform):
                 raise ValueError("max_size goes with a single size, not with (height, width)")
             checks.whole("max_size", max_size, least=sum(self.size) + 1, most=MAX_OUTPUT_SIDE)
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
         if len(self.size) == 2:
-            shot.resize(self.size[1], self.size[0])
+            view.resize(self.size[1], self.size[0])
         else:
-            _fit_short_side(shot, self.size[0] if self.size else None, self.max_size)
+            _fit_short_side(view, self.size[0] if self.size else None, self.max_size)
 
 
 class RandomResize(Transform):
@@ -82,8 +82,8 @@ class RandomResize(Transform):
         self.min_size = checks.whole("min_size", min_size, most=MAX_OUTPUT_SIDE - 1)
         self.max_size = checks.whole("max_size", max_size, least=min_size + 1, most=MAX_OUTPUT_SIDE)
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
-        _fit_short_side(shot, int(rng.integers(self.min_size, self.max_size)), None)
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
+        _fit_short_side(view, int(rng.integers(self.min_size, self.max_size)), None)
 
 
 def centred(have: int, want: int) -> int:
@@ -100,9 +100,9 @@ class CenterCrop(Transform):
     def __init__(self, size: Size) -> None:
         self.size = height_and_width(size)
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
         height, width = self.size
-        shot.crop(centred(shot.out_width, width), centred(shot.out_height, height), width, height)
+        view.crop(centred(view.out_width, width), centred(view.out_height, height), width, height)
 
 
 class RandomCrop(Transform):
@@ -128,18 +128,18 @@ class RandomCrop(Transform):
         self.fill = per_channel("fill", fill)
         checks.one_of("padding_mode", padding_mode, ("constant",))
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
         height, width = self.size
         left, top, right, bottom = self.padding
-        spare_x = shot.out_width + left + right - width
-        spare_y = shot.out_height + top + bottom - height
+        spare_x = view.out_width + left + right - width
+        spare_y = view.out_height + top + bottom - height
         if min(spare_x, spare_y) < 0 and not self.pad_if_needed:
             raise BadData(
                 f"RandomCrop needs {width}x{height} pixels, but the picture is "
-                f"{shot.out_width}x{shot.out_height}; put a Resize before it or set pad_if_needed"
+                f"{view.out_width}x{view.out_height}; put a Resize before it or set pad_if_needed"
             )
         x, y = _draw_corner(abs(spare_x), abs(spare_y), rng)
-        shot.crop(x + min(spare_x, 0) - left, y + min(spare_y, 0) - top, width, height, self.fill)
+        view.crop(x + min(spare_x, 0) - left, y + min(spare_y, 0) - top, width, height, self.fill)
 
 
 def _draw_corner(most_x: int, most_y: int, rng: np.random.Generator) -> tuple[int, int]:
@@ -187,9 +187,9 @@ class RandomResizedCrop(Transform):
         self.scale = checks.interval("scale", scale, least=0)
         self.ratio = aspect_range(ratio)
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
-        shot.crop(*self._box(shot.out_width, shot.out_height, rng))
-        shot.resize(self.size[1], self.size[0])
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
+        view.crop(*self._box(view.out_width, view.out_height, rng))
+        view.resize(self.size[1], self.size[0])
 
     def _box(self, width: int, height: int, rng: np.random.Generator) -> tuple[int, int, int, int]:
         for _ in range(10):
@@ -222,5 +222,5 @@ class RandomHorizontalFlip(Transform):
                 if self.swap_labels.setdefault(label, other) != other:
                     raise ValueError(f"swap_labels pairs label {label} with two others")
 
-    def _apply(self, shot: Shot, rng: np.random.Generator) -> None:
-        shot.flip ^= rng.random() < self.p
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
+        view.flip ^= rng.random() < self.p

@@ -11,7 +11,7 @@ from gpuload._plan import records, torchvision
 from gpuload._plan.colour import ColorJitter, Lambda, Normalize
 from gpuload._plan.crops import TenCrop
 from gpuload._plan.geometry import RandomHorizontalFlip
-from gpuload._plan.shot import Shot, Transform
+from gpuload._plan.view_plan import Transform, ViewPlan
 
 FLOW = "flow"
 
@@ -75,23 +75,25 @@ class Recipe:
                 f"{' or '.join(map(str, allowed))}"
             )
 
-    def draw(self, width: int, height: int, rng: np.random.Generator) -> list[Shot]:
+    def draw(self, width: int, height: int, rng: np.random.Generator) -> list[ViewPlan]:
         """The views of one clip whose frames are `width` x `height`."""
-        shots = [Shot.whole(width, height)]
+        views = [ViewPlan.whole(width, height)]
         for transform in self.transforms:
-            if len(shots) == 1:
-                shots = transform._apply(shots[0], rng) or shots
+            if len(views) == 1:
+                views = transform._apply(views[0], rng) or views
             else:
-                shots = _apply_alike(transform, shots, rng)
-        return shots
+                views = _apply_alike(transform, views, rng)
+        return views
 
 
-def _apply_alike(transform: Transform, shots: list[Shot], rng: np.random.Generator) -> list[Shot]:
+def _apply_alike(
+    transform: Transform, views: list[ViewPlan], rng: np.random.Generator
+) -> list[ViewPlan]:
     """The crops of one clip share each later draw, as they do in torchvision."""
     state, made = rng.bit_generator.state, []
-    for shot in shots:
+    for view in views:
         rng.bit_generator.state = state
-        made += transform._apply(shot, rng) or [shot]
+        made += transform._apply(view, rng) or [view]
     return made
 
 

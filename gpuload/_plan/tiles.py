@@ -5,7 +5,7 @@ The two round differently, so the choice depends on the view alone, never on the
 
 from typing import NamedTuple
 
-from gpuload._plan.shot import Shot
+from gpuload._plan.view_plan import ViewPlan
 
 WIDE, NARROW = range(2)
 
@@ -28,8 +28,8 @@ class Tile(NamedTuple):
 TILES = Tile("wide", 224, 224, 56), Tile("narrow", 128, 32, 112)
 
 
-def tile_for(shot: Shot) -> int:
+def tile_for(view: ViewPlan) -> int:
     """The wide one is the faster, but for a large reduction or a width that leaves it idle."""
-    idle_columns = -shot.out_width % TILES[WIDE].columns
-    fills = shot.out_width >= _LEAST_COLUMNS_USED * (shot.out_width + idle_columns)
-    return WIDE if fills and shot.height <= _MOST_REDUCTION * shot.out_height else NARROW
+    idle_columns = -view.out_width % TILES[WIDE].columns
+    fills = view.out_width >= _LEAST_COLUMNS_USED * (view.out_width + idle_columns)
+    return WIDE if fills and view.height <= _MOST_REDUCTION * view.out_height else NARROW

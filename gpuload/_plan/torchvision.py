@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuload._base import checks, dtypes
 from gpuload._plan import colour, crops, geometry
-from gpuload._plan.shot import Transform
+from gpuload._plan.view_plan import Transform
 
 _V2 = "torchvision.transforms.v2."
 _FILTER = ("interpolation", "antialias")

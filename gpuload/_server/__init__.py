@@ -1,1 +1,1 @@
-"""The loader process and its decode workers."""
+"""What runs in the loader process: it schedules batches, and never decodes."""

@@ -8,8 +8,8 @@ from gpuload._channel.messages import BadSample, Report, wire_text
 from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.layout import Field, Layout, layout_of
 from gpuload._plan.order import Epoch, Item, Position
-from gpuload._server.tasks import Again, Failed, Loaded, NeedsRoom, Outcome, Task
 from gpuload._sources.source import Source
+from gpuload._worker.tasks import Again, Failed, Loaded, NeedsRoom, Outcome, Task
 
 _FILLER_ATTEMPTS = 32
 

@@ -5,115 +5,120 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from gpuload._channel.messages import BadSample, BatchFailed, CopyFinished
-from gpuload._channel.outlet import Outlet, RemoteSlot
+from gpuload._channel.slot_writer import RemoteSlot, SlotWriter
 from gpuload._plan.layout import Layout
 from gpuload._plan.order import Position
 from gpuload._server.batch import Batch
-from gpuload._server.route import Counters, Route
+from gpuload._server.routes.route import Counters, Route
 
 
 @dataclass(eq=False)
-class _Parcel:
+class _Outgoing:
     batch: Batch
     content: Layout | BadSample
     prepared: bool = False
-    served: set[Outlet] = field(default_factory=set)
-    copying: set[Outlet] = field(default_factory=set)
+    served: set[SlotWriter] = field(default_factory=set)
+    copying: set[SlotWriter] = field(default_factory=set)
     wanted: bool = True
 
 
 class Dispatch:
-    """Each of `outlets` gets every batch from its `starts_at` on."""
+    """Each of `writers` gets every batch from its `starts_at` on."""
 
     def __init__(self, route: Route) -> None:
-        self.outlets: list[Outlet] = []
-        self.reached: Position | None = None  # the furthest batch that any outlet has been given
+        self.writers: list[SlotWriter] = []
+        self.reached: Position | None = None  # the furthest batch that any writer has been given
         self._route = route
-        self._parcels: deque[_Parcel] = deque()
+        self._queue: deque[_Outgoing] = deque()
 
     def __len__(self) -> int:
-        return len(self._parcels)
+        return len(self._queue)
 
     def add(self, batch: Batch) -> None:
-        self._parcels.append(_Parcel(batch, batch.conclude()))
+        self._queue.append(_Outgoing(batch, batch.conclude()))
 
     def clear(self) -> None:
-        for parcel in self._parcels:
-            parcel.wanted = False
+        for outgoing in self._queue:
+            outgoing.wanted = False
 
     def fail(self, cause: str) -> None:
-        for outlet in self.outlets:
-            outlet.send(BatchFailed(outlet.generation, cause))
+        for writer in self.writers:
+            writer.send(BatchFailed(writer.generation, cause))
 
-    def is_copying_to(self, outlet: Outlet) -> bool:
-        return any(outlet in parcel.copying for parcel in self._parcels)
+    def is_copying_to(self, writer: SlotWriter) -> bool:
+        return any(writer in outgoing.copying for outgoing in self._queue)
 
-    def waits_for(self, outlet: Outlet) -> bool:
-        return bool(self._parcels) and outlet in self._unserved(self._parcels[0])
+    def waits_for(self, writer: SlotWriter) -> bool:
+        return bool(self._queue) and writer in self._unserved(self._queue[0])
 
-    def _unserved(self, parcel: _Parcel) -> list[Outlet]:
-        position = parcel.batch.position
-        outlets = self.outlets if parcel.wanted else []
-        return [o for o in outlets if o not in parcel.served and o.starts_at <= position]
+    def _unserved(self, outgoing: _Outgoing) -> list[SlotWriter]:
+        position = outgoing.batch.position
+        writers = self.writers if outgoing.wanted else []
+        return [o for o in writers if o not in outgoing.served and o.starts_at <= position]
 
     def advance(self) -> None:
-        blocked: set[Outlet] = set()
-        for parcel in self._parcels:
-            outlets = self._unserved(parcel)
-            if isinstance(parcel.content, BadSample):
-                if parcel is not self._parcels[0]:
+        blocked: set[SlotWriter] = set()
+        for outgoing in self._queue:
+            writers = self._unserved(outgoing)
+            if isinstance(outgoing.content, BadSample):
+                if outgoing is not self._queue[0]:
                     break  # copies of earlier batches are still running
-                for outlet in outlets:
-                    self._mark_served(parcel, outlet)
-                    outlet.send(
-                        BatchFailed(outlet.generation, parcel.content, parcel.batch.position)
+                for writer in writers:
+                    self._mark_served(outgoing, writer)
+                    writer.send(
+                        BatchFailed(writer.generation, outgoing.content, outgoing.batch.position)
                     )
-            elif outlets and not self._prepare(parcel, parcel.content):
+            elif writers and not self._prepare(outgoing, outgoing.content):
                 break
             else:
-                for outlet in outlets:
-                    if outlet in blocked or not self._serve(parcel, parcel.content, outlet):
-                        blocked.add(outlet)
+                for writer in writers:
+                    if writer in blocked or not self._serve(outgoing, outgoing.content, writer):
+                        blocked.add(writer)
         if self._retire():
             self.advance()
 
-    def _mark_served(self, parcel: _Parcel, outlet: Outlet) -> None:
-        parcel.served.add(outlet)
-        self.reached = max(parcel.batch.position, self.reached or parcel.batch.position)
+    def _mark_served(self, outgoing: _Outgoing, writer: SlotWriter) -> None:
+        outgoing.served.add(writer)
+        self.reached = max(outgoing.batch.position, self.reached or outgoing.batch.position)
 
     def _retire(self) -> bool:
-        count = len(self._parcels)
-        while (
-            self._parcels and not self._parcels[0].copying and not self._unserved(self._parcels[0])
-        ):
-            berth = self._parcels.popleft().batch.berth
+        count = len(self._queue)
+        while self._queue and not self._queue[0].copying and not self._unserved(self._queue[0]):
+            berth = self._queue.popleft().batch.berth
             if berth is not None:
                 self._route.release(berth)
-        return len(self._parcels) < count
+        return len(self._queue) < count
 
-    def _prepare(self, parcel: _Parcel, layout: Layout) -> bool:
-        if not parcel.prepared:
-            parcel.prepared = self._route.prepare(parcel.batch.berth, layout, parcel.batch.rows())
-        return parcel.prepared
+    def _prepare(self, outgoing: _Outgoing, layout: Layout) -> bool:
+        if not outgoing.prepared:
+            outgoing.prepared = self._route.prepare(
+                outgoing.batch.berth, layout, outgoing.batch.rows()
+            )
+        return outgoing.prepared
 
-    def _serve(self, parcel: _Parcel, layout: Layout, outlet: Outlet) -> bool:
-        """False if the outlet has no free slot."""
-        slot = self._route.take_slot(parcel.batch.berth, outlet, layout.nbytes)
+    def _serve(self, outgoing: _Outgoing, layout: Layout, writer: SlotWriter) -> bool:
+        """False if the writer has no free slot."""
+        slot = self._route.take_slot(outgoing.batch.berth, writer, layout.nbytes)
         if slot is not None:
-            self._mark_served(parcel, outlet)
-            parcel.copying.add(outlet)
-            done = partial(self._copied, parcel, outlet, slot, outlet.generation)
-            self._route.copy(parcel.batch.berth, slot, layout.nbytes, done)
+            self._mark_served(outgoing, writer)
+            outgoing.copying.add(writer)
+            done = partial(self._copied, outgoing, writer, slot, writer.generation)
+            self._route.copy(outgoing.batch.berth, slot, layout.nbytes, done)
         return slot is not None
 
     def _copied(
-        self, parcel: _Parcel, outlet: Outlet, slot: RemoteSlot, generation: int, counters: Counters
+        self,
+        outgoing: _Outgoing,
+        writer: SlotWriter,
+        slot: RemoteSlot,
+        generation: int,
+        counters: Counters,
     ) -> None:
-        parcel.copying.remove(outlet)
-        batch = parcel.batch
+        outgoing.copying.remove(writer)
+        batch = outgoing.batch
         batch.report.counters.update(counters)
         rows = batch.rows()
-        outlet.finish(
+        writer.finish(
             CopyFinished(
                 slot.number,
                 generation,

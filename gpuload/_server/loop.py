@@ -13,13 +13,13 @@ from gpuload._channel.link import Link
 from gpuload._channel.mailbox import Mailbox
 from gpuload._devices import cuda_driver
 from gpuload._devices.cuda_driver import Context, CudaError, find_device
-from gpuload._server.cache_store import DEVICE, CacheStore
-from gpuload._server.cuda_route import CudaRoute
-from gpuload._server.device_cache import DeviceCache
-from gpuload._server.feed import Feed
-from gpuload._server.nursery import Nursery, NurseryLost
+from gpuload._server.fork_server import ForkServer, ForkServerLost
 from gpuload._server.pool import Assignment, Pool
+from gpuload._server.routes.cuda import CudaRoute
+from gpuload._server.routes.device_cache import DeviceCache
+from gpuload._server.scheduler import BatchScheduler
 from gpuload._server.settings import Settings, Work
+from gpuload._worker.cache_store import DEVICE, CacheStore
 
 _TICK_S = 0.1
 _GPU_PATIENCE_S = 30.0
@@ -27,27 +27,32 @@ _ROOM_PATIENCE_S = 10.0  # freeing memory waits for the queued steps of the trai
 
 
 class Loop(abc.ABC):
-    """Subclasses decide who the trainers are, and keep `feeds` for them."""
+    """Subclasses decide who the trainers are, and keep `schedulers` for them."""
 
     def __init__(
-        self, work: Work, settings: Settings, nursery: Nursery, link: Link, store: CacheStore | None
+        self,
+        work: Work,
+        settings: Settings,
+        fork_server: ForkServer,
+        link: Link,
+        store: CacheStore | None,
     ) -> None:
         self.work = work
         self.settings = settings
         self.link = link
-        self.feeds: list[Feed] = []
+        self.schedulers: list[BatchScheduler] = []
         self.running = True
         self.mailbox: Mailbox[Callable[[], None]] = Mailbox()
-        self._nursery = nursery
+        self._fork_server = fork_server
         self._store = store
         self._device_cache: DeviceCache | None = None
         self._turn = 0
         self._unread: deque[tuple[bytes, m.Message]] = deque()
         self._poller = zmq.Poller()
-        for source in (link.socket, self.mailbox.descriptor, nursery.control.fileno()):
+        for source in (link.socket, self.mailbox.descriptor, fork_server.control.fileno()):
             self._poller.register(source, zmq.POLLIN)
         self._pool = Pool(
-            nursery, settings.workers, settings.timeout_s, self._poller, self._replaced
+            fork_server, settings.workers, settings.timeout_s, self._poller, self._replaced
         )
 
     @abc.abstractmethod
@@ -63,7 +68,7 @@ class Loop(abc.ABC):
     def tick(self) -> None:
         self._pool.check()
         patience_s = max(self.settings.timeout_s, _GPU_PATIENCE_S)
-        if any(feed.route.stalled_s() > patience_s for feed in self.feeds):
+        if any(scheduler.route.stalled_s() > patience_s for scheduler in self.schedulers):
             raise CudaError(f"the GPU did not finish a batch in {patience_s:g} s")
 
     def open_gpu(self, uuid: str | None) -> tuple[Context | None, str]:
@@ -112,8 +117,8 @@ class Loop(abc.ABC):
             if time.monotonic() - ticked >= _TICK_S:
                 self.tick()
                 ticked = time.monotonic()
-            for feed in self.feeds:
-                feed.advance()
+            for scheduler in self.schedulers:
+                scheduler.advance()
             self._pool.fill(self._next_assignment)
 
     def _read(self, source: object) -> None:
@@ -122,8 +127,8 @@ class Loop(abc.ABC):
         elif source == self.mailbox.descriptor:
             for callback in self.mailbox.collect():
                 callback()
-        elif source == self._nursery.control.fileno():
-            raise NurseryLost
+        elif source == self._fork_server.control.fileno():
+            raise ForkServerLost
         elif isinstance(source, int):
             self._pool.read(source)
 
@@ -134,17 +139,17 @@ class Loop(abc.ABC):
                 self.handle(*entry)
 
     def _next_assignment(self) -> Assignment | None:
-        for _ in self.feeds:
-            self._turn = (self._turn + 1) % len(self.feeds)
-            if assignment := self.feeds[self._turn].next_assignment():
+        for _ in self.schedulers:
+            self._turn = (self._turn + 1) % len(self.schedulers)
+            if assignment := self.schedulers[self._turn].next_assignment():
                 return assignment
         return None
 
     def _replaced(self, warning: str) -> None:
-        for feed in self.feeds:
-            for outlet in feed.dispatch.outlets:
-                outlet.send(m.Notice(warning, restart=True))
+        for scheduler in self.schedulers:
+            for writer in scheduler.dispatch.writers:
+                writer.send(m.Notice(warning, restart=True))
 
     def close(self) -> None:
-        for feed in self.feeds:
-            feed.route.close()
+        for scheduler in self.schedulers:
+            scheduler.route.close()

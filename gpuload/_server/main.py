@@ -14,13 +14,13 @@ from gpuload._channel.link import Link
 from gpuload._channel.reader_thread import OUT_OF_MEMORY_HINT
 from gpuload._devices.cuda_driver import CudaError
 from gpuload._server.broadcast import BroadcastLoop
-from gpuload._server.cache import FootageCache
+from gpuload._server.fork_server import ForkServer, ForkServerLost
 from gpuload._server.loop import Loop
-from gpuload._server.nursery import Nursery, NurseryLost
 from gpuload._server.private import PrivateLoop
 from gpuload._server.settings import Settings, Work
 from gpuload._server.shared import ShardLoop
-from gpuload._server.worker import Worker
+from gpuload._worker.cache import FootageCache
+from gpuload._worker.worker import Worker
 
 
 def main(parent: int, startup: int, last_words: int, address: str) -> NoReturn:
@@ -30,7 +30,7 @@ def main(parent: int, startup: int, last_words: int, address: str) -> NoReturn:
     """
     die_with_parent(parent)
     os.set_inheritable(last_words, False)
-    nursery = loop = None
+    fork_server = loop = None
     status, cause = 0, ""
     try:
         settings, work = _read_startup(startup)
@@ -38,14 +38,14 @@ def main(parent: int, startup: int, last_words: int, address: str) -> NoReturn:
             os.sched_setaffinity(0, settings.cores)
         limits = settings.cache_limits
         cache = FootageCache(work.source, limits) if any(limits) else None
-        nursery = Nursery(lambda connection: Worker(work, cache).serve(connection))
+        fork_server = ForkServer(lambda connection: Worker(work, cache).serve(connection))
         link = Link(address, bind=settings.service is not None)
         loop = _kind_of_loop(settings)(
-            work, settings, nursery, link, cache.store if cache else None
+            work, settings, fork_server, link, cache.store if cache else None
         )
         signal.signal(signal.SIGTERM, lambda *_: setattr(loop, "running", False))
         loop.run()
-    except NurseryLost:
+    except ForkServerLost:
         status, cause = 1, "the process that starts its workers was lost"
     except CudaError as error:
         status, cause = (2, _no_memory(error)) if error.code == "OUT_OF_MEMORY" else (1, str(error))
@@ -55,8 +55,8 @@ def main(parent: int, startup: int, last_words: int, address: str) -> NoReturn:
         status = 2
         cause = describe(error) if isinstance(error, LoaderError) else traceback.format_exc()
     os.write(last_words, m.wire_text(cause).encode())
-    if nursery:
-        nursery.close()
+    if fork_server:
+        fork_server.close()
     if loop:
         loop.close()
     sys.stdout.flush()

@@ -9,8 +9,8 @@ import zmq
 
 from gpuload._base.errors import LoaderError
 from gpuload._base.processes import ProcessWatch, Stopwatch, describe_exit
-from gpuload._server.nursery import Nursery
-from gpuload._server.tasks import Pipe, Reply, Task
+from gpuload._server.fork_server import ForkServer
+from gpuload._worker.tasks import Pipe, Reply, Task
 
 # A second task waits in the worker's socket, so that it never idles between two.
 _TASKS_A_WORKER = 2
@@ -28,8 +28,8 @@ class Assignment:
 
 
 class _Worker:
-    def __init__(self, nursery: Nursery) -> None:
-        pid, connection = nursery.start_worker()
+    def __init__(self, fork_server: ForkServer) -> None:
+        pid, connection = fork_server.start_worker()
         self.process = ProcessWatch(pid)
         self.pipe = Pipe(connection, Reply)
         self.descriptor = connection.fileno()
@@ -43,13 +43,13 @@ class Pool:
 
     def __init__(
         self,
-        nursery: Nursery,
+        fork_server: ForkServer,
         size: int,
         timeout_s: float,
         poller: zmq.Poller,
         replaced: Callable[[str], None],
     ) -> None:
-        self._nursery = nursery
+        self._fork_server = fork_server
         self._timeout_s = timeout_s
         self._poller = poller
         self._replaced = replaced
@@ -61,7 +61,7 @@ class Pool:
             self._start()
 
     def _start(self) -> None:
-        worker = _Worker(self._nursery)
+        worker = _Worker(self._fork_server)
         self._workers[worker.descriptor] = worker
         self._by_load[0][worker] = None
         self._poller.register(worker.descriptor, zmq.POLLIN)
@@ -113,7 +113,7 @@ class Pool:
     def _replace(self, worker: _Worker, what: str | None = None, *, to_blame: bool = True) -> None:
         self._poller.unregister(worker.descriptor)
         del self._workers[worker.descriptor], self._by_load[len(worker.assignments)][worker]
-        code = self._nursery.end_worker(worker.process.pid)
+        code = self._fork_server.end_worker(worker.process.pid)
         worker.pipe.socket.close()
         what = what or describe_exit(code)
         self._idle_deaths += not worker.assignments

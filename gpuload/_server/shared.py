@@ -9,19 +9,19 @@ from functools import partial
 
 from gpuload._base.errors import LoaderError, describe
 from gpuload._channel import messages as m
-from gpuload._channel.outlet import Outlet, welcome_for
+from gpuload._channel.slot_writer import SlotWriter, welcome_for
 from gpuload._devices.cuda_driver import Context
-from gpuload._server.feed import Feed
 from gpuload._server.loop import Loop
-from gpuload._server.route import DirectRoute
+from gpuload._server.routes.route import DirectRoute
+from gpuload._server.scheduler import BatchScheduler
 from gpuload._server.settings import Service
 
 
 @dataclass(eq=False)
 class Trainer:
     rank: int
-    outlet: Outlet
-    feed: Feed
+    writer: SlotWriter
+    scheduler: BatchScheduler
 
 
 class SharedLoop(Loop):
@@ -73,7 +73,7 @@ class SharedLoop(Loop):
         for other in self.trainers.values():
             if other.rank == hello.rank:
                 raise LoaderError(
-                    f"rank {hello.rank} is taken by process {other.outlet.reader.pid}; give each "
+                    f"rank {hello.rank} is taken by process {other.writer.reader.pid}; give each "
                     "trainer its own"
                 )
         self._arriving = [peer]
@@ -81,37 +81,37 @@ class SharedLoop(Loop):
             trainer = self.trainers[peer] = self._admit(hello, partial(self.link.send, peer=peer))
         finally:
             self._arriving = []
-        trainer.feed.dispatch.outlets.append(trainer.outlet)
+        trainer.scheduler.dispatch.writers.append(trainer.writer)
         sharding, ordering = self.settings.sharding, self.work.ordering
         terms = m.Terms(
             supervisor=os.getppid(),
             broadcast=self.service.broadcast,
             seed=self.service.seed,
-            start=trainer.outlet.starts_at if self.service.broadcast else self.service.start,
+            start=trainer.writer.starts_at if self.service.broadcast else self.service.start,
             batch_size=sharding.batch_size,
             drop_last=sharding.drop_last,
             world_size=sharding.world_size,
-            spare=self.service.prefetch if trainer.feed.route.buffers else self.settings.depth,
+            spare=self.service.prefetch if trainer.scheduler.route.buffers else self.settings.depth,
             max_slots=self.service.max_slots,
             max_skipped=self.service.max_skipped,
             source=self.service.source_identity,
             every_epoch=None if ordering.function else ordering.describe(0, sharding),
         )
-        trainer.outlet.send(terms)
+        trainer.writer.send(terms)
 
     def _converse(self, peer: bytes, trainer: Trainer, message: m.Message) -> None:
         if isinstance(message, m.AddSlot | m.CalcFinished):
-            trainer.outlet.handle(message)
+            trainer.writer.handle(message)
         elif isinstance(message, m.Seek):
             self._seek(trainer, message)
         elif isinstance(message, m.Ping):
-            trainer.outlet.send(message)
+            trainer.writer.send(message)
         elif isinstance(message, m.AskEpoch):
             try:
                 facts = self.work.ordering.describe(message.epoch, self.settings.sharding)
             except Exception as error:  # from the user's `order`
                 raise LoaderError(f"the order function failed: {describe(error)}") from None
-            trainer.outlet.send(m.EpochFacts(message.epoch, *facts))
+            trainer.writer.send(m.EpochFacts(message.epoch, *facts))
         elif isinstance(message, m.Goodbye):
             self._drop(peer, message.error)
         else:
@@ -119,28 +119,28 @@ class SharedLoop(Loop):
 
     def _drop(self, peer: bytes, error: str | None = None) -> None:
         trainer = self.trainers.pop(peer)
-        trainer.feed.dispatch.outlets.remove(trainer.outlet)
+        trainer.scheduler.dispatch.writers.remove(trainer.writer)
         self._leaving.append((trainer, error))
         self._left(trainer)
 
     def _drop_dead(self) -> None:
         for peer, trainer in list(self.trainers.items()):
-            if not trainer.outlet.reader.alive():
+            if not trainer.writer.reader.alive():
                 self._drop(peer)
 
     def tick(self) -> None:
         super().tick()
         self._drop_dead()
         for trainer, error in list(self._leaving):
-            feed = trainer.feed
-            if feed.dispatch.is_copying_to(trainer.outlet):
+            scheduler = trainer.scheduler
+            if scheduler.dispatch.is_copying_to(trainer.writer):
                 continue
             if not self.service.broadcast:
-                if not feed.is_idle:
+                if not scheduler.is_idle:
                     continue
-                self.feeds.remove(feed)
-                feed.route.close()
-            trainer.outlet.close(error)
+                self.schedulers.remove(scheduler)
+                scheduler.route.close()
+            trainer.writer.close(error)
             self._leaving.remove((trainer, error))
 
 
@@ -150,16 +150,16 @@ class ShardLoop(SharedLoop):
     def _admit(self, hello: m.Hello, send: Callable[[m.Message], None]) -> Trainer:
         context, reason = self._context_for(hello)
         welcome = welcome_for(hello, context, reason)
-        outlet = Outlet(hello, send, context)
-        route = self.cuda_route(context, welcome) or DirectRoute(outlet)
+        writer = SlotWriter(hello, send, context)
+        route = self.cuda_route(context, welcome) or DirectRoute(writer)
         sharding = dataclasses.replace(self.settings.sharding, rank=hello.rank)
-        self.feeds.append(Feed(self.work, self.settings, sharding, route))
+        self.schedulers.append(BatchScheduler(self.work, self.settings, sharding, route))
         send(welcome)
-        return Trainer(hello.rank, outlet, self.feeds[-1])
+        return Trainer(hello.rank, writer, self.schedulers[-1])
 
     def _seek(self, trainer: Trainer, message: m.Seek) -> None:
-        trainer.outlet.generation = message.generation
-        trainer.feed.seek(message.seed, message.position)
+        trainer.writer.generation = message.generation
+        trainer.scheduler.seek(message.seed, message.position)
 
     def _left(self, trainer: Trainer) -> None:
-        trainer.feed.stop()
+        trainer.scheduler.stop()

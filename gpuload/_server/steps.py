@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpuload._plan.order import Position, Sharding
 from gpuload._server.batch import Batch, CollatedBatch
 from gpuload._server.settings import Work
-from gpuload._sources.mapped import collates
+from gpuload._sources.samples import collates
 
 _EMPTY_EPOCHS = 64
 

@@ -1,1 +1,1 @@
-"""What is on disk, and how one sample is read from it."""
+"""Data sets. A source describes its samples; it draws no transform and decodes no pixel."""

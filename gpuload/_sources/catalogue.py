@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._sources.paths import PathList, SharesArrays
+from gpuload._io.paths import PathList, SharesArrays
 
 
 @dataclass(frozen=True)

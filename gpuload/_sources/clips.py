@@ -12,18 +12,18 @@ from numpy.typing import NDArray
 
 from gpuload._base import checks
 from gpuload._base.errors import BadData
+from gpuload._decode.sound.resampling import checked_rate
+from gpuload._decode.sound.soundtrack import Soundtrack
 from gpuload._native import MAX_SIDE
 from gpuload._plan.frames import FrameChoice, Segments, as_sampler
 from gpuload._sources import finding
 from gpuload._sources.annotations.missing import POLICIES, settle_missing
-from gpuload._sources.audio.resampling import checked_rate
-from gpuload._sources.audio.soundtrack import Soundtrack
 from gpuload._sources.catalogue import label_table
-from gpuload._sources.flow_files import check_pairing
-from gpuload._sources.footage import Footage, LooseFiles, Storage
+from gpuload._sources.files.flow import check_pairing
+from gpuload._sources.files.storage import Footage, LooseFiles, Storage
 from gpuload._sources.pack.storage import packed_files
-from gpuload._sources.sample import Sample, Track
 from gpuload._sources.source import Source
+from gpuload._worker.sample import Sample, Track
 
 Path = str | os.PathLike[str]
 _MODALITIES = ("rgb", "flow", "audio")

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._formats.pack.shards import SUFFIX
 from gpuload._sources import catalogue
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.reading import read_annotations
 from gpuload._sources.catalogue import Catalogue
-from gpuload._sources.frame_names import DIRECTION_FOLDERS
+from gpuload._sources.files.frame_names import DIRECTION_FOLDERS
+from gpuload._sources.files.search import ARCHIVES, search
 from gpuload._sources.pack.index import INDEX_NAME, PackIndex, is_pack
-from gpuload._sources.pack.shards import SUFFIX
 from gpuload._sources.pack.storage import not_packed, open_pack
-from gpuload._sources.search import ARCHIVES, search
 
 _NOT_CLIPS = {
     (".txt", ".csv", ".tsv", ".json", ".jsonl"): (

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gpuload._base.errors import BadData
-from gpuload._decode.frames import Frames, RawFrames
+from gpuload._decode.decoder import Frames, RawFrames
 from gpuload._decode.images import EncodedImages
 from gpuload._decode.limits import check_size
-from gpuload._sources.sample import Sample, Track
+from gpuload._worker.sample import Sample, Track
 
 _ENCODED = bytes | bytearray | memoryview
 

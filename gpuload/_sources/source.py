@@ -4,7 +4,7 @@ import abc
 from collections.abc import Mapping, Sequence
 
 from gpuload._plan.order import Arrangement
-from gpuload._sources.sample import Sample
+from gpuload._worker.sample import Sample
 
 
 class Source(abc.ABC):

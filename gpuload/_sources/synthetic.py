@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from gpuload._base import checks
-from gpuload._decode.frames import RawFrames
-from gpuload._sources.sample import Sample, Track
+from gpuload._decode.decoder import RawFrames
 from gpuload._sources.source import Source
+from gpuload._worker.sample import Sample, Track
 
 _MODALITIES = ("rgb", "flow")
 

@@ -1,6 +1,6 @@
 // The triangle filter along one axis: which samples an output reads, and with what weights.
 //
-// A stored window always holds all the taps of its outputs (see `region` in _plan/views.py), so
+// A stored window always holds all the taps of its outputs (see `region` in _plan/view_table.py), so
 // nothing here depends on how much more it holds, and a cached picture gives the same bits.
 #pragma once
 

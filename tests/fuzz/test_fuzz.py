@@ -82,7 +82,7 @@ def write_corpus(folder):
 @pytest.mark.timeout(300 + ROUNDS // 10)
 def test_mutated_files_and_random_plans(tmp_path):
     seed = os.environ.get("GPULOAD_FUZZ_SEED", "0")
-    tally = json.loads(run(build(tmp_path), seed, ROUNDS, *write_corpus(tmp_path)).stdout)
-    assert tally["plans"] == ROUNDS
-    assert min(tally["taken"], tally["handed_on"]) >= ROUNDS // 2
-    assert ROUNDS // 4 < tally["sounds"] < ROUNDS
+    stats = json.loads(run(build(tmp_path), seed, ROUNDS, *write_corpus(tmp_path)).stdout)
+    assert stats["plans"] == ROUNDS
+    assert min(stats["taken"], stats["handed_on"]) >= ROUNDS // 2
+    assert ROUNDS // 4 < stats["sounds"] < ROUNDS

@@ -5,14 +5,14 @@ from functools import cache
 import numpy as np
 
 from gpuload import _native
-from gpuload._decode.frames import RawFrames
+from gpuload._decode.decoder import RawFrames
 from gpuload._devices.cuda_driver import Context, Stream, call
 from gpuload._devices.cuda_kernels import Kernels
 from gpuload._devices.cuda_memory import DeviceMemory
 from gpuload._plan.launch import Launch
 from gpuload._plan.layout import Layout, align
 from gpuload._plan.recipe import Recipe
-from gpuload._sources.sample import Sample, Track
+from gpuload._worker.sample import Sample, Track
 from support import reference
 
 _GPU_BYTES = 32 << 20

@@ -19,8 +19,8 @@ def workers(loader_pid, count=1):
     """The decode workers, once there are `count` of them."""
 
     def found():
-        nurseries = psutil.Process(loader_pid).children()
-        return [worker for nursery in nurseries for worker in nursery.children()]
+        fork_servers = psutil.Process(loader_pid).children()
+        return [worker for fork_server in fork_servers for worker in fork_server.children()]
 
     wait_until(lambda: len(found()) >= count)
     return found()

@@ -8,7 +8,7 @@ import standin
 
 from gpuload._devices.cuda_driver import Event
 from gpuload._server.batch import Batch
-from gpuload._server.cuda_route import CudaRoute
+from gpuload._server.routes.cuda import CudaRoute
 
 
 def leave_out(wait):

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuload import _native
 from gpuload._plan.recipe import Recipe
-from gpuload._sources.sample import Sample
+from gpuload._worker.sample import Sample
 
 
 def ramps(lengths, shape=(3,), dtype="float32"):

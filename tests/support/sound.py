@@ -7,7 +7,7 @@ import soundfile
 from gpuload import _native
 from gpuload._plan.order import Ordering, Sharding
 from gpuload._plan.recipe import Recipe
-from gpuload._sources.sample import Sample
+from gpuload._worker.sample import Sample
 
 RATE = 16_000
 

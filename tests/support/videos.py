@@ -6,8 +6,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from gpuload._decode.video import Video
-from gpuload._decode.video_file import ANY_TAGS, Location
+from gpuload._decode.video.demux import ANY_TAGS, Location
+from gpuload._decode.video.software import Video
 from support.media import panning
 
 GOP = 12

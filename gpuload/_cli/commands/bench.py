@@ -14,8 +14,8 @@ from gpuload._cli import options, streaming, verdict
 from gpuload._cli.expressions import parse_transforms
 from gpuload._cli.terminal import counted, print_json, say
 from gpuload._sources.clips import Clips
-from gpuload._sources.footage import LooseFiles
-from gpuload._sources.search import is_video_name
+from gpuload._sources.files.search import is_video_name
+from gpuload._sources.files.storage import LooseFiles
 
 
 @options.takes_clips

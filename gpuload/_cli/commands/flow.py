@@ -18,7 +18,7 @@ from gpuload._cli.optical_flow import FIRST_FILE, Settings
 from gpuload._cli.pool import Failure, Heartbeat, for_each
 from gpuload._cli.terminal import counted, progress_bar, say
 from gpuload._sources.clips import Clips
-from gpuload._sources.search import is_video_name
+from gpuload._sources.files.search import is_video_name
 
 _SETTINGS_FILE = ".gpuload-flow.json"
 

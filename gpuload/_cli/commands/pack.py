@@ -18,12 +18,12 @@ from gpuload._cli.pool import Failure, Heartbeat, for_each
 from gpuload._cli.terminal import counted, progress_bar, say
 from gpuload._sources.annotations.rows import spread
 from gpuload._sources.clips import Clips
-from gpuload._sources.footage import LooseFiles
+from gpuload._sources.files.search import is_video_name
+from gpuload._sources.files.storage import LooseFiles
 from gpuload._sources.pack.encoding import DEFAULT_CRF, check_encoder
 from gpuload._sources.pack.index import is_pack
 from gpuload._sources.pack.job import Item, Job
 from gpuload._sources.pack.packing import Packed, Settings, pack_one
-from gpuload._sources.search import is_video_name
 
 _PROBED_CLIPS = 16
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)

@@ -14,7 +14,7 @@ from gpuload._cli.expressions import parse_transforms
 from gpuload._cli.terminal import counted, say
 from gpuload._client.loader import Loader
 from gpuload._plan.colour import Normalize
-from gpuload._plan.shot import Transform
+from gpuload._plan.view_plan import Transform
 from gpuload._sources.clips import Clips
 
 

@@ -14,7 +14,7 @@ from gpuload._base import checks
 from gpuload._sources.annotations.rows import WHOLE, quoted
 from gpuload._sources.annotations.tables import content_lines
 from gpuload._sources.annotations.text import is_json, parse_json, plain, read_text
-from gpuload._sources.search import is_video_name
+from gpuload._sources.files.search import is_video_name
 
 MAX_CLASSES = 1_000_000
 OWN_MAP_SUFFIX = ".classes.json"

@@ -10,7 +10,7 @@ from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import Columns
 from gpuload._sources.annotations.rows import NUMBER, SUFFIX, Rows, quoted, spread
 from gpuload._sources.annotations.untitled import name_numbers
-from gpuload._sources.search import is_video_name
+from gpuload._sources.files.search import is_video_name
 
 MAX_COLUMNS = 4096
 MAX_CELLS = 200_000_000

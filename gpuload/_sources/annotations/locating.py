@@ -10,8 +10,8 @@ from itertools import islice
 
 from gpuload._sources.annotations.rows import SUFFIX, spread
 from gpuload._sources.annotations.text import composed, plain
-from gpuload._sources.frame_names import is_frame_name, list_folder
-from gpuload._sources.search import is_video_name
+from gpuload._sources.files.frame_names import is_frame_name, list_folder
+from gpuload._sources.files.search import is_video_name
 
 Found = list[str | None]
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import LoaderWarning, printable
+from gpuload._io.paths import PathList
 from gpuload._sources.catalogue import Catalogue
-from gpuload._sources.paths import PathList
 
 POLICIES = ("warn", "drop", "raise")
 _NAMED = 5

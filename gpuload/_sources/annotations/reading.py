@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._io.paths import PathList
 from gpuload._sources.annotations.class_maps import given_class_map
 from gpuload._sources.annotations.labels import read_labels
 from gpuload._sources.annotations.locating import Ambiguous, Found, Tree
@@ -18,8 +19,7 @@ from gpuload._sources.annotations.rows import Rows, quoted, spread
 from gpuload._sources.annotations.spans import read_spans, youtube_names
 from gpuload._sources.annotations.splits import read_rows
 from gpuload._sources.catalogue import Catalogue
-from gpuload._sources.paths import PathList
-from gpuload._sources.search import is_video_name
+from gpuload._sources.files.search import is_video_name
 
 _UNTIDY = re.compile(r"/(?:[/\n]|(?<=\./))")
 

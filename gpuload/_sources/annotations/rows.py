@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import printable
-from gpuload._sources.search import VIDEO_SUFFIXES
+from gpuload._sources.files.search import VIDEO_SUFFIXES
 
 T = TypeVar("T")
 

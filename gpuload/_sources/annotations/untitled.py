@@ -4,7 +4,7 @@ from typing import NoReturn
 
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.rows import NUMBER, WHOLE, Rows, quoted, spread
-from gpuload._sources.search import is_video_name
+from gpuload._sources.files.search import is_video_name
 
 _PROBES = 16
 _COUNT_SLACK = 2  # lists often count the flow frames, of which there is one fewer

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import LoaderWarning
+from gpuload._io.paths import PathList, SharesArrays
 from gpuload._sources.annotations.text import read_text
 from gpuload._sources.audio.recordings import aliases
 from gpuload._sources.finding import existing
-from gpuload._sources.paths import PathList, SharesArrays
 
 Speakers = tuple[NDArray[np.int64] | None, list[str]]
 

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._io.paths import SharesArrays
 from gpuload._plan.order import Arrangement, OrderRequest
 from gpuload._sources.audio.pieces import Pieces, places_in_runs
 from gpuload._sources.audio.store import CELL_BYTES, COST_OF_A_CELL, Place
-from gpuload._sources.paths import SharesArrays
 
 Numbers = NDArray[np.int64]
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._sources.paths import SharesArrays
+from gpuload._io.paths import SharesArrays
 
 # About half a minute of speech: most utterances are one piece, and none takes long to decode.
 _VALUES_A_PIECE = 1 << 19

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._sources.audio.decoding import Header, read_span
+from gpuload._decode.sound.files import Header, read_span
+from gpuload._decode.sound.resampling import Wave
+from gpuload._io.paths import PathList
 from gpuload._sources.audio.packs import Packs
-from gpuload._sources.audio.resampling import Wave
 from gpuload._sources.audio.store import Place, Store
-from gpuload._sources.paths import PathList
-from gpuload._sources.sample import Sample
+from gpuload._worker.sample import Sample
 
 _FROM_INT16 = np.float32(1 / 32768)
 # The next pack is decoded evenly between these points of the current one. Before the first,

@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base import checks
+from gpuload._decode.sound.resampling import checked_rate, library
+from gpuload._io.paths import SharesArrays
 from gpuload._plan.order import Arrangement
 from gpuload._sources.audio import labels, recordings
 from gpuload._sources.audio.packs import PackOrder, Packs
 from gpuload._sources.audio.pieces import Pieces
 from gpuload._sources.audio.reader import Reader, is_short
-from gpuload._sources.audio.resampling import checked_rate, library
 from gpuload._sources.finding import existing
-from gpuload._sources.paths import SharesArrays
-from gpuload._sources.sample import Sample
 from gpuload._sources.source import Source
+from gpuload._worker.sample import Sample
 
 Path = str | os.PathLike[str]
 _GROUPS = ("speaker", "recording")

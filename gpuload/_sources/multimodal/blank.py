@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from gpuload import _native
 from gpuload._base.errors import BadData, describe
-from gpuload._decode.frames import RawFrames
+from gpuload._decode.decoder import RawFrames
 from gpuload._plan.recipe import FLOW
-from gpuload._sources.sample import Sample, Track
 from gpuload._sources.source import Source
+from gpuload._worker.sample import Sample, Track
 
 _NO_MOTION = 128
 

@@ -9,16 +9,16 @@ import numpy as np
 
 from gpuload._base import checks
 from gpuload._base.errors import BadData, describe
+from gpuload._io.paths import PathList
 from gpuload._plan.order import Arrangement
 from gpuload._sources.annotations.rows import quoted
 from gpuload._sources.multimodal.parts import ABSENT, Part, drop_field
 from gpuload._sources.multimodal.targets import Targets
-from gpuload._sources.paths import PathList
-from gpuload._sources.sample import Sample
 from gpuload._sources.sequences.buckets import Buckets
 from gpuload._sources.sequences.ids import bare, listed_ids
 from gpuload._sources.sequences.padded import Padded
 from gpuload._sources.source import Source
+from gpuload._worker.sample import Sample
 
 _POLICIES = ("raise", "drop", "mask")
 _NAMED = 3

@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import printable
+from gpuload._io.paths import SharesArrays
 from gpuload._sources.annotations.rows import quoted, spread
 from gpuload._sources.clips import Clips
-from gpuload._sources.mapped import as_source, collates
 from gpuload._sources.multimodal.blank import Blank, blank_of
 from gpuload._sources.multimodal.targets import Targets
-from gpuload._sources.paths import SharesArrays
 from gpuload._sources.records.records import Records
-from gpuload._sources.sample import Sample
+from gpuload._sources.samples import as_source, collates
 from gpuload._sources.sequences.ids import as_id, bare, file_ids, listed_ids
 from gpuload._sources.sequences.in_records import record_ids
 from gpuload._sources.sequences.padded import Padded
+from gpuload._worker.sample import Sample
 
 ABSENT = -1
 _BLANK_CANDIDATES = 32

@@ -9,18 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._decode.plain_pickle import load_plain
+from gpuload._formats.plain.pickles import load_plain
+from gpuload._io.paths import PathList, SharesArrays
 from gpuload._sources import finding
 from gpuload._sources.annotations.rows import quoted
 from gpuload._sources.annotations.text import composed, is_json, parse_json, read_text
-from gpuload._sources.mapped import add_value
 from gpuload._sources.multimodal.target_objects import read_objects
 from gpuload._sources.multimodal.target_table import Table, convert
 from gpuload._sources.multimodal.target_text import Column, read_table
-from gpuload._sources.paths import PathList, SharesArrays
-from gpuload._sources.sample import Sample
+from gpuload._sources.samples import add_value
 from gpuload._sources.sequences.ids import as_id
 from gpuload._sources.source import Source
+from gpuload._worker.sample import Sample
 
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".p")
 _PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")

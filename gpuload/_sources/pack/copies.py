@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gpuload._base.errors import BadData
-from gpuload._decode.frames import Frames, OnSize
+from gpuload._decode.decoder import Frames, OnSize
 from gpuload._decode.images import EncodedImages, ImageFiles
 from gpuload._decode.limits import open_regular
-from gpuload._decode.video import Video
-from gpuload._decode.video_file import Location
-from gpuload._decode.video_index import INDEX_VERSION, VideoIndex
+from gpuload._decode.video.demux import Location
+from gpuload._decode.video.index import INDEX_VERSION, VideoIndex
+from gpuload._decode.video.software import Video
 from gpuload._decode.whole import whole_frames
+from gpuload._formats.pack.bundle import Bundle
+from gpuload._formats.pack.shards import ShardReader, ShardWriter
 from gpuload._native import Arena
-from gpuload._sources.pack.bundle import Bundle
-from gpuload._sources.pack.shards import ShardReader, ShardWriter
 
 Beat = Callable[[], None]
 

@@ -9,13 +9,13 @@ import av
 import numpy as np
 
 from gpuload._base.errors import BadData
-from gpuload._decode.video import Video
-from gpuload._decode.video_planes import Orientation, Planes, upright_planes
+from gpuload._decode.video.planes import Orientation, Planes, upright_planes
+from gpuload._decode.video.software import Video
+from gpuload._formats.pack.bundle import Bundle
+from gpuload._formats.pack.shards import ShardWriter
 from gpuload._sources.pack import h264
-from gpuload._sources.pack.bundle import Bundle
 from gpuload._sources.pack.copies import Beat
 from gpuload._sources.pack.reshaping import Samples, Shape
-from gpuload._sources.pack.shards import ShardWriter
 
 DEFAULT_CRF = 21
 

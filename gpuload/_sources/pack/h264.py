@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._decode.frames import OnSize
+from gpuload._decode.decoder import OnSize
 from gpuload._decode.limits import MAX_PIXELS
+from gpuload._formats.pack.bundle import Bundle
+from gpuload._formats.pack.shards import ShardReader
 from gpuload._native import Arena
-from gpuload._sources.pack.bundle import Bundle
-from gpuload._sources.pack.shards import ShardReader
 
 # The role of each packet, in the order of decoding.
 UNREFERENCED, REFERENCE, KEY = range(3)

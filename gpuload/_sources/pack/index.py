@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base import files
+from gpuload._formats.pack.bundle import Bundle, Count
+from gpuload._formats.pack.shards import sync
+from gpuload._io.paths import PathList
 from gpuload._sources.annotations.class_maps import MAX_CLASSES
 from gpuload._sources.catalogue import Catalogue, LabelSets
-from gpuload._sources.pack.bundle import Bundle, Count
-from gpuload._sources.pack.shards import sync
-from gpuload._sources.paths import PathList
 
 VERSION = 1
 INDEX_NAME = "index.gpuload"

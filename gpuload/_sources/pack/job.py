@@ -14,9 +14,9 @@ import numpy as np
 
 from gpuload._base import files
 from gpuload._base.ranks import Rank
+from gpuload._formats.pack import shards
 from gpuload._sources.catalogue import Catalogue
-from gpuload._sources.footage import LooseFiles
-from gpuload._sources.pack import shards
+from gpuload._sources.files.storage import LooseFiles
 from gpuload._sources.pack.index import (
     INDEX_NAME,
     MODALITIES,

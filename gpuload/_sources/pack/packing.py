@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from gpuload._base.errors import BadData
 from gpuload._decode.images import ImageFiles
-from gpuload._decode.video import Video
-from gpuload._sources.footage import LooseFiles
+from gpuload._decode.video.software import Video
+from gpuload._formats.pack.shards import ShardWriter
+from gpuload._sources.files.storage import LooseFiles
 from gpuload._sources.pack import copies
 from gpuload._sources.pack.encoding import Loss, reencode
 from gpuload._sources.pack.index import MODALITIES
-from gpuload._sources.pack.shards import ShardWriter
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from gpuload._decode.frames import FROM_RGB
-from gpuload._decode.video_planes import Planes
+from gpuload._decode.decoder import FROM_RGB
+from gpuload._decode.video.planes import Planes
 
 Samples = NDArray[np.uint8]
 

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._sources.footage import Footage, LooseFiles, Storage, cut_short_warning
+from gpuload._formats.pack.shards import PIECE, REPAIR, ShardReader
+from gpuload._io.paths import PathList, SharesArrays
+from gpuload._sources.files.storage import Footage, LooseFiles, Storage, cut_short_warning
 from gpuload._sources.pack.copies import PackedImages, PackedVideo
 from gpuload._sources.pack.h264 import ReencodedVideo
 from gpuload._sources.pack.index import PLACE, PackIndex, read_index
-from gpuload._sources.pack.shards import PIECE, REPAIR, ShardReader
-from gpuload._sources.paths import PathList, SharesArrays
 
 
 def open_pack(folder: str, modalities: list[str]) -> PackIndex:

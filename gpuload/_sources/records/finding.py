@@ -7,10 +7,10 @@ from typing import Any
 
 from gpuload._base.errors import BadData, printable
 from gpuload._decode.limits import open_regular
-from gpuload._sources.records import framing, gzipped
-from gpuload._sources.records.lmdb_shard import LmdbShard, is_lmdb
-from gpuload._sources.records.shard import Shard, require
-from gpuload._sources.records.tfrecord_shard import TfrecordShard
+from gpuload._formats.lmdb.shard import LmdbShard, is_lmdb
+from gpuload._formats.shard import Shard, require
+from gpuload._formats.tfrecord import framing, gzipped
+from gpuload._formats.tfrecord.shard import TfrecordShard
 
 _DATA_FILE = "data.mdb"
 _COMPANIONS = ("-lock", "lock.mdb", ".idx", ".index", ".tfindex")  # that a pattern may match too

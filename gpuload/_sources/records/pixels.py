@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from gpuload._base import checks
 from gpuload._base.errors import BadData
-from gpuload._decode.frames import RawFrames
+from gpuload._decode.decoder import RawFrames
 from gpuload._decode.images import EncodedImages
 from gpuload._decode.limits import check_size
 from gpuload._plan.colour import Normalize
 from gpuload._plan.recipe import Recipe
-from gpuload._sources.sample import Track
+from gpuload._worker.sample import Track
 
 MAX_FRAMES = 100_000
 MAX_CHANNELS = 64

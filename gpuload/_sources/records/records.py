@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 
 from gpuload._base import checks
 from gpuload._base.errors import BadData, printable
+from gpuload._formats.shard import Shard
 from gpuload._plan.recipe import FLOW
-from gpuload._sources.mapped import add_value, as_array
 from gpuload._sources.records import pixels as pixel_field
 from gpuload._sources.records.finding import open_shards
 from gpuload._sources.records.naming import Naming, listing
-from gpuload._sources.records.shard import Shard
-from gpuload._sources.sample import Sample
+from gpuload._sources.samples import add_value, as_array
 from gpuload._sources.source import Source
+from gpuload._worker.sample import Sample
 
 Path = str | os.PathLike[str]
 _MOST_OPEN_SHARDS = 128

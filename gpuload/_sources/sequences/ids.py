@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from gpuload._io.paths import PathList
 from gpuload._sources import finding
 from gpuload._sources.annotations.text import composed, read_text
-from gpuload._sources.paths import PathList
-from gpuload._sources.search import VIDEO_SUFFIXES
+from gpuload._sources.files.search import VIDEO_SUFFIXES
 
 _SUFFIXES = frozenset(
     (*VIDEO_SUFFIXES, ".npy", ".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".sph")

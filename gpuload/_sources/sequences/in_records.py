@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData, printable
-from gpuload._sources.mapped import as_array
-from gpuload._sources.paths import PathList
+from gpuload._io.paths import PathList
 from gpuload._sources.records.records import Records, is_text
+from gpuload._sources.samples import as_array
 from gpuload._sources.sequences.ids import as_id
 from gpuload._sources.sequences.padded import LENGTH_SUFFIX
 from gpuload._sources.sequences.store import UNREADABLE, Step, Store, usual_step

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from gpuload._base import dtypes
 from gpuload._base.errors import BadData, describe
+from gpuload._io.paths import PathList
 from gpuload._sources.catalogue import from_paths
-from gpuload._sources.paths import PathList
 from gpuload._sources.sequences.ids import file_ids
 from gpuload._sources.sequences.store import FIELD, UNREADABLE, Step, Store, usual_step
 

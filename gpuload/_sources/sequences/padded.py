@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base import checks
+from gpuload._io.paths import SharesArrays
 from gpuload._plan.layout import align
 from gpuload._plan.order import Arrangement
-from gpuload._sources.paths import SharesArrays
-from gpuload._sources.sample import Sample
 from gpuload._sources.sequences.buckets import Buckets
 from gpuload._sources.source import Source
+from gpuload._worker.sample import Sample
 
 LENGTH_SUFFIX = "_length"
 

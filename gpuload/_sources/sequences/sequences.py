@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 
 from gpuload._base import checks, dtypes
 from gpuload._base.errors import BadData
+from gpuload._io.paths import PathList
 from gpuload._sources import finding
 from gpuload._sources.catalogue import label_table
-from gpuload._sources.mapped import add_value
-from gpuload._sources.paths import PathList
 from gpuload._sources.records.records import Records
-from gpuload._sources.sample import Sample
+from gpuload._sources.samples import add_value
 from gpuload._sources.sequences.flat import FlatFile
 from gpuload._sources.sequences.ids import files_under, listed_ids
 from gpuload._sources.sequences.in_records import InRecords
 from gpuload._sources.sequences.npy import NpyFiles
 from gpuload._sources.sequences.padded import Padded
 from gpuload._sources.sequences.store import UNREADABLE, Store
+from gpuload._worker.sample import Sample
 
 Path = str | os.PathLike[str]
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._sources.paths import SharesArrays
+from gpuload._io.paths import SharesArrays
 
 UNREADABLE = -1
 FIELD = "sequence"

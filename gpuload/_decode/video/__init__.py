@@ -1,0 +1,1 @@
+"""Video in three stages: demuxing, indexing and decoding."""

@@ -1,0 +1,162 @@
+"""Signs in a container that it was cut short or has lost packets, which FFmpeg passes over."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._decode.limits import open_regular
+from gpuload._decode.video.demux import Location, VideoFile
+
+Read = Callable[[int, int], bytes]  # place, count
+
+_BOXES = (b"mdat", b"moof", b"moov")
+_MAX_BOXES = 100_000
+_SEGMENT, _CLUSTER = 0x18538067, 0x1F43B675
+# What a Matroska segment or cluster may hold: tables, then times, blocks, padding and checksums.
+_ELEMENTS = frozenset(
+    (0x114D9B74, 0x1549A966, 0x1654AE6B, 0x1C53BB6B, 0x1941A469, 0x1043A770, 0x1254C367)
+) | {0xE7, 0x5854, 0xA7, 0xAB, 0xA3, 0xA0, 0xEC, 0xBF}
+_SEARCH_BYTES = 1 << 16
+
+
+@contextmanager
+def _reading(location: Location) -> Iterator[Read]:
+    with open_regular(location.path, "it") as file:
+        yield lambda place, count: os.pread(file.fileno(), count, location.start + max(place, 0))
+
+
+def _element(read: Read, place: int) -> tuple[int, int, int | None]:
+    """The id of a Matroska element, and where its body starts and ends. The end may be unknown."""
+    head = read(place, 18).ljust(18, b"\0")
+    id_bytes = 9 - head[0].bit_length()
+    size_bytes = 9 - head[id_bytes].bit_length()
+    unknown = (1 << 7 * size_bytes) - 1
+    size = int.from_bytes(head[id_bytes : id_bytes + size_bytes]) & unknown
+    start = place + id_bytes + size_bytes
+    return int.from_bytes(head[:id_bytes]), start, None if size == unknown else start + size
+
+
+def _matroska_is_cut(read: Read, size: int) -> bool:
+    name, _, end = _element(read, _element(read, 0)[2] or 0)
+    return name == _SEGMENT and end is not None and end > size
+
+
+def _mov_is_cut(read: Read, size: int) -> bool:
+    place = 0
+    for _ in range(_MAX_BOXES):
+        head = read(place, 16)
+        length = int.from_bytes(head[8:] if head[:4] == b"\0\0\0\1" else head[:4])
+        place += length
+        if length < 8 or place >= size:
+            return place > size and head[4:8] in _BOXES
+    return False
+
+
+def _avi_is_cut(read: Read, size: int) -> bool:
+    place = 0
+    while place < size and (head := read(place, 8))[:4] == b"RIFF":
+        length = int.from_bytes(head[4:], "little")
+        if length == 0xFFFFFFFF:  # written to a pipe
+            return False
+        place += 8 + length + length % 2
+    return place > size + 8
+
+
+def _transport_stream_is_cut(read: Read, size: int) -> bool:
+    # Packets are 188 bytes from their sync byte on, with 16 more after them in some files.
+    return b"G" not in (read(size - 188, 1), read(size - 204, 1))
+
+
+def _program_stream_is_cut(read: Read, size: int) -> bool:
+    """Whole files end where a packet does, or in the end code, perhaps with padding."""
+    tail = read(size - 2 * _SEARCH_BYTES, min(size, 2 * _SEARCH_BYTES))
+    place, padding = len(tail), len(tail.rstrip(b"\0"))
+    while (place := tail.rfind(b"\0\0\1", 0, place)) >= 0:
+        kind = int.from_bytes(tail[place + 3 : place + 4])
+        end = place + 6 + int.from_bytes(tail[place + 4 : place + 6])
+        if kind == 0xB9 or (kind > 0xBA and padding <= end <= len(tail)):
+            return False
+    return True
+
+
+def _flv_is_cut(read: Read, size: int) -> bool:
+    length = int.from_bytes(read(size - 4, 4))
+    return length > size or int.from_bytes(read(size - 3 - length, 3)) != length - 11
+
+
+def _asf_is_cut(read: Read, size: int) -> bool:
+    data = int.from_bytes(read(16, 8), "little")
+    return data < size and data + int.from_bytes(read(data + 16, 8), "little") > size
+
+
+def _ogg_is_cut(read: Read, size: int) -> bool:
+    _, _, page = read(size - _SEARCH_BYTES, min(size, _SEARCH_BYTES)).rpartition(b"OggS\0")
+    if len(page) < 22 or not page[0] & 4:  # not the last page of a stream
+        return True
+    return len(page) < 22 + page[21] + sum(page[22 : 22 + page[21]])
+
+
+_IS_CUT: dict[str, Callable[[Read, int], bool]] = {
+    "matroska": _matroska_is_cut,
+    "mov": _mov_is_cut,
+    "avi": _avi_is_cut,
+    "mpegts": _transport_stream_is_cut,
+    "mpeg": _program_stream_is_cut,
+    "flv": _flv_is_cut,
+    "asf": _asf_is_cut,
+    "ogg": _ogg_is_cut,
+    "gif": lambda read, size: b";" not in read(size - 1, 1),
+}
+
+
+def is_cut(file: VideoFile) -> bool:
+    """Whether the file ends before its container says that it should."""
+    if file.stopped_early or file.format not in _IS_CUT:
+        return file.stopped_early
+    size = file.location.size
+    with _reading(file.location) as read:
+        # An unfinished download may have been given its full size in advance.
+        blank = file.format in ("matroska", "avi") and not any(read(size - 512, 512))
+        padded = (
+            blank and file.format == "avi" and len(file.stream.index_entries) >= file.stream.frames
+        )
+        return (blank and not padded) or _IS_CUT[file.format](read, size)
+
+
+def _matroska_breaks(read: Read, size: int) -> Iterator[int]:
+    """Where the chain of elements breaks. FFmpeg, too, goes on from the next cluster."""
+    place = _element(read, _element(read, 0)[2] or 0)[1]
+    while place < size:
+        name, start, end = _element(read, place)
+        if name == _CLUSTER:
+            place = start
+        elif name in _ELEMENTS and end is not None and end <= size:
+            place = end
+        else:
+            yield place
+            found = -1
+            while found < 0 and place < size:
+                found = read(place + 1, _SEARCH_BYTES + 3).find(_CLUSTER.to_bytes(4))
+                place += _SEARCH_BYTES if found < 0 else found + 1
+
+
+def before_losses(file: VideoFile, packets: NDArray[Any]) -> NDArray[np.intp]:
+    """The numbers of the packets that come before a lost one. They may have lost their ends."""
+    positions = packets["position"]
+    lost: list[int] = []
+    if file.format == "matroska" and len(packets) > 2:
+        steps = np.diff(np.sort(packets["time"]))
+        if steps.max() > 1.5 * steps.min():
+            with _reading(file.location) as read:
+                lost = list(_matroska_breaks(read, file.location.size))
+    elif file.format == "avi":
+        # The index gives the place of a chunk's 8-byte header, and a packet that of its body.
+        listed = [entry.pos + 8 for entry in file.stream.index_entries if entry.size]
+        missing = np.setdiff1d(listed, positions)
+        lost = missing.tolist() if len(missing) < len(listed) else []
+    following = np.searchsorted(positions, lost)
+    return following[following < len(packets)] - 1

@@ -1,0 +1,51 @@
+"""Finding a video's index: in memory, in the cache folder, or by making it."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import av
+
+from gpuload._base import files
+from gpuload._base.recent import Recent
+from gpuload._decode.video.demux import Location, VideoFile
+from gpuload._decode.video.index import INDEX_VERSION, VideoIndex
+from gpuload._decode.video.index_by_decoding import index_by_decoding
+from gpuload._decode.video.index_by_time import index_by_timestamps
+from gpuload._decode.video.packets import PacketReader
+
+# A smaller file is read once, for both the index and the decoder, which is as quick as the cache.
+SMALL_FILE_BYTES = 8 << 20
+_REMEMBERED_PACKETS = 100_000
+_PACKETS_AN_ENTRY = 32  # what an index costs beside its tables
+
+
+_recent: Recent[VideoIndex] = Recent(_REMEMBERED_PACKETS)
+
+
+def find_index(location: Location) -> tuple[VideoIndex, PacketReader]:
+    """The index, and a reader that keeps whatever was opened and read to make it."""
+    path, start, stop = location
+    key = f"{files.file_identity(path)}:{start}:{stop}:{INDEX_VERSION}:{av.__version__}"
+    if index := _recent.get(key):
+        return index, PacketReader(location, index)
+    if stored := files.recall("video-index", key):
+        index = VideoIndex.frombytes(stored)
+        reader = PacketReader(location, index)
+    else:
+        small = location.size <= SMALL_FILE_BYTES
+        index, reader = _make_index(location, [] if small else None)
+        if index.checksummed or not small:
+            files.remember("video-index", key, index.tobytes())
+    _recent.put(key, index, len(index.packets) + _PACKETS_AN_ENTRY)
+    return index, reader
+
+
+def _make_index(location: Location, kept: list[Any] | None) -> tuple[VideoIndex, PacketReader]:
+    with ExitStack() as cleanup:
+        file = VideoFile(location, probe=False)
+        cleanup.callback(file.close)
+        if index := index_by_timestamps(file, kept):
+            cleanup.pop_all()
+            return index, PacketReader(location, index, file, kept)
+    index = index_by_decoding(location)
+    return index, PacketReader(location, index)

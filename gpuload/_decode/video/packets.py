@@ -1,0 +1,105 @@
+"""A video's packets by number: from memory, by reading on, or by seeking."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import av
+import numpy as np
+
+from gpuload._decode.video.demux import Location, VideoFile
+from gpuload._decode.video.index import NO_TIME, VideoIndex
+
+_SEEK_PAST_PACKETS = 24
+# Containers without an index seek roughly, and may land after the packet asked for.
+_SEEK_MARGINS = (0, 8, 64)
+
+
+class Astray(Exception):
+    """The file or its decoder did not do what the index says."""
+
+
+class PacketReader:
+    """`file` may be open already, and `kept` may hold all its packets."""
+
+    def __init__(
+        self,
+        location: Location,
+        index: VideoIndex,
+        file: VideoFile | None = None,
+        kept: list[Any] | None = None,
+    ) -> None:
+        self._location = location
+        self._index = index
+        self._file = file
+        self._kept = kept
+        self._unread: Iterator[Any] = iter(())
+        self._next: int | None = None  # the packet that `_unread` gives next, where known
+
+    @property
+    def file(self) -> VideoFile:
+        return self._file or self.reopen()
+
+    def reopen(self, *, probe: bool = False) -> VideoFile:
+        """Start again, with a decoder that has seen nothing."""
+        self.close()
+        # Where checksums vouch for the frames, damage elsewhere is no reason to stop.
+        self._file = VideoFile(self._location, probe=probe, strict=not self._index.checksummed)
+        self._unread, self._next = self._file.packets(), 0
+        return self._file
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+        self._file = self._kept = self._next = None
+
+    def packets(self, first: int, last: int) -> Iterator[tuple[int, Any]]:
+        """Packets `first` to `last`, with their numbers. Ask for `file` after this call."""
+        if self._kept is not None:
+            return enumerate(self._kept[first : last + 1], first)
+        if self._file is None:
+            self.reopen()
+        near = self._next is not None and 0 <= first - self._next <= _SEEK_PAST_PACKETS
+        if not near and not self._seek(first):
+            self.reopen()
+        return self._read(first, last)
+
+    def first_packet(self) -> Any:
+        if self._next != 0:
+            self.reopen()
+        return next(self._read(0, 0))[1]
+
+    def _read(self, first: int, last: int) -> Iterator[tuple[int, Any]]:
+        assert self._next is not None
+        sizes = self._index.packets["size"][self._next : last + 1].tolist()
+        for number, size in enumerate(sizes, self._next):
+            packet = next(self._unread, None)
+            if packet is None or packet.size != size:
+                self._next = None
+                raise Astray
+            self._next = number + 1
+            if number >= first:
+                yield number, packet
+
+    def _seek(self, number: int) -> bool:
+        """Stand before packet `number`, or a little earlier. False if that fails."""
+        table = self._index.packets[max(number - 2 * _SEEK_MARGINS[-1], 0) : number + 1]
+        known = np.flatnonzero((table["position"] >= 0) & (table["time"] != NO_TIME))
+        if not len(known):
+            return False
+        number -= len(table) - 1 - int(known[-1])
+        _, position, size, _ = table[known[-1]].tolist()
+        for margin in _SEEK_MARGINS:
+            time = int(table["time"][known[-1 - margin :]].min())
+            try:
+                self.file.container.seek(time, stream=self.file.stream)
+            except av.FFmpegError:
+                return False
+            packets = self.file.packets()
+            for packet in packets:
+                if packet.pos == position and packet.size == size:
+                    self._unread, self._next = itertools.chain([packet], packets), number
+                    return True
+                if (packet.pos or 0) > position:
+                    break
+        return False

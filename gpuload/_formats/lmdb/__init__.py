@@ -1,0 +1,1 @@
+"""LMDB files as tensorpack writes them."""

@@ -1,0 +1,1 @@
+"""The containers of the pack format; docs/packs.md specifies them."""

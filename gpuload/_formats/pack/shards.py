@@ -1,0 +1,198 @@
+"""The large files: records that are appended whole, and read back piece by piece."""
+
+import itertools
+import os
+import struct
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base.errors import BadData
+from gpuload._formats.pack.bundle import Bundle
+
+REPAIR = "copy it again, or run the same `gpuload pack` with --verify"
+SUFFIX = ".shard"
+OPEN_SUFFIX = ".part"
+SHARD_BYTES = 1 << 30
+PIECE = np.dtype([("offset", "<u8"), ("size", "<u4"), ("crc", "<u4")])
+
+_MAGIC = b"GPLR"
+_HEADER = struct.Struct("<4sIQQQIIq")
+_HEADER_BYTES = _HEADER.size + 4
+
+
+class Entry(NamedTuple):
+    """A record's header. The record is its pieces and then its table."""
+
+    modality: int
+    clip: int
+    table_offset: int
+    table_size: int
+    table_crc: int
+    stamp: int  # changes when the source file does
+    written_ns: int
+
+    def tobytes(self) -> bytes:
+        fields = _HEADER.pack(_MAGIC, *self)
+        return fields + zlib.crc32(fields).to_bytes(4, "little")
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class ShardReader:
+    """Nothing leaves it unchecked."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_RDONLY)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+
+    def _check(self, data: bytes | memoryview, offset: int, crc: int) -> None:
+        if zlib.crc32(data) != crc:
+            raise BadData(
+                f"{self.path} is damaged near byte {offset:,}: the checksum differs; {REPAIR}"
+            )
+
+    def table(self, offset: int, size: int, crc: int) -> Bundle:
+        data = os.pread(self._descriptor, size, offset)
+        self._check(data, offset, crc)
+        return Bundle.frombytes(data)
+
+    def read(self, pieces: NDArray[Any]) -> list[memoryview]:
+        """Pieces that touch are fetched together, which counts on network storage."""
+        runs: list[list[tuple[int, int, int]]] = []
+        end = None
+        for offset, size, crc in pieces.tolist():
+            if offset != end or offset - runs[-1][0][0] > SHARD_BYTES:
+                runs.append([])
+            runs[-1].append((offset, size, crc))
+            end = offset + size
+        found = []
+        for run in runs:
+            start, (last, last_size, _) = run[0][0], run[-1]
+            data = memoryview(os.pread(self._descriptor, last + last_size - start, start))
+            for offset, size, crc in run:
+                found.append(data[offset - start : offset - start + size])
+                self._check(found[-1], offset, crc)
+        return found
+
+    def entries(self) -> Iterator[Entry]:
+        """The records, up to the first that is cut or whose header is damaged."""
+        offset, size = 0, os.fstat(self._descriptor).st_size
+        while len(data := os.pread(self._descriptor, _HEADER_BYTES, offset)) == _HEADER_BYTES:
+            entry = Entry(*_HEADER.unpack_from(data)[1:])
+            end = entry.table_offset + entry.table_size
+            if entry.tobytes() != data or entry.table_offset <= offset or end > size:
+                return
+            yield entry
+            offset = end
+
+    def is_sound(self, entry: Entry) -> bool:
+        with suppress(BadData):
+            table = self.table(entry.table_offset, entry.table_size, entry.table_crc)
+            pieces = np.frombuffer(table.sections["pieces"], PIECE)
+            for start in range(0, len(pieces), 64):
+                self.read(pieces[start : start + 64])
+            return True
+        return False
+
+
+def seal(part: Path, *, verify: bool) -> None:
+    """Make a shard of the whole records in `part`. `verify` allows for a loss of power."""
+    with ShardReader(str(part)) as reader:
+        entries = reader.entries()
+        whole = itertools.takewhile(reader.is_sound, entries) if verify else entries
+        end = max((entry.table_offset + entry.table_size for entry in whole), default=0)
+    if end:
+        os.truncate(part, end)
+        sync(part)
+        part.rename(part.with_suffix(SUFFIX))
+    else:
+        part.unlink()
+
+
+class ShardWriter:
+    """One process's shards. A header is written last, so a record that is cut is never seen."""
+
+    def __init__(self, folder: Path, rank: int) -> None:
+        self._folder = folder
+        self._rank = rank
+        self._path: Path | None = None
+        self._descriptor = self._start = self._end = 0
+        self._pieces: list[tuple[int, int, int]] = []
+
+    def begin(self) -> None:
+        """Start a record, in place of one that was begun and not committed."""
+        if self._path and self._start >= SHARD_BYTES:
+            os.close(self._descriptor)
+            full, self._path = self._path, None
+            seal(full, verify=False)
+        if self._path is None:
+            self._path, self._descriptor = self._create()
+            self._start = 0
+        os.ftruncate(self._descriptor, self._start)
+        self._end, self._pieces = self._start + _HEADER_BYTES, []
+
+    def _create(self) -> tuple[Path, int]:
+        for number in itertools.count():
+            path = self._folder / f"{self._rank:04}-{number:05}{OPEN_SUFFIX}"
+            with suppress(FileExistsError):
+                if not path.with_suffix(SUFFIX).exists():
+                    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+                    # Another process may have sealed this name in between.
+                    if not path.with_suffix(SUFFIX).exists():
+                        return path, descriptor
+                    os.close(descriptor)
+                    path.unlink()
+        raise AssertionError
+
+    def _write(self, data: bytes | memoryview, offset: int) -> None:
+        view = memoryview(data)
+        while view:
+            written = os.pwrite(self._descriptor, view, offset)
+            view, offset = view[written:], offset + written
+
+    def add(self, data: bytes | memoryview) -> None:
+        self._write(data, self._end)
+        self._pieces.append((self._end, len(data), zlib.crc32(data)))
+        self._end += len(data)
+
+    def commit(self, table: Bundle, modality: int, clip: int, stamp: int) -> int:
+        """Returns the size of the record."""
+        pieces = np.array(self._pieces, PIECE).tobytes()
+        data = Bundle(table.facts, {"pieces": pieces, **table.sections}).tobytes()
+        self._write(data, self._end)
+        entry = Entry(modality, clip, self._end, len(data), zlib.crc32(data), stamp, time.time_ns())
+        self._write(entry.tobytes(), self._start)
+        size = self._end + len(data) - self._start
+        self._start += size
+        return size
+
+
+def newest_entries(shards: Sequence[Path]) -> dict[tuple[int, int], tuple[int, Entry]]:
+    """For each modality and clip, its latest record and which of `shards` holds it."""
+    found: dict[tuple[int, int], tuple[int, Entry]] = {}
+    for number, shard in enumerate(shards):
+        with ShardReader(str(shard)) as reader:
+            for entry in reader.entries():
+                key = entry.modality, entry.clip
+                if key not in found or found[key][1].written_ns < entry.written_ns:
+                    found[key] = number, entry
+    return found

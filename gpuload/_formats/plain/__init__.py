@@ -1,0 +1,1 @@
+"""Pickles and msgpack that hold only plain values."""

@@ -1,0 +1,43 @@
+"""What `Records` needs of one file."""
+
+import abc
+import importlib
+from typing import Any
+
+from gpuload._io.paths import SharesArrays
+
+
+class Shard(SharesArrays, abc.ABC):
+    """Indexed in the trainer, and read wherever it is unpickled. Faults raise `BadData`."""
+
+    path: str
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def read(self, number: int) -> Any:
+        """The record, as a list or a dict of plain values."""
+
+    def try_out(self, count: int) -> None:
+        """Raise if to read the first `count` records would kill this process."""
+
+    @abc.abstractmethod
+    def identity(self) -> bytes:
+        """Tells files apart, wherever they lie."""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Let go of what `read` opened. A later `read` opens it again."""
+
+
+def require(*modules: str) -> None:
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise ImportError(
+                f"Records needs {module}, which is in the records extra; run "
+                "pip install 'gpuload[records]'",
+                name=module,
+            ) from error

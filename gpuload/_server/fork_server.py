@@ -1,0 +1,130 @@
+"""The process that workers are forked from.
+
+It is itself forked before the loader process starts any thread or touches CUDA, so a worker can
+be replaced at any time, in milliseconds, with the data set already in memory.
+"""
+
+import gc
+import os
+import signal
+import socket
+import struct
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NoReturn
+
+from gpuload._base.errors import LoaderError
+from gpuload._base.processes import die_with_parent
+
+_NUMBER = struct.Struct("<q")
+_START = 0  # any other request is the id of a worker to end
+_UNKILLABLE = 1 << 20
+_REAP_S = 5.0
+
+
+class ForkServerLost(Exception):
+    """The workers died with it, so the loader process has to be replaced."""
+
+
+def _fork(main: Callable[[], None]) -> int:
+    parent = os.getpid()
+    pid = os.fork()
+    if pid == 0:
+        _child(parent, main)
+    return pid
+
+
+def _child(parent: int, main: Callable[[], None]) -> NoReturn:
+    status = 1
+    try:
+        die_with_parent(parent)
+        main()
+        status = 0
+    except Exception:
+        traceback.print_exc()
+    finally:
+        with suppress(Exception):
+            sys.stdout.flush()
+        os._exit(status)
+
+
+def _reap(pid: int, patience_s: float) -> int:
+    """Kill a child, and give its return code."""
+    os.kill(pid, signal.SIGKILL)
+    deadline = time.monotonic() + patience_s
+    while time.monotonic() < deadline:
+        reaped, status = os.waitpid(pid, os.WNOHANG)
+        if reaped:
+            return os.waitstatus_to_exitcode(status)
+        time.sleep(0.001)
+    return _UNKILLABLE
+
+
+def _tend(
+    control: socket.socket, other_end: socket.socket, work: Callable[[socket.socket], None]
+) -> None:
+    def start(descriptor: int) -> None:
+        control.close()
+        work(socket.socket(fileno=descriptor))
+
+    other_end.close()
+    workers = set()
+    with suppress(ConnectionError):
+        while (received := socket.recv_fds(control, _NUMBER.size, 1))[0]:
+            (request,) = _NUMBER.unpack(received[0])
+            if request == _START:
+                (descriptor,) = received[1]
+                os.set_inheritable(descriptor, False)
+                answer = _fork(partial(start, descriptor))
+                os.close(descriptor)
+                workers.add(answer)
+            else:
+                answer = _reap(request, _REAP_S)
+                workers.remove(request)
+            control.send(_NUMBER.pack(answer))
+    for pid in workers:
+        os.kill(pid, signal.SIGKILL)
+    for pid in workers:
+        _reap(pid, 0.5)
+
+
+class ForkServer:
+    """`work` runs in each worker, with the worker's end of a socket pair."""
+
+    def __init__(self, work: Callable[[socket.socket], None]) -> None:
+        self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        gc.freeze()  # or a collection in each worker would copy every page
+        self.pid = _fork(partial(_tend, theirs, self.control, work))
+        theirs.close()
+        self.control.settimeout(2 * _REAP_S)
+
+    def _ask(self, request: int, descriptors: list[int]) -> int:
+        try:
+            socket.send_fds(self.control, [_NUMBER.pack(request)], descriptors)
+            return _NUMBER.unpack(self.control.recv(_NUMBER.size))[0]
+        except (OSError, struct.error):
+            raise ForkServerLost from None
+
+    def start_worker(self) -> tuple[int, socket.socket]:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            return self._ask(_START, [theirs.fileno()]), ours
+
+    def end_worker(self, pid: int) -> int:
+        """Returns its return code once it is reaped, and so can write to no memory any more."""
+        code = self._ask(pid, [])
+        if code == _UNKILLABLE:
+            raise LoaderError(
+                f"worker {pid} is stuck in the kernel and cannot be killed; check the disk or "
+                "network file system that holds the data"
+            )
+        return code
+
+    def close(self) -> None:
+        self.control.close()
+        os.kill(self.pid, signal.SIGCONT)
+        os.waitpid(self.pid, 0)

@@ -1,0 +1,58 @@
+"""On the CPU with several trainers: the workers render once, and threads copy to each slot."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuload._channel.mailbox import Mailbox
+from gpuload._channel.slot_writer import RemoteSlot
+from gpuload._devices.host_memory import HostMemory
+from gpuload._server.routes.route import BatchBuffer, BufferSize, Counters, Route
+from gpuload._worker.tasks import Target
+
+_COPY_THREADS = 4
+_PIECE_BYTES = 16 << 20
+
+
+@dataclass(eq=False)
+class _Buffer(BatchBuffer):
+    memory: HostMemory
+
+
+class CopyRoute(Route):
+    buffers = 1
+
+    def __init__(self, mailbox: Mailbox[Callable[[], None]]) -> None:
+        self._mailbox = mailbox
+        self._free: list[_Buffer] = []
+        self._in_order = ThreadPoolExecutor(1)
+        self._pieces = ThreadPoolExecutor(_COPY_THREADS)
+
+    def acquire(self, room: BufferSize) -> BatchBuffer:
+        while self._free:
+            buffer = self._free.pop()
+            if buffer.memory.nbytes >= room.batch_bytes:
+                return buffer
+        memory = HostMemory.create(room.batch_bytes, "batch")
+        return _Buffer(Target(memory.handle), memory)
+
+    def copy(
+        self, berth: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
+    ) -> None:
+        assert isinstance(berth, _Buffer) and isinstance(slot.memory, HostMemory)
+        source, target = berth.memory.array[:nbytes], slot.memory.array[:nbytes]
+
+        def piece(start: int) -> None:
+            np.copyto(target[start : start + _PIECE_BYTES], source[start : start + _PIECE_BYTES])
+
+        def whole() -> None:
+            list(self._pieces.map(piece, range(0, nbytes, _PIECE_BYTES)))
+            self._mailbox.post(lambda: done({}))
+
+        self._in_order.submit(whole)
+
+    def release(self, berth: BatchBuffer) -> None:
+        assert isinstance(berth, _Buffer)
+        self._free.append(berth)

@@ -1,0 +1,217 @@
+"""The CUDA route: each batch takes one turn on the GPU.
+
+    staging (pinned) --upload--> an input buffer --kernels--> the pixel buffer --copy--> a slot
+                                 arrays | plans  ---------------------- arrays --copy--> a slot
+
+Two processes on a GPU take turns, and each switch costs the trainer time. An upload takes no turn,
+so it runs ahead on a stream of its own. The kernels wait until a slot is free, and are then queued
+with the copy, back to back on one stream. That stream's order is what lets one pixel buffer serve
+every batch.
+
+All of this runs on the loop's thread. A second thread only waits for copies and posts their end.
+"""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from gpuload._base.processes import Stopwatch
+from gpuload._channel.mailbox import Mailbox
+from gpuload._channel.slot_writer import RemoteSlot
+from gpuload._devices.cuda_driver import Context, CudaError, Event, Stream, call
+from gpuload._devices.cuda_kernels import Kernels
+from gpuload._devices.cuda_memory import DeviceBuffer, PinnedMemory, copy_on_device
+from gpuload._devices.host_memory import HostMemory
+from gpuload._plan.launch import Launch
+from gpuload._plan.layout import Layout, align
+from gpuload._server.routes.device_cache import DeviceCache
+from gpuload._server.routes.route import BatchBuffer, BufferSize, Counters, Route
+from gpuload._server.settings import DRAIN_S
+from gpuload._worker.tasks import Loaded, Target
+
+_INPUT_BUFFERS = 2  # one batch is uploaded while the one before it is rendered
+
+
+@dataclass(eq=False)
+class _Upload:
+    """A batch in an input buffer, which is laid out as its staging is."""
+
+    buffer: DeviceBuffer
+    address: int
+    array_bytes: int
+    launch: Launch | None
+    began: Event
+    ended: Event
+    nbytes: int
+    kernel_s: float = 0.0
+
+
+@dataclass(eq=False)
+class _Staging(BatchBuffer):
+    pinned: PinnedMemory
+    room: BufferSize
+    upload: _Upload | None = None
+
+
+class CudaRoute(Route):
+    """Without `has_pixels` it compiles no kernels, and so needs no NVRTC."""
+
+    on_gpu = True
+    buffers = 1
+
+    def __init__(
+        self,
+        context: Context,
+        rows: int,
+        mailbox: Mailbox[Callable[[], None]],
+        cache: DeviceCache | None,
+        *,
+        has_pixels: bool,
+    ) -> None:
+        self._cache = cache
+        self._context = context
+        self._rows = rows
+        self._mailbox = mailbox
+        self._kernels = Kernels(context) if has_pixels else None
+        self._upload_stream, self._turn_stream = Stream(context), Stream(context)
+        self._free_inputs = [DeviceBuffer(context) for _ in range(_INPUT_BUFFERS)]
+        self._pixels = DeviceBuffer(context)
+        self._rendered: _Upload | None = None  # what `_pixels` holds once the stream gets there
+        self._stagings: list[_Staging] = []
+        self._copies = 0
+        self._stalled = Stopwatch()
+        self._awaited: queue.SimpleQueue[tuple[Event, Callable[[], None]] | None] = (
+            queue.SimpleQueue()
+        )
+        threading.Thread(target=self._await_copies, name="gpuload-copies", daemon=True).start()
+
+    def acquire(self, room: BufferSize) -> BatchBuffer:
+        while self._stagings:
+            staging = self._stagings.pop()
+            if staging.room[1:] == room[1:]:
+                return staging
+        plans_at, stride = align(room.array_bytes), align(max(room.plan_bytes, 1))
+        memory = HostMemory.create(plans_at + self._rows * stride, "staging")
+        return _Staging(
+            Target(memory.handle, plans_at, stride), PinnedMemory(self._context, memory), room
+        )
+
+    def prepare(self, berth: BatchBuffer, layout: Layout, rows: Sequence[Loaded]) -> bool:
+        assert isinstance(berth, _Staging)
+        if not self._free_inputs:
+            return False
+        buffer, target, stream = self._free_inputs.pop(), berth.target, self._upload_stream.handle
+        address = buffer.reserve(berth.pinned.nbytes, stream)
+        pieces = [(0, layout.array_bytes)] + [
+            (target.plans_at + number * target.plan_stride, row.plan_bytes)
+            for number, row in enumerate(rows)
+        ]
+        total = sum(nbytes for _, nbytes in pieces) + (self._cache.catch_up() if self._cache else 0)
+        began, ended = (Event(self._context, timed=True) for _ in range(2))
+        with self._context.current():
+            began.record(stream)
+            for offset, nbytes in pieces:
+                if nbytes:
+                    ends = address + offset, berth.pinned.address + offset
+                    call("cuMemcpyHtoDAsync", *ends, nbytes, stream)
+            ended.record(stream)
+        launches = [row.launch for row in rows if row.launch]  # of every row, or of none
+        launch = Launch.stacked(launches) if launches else None
+        berth.upload = _Upload(buffer, address, layout.array_bytes, launch, began, ended, total)
+        return True
+
+    def copy(
+        self, berth: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
+    ) -> None:
+        assert isinstance(berth, _Staging) and berth.upload is not None
+        upload, stream = berth.upload, self._turn_stream.handle
+        # Whatever may take time comes first, so that the GPU has the copy before the kernels end.
+        array_bytes = upload.array_bytes
+        pixels = self._pixels.reserve(nbytes, stream) if upload.launch else 0
+        if isinstance(slot.memory, HostMemory):
+            slot.pin(self._context)
+        marks = began, rendered, copied = [Event(self._context, timed=True) for _ in range(3)]
+        with self._context.current():
+            self._turn_stream.wait_for(upload.ended)
+            began.record(stream)
+            self._queue_kernels(upload, berth.target, pixels)
+            rendered.record(stream)
+            self._queue_copy(slot, 0, upload.address, array_bytes)
+            self._queue_copy(slot, array_bytes, pixels + array_bytes, nbytes - array_bytes)
+            copied.record(stream)
+        if not self._copies:
+            self._stalled.restart()
+        self._copies += 1
+        self._awaited.put((copied, partial(self._copied, upload, marks, done)))
+
+    def _queue_kernels(self, upload: _Upload, target: Target, pixels: int) -> None:
+        """A broadcast renders a batch again only for a trainer that has fallen behind."""
+        if upload.launch is None or upload is self._rendered:
+            return
+        assert self._kernels is not None
+        self._rendered = upload
+        plans, stride = upload.address + target.plans_at, target.plan_stride
+        cache = self._cache.memory.address if self._cache else 0
+        self._kernels.render(upload.launch, plans, stride, cache, pixels, self._turn_stream.handle)
+
+    def _queue_copy(self, slot: RemoteSlot, offset: int, source: int, nbytes: int) -> None:
+        stream = self._turn_stream.handle
+        if not nbytes:
+            return
+        if isinstance(slot.memory, HostMemory):
+            call("cuMemcpyDtoHAsync", slot.pin(self._context) + offset, source, nbytes, stream)
+        else:
+            copy_on_device(slot.memory, offset, source, self._context, nbytes, stream)
+
+    def _await_copies(self) -> None:
+        while awaited := self._awaited.get():
+            event, then = awaited
+            try:
+                event.wait()
+            except CudaError as error:
+                then = partial(_raise, error)
+            self._mailbox.post(then)
+
+    def _copied(
+        self, upload: _Upload, marks: list[Event], done: Callable[[Counters], None]
+    ) -> None:
+        self._copies -= 1
+        self._stalled.restart()
+        began, rendered, copied = marks
+        upload.kernel_s += rendered.seconds_since(began)
+        done(
+            {
+                "uploaded_bytes": upload.nbytes,
+                "upload_s": upload.ended.seconds_since(upload.began),
+                "kernel_s": upload.kernel_s,
+                "copy_s": copied.seconds_since(rendered),
+            }
+        )
+
+    def release(self, berth: BatchBuffer) -> None:
+        assert isinstance(berth, _Staging)
+        if berth.upload is not None:
+            berth.upload.ended.wait()  # only that of a batch that was never copied can be running
+            self._free_inputs.append(berth.upload.buffer)
+            berth.upload = None
+        self._stagings.append(berth)
+
+    def stalled_s(self) -> float:
+        return self._stalled.read() if self._copies else 0.0
+
+    def close(self) -> None:
+        """Under MPS, a process that exits with work queued can harm the others on its GPU."""
+        self._awaited.put(None)
+        waited = Stopwatch()
+        with suppress(CudaError):  # a broken context runs nothing
+            for stream in (self._upload_stream, self._turn_stream):
+                while not stream.is_idle() and waited.read() < DRAIN_S:
+                    time.sleep(0.001)
+
+
+def _raise(error: Exception) -> None:
+    raise error

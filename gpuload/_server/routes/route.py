@@ -1,0 +1,98 @@
+"""How a batch gets from the workers to a trainer's slot, and the route that needs no copy."""
+
+import abc
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuload._channel.slot_writer import RemoteSlot, SlotWriter
+from gpuload._devices.host_memory import HostMemory
+from gpuload._plan.layout import Layout
+from gpuload._worker.tasks import Loaded, Target
+
+Counters = dict[str, float]
+
+
+class BufferSize(NamedTuple):
+    """The most that a full batch has needed so far."""
+
+    batch_bytes: int
+    array_bytes: int
+    plan_bytes: int  # of one row
+
+
+@dataclass(eq=False)
+class BatchBuffer:
+    """A batch's memory on its route."""
+
+    target: Target
+
+
+class Route(abc.ABC):
+    """For each batch: `acquire`, the workers write, `prepare`, then `take_slot` and `copy` for
+    each trainer, and `release`."""
+
+    on_gpu = False
+    buffers = 0  # batches that it holds beyond those that workers are loading
+
+    @abc.abstractmethod
+    def acquire(self, room: BufferSize) -> BatchBuffer | None: ...
+
+    def prepare(self, berth: BatchBuffer, layout: Layout, rows: Sequence[Loaded]) -> bool:
+        """Start the work that needs no slot. False if it has to wait for an earlier batch."""
+        return True
+
+    def take_slot(self, berth: BatchBuffer, writer: SlotWriter, nbytes: int) -> RemoteSlot | None:
+        return writer.take(nbytes)
+
+    @abc.abstractmethod
+    def copy(
+        self, berth: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
+    ) -> None:
+        """Call `done` on the main thread when the slot is full, in the order of these calls."""
+
+    @abc.abstractmethod
+    def release(self, berth: BatchBuffer) -> None:
+        """No worker or copy is using it any more."""
+
+    def stalled_s(self) -> float:
+        """How long the oldest copy has been running."""
+        return 0.0
+
+    def close(self) -> None:
+        """Returns when no slot is being written."""
+        return
+
+
+@dataclass(eq=False)
+class _SlotBuffer(BatchBuffer):
+    slot: RemoteSlot | None
+
+
+class DirectRoute(Route):
+    """On the CPU with one trainer: the workers render straight into its slot."""
+
+    def __init__(self, writer: SlotWriter) -> None:
+        self._writer = writer
+
+    def acquire(self, room: BufferSize) -> BatchBuffer | None:
+        slot = self._writer.take(room.batch_bytes)
+        if slot is None:
+            return None
+        assert isinstance(slot.memory, HostMemory)
+        return _SlotBuffer(Target(slot.memory.handle), slot)
+
+    def take_slot(self, berth: BatchBuffer, writer: SlotWriter, nbytes: int) -> RemoteSlot | None:
+        assert isinstance(berth, _SlotBuffer)
+        slot, berth.slot = berth.slot, None
+        return slot
+
+    def copy(
+        self, berth: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
+    ) -> None:
+        done({})
+
+    def release(self, berth: BatchBuffer) -> None:
+        assert isinstance(berth, _SlotBuffer)
+        if berth.slot is not None:
+            self._writer.give_back(berth.slot)

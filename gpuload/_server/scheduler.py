@@ -1,0 +1,124 @@
+"""One stream of batches: planned ahead, loaded by the workers, and handed on in order."""
+
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+
+from gpuload._base.errors import describe
+from gpuload._channel.messages import wire_text
+from gpuload._plan.layout import layout_of
+from gpuload._plan.order import Position, Sharding
+from gpuload._server.batch import Batch
+from gpuload._server.dispatch import Dispatch
+from gpuload._server.pool import Assignment
+from gpuload._server.routes.route import BufferSize, Route
+from gpuload._server.settings import Settings, Work
+from gpuload._server.steps import batches_from
+from gpuload._worker.tasks import NeedsRoom, Reply
+
+# Cheap samples share a task, so that messages cost little beside the work.
+_TASK_S = 0.03
+_MOST_ROWS_A_TASK = 64
+# Padded batches that grow a little at each step should not need new staging at each step.
+_HEADROOM = 1.25
+
+
+class BatchScheduler:
+    def __init__(self, work: Work, settings: Settings, sharding: Sharding, route: Route) -> None:
+        self.route = route
+        self.dispatch = Dispatch(route)
+        self._work = work
+        self._settings = settings
+        self._sharding = sharding
+        self._steps: Iterator[Batch] = iter(())
+        self._loading: deque[Batch] = deque()
+        self._abandoned: list[Batch] = []
+        self._failure: str | None = None  # follows the batches that are loading
+        self._room: BufferSize | None = None
+        self._sample_s = _TASK_S
+        self._fair_share = -(-sharding.batch_size * settings.depth // (4 * settings.workers))
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._loading and not self._abandoned and not len(self.dispatch)
+
+    def seek(self, seed: int, position: Position) -> None:
+        self.stop()
+        skip_bad = self._settings.skip_bad
+        self._steps = batches_from(self._work, self._sharding, seed, position, skip_bad)
+
+    def stop(self) -> None:
+        self._abandoned += self._loading
+        self._loading.clear()
+        self._steps = iter(())
+        self._failure = None
+        self.dispatch.clear()
+
+    def advance(self) -> None:
+        for batch in [batch for batch in self._abandoned if not batch.running]:
+            self._abandoned.remove(batch)
+            self._vacate(batch)
+        while self._loading and self._loading[0].is_settled:
+            self.dispatch.add(self._loading.popleft())
+        self.dispatch.advance()
+        self._plan()
+        self._seat()
+
+    def _plan(self) -> None:
+        depth = self._settings.depth + self.route.buffers
+        try:
+            while len(self._loading) + len(self.dispatch) < depth and (
+                batch := next(self._steps, None)
+            ):
+                self._loading.append(batch)
+        except Exception as error:  # from the user's `order`
+            self._failure = wire_text(f"the order function failed in the loader: {describe(error)}")
+        if self._failure and not self._loading and not len(self.dispatch):
+            self.dispatch.fail(self._failure)
+            self._failure = None
+
+    def _seat(self) -> None:
+        """Memory goes to batches in order, so that a later one never starves an earlier one."""
+        for batch in self._loading:
+            if batch.cramped and not batch.running:
+                self._vacate(batch)
+                batch.start_over()
+            if batch.berth is None and batch.waiting:
+                if self._room is None or batch.running:
+                    return
+                batch.berth = self.route.acquire(self._room)
+                if batch.berth is None:
+                    return
+
+    def _vacate(self, batch: Batch) -> None:
+        if batch.berth is not None:
+            self.route.release(batch.berth)
+            batch.berth = None
+
+    def next_assignment(self) -> Assignment | None:
+        for batch in self._loading:
+            if self._room is None and batch.running:
+                return None  # one sample at a time, until one has shown the size
+            if batch.has_work and (batch.berth or self._room is None):
+                most = min(int(_TASK_S / self._sample_s), self._fair_share, _MOST_ROWS_A_TASK)
+                rows = batch.take(most)
+                task = batch.task(rows, self.route.on_gpu)
+                return Assignment(
+                    task, partial(self._finished, batch, rows), partial(batch.lose, rows)
+                )
+        return None
+
+    def _finished(self, batch: Batch, rows: list[int], reply: Reply) -> None:
+        counters = batch.report.counters
+        for name, amount in reply.counters.items():
+            counters[name] = counters.get(name, 0) + amount
+        if busy_s := reply.counters.get("decode_s", 0) + reply.counters.get("render_s", 0):
+            self._sample_s += (busy_s / len(rows) - self._sample_s) / 8
+        for outcome in reply.outcomes:
+            if isinstance(outcome, NeedsRoom):
+                layout = layout_of(outcome.fields, self._sharding.batch_size)
+                grows = self._room is not None and layout.array_bytes > self._room.array_bytes
+                array_bytes = int(layout.array_bytes * (_HEADROOM if grows else 1))
+                needed = BufferSize(layout.nbytes, array_bytes, outcome.plan_bytes)
+                self._room = BufferSize(*map(max, needed, self._room or needed))
+        batch.finish(rows, reply.outcomes)

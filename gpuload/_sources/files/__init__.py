@@ -1,0 +1,1 @@
+"""Videos, frame folders and flow, as people have them on disk."""

@@ -1,0 +1,140 @@
+"""Where a clip's flow lies, and which flow frames go with which RGB frames."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gpuload._base.errors import BadData
+from gpuload._decode.decoder import Frames
+from gpuload._decode.flow import FlowFields
+from gpuload._decode.images import ImageFiles
+from gpuload._sources.files.frame_names import DIRECTION_FOLDERS, Series, list_folder
+from gpuload._sources.files.search import is_video_name
+
+
+class Flow(NamedTuple):
+    """x and y as two series of grey images, or both in `x` when `y` is None."""
+
+    x: Series
+    y: Series | None
+
+    def frames(self, bound: float, short_side: int = 0) -> Frames:
+        """Frame 2i is x of flow frame i, and 2i + 1 is its y."""
+        x, y = self
+        if y is None:
+            return FlowFields(len(x), x.path, bound)
+        return ImageFiles(
+            2 * len(x), lambda i: (y if i % 2 else x).path(i // 2), grey=True, short_side=short_side
+        )
+
+
+def _paired(x: Series, y: Series) -> Flow:
+    if x.numbers != y.numbers:
+        lone = min(set(x.numbers) ^ set(y.numbers))
+        have, lack, series = ("x", "y", x) if lone in x.numbers else ("y", "x", y)
+        path = series.path(series.numbers.index(lone))
+        raise BadData(f"flow {have} frame {path} has no {lack} frame with the same number")
+    return Flow(x, y)
+
+
+def _in_two_folders(x: str, y: str) -> Flow | None:
+    if not (os.path.isdir(x) and os.path.isdir(y)):
+        return None
+    listings = list_folder(x), list_folder(y)
+    series = [
+        listing.rgb(folder) if listing.pictures else next(iter(listing.flow_like), None)
+        for listing, folder in zip(listings, (x, y), strict=True)
+    ]
+    return _paired(series[0], series[1]) if series[0] and series[1] else None
+
+
+def _in_folder(folder: str, only_flow_here: bool) -> Flow | None:
+    if not os.path.isdir(folder):
+        return None
+    listing = list_folder(folder)
+    if listing.x and listing.y:
+        return _paired(listing.x, listing.y)
+    if listing.fields:
+        return Flow(listing.fields, None)
+    for x, y in DIRECTION_FOLDERS:
+        if flow := _in_two_folders(os.path.join(folder, x), os.path.join(folder, y)):
+            return flow
+    if only_flow_here and listing.pictures and listing.pictures[0].path(0).lower().endswith(".png"):
+        return Flow(listing.pictures[0], None)
+    return None
+
+
+def _in_twin_trees(path: str) -> Flow | None:
+    """`path` may be u/<video> or u/<class>/<video>, with the same under v/."""
+    for x, y in DIRECTION_FOLDERS:
+        above, found, below = path.rpartition(f"/{x}/")
+        # In class folders that happen to be named so, a clip holds both directions itself.
+        if found and below.count("/") < 2 and not _in_folder(path, only_flow_here=False):
+            return _in_two_folders(path, f"{above}/{y}/{below}")
+    return None
+
+
+def _without_suffix(path: str) -> str:
+    return os.path.splitext(path)[0] if is_video_name(path) else path
+
+
+def _names_in_tree(path: str, name: str) -> Iterator[str]:
+    """The tree may mirror the clips' class folders or leave them out."""
+    if not os.path.isabs(name):
+        yield _without_suffix(name)
+    parent, leaf = os.path.split(_without_suffix(path))
+    yield os.path.join(os.path.basename(parent), leaf)
+    yield leaf
+    yield os.path.basename(path) if os.path.isabs(name) else name
+
+
+def find_flow(root: str, name: str, flow_root: str | None, *, with_rgb: bool) -> Flow:
+    """The flow of the clip `name` under `root`."""
+    path = os.path.join(root, name)
+    if flow_root is None:
+        folder = path if os.path.isdir(path) else _without_suffix(path)
+        flow = None if with_rgb else _in_twin_trees(path)
+        if flow := flow or _in_folder(folder, only_flow_here=not with_rgb):
+            return flow
+        raise BadData(
+            f"no flow was found in {folder}: it should hold flow_x_00001.jpg and "
+            "flow_y_00001.jpg, u/ and v/, or .flo files; set flow_root= if it lies elsewhere, or "
+            "make it with `gpuload flow`"
+        )
+    names = list(dict.fromkeys(_names_in_tree(path, name)))
+    for candidate in names:
+        flow = _in_folder(os.path.join(flow_root, candidate), only_flow_here=True)
+        for pair in DIRECTION_FOLDERS:
+            flow = flow or _in_two_folders(*(os.path.join(flow_root, d, candidate) for d in pair))
+        if flow:
+            return flow
+    raise BadData(
+        f"no flow was found in {os.path.join(flow_root, names[0])}, or under u/ and v/ of flow_root"
+    )
+
+
+def check_pairing(rgb: Sequence[int], flow: Sequence[int], stack: int, step: int) -> None:
+    """`rgb` and `flow` are file numbers, each counted from its own first."""
+    if abs(len(rgb) / step - len(flow)) > stack:
+        raise BadData(
+            f"it has {len(rgb)} RGB frames but {len(flow)} flow frames; if flow was taken from "
+            "every n-th frame, set flow_step=n"
+        )
+    if step == 1:
+        pairs = (
+            []
+            if isinstance(rgb, range) and isinstance(flow, range)
+            else zip(rgb, flow, strict=False)
+        )
+        gap = next(((a, b) for a, b in pairs if a != b), None)
+        if gap is None:
+            return
+        lacking, place = "RGB" if gap[0] > gap[1] else "flow", min(gap)
+        raise BadData(
+            f"the {lacking} files lack a frame that the others have, {place} after the first, so "
+            "RGB and flow would fall out of step"
+        )
+    if rgb[-1] != len(rgb) - 1 or (
+        flow[-1] != len(flow) - 1 and list(flow) != list(range(0, len(flow) * step, step))
+    ):
+        raise BadData(f"a gap in the file numbers breaks the pairing by flow_step={step}")

@@ -1,0 +1,172 @@
+"""Any object with `__len__` and `__getitem__`, as a source."""
+
+import random
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeGuard
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base import checks, dtypes
+from gpuload._base.errors import BadData
+from gpuload._sources.loose_pixels import add_pixels
+from gpuload._sources.source import Source
+from gpuload._worker.sample import Sample
+
+
+def as_source(source: Any) -> Source:
+    return source if isinstance(source, Source) else Samples(source)
+
+
+def collates(source: Source) -> TypeGuard["Samples"]:
+    return isinstance(source, Samples) and source._collate is not None
+
+
+def seed_global_generators(rng: np.random.Generator) -> None:
+    """So that code which draws from Python, NumPy or torch is repeatable for each sample."""
+    python_seed, numpy_seed, torch_seed = rng.integers(2**32, size=3).tolist()
+    random.seed(python_seed)
+    np.random.seed(numpy_seed)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(torch_seed)
+
+
+def as_array(name: str, value: Any) -> NDArray[Any]:
+    """Python floats become float32; everything else keeps its type."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise BadData(f"the field {name!r} cannot be read as an array: {error}") from None
+    if dtypes.name_of(array.dtype) not in dtypes.ARRAY_DTYPES:
+        raise BadData(f"the field {name!r} must hold numbers, not {value!r:.60}; leave it out")
+    if array.dtype.kind == "f" and not hasattr(value, "dtype"):
+        return array.astype(np.float32)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def add_value(sample: Sample, name: str, value: Any) -> None:
+    array = np.asarray(value) if type(value) is np.int64 else as_array(name, value)
+    if name == "label":
+        sample.add_label(array.astype(np.float32 if array.dtype.kind == "f" else np.int64))
+    else:
+        sample.add(name, array, "array" if array.ndim else "small")
+
+
+class Fetched(NamedTuple):
+    """What `__getitem__` gave, with the pixels taken out, and the generator that seeded it."""
+
+    item: Any
+    pixels: Any
+    rng: np.random.Generator
+
+
+class Samples(Source):
+    """Any object with `__len__` and `__getitem__`, such as a torch `Dataset`.
+
+    Python's, NumPy's and torch's global generators are seeded for each sample.
+
+    Args:
+        dataset: Its items are dicts of arrays and numbers, or tuples of them.
+        names: The field for each position of a tuple; None leaves one out.
+        pixels: The field that the transforms act on: uint8 (T, H, W, C), (H, W, C) or (H, W), a
+            Pillow image, an encoded image, or a list of images.
+        channels: The channels of `pixels`, 3 or 1.
+        collate: A function from a batch's list of items, without their pixels, to a dict of
+            arrays. It runs in a worker, and the loader's `timeout` then covers a whole batch.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        *,
+        names: Sequence[str | None] | None = None,
+        pixels: str | None = None,
+        channels: int = 3,
+        collate: Callable[[list[Any]], Mapping[str, Any]] | None = None,
+    ) -> None:
+        if isinstance(dataset, str | bytes) or not (
+            hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+        ):
+            raise TypeError(
+                "source must be gpuload.Clips(...), or an object with __len__ and a __getitem__ "
+                f"that returns a dict of arrays and numbers; not {dataset!r:.80}"
+            )
+        if names is not None and (
+            not isinstance(names, tuple | list)
+            or not all(isinstance(name, str | None) for name in names)
+        ):
+            raise TypeError(f"names must be a tuple such as ('image', 'label'), not {names!r:.60}")
+        if not isinstance(pixels, str | None) or pixels == "flow":
+            raise ValueError(
+                f"pixels must be the name of a field other than 'flow', not {pixels!r}"
+            )
+        if pixels is not None and names is not None and pixels not in names:
+            raise ValueError(f"pixels must be one of the names {names}, not {pixels!r}")
+        if checks.whole("channels", channels) not in (1, 3):
+            raise ValueError(f"channels must be 3 or 1, not {channels}")
+        if collate is not None and not callable(collate):
+            raise TypeError(f"collate must be a function of a list of items, not {collate!r:.60}")
+        self._dataset = dataset
+        self._length = len(dataset)
+        self._names = names
+        self._pixels = pixels
+        self._channels = channels
+        self._collate = collate
+
+    def __len__(self) -> int:
+        return self._length
+
+    def _name(self, index: int) -> str:
+        return f"{type(self._dataset).__name__}[{index}]"
+
+    def _fingerprint(self) -> str:
+        return f"{type(self._dataset).__name__}:{len(self)}"
+
+    def _pixel_channels(self) -> Mapping[str, int]:
+        return {} if self._pixels is None else {self._pixels: self._channels}
+
+    def _load(self, index: int, sample: Sample) -> None:
+        fetched = self._fetch(index, sample.rng)
+        if self._pixels is not None:
+            add_pixels(sample, self._pixels, fetched.pixels, self._channels)
+        for name, value in _as_fields("__getitem__", fetched.item).items():
+            add_value(sample, name, value)
+
+    def _fetch(self, index: int, rng: np.random.Generator) -> Fetched:
+        seed_global_generators(rng)
+        item = self._dataset[index]
+        if self._names is not None:
+            if not isinstance(item, tuple | list) or len(item) != len(self._names):
+                raise BadData(f"names= needs tuples of {len(self._names)}, not {item!r:.60}")
+            item = {name: v for name, v in zip(self._names, item, strict=True) if name is not None}
+        if self._pixels is None:
+            return Fetched(item, None, rng)
+        item = dict(_as_fields("__getitem__", item))
+        if self._pixels not in item:
+            raise BadData(f"it has no field {self._pixels!r} for pixels=, only {list(item)}")
+        return Fetched(item, item.pop(self._pixels), rng)
+
+    def _collated(self, batch: list[Fetched]) -> dict[str, NDArray[Any]]:
+        assert self._collate is not None
+        fields = _as_fields("it", self._collate([fetched.item for fetched in batch]))
+        return {name: as_array(name, value) for name, value in fields.items()}
+
+    def _add_collated(
+        self, fetched: Fetched, fields: Mapping[str, NDArray[Any]], index: int, sample: Sample
+    ) -> None:
+        sample.generator = fetched.rng
+        if self._pixels is not None:
+            add_pixels(sample, self._pixels, fetched.pixels, self._channels)
+        for name, value in fields.items():
+            sample.add(name, value, "array", batch_axis=None)
+
+
+def _as_fields(function: str, result: Any) -> Mapping[str, Any]:
+    if not isinstance(result, Mapping) or not all(isinstance(name, str) for name in result):
+        tuples = function == "__getitem__" and isinstance(result, tuple | list)
+        raise BadData(
+            f"{function} must return a dict from names to arrays and numbers, not {result!r:.60}"
+            + "; name the positions with gpuload.Samples(dataset, names=(...))" * tuples
+        )
+    return result
