@@ -65,7 +65,10 @@ SAVED = {
     "utf-8 with a mark": table().replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16": table("\t").replace("\n", "\r\n").encode("utf-16"),
     "utf-16 without a mark": table().encode("utf-16-be"),
+    "utf-32": table().encode("utf-32"),
     "windows-1252": table(";").encode("cp1252"),
+    "windows-1252 from DOS": (table(";") + "\x1a").encode("cp1252"),
+    "an accent far down": ("# made by a script\n" * 50_000 + table()).encode("cp1252"),
     "json": json.dumps(RECORDS, indent=2).encode("utf-8-sig"),
     "json lines": "\n".join(map(json.dumps, RECORDS)),
     "json wrapped": json.dumps({"version": 1, "annotations": RECORDS}),
@@ -80,6 +83,14 @@ def test_every_way_of_saving_reads_the_same(read, root, how):
     clips = read(SAVED[how])
     assert [os.path.relpath(path, root) for path in clips.paths] == PATHS
     assert (clips.labels.tolist(), clips.classes) == ([1, 0, 1], ["jump", "sauté"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", ["é", "€5", "ходьба", "走路", "GIF89a", "ÅÄÖ"])
+def test_the_encoding_of_one_short_line_is_found(tmp_path, name, encoding):
+    (tmp_path / f"{name}.mp4").touch()
+    (tmp_path / "list.txt").write_bytes(f"{name}.mp4,{name}".encode(encoding))
+    assert Clips(tmp_path, annotations=tmp_path / "list.txt").classes == [name]
 
 
 @pytest.mark.parametrize(

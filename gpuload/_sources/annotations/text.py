@@ -1,6 +1,5 @@
 """The text of a list, whatever program saved it."""
 
-import codecs
 import json
 import os
 import re
@@ -8,15 +7,13 @@ import stat
 import unicodedata
 from typing import Any
 
+import chardet
+
 MAX_BYTES = 1 << 30
 MAX_NESTING = 16
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# A name without a byte order stands for text that starts with a byte-order mark.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _NOT_TEXT = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a workbook or an archive; save the sheet as CSV",
     (b"\x1f\x8b",): "compressed; unpack it with gunzip",
@@ -28,18 +25,18 @@ _NESTING_CHECKED_IN = 1 << 16
 _NAME_NOISE = re.compile(r"[\s_\[\]()'\"\u2018\u2019-]+")
 
 
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[0:256:2], data[1:256:2]
-    if odd.count(0) > len(odd) / 2:
-        return "utf-16-le"
-    return "utf-16-be" if even.count(0) > len(even) / 2 else "utf-8"
+def _detected_encoding(data: bytes) -> str:
+    # chardet would take a short list with DOS's end-of-file mark for binary data. It must see
+    # every byte, as a list's one accent may be on its last line.
+    found = chardet.detect(
+        data.replace(b"\x1a", b" "), include_encodings=_ENCODINGS, max_bytes=len(data) + 1
+    )
+    # It names none for text that starts as a binary format does, such as "GIF89a.mp4".
+    return found["encoding"] or "utf-8"
 
 
-def read_text(path: str, limit: int = MAX_BYTES) -> str:
-    """The text, with "\\n" for every kind of line end."""
+def read_text(path: str, limit: int = MAX_BYTES, encoding: str | None = None) -> str:
+    """The text, with "\\n" for every kind of line end. `encoding` is the user's argument."""
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise ValueError(f"{path} is not a regular file; save the list to one")
@@ -49,17 +46,25 @@ def read_text(path: str, limit: int = MAX_BYTES) -> str:
             "file, leave out the columns that are not needed"
         )
     with open(path, "rb") as file:
-        data = file.read(limit)
+        data = file.read(status.st_size)
     for starts, kind in _NOT_TEXT.items():
         if data.startswith(starts):
             raise ValueError(f"{path} is {kind}")
-    encoding = _encoding(data)
+    not_text = ValueError(f"{path} is not a text file; give a .txt, .csv, .tsv or .json list")
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "surrogateescape") if encoding == "utf-8" else "\0"
+        if encoding is None:
+            # Bytes that the encoding leaves undefined are escaped, as they are in file names.
+            text = data.decode(_detected_encoding(data), "surrogateescape")
+        else:
+            text = data.decode(encoding)
+    except LookupError:
+        raise ValueError(f"encoding must be a name such as 'gb2312', not {encoding!r}") from None
+    except UnicodeError as error:
+        if encoding is None:
+            raise not_text from None
+        raise ValueError(f"{path} is not {encoding} text ({error}); check encoding=") from None
     if "\0" in text:
-        raise ValueError(f"{path} is not a text file; give a .txt, .csv, .tsv or .json list")
+        raise not_text
     # Joined files have a byte-order mark in the middle, and DOS tools add an end-of-file mark.
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 

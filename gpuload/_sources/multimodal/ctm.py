@@ -1,12 +1,12 @@
 """NIST's CTM: a word on each line, as `file channel start duration word [confidence]`."""
 
-import codecs
 import re
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuload._sources.annotations.rows import NUMBER, quoted
-from gpuload._sources.annotations.text import composed, read_text
+from gpuload._sources.annotations.text import MAX_BYTES, composed, read_text
 
 _MAX_SECONDS = 1e9
 # Only these: what Unicode calls a space may be a part of a word, or of a misread character.
@@ -25,18 +25,6 @@ class Word(NamedTuple):
     start: float | None
     duration: float | None
     text: str | None
-
-
-def _text(path: str, encoding: str | None) -> str:
-    if encoding is None:
-        return read_text(path)
-    try:
-        with open(path, encoding=codecs.lookup(encoding).name) as file:
-            return file.read().replace("\ufeff", "")
-    except LookupError:
-        raise ValueError(f"encoding must be a name such as 'gb2312', not {encoding!r}") from None
-    except UnicodeError as error:
-        raise ValueError(f"{path} is not {encoding} text ({error}); check encoding=") from None
 
 
 def _seconds(cell: str, what: str) -> float | None:
@@ -69,7 +57,8 @@ def read_ctm(path: str, encoding: str | None) -> Iterator[Word]:
     """The words in the file's order. Of each block of alternatives, only the first is taken."""
     blocks: list[bool] = []  # for each open block, whether its first alternative is over
     opened = 0
-    for number, line in enumerate(_text(path, encoding).split("\n"), 1):
+    text = read_text(path, MAX_BYTES if encoding is None else sys.maxsize, encoding)
+    for number, line in enumerate(text.split("\n"), 1):
         cells = _CELL.findall(line)
         if not cells or cells[0].startswith(";;") or cells[0] == "#" or line.isspace():
             continue
