@@ -16,7 +16,7 @@ from gpuload._base.errors import BadData
 from gpuload._cli import options
 from gpuload._cli.pool import Failure, Heartbeat, for_each
 from gpuload._cli.terminal import counted, progress_bar, say
-from gpuload._sources.annotations.rows import spread
+from gpuload._formats.tables.rows import spread
 from gpuload._sources.clips import Clips
 from gpuload._sources.files.search import is_video_name
 from gpuload._sources.files.storage import LooseFiles

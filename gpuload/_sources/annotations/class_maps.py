@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from gpuload._base import checks
-from gpuload._sources.annotations.rows import WHOLE, quoted
-from gpuload._sources.annotations.tables import content_lines
-from gpuload._sources.annotations.text import is_json, parse_json, plain, read_text
+from gpuload._formats.tables.delimited import content_lines
+from gpuload._formats.tables.json_values import is_json, parse_json
+from gpuload._formats.tables.rows import WHOLE, quoted
+from gpuload._formats.tables.text import plain, read_text
 from gpuload._sources.files.search import is_video_name
 
 MAX_CLASSES = 1_000_000

@@ -1,43 +1,37 @@
-"""Tables with commas, semicolons, tabs or bars, as programs and spreadsheets save them."""
+"""Lists with commas, semicolons, tabs or bars between their columns, with or without titles."""
 
-import csv
-import itertools
 import re
 from collections.abc import Sequence
 
+from gpuload._formats.tables.delimited import (
+    HEADER_WITHIN,
+    SAMPLE_LINES,
+    cells_of,
+    find_separator,
+    split_columns,
+)
+from gpuload._formats.tables.rows import NUMBER, Rows, quoted, spread
 from gpuload._sources.annotations import roles
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import Columns
-from gpuload._sources.annotations.rows import NUMBER, SUFFIX, Rows, quoted, spread
 from gpuload._sources.annotations.untitled import name_numbers
-from gpuload._sources.files.search import is_video_name
+from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN, is_video_name
 
-MAX_COLUMNS = 4096
-MAX_CELLS = 200_000_000
-HEADER_WITHIN = 12
-
-_SEPARATORS = "\t;,|"
-_SPACE_AFTER_VIDEO = re.compile(SUFFIX + r'"? +[^\s,;|]')
+_SPACE_AFTER_VIDEO = re.compile(VIDEO_SUFFIX_PATTERN + r'"? +[^\s,;|]')
 
 
-def cells_of(line: str, separator: str) -> list[str]:
-    line = line[:100_000]
-    return [c.strip() for c in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-
-
-def find_separator(lines: list[str], columns: Columns) -> str | None:
+def separator_of(lines: list[str], columns: Columns) -> str | None:
     """None for a list with spaces between its columns, or with one column."""
-    sample = lines[:100]
+    sample = lines[:SAMPLE_LINES]
     if sum(bool(_SPACE_AFTER_VIDEO.search(line)) for line in sample) > len(sample) / 2:
         return None
-    merits = {}
-    for separator in _SEPARATORS:
-        rows = [row for line in sample if len(row := cells_of(line, separator)) > 1]
-        if len(rows) >= len(sample) / 2 or (rows and roles.known_titles(rows[0], columns) > 1):
-            titles = max(roles.known_titles(row, columns) for row in rows[:HEADER_WITHIN])
-            videos = sum(any(map(is_video_name, row)) for row in rows)
-            merits[separator] = titles, videos, len(rows)
-    return max(merits, key=merits.__getitem__, default=None)
+
+    def merit(rows: list[list[str]]) -> tuple[int, int, int]:
+        titles = max(roles.known_titles(row, columns) for row in rows[:HEADER_WITHIN])
+        return titles, sum(any(map(is_video_name, row)) for row in rows), len(rows)
+
+    # A bar comes last, since it may part the classes within a cell.
+    return find_separator(lines, "\t;,|", merit, lambda row: roles.known_titles(row, columns) > 1)
 
 
 def _is_data(row: Sequence[str]) -> bool:
@@ -67,37 +61,6 @@ def _find_header(top: list[list[str]], columns: Columns, tree: Tree) -> tuple[in
         first += 1
     titled = first + 1 < len(top) and not _is_data(top[first]) and not tree.has(top[first][0])
     return first, titled and _is_data(top[first + 1])
-
-
-def split_columns(rows: Rows, lines: list[str]) -> list[list[str]]:
-    """The columns. A quoted cell may run over several lines, so `rows.lines` may shrink."""
-    separator = rows.separator
-    counts = set(map(str.count, lines, itertools.repeat(separator)))
-    width = max(counts) + 1
-    if width > MAX_COLUMNS or width * len(lines) > MAX_CELLS:
-        widest = max(range(len(lines)), key=lambda row: lines[row].count(separator))
-        rows.fail(
-            widest,
-            f"{width:,} columns in {len(lines):,} rows pass the limit of {MAX_COLUMNS:,} columns "
-            f"or {MAX_CELLS:,} cells; leave out the columns that are not needed",
-        )
-    joined = separator.join(lines)
-    if len(counts) == 1 and '"' not in joined:
-        cells = joined.split(separator)
-        return [cells[place::width] for place in range(width)]
-    ended = (line + "\n" for line in itertools.chain(lines, [""]))
-    reader = csv.reader(ended, delimiter=separator, skipinitialspace=True)
-    table, starts = [], [0]
-    try:
-        for row in reader:
-            table.append(row)
-            starts.append(reader.line_num)
-    except csv.Error:
-        rows.fail(starts[-1], "a cell is too long; is a quote left open?")
-    if table.pop():
-        rows.fail(starts[-2], "a quote is opened and never closed")
-    rows.lines = [rows.lines[start] for start in starts[:-2]]
-    return [list(column) for column in itertools.zip_longest(*table, fillvalue="")]
 
 
 def _untitled(rows: Rows, table: list[list[str]], tree: Tree) -> Rows:

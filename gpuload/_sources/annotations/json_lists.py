@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
+from gpuload._formats.tables.delimited import MAX_CELLS, MAX_COLUMNS
+from gpuload._formats.tables.json_values import parse_json
+from gpuload._formats.tables.rows import Rows, quoted
 from gpuload._sources.annotations import roles
-from gpuload._sources.annotations.delimited import MAX_CELLS, MAX_COLUMNS
 from gpuload._sources.annotations.roles import Columns
-from gpuload._sources.annotations.rows import Rows, quoted
-from gpuload._sources.annotations.text import parse_json
 from gpuload._sources.files.search import is_video_name
 
 _WRAPPERS = ("annotations", "data", "videos", "clips", "samples", "items", "records", "database")

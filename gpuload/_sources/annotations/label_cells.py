@@ -6,7 +6,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._sources.annotations.rows import NUMBER, WHOLE, Rows, quoted
+from gpuload._formats.tables.rows import NUMBER, WHOLE, Rows, quoted
 
 _BETWEEN_NUMBERS = re.compile(r"[\s,;|]+")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")

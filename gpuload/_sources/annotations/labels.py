@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._formats.tables.rows import Rows, distinct, quoted, spread
 from gpuload._sources.annotations.class_maps import (
     MAX_CLASSES,
     ClassMap,
@@ -25,7 +26,6 @@ from gpuload._sources.annotations.numbering import (
     sorted_map,
 )
 from gpuload._sources.annotations.roles import LABEL_ROLES
-from gpuload._sources.annotations.rows import Rows, distinct, quoted, spread
 from gpuload._sources.catalogue import LabelSets
 
 Labels = NDArray[Any] | LabelSets | None

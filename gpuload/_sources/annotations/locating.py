@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 
-from gpuload._sources.annotations.rows import SUFFIX, spread
-from gpuload._sources.annotations.text import composed, plain
+from gpuload._formats.tables.rows import spread
+from gpuload._formats.tables.text import composed, plain
 from gpuload._sources.files.frame_names import is_frame_name, list_folder
-from gpuload._sources.files.search import is_video_name
+from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN, is_video_name
 
 Found = list[str | None]
 
 _SEARCH_DEPTH = 3
 _SEARCH_FOLDERS = 5000
 _PROBES = 256
-_SUFFIX_IN_JOINED = re.compile(SUFFIX + "(?=/)")
+_SUFFIX_IN_JOINED = re.compile(VIDEO_SUFFIX_PATTERN + "(?=/)")
 _NOT_DATA = ("__MACOSX", "lost+found")
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._formats.tables.rows import Rows, quoted, spread
+from gpuload._formats.tables.text import composed, plain
 from gpuload._sources.annotations.class_maps import (
     OWN_MAP_SUFFIX,
     ClassMap,
 )
 from gpuload._sources.annotations.locating import Tree
-from gpuload._sources.annotations.rows import Rows, quoted, spread
 from gpuload._sources.annotations.splits import sibling_classes
-from gpuload._sources.annotations.text import composed, plain
 
 UCF_CLIP = re.compile(r"(?:^|/)v_([A-Za-z]+)_g\d\d_c\d\d[^/]*$")
 _UCF_TRAIN_LIST = re.compile(r"trainlist\d+\.txt", re.IGNORECASE)

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._formats.tables.rows import Rows, quoted, spread
 from gpuload._io.paths import PathList
 from gpuload._sources.annotations.class_maps import given_class_map
 from gpuload._sources.annotations.labels import read_labels
 from gpuload._sources.annotations.locating import Ambiguous, Found, Tree
 from gpuload._sources.annotations.roles import check_columns
-from gpuload._sources.annotations.rows import Rows, quoted, spread
 from gpuload._sources.annotations.spans import read_spans, youtube_names
 from gpuload._sources.annotations.splits import read_rows
 from gpuload._sources.catalogue import Catalogue

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpuload._sources.annotations.rows import Rows, quoted, spread
-from gpuload._sources.annotations.text import plain
+from gpuload._formats.tables.rows import Rows, quoted, spread
+from gpuload._formats.tables.text import plain
 from gpuload._sources.files.search import is_video_name
 
 # Titles as `plain` spells them. Where a table has several for one role, the first here wins.

@@ -3,18 +3,19 @@
 import re
 from collections.abc import Sequence
 
+from gpuload._formats.tables.delimited import HEADER_WITHIN
+from gpuload._formats.tables.rows import NUMBER, Rows, quoted, spread
 from gpuload._sources.annotations import roles
-from gpuload._sources.annotations.delimited import HEADER_WITHIN
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import Columns
-from gpuload._sources.annotations.rows import NUMBER, SUFFIX, Rows, quoted, spread
 from gpuload._sources.annotations.untitled import name_numbers
+from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN
 
-_VIDEO_END = re.compile(SUFFIX + r'"?(?=\s|$)')
+_VIDEO_END = re.compile(VIDEO_SUFFIX_PATTERN + r'"?(?=\s|$)')
 _UP_TO_VIDEO = re.compile(".*" + _VIDEO_END.pattern)
 _LAST_NUMBERS = re.compile(r" ([-.0-9][-+.0-9e ]{0,200}+)\n")
 _NUMBER_IN_PATH = re.compile(r" [-+.0-9eE]{0,40}+\n")
-_TEXT_AFTER_VIDEO = re.compile(SUFFIX + " ")
+_TEXT_AFTER_VIDEO = re.compile(VIDEO_SUFFIX_PATTERN + " ")
 
 
 def _after_numbers(line: str) -> tuple[str, str]:

@@ -6,8 +6,8 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._sources.annotations.rows import NUMBER, Rows
-from gpuload._sources.annotations.text import plain
+from gpuload._formats.tables.rows import NUMBER, Rows
+from gpuload._formats.tables.text import plain
 
 _CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:\.[0-9]*)?)")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")

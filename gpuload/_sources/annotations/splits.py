@@ -1,17 +1,35 @@
-"""Choosing a part of a data set: HMDB51's and UCF101's split files, and a `split` column."""
+"""The rows of a list, or of HMDB51's or UCF101's folder of lists, and those of one split."""
 
 import os
 import re
 
+from gpuload._formats.tables.delimited import content_lines, table_lines
+from gpuload._formats.tables.json_values import is_json
+from gpuload._formats.tables.rows import Rows, quoted
+from gpuload._formats.tables.text import plain, read_text
+from gpuload._sources.annotations.delimited import read_delimited, separator_of
+from gpuload._sources.annotations.json_lists import read_json
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import Columns
-from gpuload._sources.annotations.rows import Rows, quoted
-from gpuload._sources.annotations.tables import content_lines, read_table
-from gpuload._sources.annotations.text import plain, read_text
+from gpuload._sources.annotations.spaced import read_spaced
 
 _HMDB_FILE = re.compile(r"([^.].*)_test_split(\d)\.txt", re.IGNORECASE)
 _HMDB_SUBSETS = {"0": "unused", "1": "train", "2": "test"}
 _UCF_FILE = re.compile(r"(train|test)list0?(\d)\.txt", re.IGNORECASE)
+
+
+def _read_list(file: str, columns: Columns, tree: Tree) -> Rows:
+    """By what the file holds, whatever its suffix."""
+    text = read_text(file)
+    if is_json(text):
+        return read_json(file, text, columns)
+    rows, lines, declared = table_lines(file, text)
+    if not lines:
+        raise ValueError(f"{file} lists no clips")
+    if separator := declared or separator_of(lines, columns):
+        rows.separator = separator
+        return read_delimited(rows, lines, columns, tree)
+    return read_spaced(rows, list(map(str.strip, lines)), columns, tree)
 
 
 def _hmdb_rows(file: str) -> Rows | None:
@@ -70,7 +88,7 @@ def _read_folder(folder: str, columns: Columns, split: str | None, tree: Tree) -
         chosen, *more = _choose(set(lists), split, folder)
         if more:
             raise ValueError(f"the lists in {folder} overlap; give split={chosen!r} or another")
-        return read_table(os.path.join(folder, lists[chosen]), columns, tree)
+        return _read_list(os.path.join(folder, lists[chosen]), columns, tree)
     files = [os.path.join(folder, name) for name in names if _HMDB_FILE.fullmatch(name)]
     if not files:
         raise ValueError(
@@ -98,7 +116,7 @@ def read_rows(
         rows = _read_folder(path, columns, split, tree)
         split = split if "split" in rows.cells else None
     else:
-        rows = (None if any(columns) else _hmdb_rows(path)) or read_table(path, columns, tree)
+        rows = (None if any(columns) else _hmdb_rows(path)) or _read_list(path, columns, tree)
     if "split" not in rows.cells:
         if split not in (None, "all"):
             raise ValueError(

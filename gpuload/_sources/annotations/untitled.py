@@ -2,8 +2,8 @@
 
 from typing import NoReturn
 
+from gpuload._formats.tables.rows import NUMBER, WHOLE, Rows, quoted, spread
 from gpuload._sources.annotations.locating import Tree
-from gpuload._sources.annotations.rows import NUMBER, WHOLE, Rows, quoted, spread
 from gpuload._sources.files.search import is_video_name
 
 _PROBES = 16

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import LoaderWarning
+from gpuload._formats.tables.text import read_text
 from gpuload._io.paths import PathList, SharesArrays
-from gpuload._sources.annotations.text import read_text
 from gpuload._sources.audio.recordings import aliases
 from gpuload._sources.finding import existing
 

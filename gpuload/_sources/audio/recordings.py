@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from gpuload._base import files as cache
 from gpuload._base.errors import BadData, describe
 from gpuload._decode.sound.files import FEATURE_SUFFIX, SOUND_SUFFIXES, read_header
+from gpuload._formats.tables.text import read_text
 from gpuload._io.paths import PathList
-from gpuload._sources.annotations.text import read_text
 from gpuload._sources.finding import existing
 
 HEADER = np.dtype(

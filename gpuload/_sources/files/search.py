@@ -16,6 +16,7 @@ VIDEO_SUFFIXES = (
     *(".flv", ".wmv", ".ogv", ".3gp", ".mxf", ".gif", ".y4m", ".h264", ".hevc"),
     *(".vob", ".m2v", ".asf", ".ivf", ".264", ".h265", ".265", ".dv", ".rm", ".rmvb", ".nut"),
 )
+VIDEO_SUFFIX_PATTERN = rf"\.(?i:{'|'.join(suffix[1:] for suffix in VIDEO_SUFFIXES)})"
 ARCHIVES = (".zip", ".rar", ".tar", ".tar.gz", ".tgz", ".7z")
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _MAX_DEPTH = 64

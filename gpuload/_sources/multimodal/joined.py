@@ -9,11 +9,11 @@ import numpy as np
 
 from gpuload._base import checks
 from gpuload._base.errors import BadData, describe
+from gpuload._formats.tables.rows import quoted
 from gpuload._io.paths import PathList
 from gpuload._plan.order import Arrangement
-from gpuload._sources.annotations.rows import quoted
 from gpuload._sources.multimodal.parts import ABSENT, Part, drop_field
-from gpuload._sources.multimodal.targets import Targets
+from gpuload._sources.multimodal.targets.targets import Targets
 from gpuload._sources.sequences.buckets import Buckets
 from gpuload._sources.sequences.ids import bare, listed_ids
 from gpuload._sources.sequences.padded import Padded

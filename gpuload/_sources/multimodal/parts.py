@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import printable
+from gpuload._formats.tables.rows import quoted, spread
 from gpuload._io.paths import SharesArrays
-from gpuload._sources.annotations.rows import quoted, spread
 from gpuload._sources.clips import Clips
 from gpuload._sources.multimodal.blank import Blank, blank_of
-from gpuload._sources.multimodal.targets import Targets
+from gpuload._sources.multimodal.targets.targets import Targets
 from gpuload._sources.records.records import Records
 from gpuload._sources.samples import as_source, collates
 from gpuload._sources.sequences.ids import as_id, bare, file_ids, listed_ids

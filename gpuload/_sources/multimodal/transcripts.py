@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._formats.tables.ctm import read_ctm
+from gpuload._formats.tables.rows import quoted
 from gpuload._io.paths import PathList
 from gpuload._sources import finding
-from gpuload._sources.annotations.rows import quoted
-from gpuload._sources.multimodal.ctm import read_ctm
 from gpuload._sources.multimodal.vocabulary import PADDING, checked_vocabulary, vocabulary_of
 from gpuload._sources.sequences.ids import as_id, files_under
 from gpuload._sources.sequences.padded import Padded, pad

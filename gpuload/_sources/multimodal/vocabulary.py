@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from gpuload._formats.tables.json_values import is_json, parse_json
+from gpuload._formats.tables.rows import WHOLE
+from gpuload._formats.tables.text import composed, read_text
 from gpuload._sources import finding
-from gpuload._sources.annotations.rows import WHOLE
-from gpuload._sources.annotations.text import composed, is_json, parse_json, read_text
 
 PADDING, UNKNOWN = "<pad>", "<unk>"
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
+from gpuload._formats.tables.text import read_text
 from gpuload._sources import finding
-from gpuload._sources.annotations.text import read_text
 from gpuload._sources.sequences import npy
 from gpuload._sources.sequences.store import FIELD, Step, Store
 

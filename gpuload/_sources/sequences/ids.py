@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from gpuload._formats.tables.text import composed, read_text
 from gpuload._io.paths import PathList
 from gpuload._sources import finding
-from gpuload._sources.annotations.text import composed, read_text
 from gpuload._sources.files.search import VIDEO_SUFFIXES
 
 _SUFFIXES = frozenset(

@@ -1,16 +1,13 @@
 """The text of a list, whatever program saved it."""
 
-import json
 import os
 import re
 import stat
 import unicodedata
-from typing import Any
 
 import chardet
 
 MAX_BYTES = 1 << 30
-MAX_NESTING = 16
 
 # A name without a byte order stands for text that starts with a byte-order mark.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
@@ -19,9 +16,6 @@ _NOT_TEXT = {
     (b"\x1f\x8b",): "compressed; unpack it with gunzip",
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle; save the table as CSV",
 }
-_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*([\[{"]|\]\s*$))')
-_JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
-_NESTING_CHECKED_IN = 1 << 16
 _NAME_NOISE = re.compile(r"[\s_\[\]()'\"\u2018\u2019-]+")
 
 
@@ -67,31 +61,6 @@ def read_text(path: str, limit: int = MAX_BYTES, encoding: str | None = None) ->
         raise not_text
     # Joined files have a byte-order mark in the middle, and DOS tools add an end-of-file mark.
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-
-
-def is_json(text: str) -> bool:
-    return _JSON_START.match(text) is not None
-
-
-def parse_json(text: str, path: str) -> Any:
-    """One JSON value, or the list of them if there is one on each line."""
-    too_deep = ValueError(f"{path} nests more than {MAX_NESTING} deep; give a flat list of clips")
-    depth = 0
-    for bracket in re.findall(r"[][{}]", _JSON_STRING.sub("", text[:_NESTING_CHECKED_IN])):
-        depth += 1 if bracket in "[{" else -1
-        if depth > MAX_NESTING:
-            raise too_deep
-    try:
-        try:
-            return json.loads(text)
-        except json.JSONDecodeError as error:
-            if error.msg != "Extra data":
-                raise
-        return json.loads("[" + re.sub(r"(?<=[]}])(?=[ \t]*\n\s*[\[{])", ",", text) + "]")
-    except RecursionError:
-        raise too_deep from None
-    except json.JSONDecodeError as error:
-        raise ValueError(f"{path}, line {error.lineno}: this is not JSON ({error.msg})") from None
 
 
 def composed(name: str) -> str:

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._sources.annotations.rows import NUMBER, WHOLE, quoted
-from gpuload._sources.annotations.text import composed, plain
+from gpuload._formats.tables.rows import NUMBER, WHOLE, quoted
+from gpuload._formats.tables.text import composed, plain
 
 _NO_VALUE = ("", "nan", "null", "n/a", "na", "#n/a")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?")
@@ -22,6 +22,7 @@ _ID_TITLES = re.compile(
     re.IGNORECASE,
 )
 
+Column = str | int  # a title, or a position
 # None where there is no target.
 Value = int | float | str | NDArray[np.float64] | None
 

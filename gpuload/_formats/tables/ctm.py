@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuload._sources.annotations.rows import NUMBER, quoted
-from gpuload._sources.annotations.text import MAX_BYTES, composed, read_text
+from gpuload._formats.tables.rows import NUMBER, quoted
+from gpuload._formats.tables.text import MAX_BYTES, composed, read_text
 
 _MAX_SECONDS = 1e9
 # Only these: what Unicode calls a space may be a part of a word, or of a misread character.

@@ -9,11 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import printable
-from gpuload._sources.files.search import VIDEO_SUFFIXES
 
 T = TypeVar("T")
 
-SUFFIX = rf"\.(?i:{'|'.join(suffix[1:] for suffix in VIDEO_SUFFIXES)})"
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 WHOLE = re.compile(r"[+-]?[0-9]{1,18}")
 

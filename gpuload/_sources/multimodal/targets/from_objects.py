@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gpuload._sources.annotations.delimited import MAX_CELLS, MAX_COLUMNS
-from gpuload._sources.annotations.rows import quoted
-from gpuload._sources.multimodal.target_table import Table, is_id_title
+from gpuload._formats.tables.delimited import MAX_CELLS, MAX_COLUMNS
+from gpuload._formats.tables.rows import quoted
+from gpuload._sources.multimodal.targets.table import Column, Table, is_id_title
 from gpuload._sources.sequences.ids import as_id, bare
-
-Column = str | int
 
 
 def _keyed(mapping: Mapping[Any, Any]) -> dict[str, Any]:

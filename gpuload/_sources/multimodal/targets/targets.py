@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
 from gpuload._formats.plain.pickles import load_plain
+from gpuload._formats.tables.json_values import is_json, parse_json
+from gpuload._formats.tables.rows import quoted
+from gpuload._formats.tables.text import composed, read_text
 from gpuload._io.paths import PathList, SharesArrays
 from gpuload._sources import finding
-from gpuload._sources.annotations.rows import quoted
-from gpuload._sources.annotations.text import composed, is_json, parse_json, read_text
-from gpuload._sources.multimodal.target_objects import read_objects
-from gpuload._sources.multimodal.target_table import Table, convert
-from gpuload._sources.multimodal.target_text import Column, read_table
+from gpuload._sources.multimodal.targets.from_objects import read_objects
+from gpuload._sources.multimodal.targets.from_text import read_table
+from gpuload._sources.multimodal.targets.table import Column, Table, convert
 from gpuload._sources.samples import add_value
 from gpuload._sources.sequences.ids import as_id
 from gpuload._sources.source import Source

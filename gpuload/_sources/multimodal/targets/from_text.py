@@ -4,26 +4,22 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from gpuload._sources.annotations.delimited import HEADER_WITHIN, cells_of, split_columns
-from gpuload._sources.annotations.rows import NUMBER, Rows, spread
-from gpuload._sources.annotations.tables import DECLARED_SEPARATOR, content_lines
-from gpuload._sources.multimodal.target_table import Table, is_id_title
+from gpuload._formats.tables.delimited import (
+    HEADER_WITHIN,
+    cells_of,
+    find_separator,
+    split_columns,
+    table_lines,
+)
+from gpuload._formats.tables.rows import NUMBER, Rows, spread
+from gpuload._sources.multimodal.targets.table import Column, Table, is_id_title
 
-Column = str | int
 _SPACES = re.compile(r"[ \t]+")
 _IN_AN_ID = re.compile(r"[0-9/]|\.\w{3,4}$")
-_LINES_LOOKED_AT = 100
 
 
-def _separator(lines: list[str]) -> str | None:
-    """The one that splits the most lines alike. A comma comes last, since numbers may hold one."""
-    sample = lines[:_LINES_LOOKED_AT]
-    merits = {}
-    for separator in "\t;|,":
-        widths = Counter(len(cells_of(line, separator)) for line in sample)
-        if widths[1] <= len(sample) / 2:
-            merits[separator] = max(count for width, count in widths.items() if width > 1)
-    return max(merits, key=merits.__getitem__, default=None)
+def _rows_of_one_width(rows: list[list[str]]) -> int:
+    return max(Counter(map(len, rows)).values())
 
 
 def _is_number(cell: str) -> bool:
@@ -57,12 +53,11 @@ def _place(what: str, column: Column, titles: list[str], file: str) -> int:
 
 
 def _columns(file: str, text: str) -> tuple[Rows, list[list[str]]]:
-    rows, lines = content_lines(file, text)
-    if declared := DECLARED_SEPARATOR.fullmatch(lines[0]) if lines else None:
-        lines, rows.lines = lines[1:], rows.lines[1:]
+    rows, lines, declared = table_lines(file, text)
     if not lines:
         raise ValueError(f"{file} holds no targets")
-    separator = declared[1] if declared else _separator(lines)
+    # A comma comes last, since numbers may hold one.
+    separator = declared or find_separator(lines, "\t;|,", _rows_of_one_width)
     if separator is None:
         lines = [_SPACES.sub(" ", line.strip(" \t")) for line in lines]
     rows.separator = separator or " "

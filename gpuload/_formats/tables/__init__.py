@@ -1,0 +1,1 @@
+"""Users' text files as rows and cells. What the cells mean is for the sources to say."""
