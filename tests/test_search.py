@@ -1,5 +1,6 @@
 """Finding clips and classes under a folder."""
 
+import numpy as np
 import pytest
 
 import gpuload
@@ -97,3 +98,13 @@ def test_links_are_followed_but_not_round_in_circles(tmp_path):
 def test_refusals(tmp_path, names, message):
     with pytest.raises(ValueError, match=message):
         found(tmp_path, names)
+
+
+def test_a_folder_of_arrays_that_two_links_lead_to_counts_once(tmp_path):
+    for name in ("a/1.npy", "a b/2.npy", ".hidden/3.npy"):
+        (tmp_path / name).parent.mkdir()
+        np.save(tmp_path / name, np.zeros((2, 2), np.float32))
+    (tmp_path / "twin").symlink_to("a")
+    (tmp_path / "a/up").symlink_to(tmp_path)
+    (tmp_path / "a/knot").symlink_to("knot")
+    assert list(gpuload.Sequences(tmp_path).ids) == ["2", "1"]

@@ -3,7 +3,7 @@
 import fnmatch
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from gpuload._base.errors import BadData, describe
 from gpuload._decode.sound.files import FEATURE_SUFFIX, SOUND_SUFFIXES, read_header
 from gpuload._formats.tables.text import read_text
 from gpuload._io.paths import PathList
+from gpuload._io.walking import walk, with_suffix
 from gpuload._sources.finding import existing
 
 HEADER = np.dtype(
@@ -23,25 +24,11 @@ _HEADERS_VERSION = 1
 _SUFFIXES = (*SOUND_SUFFIXES, FEATURE_SUFFIX)
 
 
-def _walk(folder: str, name: str, ancestors: frozenset[str]) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in ancestors:
-        return
-    with os.scandir(folder) as listing:
-        entries = sorted(listing, key=lambda entry: entry.name)
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name == "lost+found":
-            continue
-        if entry.is_dir():
-            yield from _walk(entry.path, os.path.join(name, entry.name), ancestors | {real})
-        elif entry.name.lower().endswith(_SUFFIXES):
-            yield os.path.join(name, entry.name)
-
-
 def search(root: str) -> PathList:
     """Every recording under `root`, in sorted order; or `root` itself, if it is a file."""
     if not os.path.isdir(root):
         return PathList(os.path.dirname(root), [os.path.basename(root)])
-    paths = PathList(root, _walk(root, "", frozenset()))
+    paths = PathList(root, walk(root, lambda folder: with_suffix(folder, _SUFFIXES)))
     if not len(paths):
         raise ValueError(
             f"no recordings were found under {root}: it should hold {', '.join(_SUFFIXES)} files"

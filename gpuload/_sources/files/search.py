@@ -2,12 +2,12 @@
 
 import os
 import warnings
-from typing import NamedTuple
 
 import numpy as np
 
 from gpuload._base.errors import LoaderWarning
 from gpuload._io.paths import PathList
+from gpuload._io.walking import Contents, is_folder, walk
 from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.files.frame_names import DIRECTION_FOLDERS, is_frame_name
 
@@ -19,24 +19,17 @@ VIDEO_SUFFIXES = (
 VIDEO_SUFFIX_PATTERN = rf"\.(?i:{'|'.join(suffix[1:] for suffix in VIDEO_SUFFIXES)})"
 ARCHIVES = (".zip", ".rar", ".tar", ".tar.gz", ".tgz", ".7z")
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
-_MAX_DEPTH = 64
 _NOT_DATA = ("__MACOSX", "lost+found", "@eaDir")
 # Frames make a folder a clip, whatever else it holds, if they far outnumber its videos and
 # subfolders and are at least this many.
 _CONVINCING_FRAMES, _CONVINCING_AT_THE_TOP, _FAR = 8, 32, 4
 
 
-class _Contents(NamedTuple):
-    videos: list[str]
-    folders: list[str]
-    frames: int
-
-
 def is_video_name(name: str) -> bool:
     return name.lower().endswith(VIDEO_SUFFIXES)
 
 
-def _contents(folder: str) -> _Contents:
+def _contents(folder: str) -> Contents:
     videos, folders, frames = [], [], 0
     with os.scandir(folder) as entries:
         for entry in entries:
@@ -45,16 +38,16 @@ def _contents(folder: str) -> _Contents:
                 frames += 1  # Most entries of a data set end here, unexamined.
             elif name.startswith(".") or name in _NOT_DATA:
                 continue
-            elif os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+            elif is_folder(entry):
                 folders.append(name)
             elif is_video_name(name):
                 videos.append(name)
             else:
                 frames += is_frame_name(name)
-    return _Contents(videos, folders, frames)
+    return Contents(videos, folders, frames)
 
 
-def _is_clip(folder: str, contents: _Contents, at_the_top: bool) -> bool:
+def _is_clip(folder: str, contents: Contents, at_the_top: bool) -> bool:
     videos, folders, frames = contents
     others = len(videos) + len(folders)
     enough = _CONVINCING_AT_THE_TOP if at_the_top else _CONVINCING_FRAMES
@@ -66,24 +59,13 @@ def _is_clip(folder: str, contents: _Contents, at_the_top: bool) -> bool:
     )
 
 
-def _walk(folder: str, name: str, ancestors: frozenset[str]) -> list[str]:
-    contents = _contents(folder)
-    if _is_clip(folder, contents, at_the_top=not name):
-        return [name]
-    real = os.path.realpath(folder)
-    if real in ancestors:
-        return []
-    if len(ancestors) == _MAX_DEPTH:
-        raise ValueError(
-            f"{folder} lies past the limit of {_MAX_DEPTH} nested folders; give a list of paths"
-        )
-    found, prefix, folders = [], os.path.join(name, ""), set(contents.folders)
-    for child in sorted(contents.videos + contents.folders):
-        if child in folders:
-            found += _walk(os.path.join(folder, child), prefix + child, ancestors | {real})
-        else:
-            found.append(prefix + child)
-    return found or [name] * bool(contents.frames)
+def _walk(root: str) -> list[str]:
+    def contents_of(folder: str) -> Contents:
+        contents = _contents(folder)
+        # Whatever else lies in a clip's folder is not looked at.
+        return Contents(frames=1) if _is_clip(folder, contents, folder == root) else contents
+
+    return walk(root, contents_of)
 
 
 def _is_empty(folder: str) -> bool:
@@ -104,7 +86,7 @@ def search(root: str, *, flow_only: bool = False) -> Catalogue:
     """Every video and frame folder under `root`, in sorted order, labelled by class folders."""
     tree = _flow_tree(root) if flow_only else None
     root = os.path.join(root, tree) if tree else root
-    names = _walk(root, "", frozenset())
+    names = _walk(root)
     if not names:
         archive = next((n for n in sorted(os.listdir(root)) if n.lower().endswith(ARCHIVES)), None)
         raise ValueError(

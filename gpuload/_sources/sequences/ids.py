@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuload._formats.tables.text import composed, read_text
 from gpuload._io.paths import PathList
+from gpuload._io.walking import Contents, walk, with_suffix
 from gpuload._sources import finding
 from gpuload._sources.files.search import VIDEO_SUFFIXES
 
@@ -61,17 +62,15 @@ def listed_ids(what: str, given: Any) -> list[str]:
 
 
 def files_under(root: str, suffix: str) -> PathList:
-    """In sorted order. Links to folders are followed, but not in a circle."""
-    names: list[str] = []
+    """Sorted by whole path. A folder that several links lead to counts once, so no id repeats."""
     seen: set[str] = set()
-    for folder, folders, files in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:
-            folders.clear()
-            continue
+
+    def contents_of(folder: str) -> Contents:
+        if (real := os.path.realpath(folder)) in seen or not os.access(folder, os.R_OK):
+            return Contents()
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        prefix = os.path.join(folder, "")[len(os.path.join(root, "")) :]
-        names += [prefix + n for n in files if n.lower().endswith(suffix) and n[0] != "."]
-    if not names:
+        return with_suffix(folder, suffix)
+
+    if not (names := walk(root, contents_of)):
         raise FileNotFoundError(f"there is no {suffix} file under {root}")
     return PathList(root, sorted(names))

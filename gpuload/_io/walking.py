@@ -1,0 +1,62 @@
+"""The walk through a tree of folders. Its order goes into fingerprints, so it must never change."""
+
+import os
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+_MAX_DEPTH = 64
+
+
+class Contents(NamedTuple):
+    """The names that a source wants in one folder."""
+
+    files: Collection[str] = ()
+    folders: Collection[str] = ()
+    frames: int = 0  # With any, the folder itself is found, unless something below it is.
+
+
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    """`entry.is_dir()` needs no system call, but raises for a link that leads to itself."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
+def with_suffix(folder: str, suffixes: str | tuple[str, ...]) -> Contents:
+    """The subfolders, and the files that end so in any case. Hidden ones are left out."""
+    files, folders = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name == "lost+found":
+                continue
+            if is_folder(entry):
+                folders.append(entry.name)
+            elif entry.name.lower().endswith(suffixes):
+                files.append(entry.name)
+    return Contents(files, folders)
+
+
+def walk(root: str, contents_of: Callable[[str], Contents]) -> list[str]:
+    """Paths from `root`, depth first, with the files and folders of each level sorted together.
+
+    Links to folders are followed, but not in a circle.
+    """
+
+    def below(folder: str, name: str, ancestors: frozenset[str]) -> list[str]:
+        files, folders, frames = contents_of(folder)
+        found = []
+        if files or folders:
+            if (real := os.path.realpath(folder)) in ancestors:
+                return []
+            if len(ancestors) == _MAX_DEPTH:
+                raise ValueError(
+                    f"{folder} lies past the limit of {_MAX_DEPTH} nested folders; give a list of "
+                    "paths"
+                )
+            prefix, folders = os.path.join(name, ""), set(folders)
+            for child in sorted([*files, *folders]):
+                if child in folders:
+                    found += below(os.path.join(folder, child), prefix + child, ancestors | {real})
+                else:
+                    found.append(prefix + child)
+        return found or [name] * bool(frames)
+
+    return below(root, "", frozenset())
