@@ -200,11 +200,12 @@ def test_every_spelling_of_the_pickle_is_read(protocol):
         ((SHAPE, np.dtype(">f4"), HANDLE), "must be float32"),
         (((3, 15, 22, 5), "float32", HANDLE), r"config describes \(3, 15, 22, 6\)"),
         ((SHAPE, "float32", HANDLE[1:]), "not 64 bytes"),
-        ((SHAPE, "float32", np.zeros(64, "u1")), "it names numpy"),
+        ((SHAPE, "float32", np.zeros(64, "u1")), "not 64 bytes"),
+        ((SHAPE, np.float64, HANDLE), "names 'numpy.float64'"),
         ((SHAPE, "float32"), "refused"),
         (bytes(5000), "it has 5,0"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_other_pickles_are_refused(message, complaint):
     with pytest.raises(gpuload.LoaderError, match=complaint):

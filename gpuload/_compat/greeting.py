@@ -1,6 +1,5 @@
 """The trainer's one pickle, `(shape, dtype, handle)`, received on loopback and read safely."""
 
-import io
 import math
 import pickle
 import warnings
@@ -8,12 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import zmq
 
+from gpuload import _native
 from gpuload._base.errors import LoaderError, LoaderWarning, describe, printable
+from gpuload._formats.plain import pickles
+from gpuload._formats.plain.pickle_names import stand_in
 
 _HANDLE_BYTES = 64
 _LONGEST_PICKLE = 4096
+_MOST_MARKS = 16  # lists and tuples open at once
 _LONGEST_MESSAGE = 1 << 24  # ZeroMQ drops a longer one in silence, so this is generous
 _FLOAT32 = ("float32", "f4", "<f4", "=f4")
 
@@ -33,55 +37,36 @@ def listening(port: int) -> Iterator["zmq.Socket[bytes]"]:
         yield socket
 
 
-class _Dtype:
-    """Takes the place of `numpy.dtype`, so that the pickle runs none of NumPy's code."""
+class _Rules(pickles._Rules):
+    """Those for data, and two more names that trainers send."""
 
-    def __init__(self, code: str, *_: object) -> None:
-        self.code = code
+    @staticmethod
+    def look_up(module: Any, name: Any) -> Any:
+        if (module, name) == ("numpy", "float32"):
+            return "float32"
+        if module in ("builtins", "__builtin__") and name == "bytearray":  # PyCUDA's handle
+            module, name = "__builtin__", "bytes"
+        return stand_in(module, name)
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.code = state[1] + self.code
-
-
-def _scalar(dtype: _Dtype, data: bytes) -> int:
-    if dtype.code[1] not in "iu":
-        raise ValueError(f"a size is of type {dtype.code}")
-    return int.from_bytes(data, "big" if dtype.code[0] == ">" else "little")
-
-
-def _bytes(data: bytes | str, *_: object) -> bytes:
-    """Old pickle protocols spell bytes as Latin-1 text."""
-    return data.encode("latin-1") if isinstance(data, str) else b"" + data
-
-
-_ALLOWED = {
-    ("numpy", "dtype"): _Dtype,
-    ("numpy", "float32"): "float32",
-    ("numpy.core.multiarray", "scalar"): _scalar,
-    ("numpy._core.multiarray", "scalar"): _scalar,
-    ("builtins", "bytearray"): _bytes,
-    ("__builtin__", "bytearray"): _bytes,
-    ("_codecs", "encode"): _bytes,
-}
-
-
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) not in _ALLOWED:
-            raise pickle.UnpicklingError(f"it names {module}.{name}")
-        return _ALLOWED[module, name]
+    def read(self, code: int, at: int) -> tuple[Any, int]:
+        if code != ord(pickle.GLOBAL):
+            return super().read(code, at)
+        module, name, _ = self._data[at:].split(b"\n", 2)
+        return self.look_up(module.decode(), name.decode()), len(module) + len(name) + 2
 
 
 def _unpack(message: bytes) -> tuple[tuple[int, ...], str, bytes]:
     if len(message) > _LONGEST_PICKLE:
         raise ValueError(f"it has {len(message):,} bytes")
-    shape, dtype, handle = _Unpickler(io.BytesIO(message)).load()
-    dtype = dtype.code if isinstance(dtype, _Dtype) else dtype
-    if not all(type(size) is int and size > 0 for size in shape) or not isinstance(dtype, str):
+    # Each opcode takes a byte, so the length bounds their number.
+    shape, dtype, handle = _native.run_pickle(message, _Rules(message), len(message), _MOST_MARKS)
+    dtype = dtype.str if isinstance(dtype, np.dtype) else dtype
+    sizes = ((type(size) is int or isinstance(size, np.integer)) and size > 0 for size in shape)
+    if not all(sizes) or not isinstance(dtype, str):
         raise ValueError("its shape or dtype is something else")
     if not isinstance(handle, bytes | bytearray) or len(handle) != _HANDLE_BYTES:
         raise ValueError(f"its handle is not {_HANDLE_BYTES} bytes")
-    return tuple(shape), dtype, bytes(handle)
+    return tuple(map(int, shape)), dtype, bytes(handle)
 
 
 def read_handle(message: bytes, expected: tuple[int, ...]) -> bytes:
