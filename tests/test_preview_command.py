@@ -64,8 +64,8 @@ def test_the_wheel_is_middleburys():
 def test_captions(dataset, label, words):
     batch = {"valid": [False, True], "index": [0, 6], "flipped": np.array([False, True])}
     batch |= {} if label is None else {"label": np.array([label] * 2)}
-    (strip,) = pictures.strips(batch, gpuload.Clips(dataset))
-    assert strip.caption.split("  |  ") == [words] * bool(words) + ["clip1", "flipped"]
+    (drawn,) = pictures.captioned(batch, gpuload.Clips(dataset))
+    assert drawn.caption.split("  |  ") == [words] * bool(words) + ["clip1", "flipped"]
 
 
 def test_a_picture_that_cannot_be_written_is_refused_first(tmp_path):

@@ -1,8 +1,6 @@
 """The options that commands share, so that each has one spelling and one meaning."""
 
-import functools
 import inspect
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -95,14 +93,12 @@ def open_clips(
     )
 
 
-def takes_clips(run: Callable[..., None]) -> Callable[..., None]:
-    """Make a command from `run(clips, *, ...)`, with the parameters of `open_clips` for `clips`."""
-    source = inspect.signature(open_clips).parameters
-    _, *own = inspect.signature(run).parameters.values()
+CLIP_OPTIONS = dict(inspect.signature(open_clips).parameters)
+del CLIP_OPTIONS["path"]
 
-    @functools.wraps(run)
-    def command(**arguments: Any) -> None:
-        run(open_clips(**{name: arguments.pop(name) for name in source}), **arguments)
 
-    command.__signature__ = inspect.Signature([*source.values(), *own])  # type: ignore[attr-defined]
-    return command
+def with_clip_options(run: Any) -> Any:
+    """Show Typer the options of `open_clips` in place of a command's `**clip_options`."""
+    path, *own, _ = inspect.signature(run).parameters.values()
+    run.__signature__ = inspect.Signature([path, *CLIP_OPTIONS.values(), *own])
+    return run

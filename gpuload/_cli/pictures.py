@@ -32,11 +32,11 @@ _WHEEL_COLOURS = np.array(
 _LEAST_FULL_SPEED = 0.1
 
 
-class Strip(NamedTuple):
-    """One clip: each of `tracks` is uint8 (T, H, W, 3)."""
+class CaptionedClip(NamedTuple):
+    """`fields` are its RGB and its flow in colours, each uint8 (T, H, W, 3)."""
 
     caption: str
-    tracks: list[NDArray[np.uint8]]
+    fields: list[NDArray[np.uint8]]
 
 
 def _levels(values: NDArray[Any]) -> NDArray[np.uint8]:
@@ -63,7 +63,7 @@ def _label_text(label: NDArray[Any], classes: Sequence[str]) -> str:
     return ", ".join(f"{value:g}" for value in label.ravel()[:8])
 
 
-def strips(batch: Mapping[str, NDArray[Any]], clips: Clips) -> list[Strip]:
+def captioned(batch: Mapping[str, NDArray[Any]], clips: Clips) -> list[CaptionedClip]:
     """Every view of the valid rows of a float NCTHW batch that was made `with_params`."""
     found = []
     for row in np.flatnonzero(batch["valid"]):
@@ -71,14 +71,14 @@ def strips(batch: Mapping[str, NDArray[Any]], clips: Clips) -> list[Strip]:
         words = [_label_text(batch["label"][row], clips.classes)] if "label" in batch else []
         words.append(os.path.basename(clips.paths[int(batch["index"][row])]))
         for view in np.ndindex(flips.shape):
-            tracks = []
+            fields = []
             if "rgb" in batch:
-                tracks.append(_levels(np.moveaxis(batch["rgb"][row][view], 0, -1)))
+                fields.append(_levels(np.moveaxis(batch["rgb"][row][view], 0, -1)))
             if "flow" in batch:
-                tracks.append(flow_colours(*batch["flow"][row][view][:2]))
+                fields.append(flow_colours(*batch["flow"][row][view][:2]))
             notes = [f"view {view[0]}"] if view else []
             notes += ["flipped"] if flips[view] else []
-            found.append(Strip(printable("  |  ".join(words + notes)), tracks))
+            found.append(CaptionedClip(printable("  |  ".join(words + notes)), fields))
     return found
 
 
@@ -98,7 +98,7 @@ def _grid(cells: Sequence[Image.Image], columns: int) -> Image.Image:
     return grid
 
 
-def _captioned(caption: str, picture: Image.Image) -> Image.Image:
+def _with_text(caption: str, picture: Image.Image) -> Image.Image:
     size = max(picture.width, _LEAST_CELL_WIDTH), picture.height + _CAPTION
     cell = Image.new("RGB", size, _PAPER)
     cell.paste(picture, (0, _CAPTION))
@@ -106,22 +106,22 @@ def _captioned(caption: str, picture: Image.Image) -> Image.Image:
     return cell
 
 
-def _sheet(clips: Sequence[Strip]) -> Image.Image:
-    """A row of frames for each track of each clip."""
+def _sheet(clips: Sequence[CaptionedClip]) -> Image.Image:
+    """A row of frames for each field of each clip."""
     cells = [
-        _captioned(caption, _grid([_tile(f) for track in tracks for f in track], len(tracks[0])))
-        for caption, tracks in clips
+        _with_text(caption, _grid([_tile(f) for field in fields for f in field], len(fields[0])))
+        for caption, fields in clips
     ]
     return _grid(cells, 1)
 
 
-def _moment(clips: Sequence[Strip], time: int) -> Image.Image:
-    """One frame of every clip, with its tracks side by side."""
+def _animation_frame(clips: Sequence[CaptionedClip], time: int) -> Image.Image:
+    """One frame of every clip, with its fields side by side."""
     cells = [
-        _captioned(caption, _grid([_tile(track[time]) for track in tracks], len(tracks)))
-        for caption, tracks in clips
+        _with_text(caption, _grid([_tile(field[time]) for field in fields], len(fields)))
+        for caption, fields in clips
     ]
-    return _grid(cells, math.ceil(math.sqrt(len(cells) / len(clips[0].tracks))))
+    return _grid(cells, math.ceil(math.sqrt(len(cells) / len(clips[0].fields))))
 
 
 def check_destination(path: Path) -> None:
@@ -130,12 +130,14 @@ def check_destination(path: Path) -> None:
     check_folder_of(path)
 
 
-def save(clips: Sequence[Strip], path: Path) -> None:
+def save(clips: Sequence[CaptionedClip], path: Path) -> None:
     """An animation if `path` names a GIF, and otherwise a contact sheet."""
     kind = _FORMATS[path.suffix.lower()]
     with files.replacing(path) as temporary:
         if kind == "GIF":
-            first, *rest = (_moment(clips, time) for time in range(len(clips[0].tracks[0])))
+            first, *rest = (
+                _animation_frame(clips, time) for time in range(len(clips[0].fields[0]))
+            )
             first.save(
                 temporary, kind, save_all=True, append_images=rest, duration=_GIF_FRAME_MS, loop=0
             )

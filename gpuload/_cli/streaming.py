@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -37,13 +37,6 @@ def repeating_order(count: int, multiple: int, seed: int = 0) -> Callable[[int],
     """A shuffle that starts again to reach a multiple, so that even one clip fills a batch."""
     length = -(-count // multiple) * multiple
     return lambda epoch: np.resize(np.random.default_rng([seed, epoch]).permutation(count), length)
-
-
-def on_host(batch: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-    return {
-        name: array if isinstance(array, np.ndarray) else array._to_host()
-        for name, array in batch.items()
-    }
 
 
 def nothing_readable() -> LoaderError:
@@ -82,7 +75,10 @@ def first_readable(loader: Loader, batches: Iterator[dict[str, Any]]) -> dict[st
     """The first batch that is not all fillers, on the host."""
     for batch in itertools.islice(batches, len(loader)):
         if batch["valid"].any():
-            return on_host(batch)
+            return {
+                name: array if isinstance(array, np.ndarray) else array._to_host()
+                for name, array in batch.items()
+            }
     raise nothing_readable()
 
 

@@ -13,14 +13,13 @@ import typer
 from gpuload._cli import options, streaming, verdict
 from gpuload._cli.expressions import parse_transforms
 from gpuload._cli.terminal import counted, print_json, say
-from gpuload._sources.clips import Clips
 from gpuload._sources.files.search import is_video_name
 from gpuload._sources.files.storage import LooseFiles
 
 
-@options.takes_clips
+@options.with_clip_options
 def run(
-    clips: Clips,
+    path: options.SourcePath,
     *,
     transforms: options.Transforms = options.TRAINING_TRANSFORMS,
     batch_size: Annotated[int, typer.Option(min=1, help="Clips in a batch.")] = 8,
@@ -31,8 +30,10 @@ def run(
     device_cache: Annotated[str | None, typer.Option(help="GPU memory for videos.")] = None,
     seconds: Annotated[float, typer.Option(min=0.01, help="How long to measure.")] = 10.0,
     as_json: options.AsJson = False,
+    **clip_options: Any,
 ) -> None:
     """Measure the rate on your data, and say what limits it and what to change."""
+    clips = options.open_clips(path, **clip_options)
     cores, _, reason = streaming.default_workers(on_gpu=device != "cpu")
     workers = num_workers or cores
     if num_workers:

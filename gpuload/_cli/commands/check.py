@@ -17,9 +17,9 @@ from gpuload._sources.clips import Clips
 _MOST_LISTED = 8
 
 
-@options.takes_clips
+@options.with_clip_options
 def run(
-    clips: Clips,
+    path: options.SourcePath,
     *,
     out: Annotated[
         Path | None, typer.Option(help="Write the good clips to this CSV, for annotations=.")
@@ -27,11 +27,13 @@ def run(
     num_workers: options.Workers = None,
     timeout: options.Timeout = 60.0,
     as_json: options.AsJson = False,
+    **clip_options: Any,
 ) -> None:
     """Read every frame, and report sizes, lengths, class balance and each bad clip.
 
     The exit status is 1 if any clip is bad.
     """
+    clips = options.open_clips(path, **clip_options)
     if out is not None:
         options.check_folder_of(out)
     report = survey(clips, num_workers, timeout)
@@ -72,8 +74,8 @@ def _show(report: Mapping[str, Any]) -> None:
     if report["sizes"]:
         say(f"sizes:   {_listed(report['sizes'])}")
     for name in ("frames", "seconds"):
-        if spread := report[name]:
-            low, median, high, total = (f"{round(value, 1):,.12g}" for value in spread.values())
+        if summary := report[name]:
+            low, median, high, total = (f"{round(value, 1):,.12g}" for value in summary.values())
             say(f"{name + ':':9}{low} to {high}, median {median}, total {total}")
     if classes := report["classes"]:
         say(f"labels:  {counted(len(classes), 'class')}: {_listed(classes)}")

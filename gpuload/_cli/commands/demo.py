@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from gpuload import transforms as T
-from gpuload._base.errors import printable
 from gpuload._cli import pictures, shapes, streaming
+from gpuload._cli.terminal import say
 from gpuload._sources.clips import Clips
 
 _BATCH_SIZE = 4
@@ -49,7 +49,7 @@ def _write_data(folder: Path, path: Path | None) -> None:
     if folder.exists() and any(folder.iterdir()):
         raise ValueError(f"{folder} is not empty; give --write-data a new folder")
     clips = Clips(shapes.write_dataset(folder, _KEPT_CLIPS_A_CLASS))
-    print(f"{len(clips)} clips of RGB and flow in {printable(str(folder))}")
+    say(f"{len(clips)} clips of RGB and flow in {folder}")
 
 
 def _stream(clips: Clips, flip: T.RandomHorizontalFlip, out: Path) -> None:
@@ -73,5 +73,5 @@ def _stream(clips: Clips, flip: T.RandomHorizontalFlip, out: Path) -> None:
     print(f"rate:    {rate:,.1f} clips per second")
     if caveat := streaming.timing_caveat(device):
         print(f"         {caveat}")
-    pictures.save(pictures.strips(first, clips), out)
-    print(f"picture: {printable(str(out))}")
+    pictures.save(pictures.captioned(first, clips), out)
+    say(f"picture: {out}")

@@ -1,12 +1,11 @@
 """`gpuload doctor`: each path is tried, not just looked for."""
 
 import importlib.metadata
-import json
 import platform
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -14,8 +13,9 @@ import typer
 
 from gpuload import _native
 from gpuload._base.cores import usable_cores
-from gpuload._base.errors import LoaderError, LoaderWarning, printable
-from gpuload._cli import streaming
+from gpuload._base.errors import LoaderError, LoaderWarning
+from gpuload._cli import options, streaming
+from gpuload._cli.terminal import print_json, say
 from gpuload._client.loader import Loader
 from gpuload._devices import cuda_driver
 from gpuload._devices.cuda_kernels import Kernels
@@ -108,15 +108,15 @@ def _frameworks() -> Finding:
     return Finding("frameworks", True, ", ".join(found))
 
 
-def run(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+def run(as_json: options.AsJson = False) -> None:
     """Say which device, IPC and SIMD paths work here, and why the others do not."""
     findings = [*_host(), *_gpus(), _frameworks()]
     if as_json:
-        print(json.dumps([finding._asdict() for finding in findings], indent=2))
+        print_json([finding._asdict() for finding in findings])
     else:
         version = importlib.metadata.version("gpuload")
         print(f"gpuload {version}, Python {platform.python_version()}, {platform.machine()}")
         for topic, works, detail in findings:
-            print(f"{'ok' if works else 'no':4}{topic:18}{printable(detail)}")
+            say(f"{'ok' if works else 'no':4}{topic:18}{detail}")
     if not next(finding.works for finding in findings if finding.topic == "cpu"):
         raise typer.Exit(1)

@@ -1,7 +1,6 @@
 """`gpuload preview`: what the model will see."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,15 +11,13 @@ from numpy.typing import NDArray
 from gpuload._cli import options, pictures, streaming
 from gpuload._cli.expressions import parse_transforms
 from gpuload._cli.terminal import counted, say
-from gpuload._client.loader import Loader
 from gpuload._plan.colour import Normalize
 from gpuload._plan.view_plan import Transform
-from gpuload._sources.clips import Clips
 
 
-@options.takes_clips
+@options.with_clip_options
 def run(
-    clips: Clips,
+    path: options.SourcePath,
     *,
     out: Annotated[
         Path, typer.Option(help="A contact sheet (.png, .jpg) or an animation (.gif).")
@@ -28,30 +25,27 @@ def run(
     transforms: options.Transforms = options.TRAINING_TRANSFORMS,
     count: Annotated[int, typer.Option(min=1, max=256, help="Clips to draw.")] = 6,
     seed: Annotated[int, typer.Option(min=0, help="Chooses the clips and the augmentation.")] = 0,
+    **clip_options: Any,
 ) -> None:
     """Draw augmented clips with their labels, and flow in the colour wheel."""
+    clips = options.open_clips(path, **clip_options)
     pictures.check_destination(out)
     listed = parse_transforms(transforms)
     # One clip to a batch, so that their sizes may differ.
     with streaming.open_loader(
         clips, transforms=listed, shuffle=True, seed=seed, device="cpu", with_params=True
     ) as loader:
-        batches = list(itertools.islice(_readable(loader), count))
-    strips = [s for batch in batches for s in pictures.strips(_undone(batch, listed), clips)]
-    pictures.save(strips, out)
+        stream = streaming.endless(loader)
+        batches = [streaming.first_readable(loader, stream) for _ in range(count)]
+    drawn = [c for b in batches for c in pictures.captioned(_unnormalized(b, listed), clips)]
+    pictures.save(drawn, out)
     say(f"drew {counted(count, 'clip')} in {out}")
 
 
-def _readable(loader: Loader) -> Iterator[dict[str, NDArray[Any]]]:
-    batches = streaming.endless(loader)
-    while True:
-        yield streaming.first_readable(loader, batches)
-
-
-def _undone(
+def _unnormalized(
     batch: dict[str, NDArray[Any]], transforms: Sequence[Transform]
 ) -> dict[str, NDArray[Any]]:
-    """Without `Normalize`, whose values are not colours."""
+    """What `Normalize` gives are not colours."""
     for norm in reversed(transforms):
         if isinstance(norm, Normalize):
             shape = batch[norm.field].shape[-4], 1, 1, 1

@@ -1,6 +1,5 @@
 """`gpuload stats`: the numbers for `Normalize`, and for standardising features."""
 
-import inspect
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,14 +20,12 @@ from gpuload._sources.source import Source
 
 Moments = dict[str, dict[str, list[float]]]  # by field: "mean" and "std"
 
-_CLIP_OPTIONS = dict(inspect.signature(options.open_clips).parameters)
-del _CLIP_OPTIONS["path"]
-
 
 def _about_records(text: str) -> Any:
     return typer.Option(help=text, rich_help_panel="Records")
 
 
+@options.with_clip_options
 def run(
     path: Annotated[
         Path, typer.Argument(help="Clips, an LMDB, or TFRecord files: one, or a quoted pattern.")
@@ -77,15 +74,11 @@ def run(
                 say(f"{title} = [{', '.join(f'{value:.6g}' for value in values)}]")
 
 
-_path, *_own, _ = inspect.signature(run).parameters.values()
-run.__signature__ = inspect.Signature([_path, *_CLIP_OPTIONS.values(), *_own])  # type: ignore[attr-defined]
-
-
 def _open_records(
     path: Path, names: str | None, pixels: str | None, shape: str | None, unused: dict[str, Any]
 ) -> Records:
     for option, value in unused.items():
-        if value != _CLIP_OPTIONS[option].default:
+        if value != options.CLIP_OPTIONS[option].default:
             raise ValueError(f"--{option.replace('_', '-')} is for clips, not records; remove it")
     sides = None if shape is None else shape.strip("()").replace("x", ",").split(",")
     if sides and not all(side.strip().isdecimal() for side in sides):
