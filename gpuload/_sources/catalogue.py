@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,9 @@ class LabelSets(SharesArrays):
     members: NDArray[np.int32]
     width: int
 
+    def __getitem__(self, rows: NDArray[Any]) -> "LabelSets":
+        return replace(self, chosen=self.chosen[rows])
+
     def classes_of(self, index: int) -> NDArray[np.int32]:
         chosen = self.chosen[index]
         return self.members[self.starts[chosen] : self.starts[chosen + 1]]
@@ -39,26 +42,19 @@ class LabelSets(SharesArrays):
         return b"".join(part.tobytes() for part in parts)
 
 
+@dataclass(eq=False)
 class Catalogue(SharesArrays):
-    """`labels` has a row for each path: int64 classes, or float32 targets.
+    """`stored_labels` has a row for each path: int64 classes, or float32 targets.
 
     `spans` has (start, stop) for each path, with stop excluded and inf for "to the end". They count
     frames from 0, or seconds from the first frame if `spans_in_seconds`.
     """
 
-    def __init__(
-        self,
-        paths: PathList,
-        labels: NDArray[Any] | LabelSets | None = None,
-        classes: Sequence[str] = (),
-        spans: NDArray[np.float64] | None = None,
-        spans_in_seconds: bool = False,
-    ) -> None:
-        self.paths = paths
-        self.stored_labels = labels
-        self.classes = list(classes)
-        self.spans = spans
-        self.spans_in_seconds = spans_in_seconds
+    paths: PathList
+    stored_labels: NDArray[Any] | LabelSets | None = None
+    classes: list[str] = field(default_factory=list)
+    spans: NDArray[np.float64] | None = None
+    spans_in_seconds: bool = False
 
     @property
     def labels(self) -> NDArray[Any] | None:
@@ -81,16 +77,13 @@ class Catalogue(SharesArrays):
     def select(self, rows: Sequence[int] | NDArray[Any]) -> "Catalogue":
         """These clips alone, with the same classes."""
         rows = np.asarray(rows, np.int64)
-        names, labels = self.paths.names(), self.stored_labels
-        if isinstance(labels, LabelSets):
-            labels = replace(labels, chosen=labels.chosen[rows])
-        elif labels is not None:
-            labels = labels[rows]
-        paths = PathList(self.paths.root, map(names.__getitem__, rows.tolist()))
+        paths = PathList(self.paths.root, map(self.paths.names().__getitem__, rows.tolist()))
+        labels = None if self.stored_labels is None else self.stored_labels[rows]
         spans = None if self.spans is None else self.spans[rows]
-        return Catalogue(paths, labels, self.classes, spans, self.spans_in_seconds)
+        return replace(self, paths=paths, stored_labels=labels, spans=spans)
 
     def fingerprint(self) -> str:
+        """Saved states hold it, so it must never change. The root is left out: data may move."""
         digest = hashlib.sha256(self.paths.packed.data)
         for table in (self.stored_labels, self.spans):
             digest.update(b"" if table is None else table.tobytes())

@@ -13,7 +13,9 @@ from gpuload._base.errors import printable
 T = TypeVar("T")
 
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
-WHOLE = re.compile(r"[+-]?[0-9]{1,18}")
+WHOLE = re.compile(r"[+-]?[0-9]{1,18}")  # fits int64
+NO_VALUE = ("", "nan", "null", "n/a", "na", "#n/a")
+MAX_NUMBERS = 1 << 28  # in all the targets of a table
 
 
 def spread(items: Sequence[T], most: int) -> Sequence[T]:

@@ -1,4 +1,4 @@
-"""The text of a list, whatever program saved it."""
+"""The text of a user's file, whatever program saved it, and the spellings of the names in it."""
 
 import os
 import re
@@ -8,13 +8,16 @@ import unicodedata
 import chardet
 
 MAX_BYTES = 1 << 30
+PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+# NUL, and the surrogates that stand for no byte. JSON can spell them all.
+NOT_IN_A_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 # A name without a byte order stands for text that starts with a byte-order mark.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _NOT_TEXT = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a workbook or an archive; save the sheet as CSV",
     (b"\x1f\x8b",): "compressed; unpack it with gunzip",
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle; save the table as CSV",
+    PICKLE_STARTS: "a pickle; save the table as CSV",
 }
 _NAME_NOISE = re.compile(r"[\s_\[\]()'\"\u2018\u2019-]+")
 
@@ -61,6 +64,11 @@ def read_text(path: str, limit: int = MAX_BYTES, encoding: str | None = None) ->
         raise not_text
     # Joined files have a byte-order mark in the middle, and DOS tools add an end-of-file mark.
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def read_lines(path: str) -> list[str]:
+    """Those that are not empty, stripped."""
+    return list(filter(None, map(str.strip, read_text(path).split("\n"))))
 
 
 def composed(name: str) -> str:

@@ -6,14 +6,13 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._formats.tables.rows import NUMBER, WHOLE, Rows, quoted
+from gpuload._formats.tables.rows import MAX_NUMBERS, NO_VALUE, NUMBER, WHOLE, Rows, quoted
 
 _BETWEEN_NUMBERS = re.compile(r"[\s,;|]+")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
 # A negative number in brackets, or points between thousands: either would pass for a list.
 _ACCOUNTING = re.compile(r"\([0-9.]+\)|[+-]?[1-9][0-9]{0,2}(\.[0-9]{3})+,[0-9]+")
-_NO_VALUE = ("", "nan", "null", "n/a", "na", "#n/a", "[]")
-_MAX_VALUES = 1 << 28
+_EMPTY = (*NO_VALUE, "[]")
 
 
 def _numbers(cell: str) -> list[str] | None:
@@ -42,8 +41,8 @@ def _targets(
         if len(row) != len(words[0]) or not row:
             wanted = f"{len(words[0]) or 1} number{'s' * (len(words[0]) > 1)}"
             rows.fail_at(role, cell, f"each target must have {wanted}, not {quoted(cell)}")
-    if len(rows) * len(words[0]) > _MAX_VALUES:
-        rows.fail(0, f"the targets pass the limit of {_MAX_VALUES:,} numbers in all")
+    if len(rows) * len(words[0]) > MAX_NUMBERS:
+        rows.fail(0, f"the targets pass the limit of {MAX_NUMBERS:,} numbers in all")
     table = np.array([float(word) for row in words for word in row]).reshape(len(words), -1)
     if (too_large := (np.abs(table) > np.finfo(np.float32).max).any(axis=1)).any():
         cell = cells[int(too_large.argmax())]
@@ -57,7 +56,7 @@ def read_cells(
 ) -> NDArray[np.float32] | tuple[list[list[int]] | list[list[str]], bool]:
     """Targets, or the classes in each of `cells` and whether a clip may have several."""
     title = rows.titles.get(role, role)
-    texts = ["" if cell.lower() in _NO_VALUE else cell for cell in cells]
+    texts = ["" if cell.lower() in _EMPTY else cell for cell in cells]
     if rows.separator in ";\t" and role != "labels":
         commas = [text for text in texts if "," in text]
         if commas and all(

@@ -2,18 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._formats.tables.rows import Rows, distinct, quoted, spread
-from gpuload._sources.annotations.class_maps import (
-    MAX_CLASSES,
-    ClassMap,
-    maps_beside,
-)
+from gpuload._sources.annotations.class_maps import MAX_CLASSES, ClassMap, maps_beside
 from gpuload._sources.annotations.label_cells import read_cells
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.numbering import (
@@ -35,9 +30,9 @@ def read_labels(
     rows: Rows, given: ClassMap | None, tree: Tree, kept: list[int] | None
 ) -> tuple[Labels, list[str]]:
     """The labels of the rows `kept`, or of all, and the names of the classes."""
-    role = next((role for role in LABEL_ROLES if role in rows.cells), None)
     if kept is None:
         return _read_all(rows, given, tree)
+    role = next((role for role in LABEL_ROLES if role in rows.cells), None)
     if role and not any(rows.cells[role][row] for row in kept):
         return None, []
     # The other splits are numbered too, so that all agree. A test split may lack labels.
@@ -46,17 +41,16 @@ def read_labels(
         row for row in range(len(rows)) if row in wanted or not role or rows.cells[role][row]
     ]
     labels, names = _read_all(rows.select(counted), given, tree)
-    places = np.searchsorted(counted, kept)
-    if isinstance(labels, LabelSets):
-        return replace(labels, chosen=labels.chosen[places]), names
-    return None if labels is None else labels[places], names
+    return None if labels is None else labels[np.searchsorted(counted, kept)], names
 
 
 def _read_all(rows: Rows, given: ClassMap | None, tree: Tree) -> tuple[Labels, list[str]]:
     role = next((role for role in LABEL_ROLES if any(rows.cells.get(role, ()))), None)
     if role is None:
         return _from_folders(rows, given, tree)
+    # A million rows have few different cells, and each is read once.
     cells, chosen = distinct(rows.cells[role])
+    # A cell that `classes=` names is one class, even if it looks like a number or a list.
     if given and not all(map(str.isdecimal, cells)) and set(cells) <= set(given.names):
         read: Any = [[cell] for cell in cells], False
     else:

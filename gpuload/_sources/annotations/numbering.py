@@ -10,10 +10,7 @@ from numpy.typing import NDArray
 
 from gpuload._formats.tables.rows import Rows, quoted, spread
 from gpuload._formats.tables.text import composed, plain
-from gpuload._sources.annotations.class_maps import (
-    OWN_MAP_SUFFIX,
-    ClassMap,
-)
+from gpuload._sources.annotations.class_maps import OWN_MAP_SUFFIX, ClassMap
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.splits import sibling_classes
 
@@ -64,6 +61,7 @@ def choose_map(maps: list[ClassMap], rows: Rows, role: str, used: set[Any]) -> C
             for label in used
         )
 
+    # A column "verb_class" follows "verb_classes.csv", and not "noun_classes.csv".
     topic = re.split(r"[\W_]", rows.titles.get(role, "").lower())[0]
     about = [found for found in maps if topic in re.split(r"[\W_]", found.origin.lower())[-4:]]
     maps = about if topic not in ("", "class", "label", "labels") and about else maps
@@ -71,6 +69,8 @@ def choose_map(maps: list[ClassMap], rows: Rows, role: str, used: set[Any]) -> C
     if len({tuple(map(plain, found.names)) for found in fitting}) > 1:
         files = " and ".join(os.path.basename(found.origin) for found in fitting[::-1])
         raise ValueError(f"{rows.file} lies beside the class maps {files}; choose with classes=")
+    # A map that does not fit is still chosen, so that the label outside it is reported. Only
+    # "labels.csv" and the like may well be something else.
     meant = [m for m in maps if not os.path.basename(m.origin).lower().startswith("labels")]
     return next(iter(sorted(fitting, key=lambda found: found.first is None) or meant), None)
 

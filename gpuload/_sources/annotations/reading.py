@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._formats.tables.rows import Rows, quoted, spread
+from gpuload._formats.tables.text import NOT_IN_A_PATH
 from gpuload._io.paths import PathList
 from gpuload._sources.annotations.class_maps import given_class_map
 from gpuload._sources.annotations.labels import read_labels
@@ -39,13 +40,13 @@ def _without_collections() -> Iterator[None]:
 def _tidy_paths(rows: Rows, tree: Tree) -> None:
     """Forward slashes, and paths under the root as seen from it, so that they survive a move."""
     paths, root = rows.cells["path"], os.path.join(tree.root, "")
+    # Each fault is sought in all the paths at once, and only one that is there costs a loop.
     joined = "\n".join(["", *paths, ""])
     if "" in paths:
         rows.fail_at("path", "", "the path is missing; add it, or take the row out")
     if not joined.isascii() or "\0" in joined:
-        for row, path in enumerate(paths):
-            if re.search("[\0\ud800-\udc7f\udd00-\udfff]", path):
-                rows.fail(row, f"{quoted(path)} cannot be the name of a file")
+        for path in filter(NOT_IN_A_PATH.search, paths):
+            rows.fail_at("path", path, f"{quoted(path)} cannot be the name of a file")
     if "\\" in joined:
         paths, joined = [path.replace("\\", "/") for path in paths], joined.replace("\\", "/")
     if _UNTIDY.search(joined):
@@ -84,6 +85,7 @@ def read_annotations(
 
         listed = rows.cells["path"]
         found = _locate(rows, listed, tree)
+        # Kinetics' clips lie under the names that their times give, or under their bare ids.
         if cut_names := youtube_names(rows):
             cut = _locate(rows, cut_names, tree)
             found, listed = [a or b for a, b in zip(cut, found, strict=True)], cut_names

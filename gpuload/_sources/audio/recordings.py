@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpuload._base import files as cache
 from gpuload._base.errors import BadData, describe
 from gpuload._decode.sound.files import FEATURE_SUFFIX, SOUND_SUFFIXES, read_header
-from gpuload._formats.tables.text import read_text
+from gpuload._formats.tables.text import read_lines
 from gpuload._io.paths import PathList
 from gpuload._io.walking import walk, with_suffix
 from gpuload._sources.finding import existing
@@ -76,8 +76,7 @@ def _entries(files: Any) -> list[str]:
     if isinstance(files, str | os.PathLike):
         if str(files).lower().endswith(_SUFFIXES):
             return [os.fspath(files)]
-        lines = read_text(existing("files", files)).split("\n")
-        return [line.strip() for line in lines if line.strip()]
+        return read_lines(existing("files", files))
     if isinstance(files, Iterable) and not isinstance(files, bytes | Mapping):
         entries = list(files)
         if all(isinstance(entry, str | os.PathLike) for entry in entries):

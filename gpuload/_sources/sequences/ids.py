@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from gpuload._formats.tables.text import composed, read_text
+from gpuload._formats.tables.text import NOT_IN_A_PATH, composed, read_lines
 from gpuload._io.paths import PathList
 from gpuload._io.walking import Contents, walk, with_suffix
 from gpuload._sources import finding
@@ -36,24 +36,15 @@ def as_id(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, str | numbers.Integral):
         raise ValueError(f"an id must be text or a whole number, not {value!r:.60}")
     text = str(value)
-    if not text.isprintable() and ("\0" in text or not _is_encodable(text)):
+    if NOT_IN_A_PATH.search(text):
         raise ValueError(f"the id {text!r:.60} is not valid text")
     return text
-
-
-def _is_encodable(text: str) -> bool:
-    try:
-        os.fsencode(text)
-    except UnicodeError:
-        return False
-    return True
 
 
 def listed_ids(what: str, given: Any) -> list[str]:
     """From a list, or from a text file with an id on each line."""
     if isinstance(given, str | os.PathLike):
-        lines = read_text(finding.existing(what, given)).split("\n")
-        return [name for line in lines if (name := line.strip())]
+        return read_lines(finding.existing(what, given))
     if not isinstance(given, Iterable) or isinstance(given, bytes):
         raise TypeError(f"{what} must be a list of ids, or a file of them; not {given!r:.60}")
     # A set has another order in each process.

@@ -9,13 +9,11 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._formats.tables.rows import NUMBER, WHOLE, quoted
+from gpuload._formats.tables.rows import MAX_NUMBERS, NO_VALUE, NUMBER, WHOLE, quoted
 from gpuload._formats.tables.text import composed, plain
 
-_NO_VALUE = ("", "nan", "null", "n/a", "na", "#n/a")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?")
 _IN_A_LIST = re.compile(r"[^\s,]+")
-_MAX_VALUES = 1 << 28
 _LARGEST = float(np.finfo(np.float32).max)
 _ID_TITLES = re.compile(
     r"(.*[ _-])?id|(video|clip|utt|utterance|file|sample|recording)[ _-]?(id|name)?|name|key|path",
@@ -67,7 +65,7 @@ class Table:
         return _array(cell)
 
     def _parsed(self, text: str) -> Any:
-        if text.lower() in _NO_VALUE:
+        if text.lower() in NO_VALUE:
             return None
         if _DECIMAL_COMMA.fullmatch(text):
             if not self.decimal_comma:
@@ -93,12 +91,12 @@ def _count(cell: Any, depth: int = 0) -> int:
     """Of nested lists, by their first items: a small pickle can repeat one list without end."""
     if not isinstance(cell, list | tuple) or not cell:
         return int(getattr(cell, "size", 1))
-    return len(cell) * _count(cell[0], depth + 1) if depth < 8 else _MAX_VALUES + 1
+    return len(cell) * _count(cell[0], depth + 1) if depth < 8 else MAX_NUMBERS + 1
 
 
 def _array(cell: Any) -> NDArray[np.float64]:
     try:
-        array = np.asarray(cell if _count(cell) <= _MAX_VALUES else None)
+        array = np.asarray(cell if _count(cell) <= MAX_NUMBERS else None)
     except (ValueError, OverflowError):
         array = np.asarray(None)
     if array.dtype.kind not in "biuf" or not array.size:
@@ -144,8 +142,8 @@ def _as_classes(
 
 def _as_numbers(table: Table, title: str, values: dict[int, Value]) -> NDArray[Any]:
     shape = np.shape(next(iter(values.values())))  # type: ignore[arg-type]
-    if math.prod(shape) * len(values) > _MAX_VALUES:
-        table.fail(0, f"the targets pass the limit of {_MAX_VALUES:,} numbers in all")
+    if math.prod(shape) * len(values) > MAX_NUMBERS:
+        table.fail(0, f"the targets pass the limit of {MAX_NUMBERS:,} numbers in all")
     for row, value in values.items():
         if isinstance(value, str):
             table.fail(

@@ -12,7 +12,7 @@ from gpuload._base.errors import BadData
 from gpuload._formats.plain.pickles import load_plain
 from gpuload._formats.tables.json_values import is_json, parse_json
 from gpuload._formats.tables.rows import quoted
-from gpuload._formats.tables.text import composed, read_text
+from gpuload._formats.tables.text import PICKLE_STARTS, composed, read_text
 from gpuload._io.paths import PathList, SharesArrays
 from gpuload._sources import finding
 from gpuload._sources.multimodal.targets.from_objects import read_objects
@@ -24,7 +24,6 @@ from gpuload._sources.source import Source
 from gpuload._worker.sample import Sample
 
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".p")
-_PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
 class Targets(SharesArrays, Source):
@@ -107,7 +106,7 @@ def _read(path: str, id_column: Column | None, wanted: Sequence[Column] | None) 
         raise ValueError(f"{path} is not a regular file; give a CSV, JSON or pickle file")
     with open(path, "rb") as file:
         start = file.read(2)
-        if start in _PICKLE_STARTS or path.lower().endswith(_PICKLE_SUFFIXES):
+        if start in PICKLE_STARTS or path.lower().endswith(_PICKLE_SUFFIXES):
             try:
                 data = load_plain(start + file.read())
             except BadData as error:
