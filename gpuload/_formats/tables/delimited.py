@@ -18,7 +18,6 @@ SAMPLE_LINES = 100  # from which the separator is told
 _FILLER = ' \t\xa0,;|"'
 # "#20_Rhythm.avi" is a clip of HMDB51, so a comment needs a space after its mark.
 _COMMENT = re.compile(r"#+(\s|$)")
-_ODD_START = re.compile(r'\n[\s,;|"#]')
 _DECLARED_SEPARATOR = re.compile(r'"?sep=([\t;,|])"?[\t;,|]*', re.IGNORECASE)
 
 
@@ -36,9 +35,6 @@ def content_lines(file: str, text: str) -> tuple[Rows, list[str]]:
             f"it has {len(longest):,} characters, past the limit of {MAX_LINE_LENGTH:,}; put "
             "each clip on a line of its own",
         )
-    # One search of the whole text spares most lists the look at each line.
-    if not (_ODD_START.match("\n" + text[:1]) or _ODD_START.search(text)) and text:
-        return rows, lines
     empty = {
         row
         for row, line in enumerate(lines)
@@ -107,11 +103,12 @@ def split_columns(rows: Rows, lines: list[str]) -> list[list[str]]:
     table, starts = [], [0]
     try:
         for row in reader:
-            table.append(row)
+            table.append(tuple(row))  # The garbage collector stops visiting these, unlike lists.
             starts.append(reader.line_num)
     except csv.Error:
         rows.fail(starts[-1], "a cell is too long; is a quote left open?")
     if table.pop():
         rows.fail(starts[-2], "a quote is opened and never closed")
     rows.lines = [rows.lines[start] for start in starts[:-2]]
-    return [list(column) for column in itertools.zip_longest(*table, fillvalue="")]
+    places = range(max(map(len, table)))
+    return [[row[place] if place < len(row) else "" for row in table] for place in places]

@@ -1,10 +1,7 @@
 """An annotation list as a catalogue."""
 
-import gc
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,18 +20,6 @@ from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.files.search import is_video_name
 
 _UNTIDY = re.compile(r"/(?:[/\n]|(?<=\./))")
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Millions of small lists are made and none is in a cycle; looking for one doubles the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _tidy_paths(rows: Rows, tree: Tree) -> None:
@@ -77,29 +62,28 @@ def read_annotations(
     if not isinstance(split, str | None):
         raise TypeError(f"split must be a name such as 'train' or 'test1', not {split!r}")
     given = None if classes is None else given_class_map(classes)
-    with _without_collections():
-        rows, kept = read_rows(path, check_columns(columns), split, tree)
-        _tidy_paths(rows, tree)
-        labels, names = read_labels(rows, given, tree, kept)
-        rows = rows if kept is None else rows.select(kept)
+    rows, kept = read_rows(path, check_columns(columns), split, tree)
+    _tidy_paths(rows, tree)
+    labels, names = read_labels(rows, given, tree, kept)
+    rows = rows if kept is None else rows.select(kept)
 
-        listed = rows.cells["path"]
-        found = _locate(rows, listed, tree)
-        # Kinetics' clips lie under the names that their times give, or under their bare ids.
-        if cut_names := youtube_names(rows):
-            cut = _locate(rows, cut_names, tree)
-            found, listed = [a or b for a, b in zip(cut, found, strict=True)], cut_names
-        present = list(filter(None, found))
-        if not present:
-            raise FileNotFoundError(
-                f"none of the {len(rows):,} clips in {path} is under {tree.root}, starting with "
-                f"{quoted(listed[0])} ({rows.unit} {rows.lines[0]}); give the folder that holds "
-                "them as the source, or columns= if that is not a path"
-            )
-        of_videos = any(map(is_video_name, spread(present, 64)))
-        spans = (None, False) if cut_names else read_spans(rows, of_videos)
-        absent = np.zeros(len(rows), bool)
-        if len(present) < len(rows):
-            absent = np.array([name is None for name in found])
-            present = [a or b for a, b in zip(found, listed, strict=True)]
-        return Catalogue(PathList(tree.root, present), labels, names, *spans), absent
+    listed = rows.cells["path"]
+    found = _locate(rows, listed, tree)
+    # Kinetics' clips lie under the names that their times give, or under their bare ids.
+    if cut_names := youtube_names(rows):
+        cut = _locate(rows, cut_names, tree)
+        found, listed = [a or b for a, b in zip(cut, found, strict=True)], cut_names
+    present = list(filter(None, found))
+    if not present:
+        raise FileNotFoundError(
+            f"none of the {len(rows):,} clips in {path} is under {tree.root}, starting with "
+            f"{quoted(listed[0])} ({rows.unit} {rows.lines[0]}); give the folder that holds "
+            "them as the source, or columns= if that is not a path"
+        )
+    of_videos = any(map(is_video_name, spread(present, 64)))
+    spans = (None, False) if cut_names else read_spans(rows, of_videos)
+    absent = np.zeros(len(rows), bool)
+    if len(present) < len(rows):
+        absent = np.array([name is None for name in found])
+        present = [a or b for a, b in zip(found, listed, strict=True)]
+    return Catalogue(PathList(tree.root, present), labels, names, *spans), absent

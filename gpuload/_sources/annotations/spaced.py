@@ -31,6 +31,7 @@ def _after_numbers(line: str) -> tuple[str, str]:
 
 
 def _after_video(line: str) -> tuple[str, str]:
+    """The path ends with the last video suffix, if there is one."""
     video = _UP_TO_VIDEO.match(line)
     if not video or line[0] == '"':
         return _after_numbers(line)
@@ -39,7 +40,8 @@ def _after_video(line: str) -> tuple[str, str]:
 
 def _part(lines: list[str]) -> tuple[list[str], list[str]]:
     """The path of each line, and what follows it."""
-    # Most lists end each line in numbers, and one pass over the whole text parts those quickly.
+    # Most lists end each line in numbers, and one pass over the whole text splits those in half
+    # the time. Its result stands only where going line by line could give no other.
     *parts, _ = _LAST_NUMBERS.split("\n".join([*lines, ""]))
     paths, rests = parts[::2], parts[1::2]
     if len(rests) == len(lines) and all(map(NUMBER.fullmatch, set(" ".join(set(rests)).split()))):
@@ -106,7 +108,8 @@ def read_spaced(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -> R
     order = columns.in_order
     if header and not order:
         places = roles.places_by_title(header, [["?"]] * len(header), columns, where)
-        table = _cut(rows, lines, [_role_at(place, places) for place in range(len(header))])
+        role_at = {place: role for role in reversed(places) for place in places[role]}
+        table = _cut(rows, lines, list(map(role_at.get, range(len(header)))))
         return roles.fill(rows, table, places, header)
     if columns.by_title:
         rows.fail(0, "the columns have no titles; give their roles in order, as a tuple")
@@ -116,7 +119,3 @@ def read_spaced(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -> R
         table = _cut(rows, lines, order)
         return roles.fill(rows, table, roles.places_in_order(order, len(order)), header)
     return name_numbers(rows, *_part(lines), tree)
-
-
-def _role_at(place: int, places: dict[str, list[int]]) -> str | None:
-    return next((role for role, chosen in places.items() if place in chosen), None)
