@@ -1,9 +1,12 @@
 """Running a loader for a command: with no array framework, and never sharded."""
 
 import itertools
+import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +61,7 @@ class Timing(NamedTuple):
     """`gains` is how much each number of `loader.stats()` grew."""
 
     seconds: float
+    cpu_s: float
     clips: int
     gains: dict[str, float]
 
@@ -90,15 +94,26 @@ def _consume(batches: Iterator[dict[str, Any]], seconds: float) -> tuple[float, 
             return elapsed, clips
 
 
-def warm_up(batches: Iterator[dict[str, Any]], seconds: float) -> None:
-    """Before a measurement of `seconds`: let the buffers grow, and use up what was prefetched."""
-    _consume(batches, seconds * _WARM_UP_SHARE)
+def _cpu_seconds(root: int) -> float:
+    """Used so far by the process `root` and its living descendants."""
+    children, ticks = defaultdict(list), {}
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            pid, fields = int(path.parent.name), path.read_bytes().rpartition(b")")[2].split()
+            children[int(fields[1])].append(pid)
+            ticks[pid] = int(fields[11]) + int(fields[12])
+    family = [root]
+    for pid in family:
+        family += children[pid]
+    return sum(ticks.get(pid, 0) for pid in family) / os.sysconf("SC_CLK_TCK")
 
 
 def measure(loader: Loader, batches: Iterator[dict[str, Any]], seconds: float) -> Timing:
     """Take batches as fast as they come."""
-    before = loader.stats()
+    # First let the buffers grow, and use up what was prefetched.
+    _consume(batches, seconds * _WARM_UP_SHARE)
+    cpu_before, before = _cpu_seconds(loader.pid), loader.stats()
     elapsed, clips = _consume(batches, seconds)
-    after = loader.stats()
+    after, cpu_s = loader.stats(), _cpu_seconds(loader.pid) - cpu_before
     numbers = (name for name, value in after.items() if isinstance(value, int | float))
-    return Timing(elapsed, clips, {name: after[name] - before[name] for name in numbers})
+    return Timing(elapsed, cpu_s, clips, {name: after[name] - before[name] for name in numbers})

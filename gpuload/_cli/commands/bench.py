@@ -1,11 +1,7 @@
 """`gpuload bench`: the rate on the user's data, and what limits it."""
 
-import os
 import time
-from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -53,10 +49,7 @@ def run(
         batches = streaming.endless(loader)
         streaming.first_readable(loader, batches)
         first_batch_s = time.perf_counter() - began
-        streaming.warm_up(batches, seconds)
-        cpu_before = _cpu_seconds(loader.pid)
         timing = streaming.measure(loader, batches, seconds)
-        cpu_s = _cpu_seconds(loader.pid) - cpu_before
         totals, description = loader.stats(), streaming.device_description(loader)
 
     spent = {s: timing.gains[f"{s}_s"] for s in (*verdict.WORKER_STAGES, *verdict.GPU_STAGES)}
@@ -68,7 +61,7 @@ def run(
         busy,
         workers,
         cores,
-        cores_used=cpu_s / timing.seconds,
+        cores_used=timing.cpu_s / timing.seconds,
         on_gpu=description != "cpu",
         dtype=dtype,
         videos=is_video_name(clips.paths[0]),
@@ -102,20 +95,6 @@ def run(
         "notes": [note for note in notes if note],
     }
     (print_json if as_json else _show)(report)
-
-
-def _cpu_seconds(root: int) -> float:
-    """Used so far by the process `root` and its living descendants."""
-    children, ticks = defaultdict(list), {}
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            pid, fields = int(path.parent.name), path.read_bytes().rpartition(b")")[2].split()
-            children[int(fields[1])].append(pid)
-            ticks[pid] = int(fields[11]) + int(fields[12])
-    family = [root]
-    for pid in family:
-        family += children[pid]
-    return sum(ticks.get(pid, 0) for pid in family) / os.sysconf("SC_CLK_TCK")
 
 
 def _show(report: Mapping[str, Any]) -> None:

@@ -68,7 +68,6 @@ def _stream(clips: Clips, flip: T.RandomHorizontalFlip, out: Path) -> None:
         print(f"device:  {device}, through {loader.stats()['transfer']}")
         sizes = (f"{name} {first[name].shape}" for name in ("rgb", "flow") if name in first)
         print(f"batch:   {', '.join(sizes)}", flush=True)
-        streaming.warm_up(batches, _SECONDS)
         rate = streaming.measure(loader, batches, _SECONDS).clips_per_s
     print(f"rate:    {rate:,.1f} clips per second")
     if caveat := streaming.timing_caveat(device):
