@@ -61,13 +61,13 @@ def translate(transforms: Iterable[Any], dtype: str) -> list[Any]:
     listed = list(_flattened(transforms))
     _check_conversions([t for t in listed if _name(t) in _CONVERSIONS], dtype)
     translated = []
-    for transform, unit in zip(listed, _units(listed), strict=True):
+    for transform, white in zip(listed, _white_levels(listed), strict=True):
         refuse_first_version(transform)
         name = _name(transform)
         if name is None:
             translated.append(transform)
         elif name not in _WRAPPERS + _CONVERSIONS:
-            translated.append(_match(name, transform, unit))
+            translated.append(_match(name, transform, white))
     return translated
 
 
@@ -106,12 +106,12 @@ def _check_conversions(conversions: list[Any], dtype: str) -> None:
         )
 
 
-def _units(listed: list[Any]) -> list[float | None]:
+def _white_levels(listed: list[Any]) -> list[float | None]:
     """What white is at each place: 255 before a conversion to float, and 1 after it.
 
     None after `Normalize`, and in a list with no conversion. There our own units hold.
     """
-    units: list[float | None] = []
+    whites: list[float | None] = []
     white = 255.0
     converts = False
     for transform in listed:
@@ -119,8 +119,8 @@ def _units(listed: list[Any]) -> list[float | None]:
             break
         if _name(transform) in _CONVERSIONS:
             converts, white = True, 255.0 if _target(transform) == "uint8" else 1.0
-        units.append(white)
-    known = units if converts else []
+        whites.append(white)
+    known = whites if converts else []
     return known + [None] * (len(listed) - len(known))
 
 
@@ -132,7 +132,9 @@ def _match(name: str, theirs: Any, white: float | None) -> Transform:
         if name == "Normalize":
             return colour.Normalize([*map(float, theirs.mean)], [*map(float, theirs.std)])
         if name == "Grayscale":
-            return _grayscale(theirs)
+            if theirs.num_output_channels != 3:
+                raise ValueError(f"num_output_channels must be 3, not {theirs.num_output_channels}")
+            return colour.RandomGrayscale(p=1)
         if name == "RandomCrop":
             return _random_crop(theirs, white)
         if name == "RandomErasing":
@@ -146,13 +148,8 @@ def _match(name: str, theirs: Any, white: float | None) -> Transform:
     raise TypeError(f"torchvision's {name} has no match in gpuload.transforms; {instead}")
 
 
-def _grayscale(theirs: Any) -> Transform:
-    if theirs.num_output_channels != 3:
-        raise ValueError(f"num_output_channels must be 3, not {theirs.num_output_channels}")
-    return colour.RandomGrayscale(p=1)
-
-
 def _random_crop(theirs: Any, white: float | None) -> Transform:
+    # torchvision stores the padding in another order than the one it takes it in.
     left, right, top, bottom = theirs.padding or (0, 0, 0, 0)
     fill = checks.reals("fill", 0 if theirs.fill is None else theirs.fill)
     levels = [value * 255 / white for value in fill] if white else fill

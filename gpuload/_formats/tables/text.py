@@ -76,6 +76,6 @@ def composed(name: str) -> str:
     return name if name.isascii() else unicodedata.normalize("NFC", name)
 
 
-def plain(name: str) -> str:
+def loose_name(name: str) -> str:
     """What the spellings of a name share: "Air drumming", "air_drumming", "air [drumming]"."""
     return _NAME_NOISE.sub("", unicodedata.normalize("NFKC", name)).casefold()

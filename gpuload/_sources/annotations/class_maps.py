@@ -14,7 +14,7 @@ from gpuload._base import checks
 from gpuload._formats.tables.delimited import content_lines
 from gpuload._formats.tables.json_values import is_json, parse_json
 from gpuload._formats.tables.rows import WHOLE, quoted
-from gpuload._formats.tables.text import plain, read_text
+from gpuload._formats.tables.text import loose_name, read_text
 from gpuload._sources.files.search import is_video_name
 
 MAX_CLASSES = 1_000_000
@@ -46,11 +46,11 @@ class ClassMap:
 
     @cached_property
     def _places(self) -> dict[str, int]:
-        loose = {plain(name): place for place, name in enumerate(self.names)}
+        loose = {loose_name(name): place for place, name in enumerate(self.names)}
         return loose | {name: place for place, name in enumerate(self.names)}
 
     def find(self, name: str) -> int | None:
-        return self._places.get(name, self._places.get(plain(name)))
+        return self._places.get(name, self._places.get(loose_name(name)))
 
 
 def _from_names(names: Sequence[Any], origin: str, first: int | None = None) -> ClassMap:
@@ -75,7 +75,7 @@ def _from_pairs(pairs: Sequence[tuple[Any, Any]], origin: str) -> ClassMap:
 
 def _from_lines(lines: list[str], origin: str) -> ClassMap:
     titled = bool(lines) and all(
-        _TITLE.fullmatch(plain(word)) for word in re.split(r"[,;\t|]", lines[0])[:2]
+        _TITLE.fullmatch(loose_name(word)) for word in re.split(r"[,;\t|]", lines[0])[:2]
     )
     separator = next((s for s in "\t;,|" if titled and s in lines[0]), None)
     lines = lines[titled:]

@@ -14,7 +14,7 @@ from gpuload._formats.tables.rows import NUMBER, Rows, quoted, spread
 from gpuload._sources.annotations import roles
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import Columns
-from gpuload._sources.annotations.untitled import name_numbers
+from gpuload._sources.annotations.untitled import assign_roles
 from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN, is_video_name
 
 _SPACE_AFTER_VIDEO = re.compile(VIDEO_SUFFIX_PATTERN + r'"? +[^\s,;|]')
@@ -40,6 +40,7 @@ def _is_data(row: Sequence[str]) -> bool:
 
 def _find_header(top: list[list[str]], columns: Columns, tree: Tree) -> tuple[int, bool]:
     """How many rows of titles and notes come before the table, and whether it has a header."""
+    # The header is the row with the most known titles above the first clip.
     filled = [sum(map(bool, row)) for row in top]
     best, most = 0, 0
     for number, row in enumerate(top):
@@ -54,6 +55,7 @@ def _find_header(top: list[list[str]], columns: Columns, tree: Tree) -> tuple[in
             best, most = number, known
     if most > 1 or (most and not _is_data(top[best])):
         return best, True
+    # No title is known. Pass over headings of one cell; then a row of words above data is titles.
     first = 0
     while filled[first] < min(2, filled[-1]) and not (
         any(map(is_video_name, top[first])) or tree.has(top[first][0])
@@ -81,7 +83,7 @@ def _untitled(rows: Rows, table: list[list[str]], tree: Tree) -> Rows:
             f"columns and no titles; give their roles, as in columns={tuple(guess[:12])}",
         )
     numbers = [" ".join(cells).strip() for cells in zip(*table[1:], strict=True)]
-    return name_numbers(rows, list(map(str.strip, table[0])), numbers, tree)
+    return assign_roles(rows, list(map(str.strip, table[0])), numbers, tree)
 
 
 def read_delimited(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -> Rows:

@@ -15,9 +15,9 @@ from gpuload._sources.annotations.numbering import (
     UCF_CLIP,
     check_spelling,
     choose_map,
+    class_in_path,
     first_number,
     map_from_paths,
-    owner,
     sorted_map,
 )
 from gpuload._sources.annotations.roles import LABEL_ROLES
@@ -106,9 +106,9 @@ def _label_sets(sets: Sequence[list[int]], chosen: NDArray[np.int32], count: int
 def _from_folders(rows: Rows, given: ClassMap | None, tree: Tree) -> tuple[Labels, list[str]]:
     """A list without labels, such as UCF101's test list, may name the classes in its paths."""
     paths = rows.cells["path"]
-    if rows.titles or not all(map(owner, spread(paths, 64))):
+    if rows.titles or not all(map(class_in_path, spread(paths, 64))):
         return None, list(given.names if given else ())
-    rows.cells["label"] = [owner(path) for path in paths]
+    rows.cells["label"] = [class_in_path(path) for path in paths]
     names, chosen = distinct(rows.cells["label"])
     maps = [given] if given and given.names else [] if given else maps_beside(rows.file)
     maps = [m for m in maps if m is given or any(m.find(name) is not None for name in names)]

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from itertools import islice
 
 from gpuload._formats.tables.rows import spread
-from gpuload._formats.tables.text import composed, plain
+from gpuload._formats.tables.text import composed, loose_name
 from gpuload._sources.files.frame_names import is_frame_name, list_folder
 from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN, is_video_name
 
@@ -35,6 +35,7 @@ class _Folder:
     def stems(self) -> dict[str, str]:
         """Of two entries with one stem the first by name wins, so frames win over their video."""
         entries = sorted(self.entries, reverse=True)
+        # One pass over all the names, joined by the character that none of them holds.
         stems = _SUFFIX_IN_JOINED.sub("", composed("/".join([*entries, ""]))).split("/")
         return dict(zip(stems, entries, strict=False))
 
@@ -42,12 +43,15 @@ class _Folder:
     def spellings(self) -> dict[str, list[str]]:
         spellings = defaultdict(list)
         for entry in self.entries:
-            spellings[plain(entry)].append(entry)
+            spellings[loose_name(entry)].append(entry)
         return spellings
 
 
 class Tree:
-    """The names under `root`: those on the disk, or just `names` for a pack or a list of paths."""
+    """The names under `root`: those on the disk, or just `names` for a pack or a list of paths.
+
+    Each folder is listed at most once, so a tree does not see later changes.
+    """
 
     def __init__(self, root: str, names: Iterable[str] | None = None) -> None:
         self.root = root
@@ -100,7 +104,7 @@ class Tree:
         above = self._respelled(above) if folder.count("/") < 64 else above
         entries = self._folder(above).entries
         if leaf not in entries and len(entries) <= _SEARCH_FOLDERS:
-            alike = self._folder(above).spellings.get(plain(leaf), ())
+            alike = self._folder(above).spellings.get(loose_name(leaf), ())
             leaf = alike[0] if len(alike) == 1 else leaf
         return os.path.join(above, leaf)
 
@@ -147,8 +151,8 @@ class Tree:
         for row, (name, head) in enumerate(zip(names, heads, strict=True)):
             choices = homes.get(head, ())
             if len(choices) > 1:
-                hint = plain(hints[row]) if hints else None
-                choices = [c for c in choices if plain(os.path.basename(c)) == hint] or choices
+                hint = loose_name(hints[row]) if hints else None
+                choices = [c for c in choices if loose_name(os.path.basename(c)) == hint] or choices
             if len(choices) > 1:
                 raise Ambiguous(name, choices[:2])
             places.append(f"{choices[0]}/{name}" if choices else "")
@@ -165,6 +169,7 @@ class Tree:
             *(partial(self._shortened, keep) for keep in range(deepest, 0, -1)),
             *(partial(self._deeper, depth) for depth in range(1, _SEARCH_DEPTH + 1)),
         ]
+        # A few names choose the layout. Only if they are all missing is each layout tried in full.
         probes = spread(names, _PROBES), hints and spread(hints, _PROBES)
         likely = next((layout for layout in layouts if any(layout(*probes))), None)
         for layout in [likely] if likely else layouts * (len(probes[0]) < len(names)):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._formats.tables.rows import Rows, quoted, spread
-from gpuload._formats.tables.text import composed, plain
+from gpuload._formats.tables.text import composed, loose_name
 from gpuload._sources.annotations.class_maps import OWN_MAP_SUFFIX, ClassMap
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.splits import sibling_classes
@@ -19,7 +19,7 @@ _UCF_TRAIN_LIST = re.compile(r"trainlist\d+\.txt", re.IGNORECASE)
 _MAX_CLASS_FOLDERS = 5000
 
 
-def owner(path: str) -> str:
+def class_in_path(path: str) -> str:
     """The class that a path names, or ""."""
     folders = path.rsplit("/", 2)[:-1]
     if folders and (len(folders) == 1 or not UCF_CLIP.search(path)):
@@ -31,10 +31,12 @@ def sorted_map(names: set[str], rows: Rows, tree: Tree) -> ClassMap:
     """Classes that this list lacks still take their numbers, if the folders show them."""
     names = {composed(name) for name in names} | sibling_classes(rows.file)
     folders = list(itertools.islice(tree.subfolders(), _MAX_CLASS_FOLDERS))
-    listed = set(map(plain, names))
-    if listed <= set(map(plain, folders)):
+    listed = set(map(loose_name, names))
+    if listed <= set(map(loose_name, folders)):
         names |= {
-            folder for folder in folders if plain(folder) not in listed and tree.holds_clips(folder)
+            folder
+            for folder in folders
+            if loose_name(folder) not in listed and tree.holds_clips(folder)
         }
     # UCF101 numbers "Hammering" before "HammerThrow".
     key = str.casefold if UCF_CLIP.search(rows.cells["path"][0]) else str
@@ -45,7 +47,7 @@ def check_spelling(rows: Rows, role: str, cells: list[str], sets: list[list[str]
     spellings: dict[str, str] = {}
     for cell, names in zip(cells, sets, strict=True):
         for name in map(composed, names):
-            if (other := spellings.setdefault(plain(name).rstrip("."), name)) != name:
+            if (other := spellings.setdefault(loose_name(name).rstrip("."), name)) != name:
                 rows.fail_at(
                     role,
                     cell,
@@ -66,7 +68,7 @@ def choose_map(maps: list[ClassMap], rows: Rows, role: str, used: set[Any]) -> C
     about = [found for found in maps if topic in re.split(r"[\W_]", found.origin.lower())[-4:]]
     maps = about if topic not in ("", "class", "label", "labels") and about else maps
     fitting = list({found.names: found for found in reversed(maps) if fits(found)}.values())
-    if len({tuple(map(plain, found.names)) for found in fitting}) > 1:
+    if len({tuple(map(loose_name, found.names)) for found in fitting}) > 1:
         files = " and ".join(os.path.basename(found.origin) for found in fitting[::-1])
         raise ValueError(f"{rows.file} lies beside the class maps {files}; choose with classes=")
     # A map that does not fit is still chosen, so that the label outside it is reported. Only
@@ -79,7 +81,7 @@ def _shown_by_paths(rows: Rows, firsts: NDArray[np.int64], known: ClassMap) -> i
     """0 or 1, if the paths name their classes and so show where the numbers start."""
     shifts = set()
     for row in spread(range(len(rows)), 512):
-        place = known.find(owner(rows.cells["path"][row]))
+        place = known.find(class_in_path(rows.cells["path"][row]))
         shifts.add(None if place is None else int(firsts[row]) - place)
     return shifts.pop() if shifts in ({0}, {1}) else None
 
@@ -90,7 +92,7 @@ def map_from_paths(rows: Rows, firsts: NDArray[np.int64], tree: Tree) -> ClassMa
     from_one = bool(_UCF_TRAIN_LIST.fullmatch(os.path.basename(rows.file))) and firsts.min() > 0
     numbers, places = np.unique(firsts, return_index=True)
     probes = [*places.tolist(), *spread(range(len(rows)), 2000)]
-    pairs = {(int(firsts[row]), owner(paths[row])) for row in probes}
+    pairs = {(int(firsts[row]), class_in_path(paths[row])) for row in probes}
     names = {name for _, name in pairs}
     if len(pairs) == len(numbers) == len(names) > from_one and "" not in names:
         by_name = sorted_map(names, rows, tree)

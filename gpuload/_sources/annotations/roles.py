@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpuload._formats.tables.rows import Rows, quoted, spread
-from gpuload._formats.tables.text import plain
+from gpuload._formats.tables.text import loose_name
 from gpuload._sources.files.search import is_video_name
 
-# Titles as `plain` spells them. Where a table has several for one role, the first here wins.
+# Titles as `loose_name` spells them. Where a table has several for one role, the first here wins.
 _TITLES = {
     "path": "path videopath filepath clippath relativepath framedir framesdir filename file "
     "videofile videofilename video videoname youtubeid clip clipname videoid vid folder directory "
@@ -70,7 +70,7 @@ def check_columns(columns: Any) -> Columns:
 
 
 def _key(title: str) -> str:
-    return plain(title).lstrip("#").rstrip(":*")
+    return loose_name(title).lstrip("#").rstrip(":*")
 
 
 def known_titles(cells: Sequence[str], columns: Columns) -> int:
@@ -107,6 +107,7 @@ def places_by_title(
     free = [place for place in range(len(keys)) if place not in taken]
     free.sort(key=lambda place: _RANK.get(keys[place], len(_RANK)))
 
+    # What `columns` names comes first, then a column of video names, then the known titles.
     videos = [p for p in free if any(map(is_video_name, spread(table[p], 16)))]
     if videos and "path" not in places:
         places["path"] = videos[:1]
@@ -126,6 +127,7 @@ def places_by_title(
             f"{where}: none of {listed} is known to hold the paths; name the column, as in "
             f"columns={{'path': {quoted(header[0])}}}"
         )
+    # If no title says "label", the one column that is left over holds it.
     others = [
         place
         for place in free

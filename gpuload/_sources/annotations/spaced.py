@@ -8,7 +8,7 @@ from gpuload._formats.tables.rows import NUMBER, Rows, quoted, spread
 from gpuload._sources.annotations import roles
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import Columns
-from gpuload._sources.annotations.untitled import name_numbers
+from gpuload._sources.annotations.untitled import assign_roles
 from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN
 
 _VIDEO_END = re.compile(VIDEO_SUFFIX_PATTERN + r'"?(?=\s|$)')
@@ -18,7 +18,7 @@ _NUMBER_IN_PATH = re.compile(r" [-+.0-9eE]{0,40}+\n")
 _TEXT_AFTER_VIDEO = re.compile(VIDEO_SUFFIX_PATTERN + " ")
 
 
-def _after_numbers(line: str) -> tuple[str, str]:
+def _split_numbers(line: str) -> tuple[str, str]:
     """The path is all that comes before the last numbers."""
     if line[0] == '"' and (end := line.find('"', 1)) > 0:
         return line[1:end], line[end + 1 :].lstrip()
@@ -30,15 +30,15 @@ def _after_numbers(line: str) -> tuple[str, str]:
     return line[:end].rstrip(), line[end:]
 
 
-def _after_video(line: str) -> tuple[str, str]:
+def _split_path(line: str) -> tuple[str, str]:
     """The path ends with the last video suffix, if there is one."""
     video = _UP_TO_VIDEO.match(line)
     if not video or line[0] == '"':
-        return _after_numbers(line)
+        return _split_numbers(line)
     return video[0], line[video.end() :].lstrip()
 
 
-def _part(lines: list[str]) -> tuple[list[str], list[str]]:
+def _split_paths(lines: list[str]) -> tuple[list[str], list[str]]:
     """The path of each line, and what follows it."""
     # Most lists end each line in numbers, and one pass over the whole text splits those in half
     # the time. Its result stands only where going line by line could give no other.
@@ -52,11 +52,11 @@ def _part(lines: list[str]) -> tuple[list[str], list[str]]:
             and not (_NUMBER_IN_PATH.search(joined) or _TEXT_AFTER_VIDEO.search(joined))
         ):
             return paths, rests
-    pairs = list(map(_after_video, lines))
+    pairs = list(map(_split_path, lines))
     return [path for path, _ in pairs], [rest for _, rest in pairs]
 
 
-def _cut(rows: Rows, lines: list[str], order: Sequence[str | None]) -> list[list[str]]:
+def _split_by_roles(rows: Rows, lines: list[str], order: Sequence[str | None]) -> list[list[str]]:
     """A column for each role. Spare words belong to the path, unless its end can be seen."""
     before, after = order.index("path"), len(order) - 1 - order.index("path")
     open_ended = order[-1] in roles.TAKE_THE_REST
@@ -66,7 +66,7 @@ def _cut(rows: Rows, lines: list[str], order: Sequence[str | None]) -> list[list
         if not after:
             cells.append(rest.strip('"'))
         elif open_ended or rest[0] == '"' or _VIDEO_END.search(rest):
-            path, rest = _after_video(rest)
+            path, rest = _split_path(rest)
             cells += [path, *rest.split(None, after - 1)]
         else:
             cells += rest.rsplit(None, after)
@@ -80,13 +80,13 @@ def _is_entry(line: str, tree: Tree) -> bool:
     words = line.split()
     if _VIDEO_END.search(line) or ("/" in words[0] and ":" not in words[0]):
         return True
-    return tree.has(line) or tree.has(_after_numbers(line)[0]) or tree.has(line.rsplit(None, 1)[0])
+    return tree.has(line) or tree.has(_split_numbers(line)[0]) or tree.has(line.rsplit(None, 1)[0])
 
 
 def _ends_in_its_label(line: str, tree: Tree) -> bool:
     """Whether the disk shows that all but the last word is a folder, such as "take 2"."""
     path = line.rsplit(None, 1)[0]
-    return path != (usual := _after_video(line)[0]) and not tree.has(usual) and tree.has(path)
+    return path != (usual := _split_path(line)[0]) and not tree.has(usual) and tree.has(path)
 
 
 def read_spaced(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -> Rows:
@@ -109,13 +109,13 @@ def read_spaced(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -> R
     if header and not order:
         places = roles.places_by_title(header, [["?"]] * len(header), columns, where)
         role_at = {place: role for role in reversed(places) for place in places[role]}
-        table = _cut(rows, lines, list(map(role_at.get, range(len(header)))))
+        table = _split_by_roles(rows, lines, list(map(role_at.get, range(len(header)))))
         return roles.fill(rows, table, places, header)
     if columns.by_title:
         rows.fail(0, "the columns have no titles; give their roles in order, as a tuple")
     if not order and any(_ends_in_its_label(line, tree) for line in spread(lines, 200)):
         order = "path", "label"
     if order:
-        table = _cut(rows, lines, order)
+        table = _split_by_roles(rows, lines, order)
         return roles.fill(rows, table, roles.places_in_order(order, len(order)), header)
-    return name_numbers(rows, *_part(lines), tree)
+    return assign_roles(rows, *_split_paths(lines), tree)

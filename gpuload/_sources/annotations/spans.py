@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._formats.tables.rows import NUMBER, Rows
-from gpuload._formats.tables.text import plain
+from gpuload._formats.tables.text import loose_name
 
 _CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:\.[0-9]*)?)")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
@@ -34,7 +34,7 @@ def _holds_times(rows: Rows) -> bool:
     """Whether columns called just "start" and "stop" hold what cannot be frames."""
     roles = [role for role in ("start", "stop") if role in rows.cells]
     if any(
-        plain(rows.titles.get(role, "frame")) not in ("start", "begin", "stop", "end")
+        loose_name(rows.titles.get(role, "frame")) not in ("start", "begin", "stop", "end")
         for role in roles
     ):
         return False
@@ -43,7 +43,7 @@ def _holds_times(rows: Rows) -> bool:
 
 def youtube_names(rows: Rows) -> list[str] | None:
     """Kinetics gives the times at which each clip was cut, and they go into its file's name."""
-    if plain(rows.titles.get("path", "")) != "youtubeid":
+    if loose_name(rows.titles.get("path", "")) != "youtubeid":
         return None
     if not {"start_time", "stop_time"} <= rows.cells.keys():
         return None

@@ -6,7 +6,7 @@ import re
 from gpuload._formats.tables.delimited import content_lines, table_lines
 from gpuload._formats.tables.json_values import is_json
 from gpuload._formats.tables.rows import Rows, quoted
-from gpuload._formats.tables.text import plain, read_text
+from gpuload._formats.tables.text import loose_name, read_text
 from gpuload._sources.annotations.delimited import read_delimited, separator_of
 from gpuload._sources.annotations.json_lists import read_json
 from gpuload._sources.annotations.locating import Tree
@@ -67,12 +67,12 @@ def _choose(offered: set[str], split: str | None, where: str) -> set[str]:
     """The names that `split` means: "train" also picks "train1" if there is no "train2"."""
     if split is None and len(offered) == 1:
         return offered
-    wanted = plain(split or "")
-    chosen = {name for name in offered if split and plain(name) == wanted}
+    wanted = loose_name(split or "")
+    chosen = {name for name in offered if split and loose_name(name) == wanted}
     if not chosen and split == "all":
         return offered
     if not chosen and split:
-        numbered = {name for name in offered if plain(name).rstrip("0123456789") == wanted}
+        numbered = {name for name in offered if loose_name(name).rstrip("0123456789") == wanted}
         chosen = numbered if len(numbered) == 1 else set()
     if not chosen:
         choices = ", ".join(quoted(name) for name in sorted(offered)[:12])

@@ -21,6 +21,7 @@ def _folder_roles(
     """Frame lists have a count, and perhaps an offset before it. The folders tell which."""
     if most == 2 == least:
         return "count", "label"
+    # Of the folders seen, how many agree with "count ..." and how many with "offset count ...".
     counts = offsets = fits = seen = 0
     probed = spread(range(len(paths)), 200)
     for row in probed if least > 1 else ():
@@ -81,7 +82,7 @@ def _roles(rows: Rows, paths: list[str], rests: list[str], tree: Tree) -> tuple[
     _ambiguous(rows, 0, f"{paths[0]} {rests[0]}", ("labels",), other, ("target",))
 
 
-def name_numbers(rows: Rows, paths: list[str], rests: list[str], tree: Tree) -> Rows:
+def assign_roles(rows: Rows, paths: list[str], rests: list[str], tree: Tree) -> Rows:
     """Give `rows` the paths, and what follows each in `rests`, by role."""
     roles = _roles(rows, paths, rests, tree)
     rows.cells["path"] = paths

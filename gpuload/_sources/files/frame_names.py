@@ -85,6 +85,7 @@ _recent: Recent[Listing] = Recent(_REMEMBERED_BYTES)
 
 
 def list_folder(folder: str) -> Listing:
+    # A folder's time changes when a file is added, removed or renamed.
     key = folder, os.stat(folder).st_mtime_ns
     if listing := _recent.get(key):
         return listing

@@ -64,7 +64,10 @@ def _numerals(width: int, bits: int) -> list[str]:
 
 
 def _usual_series(folder: str, names: list[str]) -> dict[Key, Series] | None:
-    """The quick way, for padded numbers without gaps: each series is compared as one string."""
+    """The quick way, for padded numbers without gaps: each series is compared as one string.
+
+    It gives what `_any_series` would, or None. Every sample from a new folder waits for it.
+    """
     found: dict[Key, Series] = {}
     start = 0
     while start < len(names):

@@ -99,22 +99,22 @@ def search(root: str, *, flow_only: bool = False) -> Catalogue:
         return Catalogue(PathList(os.path.dirname(root), [os.path.basename(root)]))
 
     catalogue = Catalogue(PathList(root, names))
-    owners = [name.partition(os.sep)[0] for name in names if os.sep in name]
-    if len(owners) == len(names):
+    class_names = [name.partition(os.sep)[0] for name in names if os.sep in name]
+    if len(class_names) == len(names):
         # An empty class still takes its number, so that splits of a data set agree.
-        others = set(_contents(root).folders) - set(owners)
+        others = set(_contents(root).folders) - set(class_names)
         empty = (name for name in others if _is_empty(os.path.join(root, name)))
-        catalogue.classes = sorted({*owners, *empty})
+        catalogue.classes = sorted({*class_names, *empty})
         numbers = {name: number for number, name in enumerate(catalogue.classes)}
-        catalogue.labels = np.array([numbers[owner] for owner in owners], np.int64)
+        catalogue.labels = np.array([numbers[name] for name in class_names], np.int64)
         if len(numbers) > 1 and _SPLITS.issuperset(map(str.lower, numbers)):
             warnings.warn(
                 f"the labels under {root} are {' and '.join(numbers)}, which look like splits and "
-                f"not classes; give one of them as the source, such as {root}/{owners[0]}",
+                f"not classes; give one of them as the source, such as {root}/{class_names[0]}",
                 LoaderWarning,
                 stacklevel=4,
             )
-    elif len(set(owners)) > 1:
+    elif len(set(class_names)) > 1:
         stray = next(name for name in names if os.sep not in name)
         warnings.warn(
             f"the clips under {root} get no labels, because {stray!r} lies outside the class "

@@ -28,27 +28,28 @@ class _Words:
         self.recordings: dict[tuple[str, str], int] = {}
         self.files: list[int] = []  # of each recording
         self.spellings: dict[str, int] = {}
-        self.owners, self.words, self.times = array("i"), array("i"), array("d")
+        # For each word: its recording's number, its spelling's number, and its start and end.
+        self.samples, self.words, self.times = array("i"), array("i"), array("d")
         for file, path in enumerate(paths):
             self._read(path, file, paths, encoding)
 
     def _read(self, path: str, file: int, paths: Sequence[str], encoding: str | None) -> None:
         ends: dict[int, float] = {}
         for word in read_ctm(path, encoding):
-            owner = self.recordings.setdefault(word[:2], len(self.recordings))
-            if owner == len(self.files):
+            sample = self.recordings.setdefault(word[:2], len(self.recordings))
+            if sample == len(self.files):
                 self.files.append(file)
-            elif self.files[owner] != file:
+            elif self.files[sample] != file:
                 raise ValueError(
-                    f"{paths[self.files[owner]]} and {path} both hold the recording "
+                    f"{paths[self.files[sample]]} and {path} both hold the recording "
                     f"{quoted(word.recording)}; give only one of them, or join them into one file"
                 )
             if word.text is not None:
-                start = ends.get(owner, 0.0) if word.start is None else word.start
-                ends[owner] = start + (word.duration or 0.0)
-                self.owners.append(owner)
+                start = ends.get(sample, 0.0) if word.start is None else word.start
+                ends[sample] = start + (word.duration or 0.0)
+                self.samples.append(sample)
                 self.words.append(self.spellings.setdefault(word.text, len(self.spellings)))
-                self.times.extend((start, ends[owner]))
+                self.times.extend((start, ends[sample]))
 
     def ids(self) -> list[str]:
         names = [recording for recording, _ in self.recordings]
@@ -91,9 +92,9 @@ class Transcripts(Padded):
         else:
             self._vocabulary = checked_vocabulary(vocabulary)
         tokens = _numbers(list(found.spellings), self._vocabulary, unknown)[np.array(found.words)]
-        owners, times = np.array(found.owners), np.array(found.times).reshape(-1, 2)
-        order = np.lexsort((times[:, 0], owners))
-        lengths = np.bincount(owners, minlength=len(found.recordings))
+        samples, times = np.array(found.samples), np.array(found.times).reshape(-1, 2)
+        order = np.lexsort((times[:, 0], samples))
+        lengths = np.bincount(samples, minlength=len(found.recordings))
 
         self._tokens, self._times = tokens[order], times[order].astype(np.float32)
         self._starts = np.concatenate([[0], np.cumsum(lengths)])

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._formats.tables.rows import MAX_NUMBERS, NO_VALUE, NUMBER, WHOLE, quoted
-from gpuload._formats.tables.text import composed, plain
+from gpuload._formats.tables.text import composed, loose_name
 
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?")
 _IN_A_LIST = re.compile(r"[^\s,]+")
@@ -112,7 +112,7 @@ def _array(cell: Any) -> NDArray[np.float64]:
 def _refuse_two_spellings(table: Table, title: str, rows: dict[str, int]) -> None:
     spellings: dict[str, str] = {}
     for name, row in rows.items():
-        if (other := spellings.setdefault(plain(name).rstrip(".") or name, name)) != name:
+        if (other := spellings.setdefault(loose_name(name).rstrip(".") or name, name)) != name:
             table.fail(
                 row,
                 f"{title} is {quoted(name)} here and {quoted(other)} elsewhere; spell them alike, "
