@@ -16,16 +16,19 @@ from bench.race import Result
 from bench.workloads import FLOW_STACK, HEIGHT, MEAN, SCALE, SIZE, STD, WIDTH
 from gpuload import _native
 from gpuload import transforms as T
-from gpuload._decode.decoder import FROM_GREY, FROM_RGB
+from gpuload._decode.decoder import FROM_GREY, FROM_RGB, Decoder, Selection
 from gpuload._devices.cuda_driver import Context, Event, Stream, call
 from gpuload._devices.cuda_kernels import Kernels
 from gpuload._devices.cuda_memory import DeviceMemory
 from gpuload._plan import records
+from gpuload._plan.fields import fields_of
+from gpuload._plan.frame_plan import FramePlan, MediaInfo
 from gpuload._plan.launch import Launch
-from gpuload._plan.layout import Layout, align
+from gpuload._plan.layout import BatchShape, Layout, align
 from gpuload._plan.recipe import Recipe
 from gpuload._plan.tiles import TILES
-from gpuload._worker.sample import Sample, Track
+from gpuload._sources.request import ClipRequest, SampleContext
+from gpuload._worker.sample import Sample
 
 _TURNS = 15
 
@@ -55,20 +58,22 @@ CASES = {
 }
 
 
-class _Noise:
+class _Noise(Decoder):
     """One picture for every frame: grey, or three planes with the sizes of 4:2:0."""
 
     def __init__(self, width: int, height: int, *, grey: bool) -> None:
         shapes = [(height, width)] + [(height // 2, width // 2)] * (0 if grey else 2)
         rng = np.random.default_rng(0)
+        self.info = MediaInfo.of(1)
         self._planes = [rng.integers(256, size=shape, dtype=np.uint8) for shape in shapes]
 
-    def decode(
-        self, arena: _native.Arena, numbers: Sequence[int], on_size: Callable[[int, int], None]
-    ) -> list[int]:
-        on_size(*self._planes[0].shape[::-1])
-        matrix = FROM_GREY if len(self._planes) == 1 else FROM_RGB
-        return [arena.add_planes(self._planes, (0, 0, 2, 2), matrix) for _ in numbers]
+    def select(self, numbers: Sequence[int]) -> Selection:
+        planes = self._planes
+        matrix = FROM_GREY if len(planes) == 1 else FROM_RGB
+        return Selection(
+            planes[0].shape[::-1],
+            lambda arena: [arena.add_planes(planes, (0, 0, 2, 2), matrix) for _ in numbers],
+        )
 
 
 def _plans(case: Case) -> Iterator[tuple[np.ndarray, Layout, Launch]]:
@@ -76,17 +81,21 @@ def _plans(case: Case) -> Iterator[tuple[np.ndarray, Layout, Launch]]:
     steps: list[Any] = [T.RandomResizedCrop(case.size, scale=SCALE), T.RandomHorizontalFlip()]
     steps += [T.ColorJitter(0.4, 0.4, 0.4, 0.1)] * case.jitter
     steps += [] if case.flow else [T.Normalize(MEAN, STD)]
-    name, parts, channels = ("flow", 2 * FLOW_STACK, 1) if case.flow else ("rgb", 1, 3)
-    recipe = Recipe(steps, {name: parts * channels}, dtype=case.dtype)
-    numbers = np.arange(case.frames * parts).reshape(1, case.frames, parts)
-    track = Track(name, _Noise(*case.source, grey=case.flow), numbers, channels)
+    (field,) = fields = fields_of(["flow" if case.flow else "rgb"], FLOW_STACK)
+    recipe = Recipe(steps, fields, dtype=case.dtype)
+    numbers = np.arange(case.frames * field.parts).reshape(1, case.frames, field.parts)
+    noise, frames = (
+        _Noise(*case.source, grey=case.flow),
+        FramePlan(numbers[..., 0], {field.role: numbers}),
+    )
+    request = [ClipRequest(fields, {field.role: lambda: noise}, frames)]
     for row in range(case.rows):
-        sample = Sample(_native.Arena(), recipe, np.random.default_rng(row), random=True)
-        sample.add_tracks([track], numbers[..., 0])
-        layout = Layout(tuple(sample.fields), case.rows)
-        launch = sample.seal(layout, row)
+        context = SampleContext(np.random.default_rng(row), batch=BatchShape(case.rows))
+        sample, arena = Sample(request, recipe, context), _native.Arena()
+        sample.decode(arena)
+        launch = sample.seal(row)
         assert launch is not None
-        yield sample.arena.data().copy(), layout, launch
+        yield arena.data().copy(), sample.plan.layout, launch
 
 
 def _force_tile(plans: np.ndarray, tile: int) -> None:

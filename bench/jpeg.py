@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from gpuload import _native
 from gpuload import transforms as T
 from gpuload._plan import records, view_table
+from gpuload._plan.fields import PixelField
 from gpuload._plan.recipe import Recipe
 from gpuload._plan.view_plan import ViewPlan
 
 _DECODERS = ("library", "own")
 _SIZE = 224
 _CROP = T.RandomResizedCrop(_SIZE, scale=(0.3, 1))
-_RECIPE = Recipe((), {}, dtype="float32", layout="NCTHW")
+_RECIPE = Recipe((), (), dtype="float32", layout="NCTHW")
 
 
 class Clip:
@@ -36,9 +37,9 @@ class Clip:
         _CROP._apply(view, rng)
         self.region = view_table.region([view], width, height)
         axes = view_table.arrange(_RECIPE.layout, (1, 1, channels, len(paths), _SIZE, _SIZE), "V")
-        table = view_table.ViewTable(_RECIPE, (width, height))
+        table = view_table.ViewTable(_RECIPE)
         jobs = np.zeros(len(paths), records.JOB)
-        jobs["view"] = table.add_colour(view, axes, channels)
+        (jobs["view"],) = table.add(PixelField("rgb", "rgb", channels), view, axes, (width, height))
         jobs["picture"] = np.arange(len(paths))
         jobs["out"] = jobs["picture"] * axes.strides["T"] * 4
         self.tables = table.tobytes(), jobs.tobytes()

@@ -7,8 +7,7 @@ from typing import Any, NoReturn
 from gpuload._base import checks
 from gpuload._base.errors import LoaderError
 from gpuload._compat import greeting, inputs, trainer
-from gpuload._compat.engine_process import EngineProcess
-from gpuload._compat.messages import Copy, Open, Prepare
+from gpuload._compat.session import Session
 
 __all__ = ["fun_load"]
 
@@ -41,17 +40,17 @@ def _serve(config: Mapping[str, Any], port: int | str) -> NoReturn:
     port = int(port) if isinstance(port, str) and port.isdecimal() else port
     port = checks.whole("sock_data_2", port, most=65535)
     from_trainer, to_trainer = config["queue_t2l"], config["queue_l2t"]
-    with closing(EngineProcess(setup)) as engine:
+    with closing(Session(setup)) as session:
         with greeting.listening(port) as socket:
-            engine.ask(Open(greeting.read_handle(socket.recv(), setup.shape)))
+            session.open(greeting.read_handle(socket.recv(), setup.shape))
         while True:
             folders = inputs.read_folders(from_trainer.get(), setup.clips)
-            engine.tell(Prepare(inputs.read_clips(folders, from_trainer.get())))
+            session.prepare(inputs.read_clips(folders, from_trainer.get()))
             word = from_trainer.get()
             if not (isinstance(word, str) and word == "calc_finished"):
                 raise LoaderError(
                     f"'calc_finished' must follow rand_param, not {word!r:.80}; ask for one batch "
                     "at a time"
                 )
-            engine.ask(Copy())
+            session.copy()
             to_trainer.put("copy_finished")

@@ -81,18 +81,19 @@ def test_missing_files_and_spans_of_a_list(mixed, tmp_path):
 def test_a_crash_or_a_hang_costs_only_that_file(dataset):
     script = """
         import os, signal, time
-        from gpuload import Clips, _cli
+        from gpuload import _cli
+        from gpuload._sources.files.storage import LooseFiles
 
-        real = Clips._open
+        real = LooseFiles.open
 
-        def faulty(self, modality, index, resources):
+        def faulty(self, role, index):
             if index in (2, 9):
                 os.kill(os.getpid(), signal.SIGKILL)
             if index == 5:
                 time.sleep(1000)
-            return real(self, modality, index, resources)
+            return real(self, role, index)
 
-        Clips._open = faulty
+        LooseFiles.open = faulty
         _cli.main()
     """
     command = python_command(script, "check", dataset, "--json", "--timeout=2", "--num-workers=2")

@@ -87,4 +87,4 @@ def test_the_kernels_benchmark_runs():
     """
     cases = json.loads(run_python(code, env=os.environ | {"PYTHONPATH": ROOT}).splitlines()[-1])
     written = {name: cases[name]["bytes_written"] for name in ("1080p", "bfloat16", "flow")}
-    assert written == {"1080p": 3 * 64 * 4, "bfloat16": 512, "flow": 10 * 64 * 4}
+    assert written == {"1080p": 3 * 64 * 4, "bfloat16": 3 * 64 * 2, "flow": 10 * 64 * 4}

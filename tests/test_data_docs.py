@@ -3,7 +3,7 @@
 import pytest
 from support import media
 from support.manual import python_blocks
-from support.packs import sample
+from support.plans import render_sample
 
 import gpuload
 
@@ -28,7 +28,7 @@ def run(tmp_path, monkeypatch, dataset):
 
     def first_samples(page):
         exec("".join(python_blocks(page)), names := {})
-        return {n: sample(c, 0) for n, c in names.items() if isinstance(c, gpuload.Clips)}
+        return {n: render_sample(c, 0) for n, c in names.items() if isinstance(c, gpuload.Clips)}
 
     return first_samples
 

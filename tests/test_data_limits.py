@@ -12,28 +12,26 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from support.decoders import flow_file, image_file
 from support.flow_formats import flo_bytes, kitti_bytes, png_bytes
 from support.loading import run_python
 from support.media import panning
 from support.videos import encode, read
 
 from gpuload._base.errors import BadData
-from gpuload._decode.flow import FlowFields
-from gpuload._decode.images import ImageFiles
 from gpuload._decode.video import scan
-from gpuload._decode.video.demux import Location
 from gpuload._decode.video.software import Video
 from gpuload._decode.whole import whole_frames
+from gpuload._io.blob import FileBlob
 from gpuload._sources.files.frame_series import _any_series, find_series
 
 UNDER_A_CAP = """
     import json, resource, numpy as np
     from gpuload._base.errors import BadData
-    from gpuload._decode import flow
-    from gpuload._decode import images
-    from gpuload._decode.video import software as video
-    from gpuload._decode.video import demux as video_file
-    from gpuload._decode import whole
+    from gpuload._decode.video.software import Video
+    from gpuload._decode.whole import whole_frames
+    from gpuload._io.blob import FileBlob
+    from support.decoders import flow_file, image_file
     in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (in_use + (150 << 20),) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
@@ -41,12 +39,12 @@ UNDER_A_CAP = """
     for path in sys.argv[1:]:
         try:
             if "/flow." in path:
-                frames = flow.FlowFields(1, lambda _: path, 20)
+                frames = flow_file(path)
             elif "/image." in path:
-                frames = images.ImageFiles(1, lambda _: path)
+                frames = image_file(path)
             else:
-                frames = video.Video(video_file.Location(path))
-            whole.whole_frames(frames, np.array([0]), 1)
+                frames = Video(FileBlob(path))
+            whole_frames(frames, np.array([0]), 1)
         except BadData as error:
             messages[path] = str(error)
     print(json.dumps(messages))
@@ -178,7 +176,7 @@ def mutations(data, count, head=None):
 def test_fuzzed_flow_is_read_or_refused(tmp_path, suffix):
     pixels = np.random.default_rng(0).normal(0, 9, (6, 7, 2))
     path, data = tmp_path / f"1.{suffix}", (flo_bytes if suffix == "flo" else kitti_bytes)(pixels)
-    frames = FlowFields(1, lambda _: str(path), 20)
+    frames = flow_file(path, 20)
     path.write_bytes(data)
     true = whole_frames(frames, np.arange(2), 1)
     for changed in mutations(data, 500, head=30):
@@ -196,7 +194,7 @@ def test_fuzzed_images_are_read_or_refused(tmp_path, name):
     for changed in mutations(file.getvalue(), 150, head=150):
         path.write_bytes(changed)
         with suppress(BadData):
-            whole_frames(ImageFiles(1, lambda _: str(path)), np.array([0]), 3)
+            whole_frames(image_file(path), np.array([0]), 3)
 
 
 @pytest.mark.parametrize(
@@ -211,8 +209,8 @@ def test_fuzzed_videos_are_read_or_refused(tmp_path, codec, suffix):
     for number, changed in enumerate(mutations(data, int(os.environ.get("FUZZ", 60)), head=600)):
         path = tmp_path / f"{number}.{suffix}"
         path.write_bytes(changed)
-        with suppress(BadData), Video(Location(str(path))) as video:
-            whole_frames(video, np.array([len(video) // 2, len(video) - 1]), 3)
+        with suppress(BadData), Video(FileBlob(str(path))) as video:
+            whole_frames(video, np.array([video.info.length // 2, video.info.length - 1]), 3)
 
 
 def test_fuzzed_names_give_series_of_real_files_whichever_way_they_are_sorted():

@@ -65,8 +65,7 @@ def large(tmp_path_factory):
 @pytest.mark.parametrize("index", range(3))
 def test_the_box_stays_in_source_pixels(large, device, index):
     def sample(clips):
-        fill, channels = partial(clips._load, index), clips._pixel_channels()
-        return render_sample(fill, channels, AUGMENT, seed=index, device=device, dtype="uint8")
+        return render_sample(clips, index, AUGMENT, seed=index, device=device, dtype="uint8")
 
     full, shrunk = sample(large()), sample(large(decode_short_side=48))
     np.testing.assert_array_equal(shrunk["box"], full["box"])

@@ -22,8 +22,7 @@ def moving(width=128, height=96):
 
 def median_flow(clips, index, bound=20):
     """The motion in pixels at each chosen frame."""
-    channels = clips._pixel_channels()
-    flow = render_sample(lambda sample: clips._load(index, sample), channels, [])["flow"]
+    flow = render_sample(clips, index)["flow"]
     return np.median(flow, axis=(2, 3)).T * bound
 
 
@@ -95,9 +94,9 @@ def test_a_killed_run_leaves_whole_videos_only_and_goes_on(videos, tmp_path):
         import os, time
         from PIL import Image
 
-        def save(self, path, real=Image.Image.save, **options):
+        def save(self, path, real=Image.Image.save, command=os.getpid(), **options):
             if path.parent.name == ".b.part" and path.name == "flow_x_00004.jpg":
-                os.kill(os.getppid(), 9)
+                os.kill(command, 9)
                 time.sleep(1000)
             real(self, path, **options)
 

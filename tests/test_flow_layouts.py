@@ -3,15 +3,16 @@
 import numpy as np
 import pytest
 from PIL import Image
+from support.decoders import flow_file
 from support.flow_formats import flo_bytes, kitti_bytes
 from support.loading import joined, load
 from support.media import write_frames, write_video
 
 import gpuload
 from gpuload._base.errors import BadData
-from gpuload._decode.flow import FlowFields
 from gpuload._decode.whole import whole_frames
-from gpuload._sources.files.flow import check_pairing, find_flow
+from gpuload._plan.frame_plan import check_pairing
+from gpuload._sources.files.flow import find_flow
 
 RGB_COUNT, FLOW_COUNT = 8, 7
 # Where x and y go, under a clip's folder or, with {clip}, under the root of a tree.
@@ -107,7 +108,7 @@ def test_a_tree_of_flow_alone(tmp_path, layout, folder, listed):
     clips = gpuload.Clips(tmp_path, modalities=("flow",))
     paths = (gpuload.Clips(list(clips.paths), modalities=("flow",)) if listed else clips).paths
     assert len(paths) == 2 and clips.classes == ["class"] * bool(folder)
-    frames = find_flow(paths.root, paths.name(1), None, with_rgb=False).frames(20.0)
+    frames = find_flow(paths.root, paths.name(1), None, with_rgb=False).open(20.0)
     got = whole_frames(frames, np.arange(2 * FLOW_COUNT), 1)[:, 8, 8, 0]
     assert got.tolist() == [level for frame in range(FLOW_COUNT) for level in levels(1, frame)]
 
@@ -168,6 +169,6 @@ def test_flow_in_pixels_becomes_levels(tmp_path, suffix, bound):
         path.write_bytes(flo_bytes(np.where(known[..., None], pixels, unknown)))
     else:
         path.write_bytes(kitti_bytes(pixels, known))
-    got = whole_frames(FlowFields(1, lambda _: str(path), bound), np.arange(2), 1)[..., 0]
+    got = whole_frames(flow_file(path, bound), np.arange(2), 1)[..., 0]
     exact = 255 * (np.clip(pixels * known[..., None], -bound, bound) + bound) / (2 * bound)
     np.testing.assert_array_equal(got, np.round(exact).transpose(2, 0, 1))

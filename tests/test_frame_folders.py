@@ -7,12 +7,13 @@ import random
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
+from support.decoders import image_file
 from support.loading import joined, load
 from support.media import panning, scenery, write_frames
 
 import gpuload
 from gpuload._base.errors import BadData
-from gpuload._decode.images import EncodedImages, ImageFiles
+from gpuload._decode.images import Images
 from gpuload._decode.whole import whole_frames
 from gpuload._sources.files.frame_names import list_folder
 
@@ -97,7 +98,7 @@ def test_a_changed_folder_is_listed_again(tmp_path):
 
 def both_ways(path):
     """The picture as read from its file, which must equal the one read from its bytes."""
-    sources = ImageFiles(1, lambda _: str(path)), EncodedImages([path.read_bytes()])
+    sources = image_file(path), Images.in_memory([path.read_bytes()])
     from_file, from_bytes = (whole_frames(source, np.array([0]), 3)[0] for source in sources)
     np.testing.assert_array_equal(from_file, from_bytes)
     return from_file.astype(int)

@@ -115,7 +115,7 @@ def test_a_clip_is_transformed_as_on_its_own_and_a_flip_swaps_the_joined_label(r
     source = Joined({"label": Targets(dict.fromkeys("ab", 7)), "video": clips}, missing="mask")
     transforms = [T.RandomResizedCrop(8), T.RandomHorizontalFlip(1, swap_labels={7: 9, 9: 7})]
     alone, present, absent = (
-        render_sample(partial(part._load, index), source._pixel_channels(), transforms)
+        render_sample(part, index, transforms)
         for part, index in ((clips, 0), (source, 0), (source, 1))
     )
     for name in ("rgb", "flow", "box", "frames"):

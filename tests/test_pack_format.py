@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from support import AWKWARD, ROOT
 from support.manual import python_blocks
-from support.packs import pack, pictures, sample
+from support.packs import pack, pictures
+from support.plans import render_sample
 
 import gpuload
 
@@ -38,7 +39,7 @@ def test_a_lossless_pack_of_version_1_opens_whole():
     loose = whole([AWKWARD / names[0]], modalities=("rgb", "flow"))
     np.testing.assert_array_equal(pictures(clips, 0, "flow"), pictures(loose, 0, "flow"))
     for index in (1, 2, 3):
-        pixels = 20 * sample(clips, index)["flow"].mean(axis=(2, 3))
+        pixels = 20 * render_sample(clips, index)["flow"].mean(axis=(2, 3))
         np.testing.assert_allclose(pixels, np.outer([1 / 4, -1 / 8], numbers[index]), atol=0.08)
 
 

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from contextlib import ExitStack
 
 import av
 import numpy as np
@@ -87,9 +86,8 @@ def test_random_access_equals_a_sequential_decode_and_reads_little(video, tmp_pa
 
 
 def footage(clips, index):
-    with ExitStack() as resources:
-        found = clips._open("rgb", index, resources)
-        return len(found.numbers), found.times, found.warning
+    with clips._storage.open("rgb", index) as video:
+        return video.info.length, video.info.times, video.info.warning
 
 
 @pytest.mark.parametrize("short_side", [None, 37])

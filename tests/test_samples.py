@@ -96,7 +96,7 @@ def test_collate_and_pixels_go_together():
 
 @quiet
 @pytest.mark.parametrize("fault", ["raise", "crash"])
-def test_a_bad_sample_of_a_collated_batch_is_named_or_skipped(fault, tmp_path):
+def test_a_bad_render_sample_a_collated_batch_is_named_or_skipped(fault, tmp_path):
     source = gpuload.Samples(Faulty(tmp_path / "log", [2, 3], fault), collate=padded)
     with pytest.raises(gpuload.SampleError) as caught:
         load(source, batch_size=4)

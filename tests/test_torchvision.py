@@ -10,6 +10,7 @@ from support.plans import transformed
 
 import gpuload
 from gpuload import transforms as T
+from gpuload._plan.fields import PixelField
 from gpuload._plan.recipe import Recipe
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -36,7 +37,7 @@ def erase(value):
 
 
 def understood(transforms, dtype="float32"):
-    return repr(Recipe(transforms, {"rgb": 3}, dtype=dtype).transforms)
+    return repr(Recipe(transforms, [PixelField("rgb")], dtype=dtype).transforms)
 
 
 NORMALIZE = like("Normalize", mean=MEAN, std=STD)
@@ -102,7 +103,7 @@ def test_a_compose_loads_the_same_bytes_and_workers_need_no_torchvision(dataset)
     ours = [T.RandomCrop(8), T.RandomHorizontalFlip(), T.ToBGR()]
     clips = gpuload.Clips(dataset, frames=gpuload.Segments(2))
     assert_same(*(load(clips, transforms=given, batch_size=5) for given in (theirs, ours)))
-    assert b"torchvision" not in pickle.dumps(Recipe(theirs, {"rgb": 3}))
+    assert b"torchvision" not in pickle.dumps(Recipe(theirs, [PixelField("rgb")]))
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from support.plans import transformed
 
 from gpuload import transforms as T
 from gpuload._base.errors import BadData
+from gpuload._plan.fields import PixelField
 from gpuload._plan.recipe import Recipe
 
 
@@ -41,7 +42,7 @@ def centre_crop(clip, height, width):
 
 
 def boxes(transform, width, height, count=4000):
-    recipe, rng = Recipe([transform], {"rgb": 3}), np.random.default_rng(0)
+    recipe, rng = Recipe([transform], [PixelField("rgb")]), np.random.default_rng(0)
     views = [recipe.draw(width, height, rng)[0] for _ in range(count)]
     return np.array([(view.left, view.top, view.width, view.height) for view in views])
 
@@ -173,7 +174,7 @@ def test_multi_scale_crop(more_places, places):
 
 @pytest.mark.parametrize("p", [0, 0.2, 1])
 def test_the_flip_has_probability_p(p):
-    recipe, rng = Recipe([T.RandomHorizontalFlip(p)], {"rgb": 3}), np.random.default_rng(0)
+    recipe, rng = Recipe([T.RandomHorizontalFlip(p)], [PixelField("rgb")]), np.random.default_rng(0)
     share = np.mean([recipe.draw(4, 4, rng)[0].flip for _ in range(3000)])
     assert share == pytest.approx(p, abs=0.1 * p * (p < 1))
 

@@ -4,15 +4,18 @@ import numpy as np
 import pytest
 from support import media, oracle
 from support.loading import load
-from support.plans import render_sample, transformed
+from support.plans import render, transformed
 
 import gpuload
 from gpuload import transforms as T
 from gpuload._base.errors import BadData
 from gpuload._decode.decoder import RawFrames
+from gpuload._plan.fields import PixelField
+from gpuload._plan.frame_plan import FramePlan
 from gpuload._plan.recipe import Recipe
-from gpuload._worker.sample import Track
+from gpuload._sources.request import ClipRequest
 
+FLOW, GREY = [PixelField("flow", "flow", 10)], [PixelField("image", channels=1)]
 CLIP = np.random.default_rng(0).integers(256, size=(6, 8, 12, 3), dtype=np.uint8)
 SWAP = T.RandomHorizontalFlip(1, swap_labels=[(1, 3)])
 
@@ -40,18 +43,16 @@ def test_clips_times_crops_add_an_axis_after_n(dataset, device, layout, order):
 class CountedFrames(RawFrames):
     decoded = ()
 
-    def decode(self, arena, numbers, on_size):
+    def select(self, numbers):
         self.decoded += tuple(numbers)
-        return super().decode(arena, numbers, on_size)
+        return super().select(numbers)
 
 
 def several_clips(frames, numbers, transforms):
     numbers = np.array(numbers)
-
-    def load_clips(sample):
-        sample.add_tracks([Track("rgb", frames, numbers[..., None])], numbers)
-
-    return render_sample(load_clips, {"rgb": 3}, transforms, layout="NTHWC", dtype="uint8")
+    fields, plan = [PixelField("rgb")], FramePlan(numbers, {"rgb": numbers[..., None]})
+    request = [ClipRequest(fields, {"rgb": lambda: frames}, plan)]
+    return render(request, fields, transforms, layout="NTHWC", dtype="uint8")
 
 
 @pytest.mark.parametrize("first", [[], [T.Lambda(lambda clip, rng: clip)]])
@@ -133,26 +134,30 @@ def test_a_flip_swaps_paired_labels():
         ([T.TenCrop(8), SWAP], {}, "use ThreeCrop"),
         ([T.Normalize(0, 1)], {"dtype": "uint8"}, "remove Normalize"),
         ([T.Normalize(0, 1, "flow")], {}, "names no pixel field"),
-        ([T.Normalize(0, 1)], {"channels": {"flow": 10}}, "names no pixel field"),
+        ([T.Normalize(0, 1)], {"fields": FLOW}, "names no pixel field"),
         ([T.Normalize([0, 0], 1)], {}, "takes 1 or 3"),
-        ([T.Normalize([0] * 3, 1, "flow")], {"channels": {"flow": 10}}, "takes 1 or 2 or 10"),
-        ([T.ToBGR()], {"channels": {"image": 1}}, "needs three channels"),
-        ([T.RandomErasing(value=(0, 0, 1))], {"channels": {"image": 1}}, "give one number"),
-        ([T.RandomCrop(4, fill=(0, 0, 1))], {"channels": {"image": 1}}, "give one number"),
-        ([T.Resize(8)], {"channels": {}}, "no pixel field"),
+        ([T.Normalize([0] * 3, 1, "flow")], {"fields": FLOW}, "takes 1 or 2 or 10"),
+        ([T.ToBGR()], {"fields": GREY}, "needs three channels"),
+        ([T.RandomErasing(value=(0, 0, 1))], {"fields": GREY}, "give one number"),
+        ([T.RandomCrop(4, fill=(0, 0, 1))], {"fields": GREY}, "give one number"),
+        ([T.Resize(8)], {"fields": []}, "no pixel field"),
         ([], {"layout": "NCHW"}, "an order of the letters NCTHW"),
     ],
 )
 def test_a_list_that_cannot_be_matched_is_refused(transforms, options, words):
     with pytest.raises(ValueError, match=words):
-        Recipe(transforms, **{"channels": {"rgb": 3}, **options})
+        Recipe(transforms, **{"fields": [PixelField("rgb")], **options})
 
 
 @pytest.mark.parametrize(
     "make, error, words",
     [
-        (lambda: Recipe(T.Resize(8), {"rgb": 3}), TypeError, "must be a list"),
-        (lambda: Recipe([print], {"rgb": 3}), TypeError, "wrap a function of your own in Lambda"),
+        (lambda: Recipe(T.Resize(8), [PixelField("rgb")]), TypeError, "must be a list"),
+        (
+            lambda: Recipe([print], [PixelField("rgb")]),
+            TypeError,
+            "wrap a function of your own in Lambda",
+        ),
         (lambda: T.Resize(0), ValueError, "size must be from 1"),
         (lambda: T.Resize(2.5), TypeError, "whole number"),
         (lambda: T.Resize((1, 2, 3)), ValueError, r"\(height, width\)"),

@@ -7,15 +7,15 @@ from support.videos import COUNT, GOP, encode, packet_places, read, sequential
 
 import gpuload
 from gpuload._base.errors import BadData
-from gpuload._decode.video.demux import Location
 from gpuload._decode.video.software import Video
+from gpuload._io.blob import FileBlob
 
 FAST_START = {"movflags": "faststart"}
 
 
 def served(path):
     """The index, and each frame read alone: its samples, or None if it is refused."""
-    with Video(Location(str(path))) as video:
+    with Video(FileBlob(str(path))) as video:
         index = video.index
     frames = []
     for number in range(len(index.frames)):

@@ -10,9 +10,9 @@ from support.videos import encode, read, samples, sequential
 from gpuload._base.errors import BadData
 from gpuload._base.recent import Recent
 from gpuload._decode.video import index_store
-from gpuload._decode.video.demux import Location
 from gpuload._decode.video.index import VideoIndex
 from gpuload._decode.video.software import Video
+from gpuload._io.blob import FileBlob
 
 NUMBERS = [3, 11, 12, 29]
 
@@ -92,7 +92,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path, cache):
 def test_a_video_inside_another_file_with_its_index(tmp_path, codec, suffix):
     path, outer = encode(tmp_path / f"video.{suffix}", codec), tmp_path / "outer"
     outer.write_bytes(b"x" * 101 + path.read_bytes() + b"y" * 77)
-    location = Location(str(outer), 101, 101 + path.stat().st_size)
+    location = FileBlob(str(outer), 101, 101 + path.stat().st_size)
     with Video(location) as video:
         stored = video.index.tobytes()
     with Video(location, VideoIndex.frombytes(stored)) as video:
@@ -105,8 +105,8 @@ def test_a_video_inside_another_file_with_its_index(tmp_path, codec, suffix):
 
 def test_checksums_from_another_decoder_only_cost_time(tmp_path):
     path = encode(tmp_path / "video.avi", "mpeg4")
-    with Video(Location(str(path))) as video:
+    with Video(FileBlob(str(path))) as video:
         index = VideoIndex.frombytes(bytearray(video.index.tobytes()))
     index.frames["checksum"] ^= np.uint32(1)
-    with Video(Location(str(path)), index) as video:
+    with Video(FileBlob(str(path)), index) as video:
         assert list(map(samples, video.frames(NUMBERS))) == read(path, NUMBERS)

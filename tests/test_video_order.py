@@ -16,8 +16,10 @@ from support.videos import (
 )
 
 from gpuload._decode.video import index_store
-from gpuload._decode.video.demux import Location, VideoFile
+from gpuload._decode.video.codec import Codec
+from gpuload._decode.video.demux import Demuxer
 from gpuload._decode.video.software import Video
+from gpuload._io.blob import FileBlob
 
 KINDS = {
     "h264": "mp4 mov mkv ts m2ts avi flv h264 nut",
@@ -59,13 +61,13 @@ def no_detours(monkeypatch):
 @pytest.fixture
 def fed(monkeypatch):
     """The numbers of the packets that decoders are given."""
-    numbers, feed = [], VideoFile.feed
+    numbers, feed = [], Codec.feed
 
     def counting(self, packet, number=0):
         numbers.extend([number] * (packet is not None))
         return feed(self, packet, number)
 
-    monkeypatch.setattr(VideoFile, "feed", counting)
+    monkeypatch.setattr(Codec, "feed", counting)
     return numbers
 
 
@@ -257,10 +259,10 @@ def test_a_long_video_is_entered_by_seeking(tmp_path, monkeypatch, no_detours, c
     monkeypatch.setattr(index_store, "SMALL_FILE_BYTES", 0)
     path = encode(tmp_path / f"video.{suffix}", codec, panning(100, 96, 64) * 6)
     expected = sequential(path)
-    Video(Location(str(path))).close()
-    demuxed, packets = [], VideoFile.packets
+    Video(FileBlob(str(path))).close()
+    demuxed, packets = [], Demuxer.packets
     monkeypatch.setattr(
-        VideoFile, "packets", lambda file: (demuxed.append(1) or p for p in packets(file))
+        Demuxer, "packets", lambda file: (demuxed.append(1) or p for p in packets(file))
     )
     for numbers in ([599], [300, 301], [407, 590], [455]):
         demuxed.clear()

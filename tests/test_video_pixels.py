@@ -12,9 +12,9 @@ from support.videos import encode
 
 import gpuload
 from gpuload import transforms as T
-from gpuload._decode.video.demux import Location
 from gpuload._decode.video.software import Video
 from gpuload._decode.whole import whole_frames
+from gpuload._io.blob import FileBlob
 
 EXPECTED = json.loads((AWKWARD / "expected.json").read_text())
 CASES = {name: case for name, case in EXPECTED["cases"].items() if "unreadable" not in case}
@@ -22,7 +22,7 @@ LOSSLESS = {"qp": 0, "preset": "ultrafast"}
 
 
 def pixels(path, numbers=(0, 2)):
-    with Video(Location(str(path))) as video:
+    with Video(FileBlob(str(path))) as video:
         return whole_frames(video, np.array(numbers), 3).astype(int)
 
 

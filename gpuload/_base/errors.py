@@ -46,3 +46,8 @@ def describe(error: BaseException) -> str:
     if isinstance(error, BadData | LoaderError):
         return str(error)
     return f"{type(error).__name__}: {error}"
+
+
+def placed(where: str, error: Exception) -> Exception:
+    """The same fault, saying in which part of its sample it lies, if `where` is not empty."""
+    return BadData(f"{where}: {describe(error)}") if where else error

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from gpuload._base.errors import BadData
 from gpuload._cli import streaming
 from gpuload._cli.terminal import progress_bar
+from gpuload._plan.fields import Value
 from gpuload._sources.records.naming import listing
 from gpuload._sources.records.records import Records
+from gpuload._sources.request import SampleContext, SampleRequest
 from gpuload._sources.samples import as_array
 from gpuload._sources.source import Source
-from gpuload._worker.sample import Sample
 
 _RECORDS_TRIED = 64
 _BATCH_SIZE = 32
@@ -35,7 +36,7 @@ class _Summaries(Source):
     def _fingerprint(self) -> str:
         return self._records._fingerprint()
 
-    def _load(self, index: int, sample: Sample) -> None:
+    def _describe(self, index: int, context: SampleContext) -> SampleRequest:
         values = self._records._values(index)
         for position, (name, width) in enumerate(self.dimensions.items()):
             array = np.atleast_1d(as_array(name, values.get(name)))
@@ -46,7 +47,7 @@ class _Summaries(Source):
             rows = array.reshape(-1, width).astype(np.float64)
             mean = rows.sum(axis=0) / max(len(rows), 1)
             summary = np.full(width, len(rows)), mean, np.square(rows - mean).sum(axis=0)
-            sample.add(str(position), np.stack(summary), "array")
+            yield Value(str(position), np.stack(summary), "array")
 
 
 def _dimensions(records: Records) -> dict[str, int]:

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gpuload._base.errors import LoaderError
-from gpuload._cli.pool import Heartbeat
-from gpuload._decode.decoder import Frames
+from gpuload._cli.parallel import Heartbeat
+from gpuload._decode.decoder import Decoder
 from gpuload._decode.flow import to_levels
 from gpuload._decode.whole import whole_frames
-from gpuload._sources.files.storage import Footage
 
 FIRST_FILE = "flow_x_00001.jpg"
 
@@ -44,7 +43,7 @@ def load_opencv() -> Any:
 
 
 def _grey_frames(
-    frames: Frames, numbers: Sequence[int], short_side: int | None
+    frames: Decoder, numbers: Sequence[int], short_side: int | None
 ) -> Iterator[NDArray[np.uint8]]:
     """Upright, and all at the size of the first."""
     height, width = whole_frames(frames, np.array(numbers[:1]), 3).shape[1:3]
@@ -64,16 +63,16 @@ def _flow_between(estimator: Any, first: NDArray[np.uint8], second: NDArray[np.u
     return estimator.calc(*padded, None)[:height, :width]
 
 
-def write_flow(footage: Footage, folder: Path, settings: Settings, beat: Heartbeat) -> None:
+def write_flow(video: Decoder, folder: Path, settings: Settings, beat: Heartbeat) -> None:
     """File n holds the motion from frame n to the next. A lone frame gets one still field."""
     cv2 = load_opencv()
     estimator = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    numbers = list(range(0, len(footage.numbers), settings.flow_step))
-    greys = _grey_frames(footage.frames, numbers if numbers[1:] else [0, 0], settings.short_side)
+    numbers = list(range(0, len(video.info.numbers), settings.flow_step))
+    greys = _grey_frames(video, numbers if numbers[1:] else [0, 0], settings.short_side)
     for place, pair in enumerate(itertools.pairwise(greys)):
         levels = to_levels(_flow_between(estimator, *pair), settings.flow_bound)
         # A gap in the numbers of frame files must be one in the flow too, or they would not pair.
-        number = 1 + (footage.numbers[place] if settings.flow_step == 1 else place)
+        number = 1 + (video.info.numbers[place] if settings.flow_step == 1 else place)
         for axis, direction in enumerate("xy"):
             path = folder / f"flow_{direction}_{number:05d}.jpg"
             Image.fromarray(levels[..., axis]).save(path, quality=_JPEG_QUALITY)

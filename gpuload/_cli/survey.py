@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,12 +9,13 @@ import numpy as np
 
 from gpuload import _native
 from gpuload._base.errors import BadData
-from gpuload._cli.pool import Failure, Heartbeat, for_each
+from gpuload._cli.parallel import Failure, Heartbeat, for_each
 from gpuload._cli.terminal import progress_bar
-from gpuload._decode.decoder import Frames
+from gpuload._decode.decoder import Decoder
 from gpuload._decode.video.software import Video
 from gpuload._plan.recipe import Recipe
 from gpuload._sources.clips import Clips
+from gpuload._sources.request import SampleContext
 from gpuload._worker.sample import Sample
 
 _FRAMES_AT_ONCE = 8
@@ -32,34 +32,37 @@ class Finding:
     bad_clips: dict[int, str] = field(default_factory=dict)
 
 
-def _read_all(frames: Frames, arena: _native.Arena, beat: Heartbeat) -> str:
+def _read_all(decoder: Decoder, beat: Heartbeat) -> str:
     """Returns the size of the first frame."""
-    numbers = range(len(frames))
-    if isinstance(frames, Video):
-        for _ in frames.frames(numbers):  # in pieces, each would start again from a key frame
+    numbers, arena = range(decoder.info.length), _native.Arena()
+    if isinstance(decoder, Video):
+        for _ in decoder.frames(numbers):  # in pieces, each would start again from a key frame
             beat()
         numbers = numbers[:1]
     sizes = []
     for start in numbers[::_FRAMES_AT_ONCE]:
         arena.clear()
-        piece = list(numbers[start : start + _FRAMES_AT_ONCE])
-        frames.decode(arena, piece, lambda width, height: sizes.append(f"{width}x{height}"))
+        size, decode = decoder.select(numbers[start : start + _FRAMES_AT_ONCE])
+        decode(arena)
+        sizes.append(size)
         beat()
-    return sizes[0]
+    return "{}x{}".format(*sizes[0])
 
 
 def _examine(clips: Clips, indices: Sequence[int], beat: Heartbeat) -> Finding:
     """`indices` are the clips of one file, which are several if they are spans of it."""
-    arena, channels = _native.Arena(), clips._pixel_channels()
-    with ExitStack() as resources:
-        media = [clips._open(name, indices[0], resources) for name in channels]
-        sizes = [_read_all(footage.frames, arena, beat) for footage in media]
-    count, times = len(media[0].numbers), media[0].times
+    fields, sizes, infos = clips._pixel_fields(), [], []
+    for each in fields:
+        with clips._storage.open(each.role, indices[0]) as decoder:
+            sizes.append(_read_all(decoder, beat))
+            infos.append(decoder.info)
+    count, times = len(infos[0].numbers), infos[0].times
     seconds = None if times is None else float(np.ptp(times)) * count / max(count - 1, 1)
-    finding = Finding(sizes[0], count, seconds, [m.warning for m in media if m.warning])
-    for index in indices:  # the pairing of RGB and flow, the span and the choice of frames
+    finding = Finding(sizes[0], count, seconds, [info.warning for info in infos if info.warning])
+    for index in indices:  # a plan checks the pairing of RGB and flow, the span and the frames
+        context = SampleContext(np.random.default_rng(0))
         try:
-            clips._load(index, Sample(arena, Recipe((), channels), np.random.default_rng(0), False))
+            Sample(clips._describe(index, context), Recipe((), fields), context).close()
         except BadData as error:
             finding.bad_clips[index] = str(error)
         beat()

@@ -18,10 +18,10 @@ from gpuload._client.session import Session
 from gpuload._client.stream import Stream
 from gpuload._plan.order import Ordering, Position, Sharding
 from gpuload._plan.recipe import Recipe
-from gpuload._server.settings import Work
 from gpuload._sources.clips import Clips
 from gpuload._sources.samples import as_source, collates
 from gpuload._sources.source import Source
+from gpuload._worker.tasks import Work
 
 RESTARTS_WITHOUT_PROGRESS = 3
 
@@ -99,7 +99,7 @@ class Loader(Stream):
         super().__init__(seed, source._fingerprint(), copy=copy, max_skipped=max_skipped)
         recipe = Recipe(
             transforms,
-            source._pixel_channels(),
+            source._pixel_fields(),
             dtype=dtype,
             layout=layout,
             with_params=checks.flag("with_params", with_params),

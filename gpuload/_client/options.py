@@ -76,7 +76,7 @@ class Options:
     def for_trainer(self, rank: ranks.Rank, context: Context | None) -> tuple[Settings, RingSize]:
         share = rank_share(rank, device_count() if context else 0)
         settings = self._settings(rank, share.cores, 1, context.uuid if context else None)
-        if settings.gpu is not None:
+        if isinstance(settings.gpu, str):
             cores = cores_near(find_device(settings.gpu), settings.workers, share.local_ranks)
             settings = dataclasses.replace(settings, cores=cores)
         # On the CPU the workers write into the slots, so every batch in the making needs one.

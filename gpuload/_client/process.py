@@ -37,7 +37,7 @@ class LoaderProcess:
         self._code = 0
         self._cause = ""
         self._owner = os.getpid()
-        may_use_gpu = settings.gpu or (settings.service and settings.service.uses_gpu)
+        may_use_gpu = settings.gpu is not None or (settings.service and settings.service.uses_gpu)
         self._grace_s = _GRACE_S + (DRAIN_S if may_use_gpu else 0)
         started: queue.SimpleQueue[int | OSError] = queue.SimpleQueue()
         arguments = pickle.dumps(settings), work, address, started

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuload._base import checks, cores
 from gpuload._base.errors import LoaderError
-from gpuload._compat.messages import Clip, Setup
+from gpuload._compat.request import Clip, Setup
 
 _SIZES = ("num_seq", "num_timesteps", "img_scale_x", "img_scale_y")
 _REQUIRED = ("queue_t2l", "queue_l2t", *_SIZES, "gpu", "modal")

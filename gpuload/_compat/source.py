@@ -1,23 +1,26 @@
 """The frames and numbers of `proc_load.py`, as a source for the decode workers."""
 
 import os
+from collections.abc import Sequence
+from pathlib import Path
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._compat.messages import FLOW_STACK, Clip, Setup
-from gpuload._decode.decoder import Frames, RawFrames
-from gpuload._decode.images import ImageFiles
+from gpuload._compat.request import FLOW_STACK, Clip, Setup
+from gpuload._decode.decoder import Decoder, RawFrames
 from gpuload._plan.colour import Normalize, ToBGR
-from gpuload._plan.geometry import RandomHorizontalFlip, Resize
-from gpuload._plan.recipe import FLOW, Recipe
+from gpuload._plan.fields import PixelField, PixelRole
+from gpuload._plan.frame_plan import FramePlan, flow_stacks
+from gpuload._plan.geometry import Resize
+from gpuload._plan.recipe import Recipe
 from gpuload._plan.view_plan import Transform
 from gpuload._sources.files.flow import find_flow
-from gpuload._sources.files.frame_names import list_folder
+from gpuload._sources.files.storage import open_frames
+from gpuload._sources.request import ClipRequest, SampleContext, SampleRequest
 from gpuload._sources.source import Source
-from gpuload._worker.sample import Sample, Track
 
 _BGR_MEAN = (104, 117, 123)
 _FLOW_MEAN = 128
@@ -41,7 +44,7 @@ def positions(count: int, steps: int, start: float, *, unused: int) -> NDArray[n
 
 
 class RequestedClips(Source):
-    """The clips of the current batch, which the workers read from a file that they inherit.
+    """The clips of the current batch, which the workers read from a file in `fun_load`'s memory.
 
     Clips and time share the buffer's last axis, so a clip may be cut in time into several rows
     with no change to the result. That keeps every worker busy on a batch of few clips.
@@ -51,29 +54,26 @@ class RequestedClips(Source):
         self._setup = setup
         cuts = [n for n in range(1, setup.steps + 1) if setup.steps % n == 0]
         self.rows_a_clip = next((n for n in cuts if n * setup.clips >= 2 * setup.workers), cuts[-1])
-        # A mirror negates x in the field named FLOW, and in no other.
-        self._field = FLOW if setup.negate_flow_x and not setup.rgb else "pixels"
-        self.recipe, self._mirroring_recipe = self._recipe(), self._recipe(RandomHorizontalFlip(1))
-        self._file = os.memfd_create("gpuload-requests")
-
-    def _recipe(self, *flip: Transform) -> Recipe:
-        channels, height, width, _ = self._setup.shape
+        channels, height, width, _ = setup.shape
+        # Only flow has its x negated by a mirror, so other flow goes through as grey pictures.
+        role: PixelRole = "flow" if setup.negate_flow_x and not setup.rgb else "rgb"
+        self._field = PixelField("pixels", role, channels)
         colour: list[Transform]
-        if self._setup.rgb:
+        if setup.rgb:
             colour = [ToBGR(), Normalize([level / 255 for level in _BGR_MEAN], 1 / 255)]
-        elif self._field == FLOW:
-            colour = [Normalize(_FLOW_MEAN / 127.5 - 1, 1 / 127.5, FLOW)]
+        elif role == "flow":
+            colour = [Normalize(_FLOW_MEAN / 127.5 - 1, 1 / 127.5, "pixels")]
         else:
             colour = [Normalize(_FLOW_MEAN / 255, 1 / 255)]
-        transforms = [Resize((height, width)), *flip, *colour]
-        return Recipe(transforms, {self._field: channels}, layout="CHWNT")
+        self.recipe = Recipe([Resize((height, width)), *colour], [self._field], layout="CHWNT")
+        self._file = Path(f"/proc/{os.getpid()}/fd/{os.memfd_create('gpuload-requests')}")
 
     def request(self, clips: list[Clip]) -> None:
         """No worker may be loading."""
-        os.ftruncate(self._file, os.pwrite(self._file, msgspec.msgpack.encode(clips), 0))
+        self._file.write_bytes(msgspec.msgpack.encode(clips))
 
     def _clip(self, row: int) -> Clip | None:
-        clips = _decode_clips(os.pread(self._file, os.fstat(self._file).st_size, 0))
+        clips = _decode_clips(self._file.read_bytes())
         number = row // self.rows_a_clip
         return clips[number] if number < len(clips) else None
 
@@ -87,36 +87,35 @@ class RequestedClips(Source):
     def _fingerprint(self) -> str:
         return "proc_load"
 
-    def _load(self, index: int, sample: Sample) -> None:
+    def _pixel_fields(self) -> Sequence[PixelField]:
+        return [self._field]
+
+    def _describe(self, index: int, context: SampleContext) -> SampleRequest:
         clip = self._clip(index)
         if clip is None:
-            frames, numbers = self._blank()
+            decoder, numbers = self._blank()
         else:
             folder = os.path.abspath(os.fsdecode(clip.folder))
             if not os.path.isdir(folder):
                 raise BadData("there is no such folder")
-            frames, numbers = (self._rgb if self._setup.rgb else self._flow)(folder, clip.start)
-            if clip.mirrored:
-                sample.recipe = self._mirroring_recipe
+            decoder, numbers = (self._rgb if self._setup.rgb else self._flow)(folder, clip.start)
         numbers = np.split(numbers, self.rows_a_clip)[index % self.rows_a_clip][None]
-        track = Track(self._field, frames, numbers, channels=3 if self._setup.rgb else 1)
-        sample.add_tracks([track], numbers[..., 0])
+        role, mirrored = self._field.role, clip is not None and clip.mirrored
+        frames = FramePlan(numbers[..., 0], {role: numbers})
+        return [ClipRequest([self._field], {role: lambda: decoder}, frames, mirrored=mirrored)]
 
-    def _rgb(self, folder: str, start: float) -> tuple[Frames, NDArray[np.int64]]:
-        files = list_folder(folder).rgb(folder)
-        places = positions(len(files), self._setup.steps, start, unused=2 * _RGB_MARGIN)
-        numbers = np.minimum(places + _RGB_MARGIN, len(files) - 1)
-        return ImageFiles(len(files), files.path), numbers[:, None]
+    def _rgb(self, folder: str, start: float) -> tuple[Decoder, NDArray[np.int64]]:
+        images = open_frames(folder)
+        places = positions(images.info.length, self._setup.steps, start, unused=2 * _RGB_MARGIN)
+        return images, np.minimum(places + _RGB_MARGIN, images.info.length - 1)[:, None]
 
-    def _flow(self, folder: str, start: float) -> tuple[Frames, NDArray[np.int64]]:
+    def _flow(self, folder: str, start: float) -> tuple[Decoder, NDArray[np.int64]]:
         flow = find_flow(*os.path.split(folder), None, with_rgb=True)
         places = positions(len(flow.x), self._setup.steps, start, unused=FLOW_STACK)
-        pairs = np.minimum(places[:, None] + np.arange(FLOW_STACK), len(flow.x) - 1)
-        numbers = 2 * pairs[..., None] + np.arange(2)
-        return flow.frames(_FLOW_BOUND), numbers.reshape(len(places), -1)
+        return flow.open(_FLOW_BOUND), flow_stacks(places, FLOW_STACK, len(flow.x))
 
-    def _blank(self) -> tuple[Frames, NDArray[np.int64]]:
+    def _blank(self) -> tuple[Decoder, NDArray[np.int64]]:
         """What `proc_load.py` leaves after a short batch: 0 in RGB, and -128 in flow."""
-        levels, parts = (_BGR_MEAN[::-1], 1) if self._setup.rgb else ((0,), 2 * FLOW_STACK)
+        levels = _BGR_MEAN[::-1] if self._setup.rgb else (0,)
         frames = RawFrames(np.full((1, 2, 2, len(levels)), levels, np.uint8))
-        return frames, np.zeros((self._setup.steps, parts), np.int64)
+        return frames, np.zeros((self._setup.steps, self._field.parts), np.int64)

@@ -1,27 +1,52 @@
-"""What every decoder offers: numbered frames that it can write into an arena."""
+"""What every decoder offers, and the one for frames that need no decoding."""
 
+import abc
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._native import Arena
-
-# Told the upright size of the first frame before anything is decoded, it may narrow the arena's
-# region to what the crop needs.
-OnSize = Callable[[int, int], None]
+from gpuload._plan.frame_plan import MediaInfo
 
 FULL_RESOLUTION = (0.0, 0.0, 1.0, 1.0)
 FROM_GREY = (1, 0, 0, 0) * 3
 FROM_RGB = (1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0)
 
 
-class Frames(Protocol):
-    def __len__(self) -> int: ...
+class Selection(NamedTuple):
+    """Chosen pictures, yet to be decoded.
 
-    def decode(self, arena: Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
-        """Add the frames with these ascending, distinct numbers; return their picture indices."""
+    `size` is the upright width and height of the first. It belongs here and not in `MediaInfo`,
+    since a video may change size midway, and so may the files of a folder.
+    `decode` adds what the arena's region needs of each, and gives their indices there.
+    """
+
+    size: tuple[int, int]
+    decode: Callable[[Arena], list[int]]
+
+
+class Decoder(abc.ABC):
+    """Numbered pictures: of a video, of image files, in memory or in the cache.
+
+    Whoever opens it closes it. A selection is decoded before the next is made, and before that.
+    """
+
+    info: MediaInfo
+
+    @abc.abstractmethod
+    def select(self, numbers: Sequence[int]) -> Selection:
+        """`numbers` are ascending and distinct."""
+
+    def close(self) -> None:
+        return
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def add_array(arena: Arena, pixels: NDArray[np.uint8]) -> int:
@@ -31,19 +56,22 @@ def add_array(arena: Arena, pixels: NDArray[np.uint8]) -> int:
     return arena.add_planes([pixels.reshape(pixels.shape[:2])], FULL_RESOLUTION, FROM_GREY)
 
 
-class RawFrames:
+class RawFrames(Decoder):
     """Frames that are already uint8 (T, H, W, C), with one channel or three."""
 
     def __init__(self, clip: NDArray[np.uint8] | Sequence[NDArray[np.uint8]]) -> None:
+        self.info = MediaInfo.of(len(clip))
         self._clip = clip
 
-    def __len__(self) -> int:
-        return len(self._clip)
+    def select(self, numbers: Sequence[int]) -> Selection:
+        clip = self._clip
 
-    def decode(self, arena: Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
-        height, width = self._clip[numbers[0]].shape[:2]
-        on_size(width, height)
-        if isinstance(self._clip, np.ndarray) and self._clip.ndim == 4:
-            to_rgb = FROM_RGB if self._clip.shape[3] == 3 else FROM_GREY
-            return arena.add_frames(self._clip, numbers, to_rgb)
-        return [add_array(arena, self._clip[number]) for number in numbers]
+        def decode(arena: Arena) -> list[int]:
+            if isinstance(clip, np.ndarray) and clip.ndim == 4:
+                return arena.add_frames(
+                    clip, numbers, FROM_RGB if clip.shape[3] == 3 else FROM_GREY
+                )
+            return [add_array(arena, clip[number]) for number in numbers]
+
+        height, width = clip[numbers[0]].shape[:2]
+        return Selection((width, height), decode)

@@ -1,6 +1,5 @@
 """Still images: JPEG to planes natively, and everything else through Pillow."""
 
-import io
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,19 +10,22 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from gpuload import _native
-from gpuload._base.errors import BadData
-from gpuload._decode.decoder import OnSize, add_array
-from gpuload._decode.limits import MAX_PIXELS, check_size, open_regular
+from gpuload._base.errors import BadData, placed
+from gpuload._decode.decoder import Decoder, Selection, add_array
+from gpuload._decode.limits import MAX_PIXELS, check_size
+from gpuload._io.blob import Blob, BytesBlob, FileBlob
+from gpuload._plan.frame_plan import MediaInfo
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF")
 _LEFT_TO_PILLOW = -1
 
 
-def read_image(file: str | io.BytesIO, name: str, grey: bool) -> NDArray[np.uint8]:
+def read_image(blob: Blob, grey: bool) -> NDArray[np.uint8]:
     """The upright picture, as (H, W) or (H, W, 3)."""
+    name = blob.name
     try:
         with (
-            open_regular(file, "it") if isinstance(file, str) else file as opened,
+            blob.open() as opened,
             warnings.catch_warnings(action="ignore"),
             Image.open(opened, formats=_FORMATS) as image,
         ):
@@ -42,82 +44,63 @@ def read_image(file: str | io.BytesIO, name: str, grey: bool) -> NDArray[np.uint
         raise BadData(f"{name}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _size(pixels: NDArray[np.uint8]) -> tuple[int, int]:
-    return pixels.shape[1], pixels.shape[0]
-
-
-class ImageFiles:
-    """`count` image files; `path_of` gives the path of each.
+class Images(Decoder):
+    """Image files. `blobs` gives those with these numbers, so that it can fetch them together.
 
     JPEGs of at least twice `short_side` are shrunk as they are decoded, and keep their full size.
     """
 
     def __init__(
-        self, count: int, path_of: Callable[[int], str], *, grey: bool = False, short_side: int = 0
+        self,
+        info: MediaInfo,
+        blobs: Callable[[Sequence[int]], Sequence[Blob]],
+        *,
+        grey: bool = False,
+        short_side: int = 0,
     ) -> None:
-        self._count = count
-        self.path_of = path_of
+        self.info = info
+        self.blobs = blobs
         self._grey = grey
         self._short_side = short_side
 
-    def __len__(self) -> int:
-        return self._count
+    @classmethod
+    def in_memory(cls, files: Sequence[Any], *, grey: bool = False) -> "Images":
+        def blobs(numbers: Sequence[int]) -> list[Blob]:
+            return [BytesBlob(files[number], f"image {number}") for number in numbers]
 
-    def decode(self, arena: _native.Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
-        paths = [self.path_of(number) for number in numbers]
-        encoded = [os.fsencode(path) for path in paths]
+        return cls(MediaInfo.of(len(files)), blobs, grey=grey)
+
+    def select(self, numbers: Sequence[int]) -> Selection:
+        blobs, grey = self.blobs(numbers), self._grey
+        # For small frames Python's system calls would cost as much as the decode, so the native
+        # code opens local files itself.
+        paths = [os.fsencode(b.path) for b in blobs if isinstance(b, FileBlob) and b.stop is None]
+        local = len(paths) == len(blobs)
+        files = [] if local else [np.frombuffer(blob.whole(), np.uint8) for blob in blobs]
+        size = _native.jpeg_file_size(paths[0]) if local else _native.jpeg_size(files[0])
         first = None
-        size = _native.jpeg_file_size(encoded[0])
         if size is None:
-            first = self._read(paths[0])
-            size = _size(first)
+            first = read_image(blobs[0], grey)
+            size = first.shape[1], first.shape[0]
         try:
             check_size(*size)
         except BadData as error:
-            raise BadData(f"{paths[0]}: {error}") from None
-        on_size(*size)
-        try:
-            pictures = arena.add_jpeg_files(encoded, self._grey, self._short_side)
-        except ValueError as error:
-            cause, path = error.args
-            raise BadData(f"{os.fsdecode(path)}: {cause}") from None
-        for i, picture in enumerate(pictures):
-            if picture == _LEFT_TO_PILLOW:
-                pixels = first if i == 0 and first is not None else self._read(paths[i])
-                pictures[i] = add_array(arena, pixels)
-        return pictures
+            raise placed(blobs[0].name, error) from None
 
-    def _read(self, path: str) -> NDArray[np.uint8]:
-        return read_image(path, path, self._grey)
+        def decode(arena: _native.Arena) -> list[int]:
+            try:
+                if local:
+                    pictures = arena.add_jpeg_files(paths, grey, self._short_side)
+                else:
+                    pictures = arena.add_jpegs(files, grey, "auto", self._short_side)
+            except ValueError as error:
+                cause, which = error.args
+                name = blobs[paths.index(which) if local else which].name
+                raise BadData(f"{name}: {cause}") from None
+            for i, picture in enumerate(pictures):
+                if picture == _LEFT_TO_PILLOW:
+                    pixels = first if i == 0 and first is not None else read_image(blobs[i], grey)
+                    pictures[i] = add_array(arena, pixels)
+            return pictures
 
-
-class EncodedImages:
-    """As `ImageFiles`, for files that are already in memory, each as bytes or another buffer."""
-
-    def __init__(self, files: Sequence[Any], *, grey: bool = False, short_side: int = 0) -> None:
-        self._files = files
-        self._grey = grey
-        self._short_side = short_side
-
-    def __len__(self) -> int:
-        return len(self._files)
-
-    def decode(self, arena: _native.Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
-        files = [np.frombuffer(self._files[number], np.uint8) for number in numbers]
-        first = None
-        size = _native.jpeg_size(files[0]) or _size(first := self._read(files[0], numbers[0]))
-        check_size(*size)
-        on_size(*size)
-        try:
-            pictures = arena.add_jpegs(files, self._grey, "auto", self._short_side)
-        except ValueError as error:
-            cause, i = error.args
-            raise BadData(f"image {numbers[i]}: {cause}") from None
-        for i, picture in enumerate(pictures):
-            if picture == _LEFT_TO_PILLOW:
-                pixels = first if i == 0 and first is not None else self._read(files[i], numbers[i])
-                pictures[i] = add_array(arena, pixels)
-        return pictures
-
-    def _read(self, file: NDArray[np.uint8], number: int) -> NDArray[np.uint8]:
-        return read_image(io.BytesIO(file.data), f"image {number}", self._grey)
+        return Selection(size, decode)

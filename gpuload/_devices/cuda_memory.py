@@ -17,7 +17,7 @@ _PORTABLE = 1
 
 
 class CudaHandle(msgspec.Struct, frozen=True, array_like=True, tag=True):
-    uuid: str
+    uuid: str  # empty for the importer's own GPU
     ipc: bytes
     nbytes: int
 
@@ -84,11 +84,12 @@ class ImportedMemory:
             raise CudaError(f"an IPC handle has {_HANDLE_BYTES} bytes, not {len(handle.ipc)}")
         ipc = api().CUipcMemHandle()
         ctypes.memmove(ipc.getPtr(), handle.ipc, _HANDLE_BYTES)
-        self.path = "same GPU" if handle.uuid == context.uuid else "peer access"
+        same_gpu = handle.uuid in ("", context.uuid)
+        self.path = "same GPU" if same_gpu else "peer access"
         try:
             address = context.call("cuIpcOpenMemHandle", ipc, _LAZY_PEER_ACCESS)
         except CudaError:
-            if handle.uuid == context.uuid:
+            if same_gpu:
                 raise
             self.path = "through the host"
             context = Context(find_device(handle.uuid))

@@ -1,7 +1,8 @@
 """Where the fields of a batch lie in a slot."""
 
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -33,6 +34,13 @@ class Field(msgspec.Struct, frozen=True, array_like=True):
         return dtypes.nbytes(self.shape, self.dtype)
 
 
+class BatchShape(NamedTuple):
+    """What a sample must know of its batch. `padding` has the length of each padded field."""
+
+    rows: int
+    padding: Mapping[str, int] = {}
+
+
 def align(nbytes: int, to: int = ALIGNMENT) -> int:
     return -(-nbytes // to) * to
 
@@ -44,15 +52,16 @@ class Layout:
         self.fields = fields
         self.rows = rows
         self.offsets: dict[str, int] = {}
-        self.array_bytes = self._place("array", 0)
+        self.array_bytes = align(self._place("array", 0))
+        # Not rounded up: what follows the last pixel in a `fun_load` buffer is the trainer's.
         self.nbytes = self._place("pixels", self.array_bytes)
 
     def _place(self, kind: Kind, offset: int) -> int:
         for field in self.fields:
             if field.kind == kind:
-                self.offsets[field.name] = offset
+                self.offsets[field.name] = offset = align(offset)
                 rows = 1 if field.batch_axis is None else self.rows
-                offset = align(offset + rows * field.row_bytes)
+                offset += rows * field.row_bytes
         return offset
 
     def row_offset(self, field: Field, row: int) -> int:

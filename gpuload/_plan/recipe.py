@@ -1,7 +1,7 @@
 """A checked list of transforms, with the form of the output."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,19 +10,18 @@ from gpuload._base import dtypes
 from gpuload._plan import records, torchvision
 from gpuload._plan.colour import ColorJitter, Lambda, Normalize
 from gpuload._plan.crops import TenCrop
+from gpuload._plan.fields import PixelField
 from gpuload._plan.geometry import RandomHorizontalFlip
 from gpuload._plan.view_plan import Transform, ViewPlan
 
-FLOW = "flow"
-
 
 class Recipe:
-    """`channels` maps each pixel field of the source to its channel count."""
+    """`fields` are the source's pixel fields, which the transforms must fit."""
 
     def __init__(
         self,
         transforms: Iterable[Any],
-        channels: Mapping[str, int],
+        fields: Sequence[PixelField],
         *,
         dtype: Any = "float32",
         layout: str = "NCTHW",
@@ -34,27 +33,31 @@ class Recipe:
             raise ValueError(f"layout must be an order of the letters NCTHW, not {layout!r}")
         self.layout = layout
         self.with_params = with_params
-        if listed and not channels:
+        if listed and not fields:
             raise ValueError("this source has no pixel field for the transforms to act on")
 
-        _check_order(listed)
+        flows = [field.name for field in fields if field.role == "flow"]
         self.functions = [t.fn for t in listed if isinstance(t, Lambda)]
-        self.flow_norms = [t for t in listed if isinstance(t, Normalize) and t.field == FLOW]
+        self.flow_norms = [t for t in listed if isinstance(t, Normalize) and t.field in flows]
+        _check_order(listed, self.flow_norms)
         self.transforms = [t for t in listed if t not in self.flow_norms]
         self.views = math.prod(t._views for t in listed)
         self.swap_labels = _label_swaps(listed)
         for transform in listed:
-            self._check_fit(transform, channels)
+            self._check_fit(transform, fields)
 
-    def _check_fit(self, transform: Transform, channels: Mapping[str, int]) -> None:
-        pictures = {name: count for name, count in channels.items() if name != FLOW}
-        if pictures and transform._needs_colour and set(pictures.values()) != {3}:
-            raise ValueError(f"{type(transform).__name__} needs three channels; remove it")
+    def _check_fit(self, transform: Transform, fields: Sequence[PixelField]) -> None:
+        name, pictures = type(transform).__name__, [f for f in fields if f.role == "rgb"]
+        channels = {field.channels for field in pictures}
+        if transform._needs_colour and channels - {3}:
+            raise ValueError(f"{name} needs three channels; remove it")
+        if isinstance(transform, Lambda) and channels - {1, 3}:
+            raise ValueError(f"pixels of {max(channels)} channels take no Lambda; remove it")
         colour = getattr(transform, "fill", None) or getattr(transform, "value", ())
-        if 1 in pictures.values() and len(set(colour)) > 1:
+        if 1 in channels and len(set(colour)) > 1:
             raise ValueError(
-                f"{type(transform).__name__} fills with the colour {colour}, but the pictures have "
-                "one channel; give one number"
+                f"{name} fills with the colour {colour}, but the pictures have one channel; give "
+                "one number"
             )
         if not isinstance(transform, Normalize):
             return
@@ -62,17 +65,21 @@ class Recipe:
             raise ValueError(
                 "dtype='uint8' gives stored levels; remove Normalize or use a float dtype"
             )
-        field = next(iter(pictures), "rgb") if transform.field == "rgb" else transform.field
-        if field not in channels:
+        named = {field.name: field for field in fields}
+        # Its default, "rgb", means the picture whatever that is called.
+        field = pictures[0] if transform.field == "rgb" and pictures else named.get(transform.field)
+        if field is None:
             raise ValueError(
                 f"Normalize(field={transform.field!r}) names no pixel field of this source, which "
-                f"has {', '.join(map(repr, channels))}; set field= or remove it"
+                f"has {', '.join(map(repr, named))}; set field= or remove it"
             )
-        allowed = sorted({1, channels[field]} | ({2} if field == FLOW else set()))
+        allowed = (
+            {1, 2, field.channels} if field.role == "flow" else {1, field.channels // field.parts}
+        )
         if len(transform.mean) not in allowed:
             raise ValueError(
-                f"Normalize has {len(transform.mean)} numbers for {field!r}, which takes "
-                f"{' or '.join(map(str, allowed))}"
+                f"Normalize has {len(transform.mean)} numbers for {field.name!r}, which takes "
+                f"{' or '.join(map(str, sorted(allowed)))}"
             )
 
     def draw(self, width: int, height: int, rng: np.random.Generator) -> list[ViewPlan]:
@@ -112,7 +119,7 @@ def _as_list(transforms: Iterable[Any], dtype: str) -> list[Transform]:
     return listed
 
 
-def _check_order(transforms: list[Transform]) -> None:
+def _check_order(transforms: list[Transform], flow_norms: Sequence[Transform]) -> None:
     """Refuse what one resample followed by per-pixel colour cannot reproduce."""
     contrast = normalised = drawn = False
     for transform in transforms:
@@ -127,7 +134,7 @@ def _check_order(transforms: list[Transform]) -> None:
             if contrast and transform.contrast:
                 raise ValueError("only one ColorJitter may change contrast; merge them")
             contrast |= transform.contrast is not None
-        normalised |= isinstance(transform, Normalize) and transform.field != FLOW
+        normalised |= isinstance(transform, Normalize) and transform not in flow_norms
         drawn |= not isinstance(transform, Lambda)
     if sum(transform._most_steps for transform in transforms) > records.MAX_STEPS:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""Shots to the kernel's view records, and the shape and strides of a pixel field."""
+"""View plans to the kernel's view records, and the shape and strides of a pixel field."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuload._base import dtypes
 from gpuload._plan import records
+from gpuload._plan.fields import PixelField
 from gpuload._plan.recipe import Recipe
 from gpuload._plan.tiles import tile_for
 from gpuload._plan.view_plan import Affine, Fill, Hue, Step, ViewPlan
@@ -61,11 +62,11 @@ def _step_record(step: Step, view: ViewPlan) -> tuple[Any, ...]:
 
 
 class ViewTable:
-    """The view records of one sample, whose frames are `frame_size`."""
+    """The view records of one sample."""
 
-    def __init__(self, recipe: Recipe, frame_size: tuple[int, int]) -> None:
+    def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        self._frame_size = frame_size
+        self._frame_size = (0, 0)
         self._records: list[bytes] = []
         self.needs_mean = False
         self.tiles: set[int] = set()
@@ -73,8 +74,16 @@ class ViewTable:
     def tobytes(self) -> bytes:
         return b"".join(self._records)
 
-    def add_colour(self, view: ViewPlan, axes: Axes, channels: int) -> int:
-        """Returns the index of the new view."""
+    def add(
+        self, field: PixelField, view: ViewPlan, axes: Axes, frame_size: tuple[int, int]
+    ) -> list[int]:
+        """Returns the record for each part of a frame."""
+        self._frame_size = frame_size
+        if field.role == "flow":
+            return self._add_flow(view, axes, field.channels)
+        return [self._add_colour(view, axes, field.channels // field.parts)] * field.parts
+
+    def _add_colour(self, view: ViewPlan, axes: Axes, channels: int) -> int:
         steps = view.steps
         unit = 1.0 if self._recipe.dtype == "uint8" else 1 / view.unit
         # A last step that only scales and shifts is free: the kernels do that as they store.
@@ -85,8 +94,7 @@ class ViewTable:
             return self._add(view, axes, channels, steps[:-1], scale, bias)
         return self._add(view, axes, channels, steps, [unit] * 3, [0.0] * 3)
 
-    def add_flow(self, view: ViewPlan, axes: Axes, channels: int) -> list[int]:
-        """Returns the index of each channel's view."""
+    def _add_flow(self, view: ViewPlan, axes: Axes, channels: int) -> list[int]:
         norms = self._recipe.flow_norms
         padding = [
             Fill(step.rectangle, inside=False, colour=_NO_MOTION)

@@ -6,16 +6,20 @@ from typing import Any
 
 from gpuload._channel.messages import BadSample, Report, wire_text
 from gpuload._devices.host_memory import HostMemory
-from gpuload._plan.layout import Field, Layout, layout_of
+from gpuload._plan.layout import BatchShape, Field, Layout, layout_of
 from gpuload._plan.order import Epoch, Item, Position
 from gpuload._sources.source import Source
-from gpuload._worker.tasks import Again, Failed, Loaded, NeedsRoom, Outcome, Task
+from gpuload._worker.tasks import Again, Failed, Loaded, Measured, Outcome, Task
 
 _FILLER_ATTEMPTS = 32
 
 
 class Batch:
-    """`waiting` rows need a worker, and `running` counts those that have one."""
+    """Each row is `waiting` for a worker, counted in `running`, `loaded`, or given up.
+
+    A row that fails is tried once more, alone, before it counts as bad. Its buffer may be changed
+    or released only while `running` is 0, since workers write to it.
+    """
 
     def __init__(
         self, source: Source, epoch: Epoch, offset: int, items: list[Item], skip_bad: bool
@@ -27,9 +31,9 @@ class Batch:
         self.waiting = deque(range(len(items)))
         self.running = 0
         self.alone: set[int] = set()  # rows under suspicion, which share no task
-        self.cramped = False  # it needs more room, or its rows have to move
+        self.must_move = False  # it needs more size, or its rows have to move
         self.report = Report()
-        self.berth: Any = None  # the route's memory for it
+        self.buffer: Any = None  # the route's memory for it
         self._source = source
         self._skip_bad = skip_bad
         self._asked_for = list(items)
@@ -50,7 +54,7 @@ class Batch:
 
     @property
     def has_work(self) -> bool:
-        return bool(self.waiting) and not self.cramped
+        return bool(self.waiting) and not self.must_move
 
     @property
     def is_settled(self) -> bool:
@@ -70,12 +74,11 @@ class Batch:
         return Task(
             self.epoch.seed,
             self.epoch.number,
-            len(self.items),
+            BatchShape(len(self.items), self._padding),
             [(self._places[row], *self.items[row]) for row in rows],
-            self.berth and self.berth.target,
+            self.buffer and self.buffer.target,
             HostMemory.closed,
             on_gpu,
-            self._padding,
             self.position.offset / len(self.epoch),
         )
 
@@ -85,8 +88,8 @@ class Batch:
             if isinstance(outcome, Loaded):
                 self.loaded[row] = outcome
                 self.report.warnings += outcome.warnings
-            elif isinstance(outcome, NeedsRoom):
-                self.cramped = True
+            elif isinstance(outcome, Measured):
+                self.must_move = True
                 self.waiting.appendleft(row)
             elif isinstance(outcome, Again):
                 self.alone.discard(row)
@@ -97,7 +100,7 @@ class Batch:
     def lose(self, rows: list[int], cause: str | None) -> None:
         """The worker died. Several rows are tried again one by one, to find the culprit."""
         if cause and len(rows) == 1:
-            self.finish(rows, [Failed(cause)])
+            self.finish(rows, [Failed(f"its worker {cause}")])
             return
         self.running -= len(rows)
         self.waiting.extendleft(reversed(rows))
@@ -108,7 +111,7 @@ class Batch:
         """Every row is to be written anew."""
         self.waiting.extend(sorted(self.loaded))
         self.loaded.clear()
-        self.cramped = False
+        self.must_move = False
 
     def _fail(self, row: int, failure: Failed) -> None:
         self.alone.add(row)
@@ -129,7 +132,7 @@ class Batch:
             self._fillers[row] += 1
             self.waiting.appendleft(row)
             before, (self._places, self._padding) = (self._places, self._padding), self._lay_out()
-            self.cramped |= before != (self._places, self._padding)
+            self.must_move |= before != (self._places, self._padding)
         if self._lost_rows:
             # Only an earlier row could still change which error is reported.
             first = min(self._lost_rows)
@@ -186,7 +189,8 @@ class CollatedBatch(Batch):
 
     def lose(self, rows: list[int], cause: str | None) -> None:
         if cause and len(rows) > 1 and self._crashed:  # though each row was good alone
-            self.finish(rows, [Failed(f"{cause} while its batch was collated")] * len(rows))
+            failure = Failed(f"its worker {cause} while its batch was collated")
+            self.finish(rows, [failure] * len(rows))
         else:
             self._crashed |= bool(cause) and len(rows) > 1
             super().lose(rows, cause)

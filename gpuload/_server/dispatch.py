@@ -23,7 +23,11 @@ class _Outgoing:
 
 
 class Dispatch:
-    """Each of `writers` gets every batch from its `starts_at` on."""
+    """Each of `writers` gets every batch from its `starts_at` on.
+
+    A batch leaves the queue, and its buffer is released, when every writer has been served and no
+    copy of it is running. Only the first in the queue may leave.
+    """
 
     def __init__(self, route: Route) -> None:
         self.writers: list[SlotWriter] = []
@@ -84,26 +88,26 @@ class Dispatch:
     def _retire(self) -> bool:
         count = len(self._queue)
         while self._queue and not self._queue[0].copying and not self._unserved(self._queue[0]):
-            berth = self._queue.popleft().batch.berth
-            if berth is not None:
-                self._route.release(berth)
+            buffer = self._queue.popleft().batch.buffer
+            if buffer is not None:
+                self._route.release(buffer)
         return len(self._queue) < count
 
     def _prepare(self, outgoing: _Outgoing, layout: Layout) -> bool:
         if not outgoing.prepared:
             outgoing.prepared = self._route.prepare(
-                outgoing.batch.berth, layout, outgoing.batch.rows()
+                outgoing.batch.buffer, layout, outgoing.batch.rows()
             )
         return outgoing.prepared
 
     def _serve(self, outgoing: _Outgoing, layout: Layout, writer: SlotWriter) -> bool:
         """False if the writer has no free slot."""
-        slot = self._route.take_slot(outgoing.batch.berth, writer, layout.nbytes)
+        slot = self._route.take_slot(outgoing.batch.buffer, writer, layout.nbytes)
         if slot is not None:
             self._mark_served(outgoing, writer)
             outgoing.copying.add(writer)
             done = partial(self._copied, outgoing, writer, slot, writer.generation)
-            self._route.copy(outgoing.batch.berth, slot, layout.nbytes, done)
+            self._route.copy(outgoing.batch.buffer, slot, layout.nbytes, done)
         return slot is not None
 
     def _copied(

@@ -1,10 +1,10 @@
 """The process that workers are forked from.
 
 It is itself forked before the loader process starts any thread or touches CUDA, so a worker can
-be replaced at any time, in milliseconds, with the data set already in memory.
+be replaced at any time, in milliseconds, with the data set already in memory. It is the workers'
+parent, so it alone can reap them, and they die with it.
 """
 
-import gc
 import os
 import signal
 import socket
@@ -26,12 +26,16 @@ _UNKILLABLE = 1 << 20
 _REAP_S = 5.0
 
 
-class ForkServerLost(Exception):
-    """The workers died with it, so the loader process has to be replaced."""
+class ForkServerLost(LoaderError):
+    """The workers died with it, so a loader process has to be replaced."""
+
+    def __init__(self) -> None:
+        super().__init__("the process that starts its workers was lost")
 
 
 def _fork(main: Callable[[], None]) -> int:
     parent = os.getpid()
+    sys.stdout.flush()  # or the child would print it again
     pid = os.fork()
     if pid == 0:
         _child(parent, main)
@@ -71,6 +75,7 @@ def _tend(
         control.close()
         work(socket.socket(fileno=descriptor))
 
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends the rest
     other_end.close()
     workers = set()
     with suppress(ConnectionError):
@@ -97,7 +102,6 @@ class ForkServer:
 
     def __init__(self, work: Callable[[socket.socket], None]) -> None:
         self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        gc.freeze()  # or a collection in each worker would copy every page
         self.pid = _fork(partial(_tend, theirs, self.control, work))
         theirs.close()
         self.control.settimeout(2 * _REAP_S)

@@ -1,4 +1,9 @@
-"""The loader process's one loop. It polls its workers, its trainers and the GPU's copies."""
+"""The loader process's one loop. It polls its workers, its trainers and the GPU's copies.
+
+All scheduling state belongs to this loop's thread. Other threads reach it only by posting a
+callback to `mailbox`. It waits outside the poll only to reap a worker, and on the GPU's set-up,
+memory and uploads.
+"""
 
 import abc
 import time
@@ -12,14 +17,16 @@ from gpuload._channel import messages as m
 from gpuload._channel.link import Link
 from gpuload._channel.mailbox import Mailbox
 from gpuload._devices import cuda_driver
+from gpuload._devices.choice import DeviceRequest
 from gpuload._devices.cuda_driver import Context, CudaError, find_device
 from gpuload._server.fork_server import ForkServer, ForkServerLost
-from gpuload._server.pool import Assignment, Pool
+from gpuload._server.pool import Assignment, WorkerPool
 from gpuload._server.routes.cuda import CudaRoute
 from gpuload._server.routes.device_cache import DeviceCache
 from gpuload._server.scheduler import BatchScheduler
-from gpuload._server.settings import Settings, Work
+from gpuload._server.settings import Settings
 from gpuload._worker.cache_store import DEVICE, CacheStore
+from gpuload._worker.tasks import Reply, Work
 
 _TICK_S = 0.1
 _GPU_PATIENCE_S = 30.0
@@ -51,8 +58,16 @@ class Loop(abc.ABC):
         self._poller = zmq.Poller()
         for source in (link.socket, self.mailbox.descriptor, fork_server.control.fileno()):
             self._poller.register(source, zmq.POLLIN)
-        self._pool = Pool(
-            fork_server, settings.workers, settings.timeout_s, self._poller, self._replaced
+        too_slow = f"took longer than timeout={settings.timeout_s:g} s"
+        self._pool = WorkerPool(
+            fork_server,
+            settings.workers,
+            Reply,
+            self._poller,
+            settings.timeout_s,
+            too_slow,
+            depth=2,
+            replaced=self._replaced,
         )
 
     @abc.abstractmethod
@@ -66,17 +81,18 @@ class Loop(abc.ABC):
         """The trainers that are listening."""
 
     def tick(self) -> None:
-        self._pool.check()
         patience_s = max(self.settings.timeout_s, _GPU_PATIENCE_S)
         if any(scheduler.route.stalled_s() > patience_s for scheduler in self.schedulers):
             raise CudaError(f"the GPU did not finish a batch in {patience_s:g} s")
 
-    def open_gpu(self, uuid: str | None) -> tuple[Context | None, str]:
+    def open_gpu(self, gpu: str | int | None) -> tuple[Context | None, str]:
         """A context on that GPU, or why there is none."""
-        if uuid is None:
+        if gpu is None:
             return None, ""
         try:
-            return Context(find_device(uuid)), ""
+            return Context(
+                find_device(gpu) if isinstance(gpu, str) else DeviceRequest("cuda", gpu).gpu(None)
+            ), ""
         except CudaError as error:
             if self.settings.gpu_required:
                 raise
@@ -91,7 +107,7 @@ class Loop(abc.ABC):
             return None
         if self._store is not None and caches and self._device_cache is None:
             self._device_cache = DeviceCache(context, self._store)
-        rows, has_pixels = settings.sharding.batch_size, bool(self.work.source._pixel_channels())
+        rows, has_pixels = settings.sharding.batch_size, bool(self.work.source._pixel_fields())
         return CudaRoute(context, rows, self.mailbox, self._device_cache, has_pixels=has_pixels)
 
     def _ask_for_room(self) -> None:
@@ -117,6 +133,7 @@ class Loop(abc.ABC):
             if time.monotonic() - ticked >= _TICK_S:
                 self.tick()
                 ticked = time.monotonic()
+            self._pool.check()
             for scheduler in self.schedulers:
                 scheduler.advance()
             self._pool.fill(self._next_assignment)

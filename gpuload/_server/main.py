@@ -1,5 +1,6 @@
 """The start and end of the loader process."""
 
+import gc
 import os
 import pickle
 import signal
@@ -17,9 +18,10 @@ from gpuload._server.broadcast import BroadcastLoop
 from gpuload._server.fork_server import ForkServer, ForkServerLost
 from gpuload._server.loop import Loop
 from gpuload._server.private import PrivateLoop
-from gpuload._server.settings import Settings, Work
+from gpuload._server.settings import Settings
 from gpuload._server.shared import ShardLoop
-from gpuload._worker.cache import FootageCache
+from gpuload._worker.cache import FrameCache
+from gpuload._worker.tasks import Work
 from gpuload._worker.worker import Worker
 
 
@@ -37,7 +39,8 @@ def main(parent: int, startup: int, last_words: int, address: str) -> NoReturn:
         if settings.cores:
             os.sched_setaffinity(0, settings.cores)
         limits = settings.cache_limits
-        cache = FootageCache(work.source, limits) if any(limits) else None
+        cache = FrameCache(work.source, limits) if any(limits) else None
+        gc.freeze()  # or a collection in each worker would copy every page
         fork_server = ForkServer(lambda connection: Worker(work, cache).serve(connection))
         link = Link(address, bind=settings.service is not None)
         loop = _kind_of_loop(settings)(
@@ -45,8 +48,8 @@ def main(parent: int, startup: int, last_words: int, address: str) -> NoReturn:
         )
         signal.signal(signal.SIGTERM, lambda *_: setattr(loop, "running", False))
         loop.run()
-    except ForkServerLost:
-        status, cause = 1, "the process that starts its workers was lost"
+    except ForkServerLost as error:
+        status, cause = 1, str(error)
     except CudaError as error:
         status, cause = (2, _no_memory(error)) if error.code == "OUT_OF_MEMORY" else (1, str(error))
     except MemoryError as error:

@@ -1,67 +1,86 @@
-"""The workers: handing out tasks, and replacing a worker that dies, stops or hangs."""
+"""Worker processes: handing out tasks, and replacing a worker that dies, stops or hangs.
 
+The loader process and the commands both use it, from one thread. A worker answers its tasks in
+order, and may send None before that to show progress. A task is reported lost only after its
+worker has been reaped, so the memory that it was writing is then free.
+"""
+
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import zmq
 
 from gpuload._base.errors import LoaderError
 from gpuload._base.processes import ProcessWatch, Stopwatch, describe_exit
 from gpuload._server.fork_server import ForkServer
-from gpuload._worker.tasks import Pipe, Reply, Task
+from gpuload._worker.pipe import Pipe
 
-# A second task waits in the worker's socket, so that it never idles between two.
-_TASKS_A_WORKER = 2
+_CHECK_S = 0.1
 _STOPPED_S = 1.0
 _IDLE_DEATHS = 20
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """Exactly one of the two is called. `lost` gets the cause if the task may be to blame."""
+    """Exactly one of the two is called. `lost` is told what the worker did, if the task may be
+    to blame."""
 
-    task: Task
-    finished: Callable[[Reply], None]
+    task: Any
+    finished: Callable[[Any], None]
     lost: Callable[[str | None], None]
 
 
 class _Worker:
-    def __init__(self, fork_server: ForkServer) -> None:
+    def __init__(self, fork_server: ForkServer, reply: Any) -> None:
         pid, connection = fork_server.start_worker()
         self.process = ProcessWatch(pid)
-        self.pipe = Pipe(connection, Reply)
+        self.pipe: Pipe[Any] = Pipe(connection, reply | None)
         self.descriptor = connection.fileno()
         self.assignments: deque[Assignment] = deque()
         self.running = Stopwatch()  # of the first assignment
         self.stopped = Stopwatch()
 
 
-class Pool:
-    """`replaced` is told about each replacement, in words."""
+class WorkerPool:
+    """The caller polls `poller`, and passes each of the pool's descriptors to `read`.
+
+    `reply` is the type of the answers, and `too_slow` says of a worker that it ran out of time.
+    With `depth` 2 a second task waits in the worker's socket, so that it never idles between two.
+    `replaced` is told about each replacement, in words.
+    """
 
     def __init__(
         self,
         fork_server: ForkServer,
         size: int,
-        timeout_s: float,
+        reply: type,
         poller: zmq.Poller,
-        replaced: Callable[[str], None],
+        timeout_s: float,
+        too_slow: str,
+        *,
+        depth: int = 1,
+        replaced: Callable[[str], object] = str,
     ) -> None:
         self._fork_server = fork_server
+        self._reply = reply
         self._timeout_s = timeout_s
+        self._too_slow = too_slow
+        self._checked = time.monotonic()
         self._poller = poller
         self._replaced = replaced
         self._idle_deaths = 0
         self._workers: dict[int, _Worker] = {}
         # Queues of workers by their number of tasks. Dicts keep the order and remove at once.
-        self._by_load: list[dict[_Worker, None]] = [{} for _ in range(_TASKS_A_WORKER + 1)]
+        self._by_load: list[dict[_Worker, None]] = [{} for _ in range(depth + 1)]
         for _ in range(size):
             self._start()
 
     def _start(self) -> None:
-        worker = _Worker(self._fork_server)
+        worker = _Worker(self._fork_server, self._reply)
         self._workers[worker.descriptor] = worker
         self._by_load[0][worker] = None
         self._poller.register(worker.descriptor, zmq.POLLIN)
@@ -72,7 +91,7 @@ class Pool:
 
     def fill(self, next_assignment: Callable[[], Assignment | None]) -> None:
         """The least busy worker goes first, and among those the one that answered last."""
-        for load in range(_TASKS_A_WORKER):
+        for load in range(len(self._by_load) - 1):
             while self._by_load[load]:
                 assignment = next_assignment()
                 if assignment is None:
@@ -94,13 +113,17 @@ class Pool:
             return
         for reply in replies:
             self._idle_deaths = 0
-            assignment = worker.assignments.popleft()
-            self._move(worker, len(worker.assignments) + 1)
             worker.running.restart()
-            assignment.finished(reply)
+            if reply is not None:
+                assignment = worker.assignments.popleft()
+                self._move(worker, len(worker.assignments) + 1)
+                assignment.finished(reply)
 
     def check(self) -> None:
-        """Call this a few times a second."""
+        """Call this at least a few times a second."""
+        if time.monotonic() - self._checked < _CHECK_S:
+            return
+        self._checked = time.monotonic()
         for worker in list(self._workers.values()):
             running_s = worker.running.read() if worker.assignments else 0
             if running_s < 0.2 or not worker.process.stopped():
@@ -108,7 +131,7 @@ class Pool:
             if worker.stopped.read() > _STOPPED_S:
                 self._replace(worker, "was stopped", to_blame=False)
             elif running_s > self._timeout_s:
-                self._replace(worker, f"took longer than timeout={self._timeout_s:g} s")
+                self._replace(worker, self._too_slow)
 
     def _replace(self, worker: _Worker, what: str | None = None, *, to_blame: bool = True) -> None:
         self._poller.unregister(worker.descriptor)
@@ -124,4 +147,9 @@ class Pool:
         while worker.assignments:
             assignment = worker.assignments.pop()
             was_running = to_blame and not worker.assignments
-            assignment.lost(f"its worker {what}" if was_running else None)
+            assignment.lost(what if was_running else None)
+
+    def close(self) -> None:
+        """The fork server ends the workers."""
+        for worker in self._workers.values():
+            worker.pipe.socket.close()

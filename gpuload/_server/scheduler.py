@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 from gpuload._base.errors import describe
 from gpuload._channel.messages import wire_text
@@ -12,9 +13,9 @@ from gpuload._server.batch import Batch
 from gpuload._server.dispatch import Dispatch
 from gpuload._server.pool import Assignment
 from gpuload._server.routes.route import BufferSize, Route
-from gpuload._server.settings import Settings, Work
+from gpuload._server.settings import Settings
 from gpuload._server.steps import batches_from
-from gpuload._worker.tasks import NeedsRoom, Reply
+from gpuload._worker.tasks import Measured, Reply, Work
 
 # Cheap samples share a task, so that messages cost little beside the work.
 _TASK_S = 0.03
@@ -24,6 +25,14 @@ _HEADROOM = 1.25
 
 
 class BatchScheduler:
+    """It belongs to the loop's thread. A batch goes from `_steps` to `_loading` to `dispatch`.
+
+    No file is opened in advance, so the first task only measures a sample, and buffers are made to
+    that size. A later sample that is larger comes back measured too, and its batch starts over in
+    a larger buffer. `_size` never shrinks. A batch that a seek has dropped waits in `_abandoned`
+    until no worker is writing to its buffer.
+    """
+
     def __init__(self, work: Work, settings: Settings, sharding: Sharding, route: Route) -> None:
         self.route = route
         self.dispatch = Dispatch(route)
@@ -34,7 +43,7 @@ class BatchScheduler:
         self._loading: deque[Batch] = deque()
         self._abandoned: list[Batch] = []
         self._failure: str | None = None  # follows the batches that are loading
-        self._room: BufferSize | None = None
+        self._size: BufferSize | None = None
         self._sample_s = _TASK_S
         self._fair_share = -(-sharding.batch_size * settings.depth // (4 * settings.workers))
 
@@ -45,7 +54,8 @@ class BatchScheduler:
     def seek(self, seed: int, position: Position) -> None:
         self.stop()
         skip_bad = self._settings.skip_bad
-        self._steps = batches_from(self._work, self._sharding, seed, position, skip_bad)
+        steps = batches_from(self._work, self._sharding, seed, position, skip_bad)
+        self._steps = steps if self._settings.runs_ahead else islice(steps, 1)
 
     def stop(self) -> None:
         self._abandoned += self._loading
@@ -57,12 +67,12 @@ class BatchScheduler:
     def advance(self) -> None:
         for batch in [batch for batch in self._abandoned if not batch.running]:
             self._abandoned.remove(batch)
-            self._vacate(batch)
+            self._release(batch)
         while self._loading and self._loading[0].is_settled:
             self.dispatch.add(self._loading.popleft())
         self.dispatch.advance()
         self._plan()
-        self._seat()
+        self._give_buffers()
 
     def _plan(self) -> None:
         depth = self._settings.depth + self.route.buffers
@@ -77,29 +87,29 @@ class BatchScheduler:
             self.dispatch.fail(self._failure)
             self._failure = None
 
-    def _seat(self) -> None:
+    def _give_buffers(self) -> None:
         """Memory goes to batches in order, so that a later one never starves an earlier one."""
         for batch in self._loading:
-            if batch.cramped and not batch.running:
-                self._vacate(batch)
+            if batch.must_move and not batch.running:
+                self._release(batch)
                 batch.start_over()
-            if batch.berth is None and batch.waiting:
-                if self._room is None or batch.running:
+            if batch.buffer is None and batch.waiting:
+                if self._size is None or batch.running:
                     return
-                batch.berth = self.route.acquire(self._room)
-                if batch.berth is None:
+                batch.buffer = self.route.acquire(self._size)
+                if batch.buffer is None:
                     return
 
-    def _vacate(self, batch: Batch) -> None:
-        if batch.berth is not None:
-            self.route.release(batch.berth)
-            batch.berth = None
+    def _release(self, batch: Batch) -> None:
+        if batch.buffer is not None:
+            self.route.release(batch.buffer)
+            batch.buffer = None
 
     def next_assignment(self) -> Assignment | None:
         for batch in self._loading:
-            if self._room is None and batch.running:
+            if self._size is None and batch.running:
                 return None  # one sample at a time, until one has shown the size
-            if batch.has_work and (batch.berth or self._room is None):
+            if batch.has_work and (batch.buffer or self._size is None):
                 most = min(int(_TASK_S / self._sample_s), self._fair_share, _MOST_ROWS_A_TASK)
                 rows = batch.take(most)
                 task = batch.task(rows, self.route.on_gpu)
@@ -115,10 +125,10 @@ class BatchScheduler:
         if busy_s := reply.counters.get("decode_s", 0) + reply.counters.get("render_s", 0):
             self._sample_s += (busy_s / len(rows) - self._sample_s) / 8
         for outcome in reply.outcomes:
-            if isinstance(outcome, NeedsRoom):
+            if isinstance(outcome, Measured):
                 layout = layout_of(outcome.fields, self._sharding.batch_size)
-                grows = self._room is not None and layout.array_bytes > self._room.array_bytes
+                grows = self._size is not None and layout.array_bytes > self._size.array_bytes
                 array_bytes = int(layout.array_bytes * (_HEADROOM if grows else 1))
                 needed = BufferSize(layout.nbytes, array_bytes, outcome.plan_bytes)
-                self._room = BufferSize(*map(max, needed, self._room or needed))
+                self._size = BufferSize(*map(max, needed, self._size or needed))
         batch.finish(rows, reply.outcomes)

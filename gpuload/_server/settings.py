@@ -1,21 +1,10 @@
-"""What a trainer sends to the loader process that it starts. This is the only pickle."""
+"""What a trainer sends, pickled beside the `Work`, to the loader process that it starts."""
 
 from dataclasses import dataclass
 
-from gpuload._plan.order import Ordering, Position, Sharding
-from gpuload._plan.recipe import Recipe
-from gpuload._sources.source import Source
+from gpuload._plan.order import Position, Sharding
 
 DRAIN_S = 5.0  # the longest that a loader process, as it ends, waits for its work on the GPU
-
-
-@dataclass(frozen=True)
-class Work:
-    """The data set and what to do with it. It is pickled once, when the loader is made."""
-
-    source: Source
-    recipe: Recipe
-    ordering: Ordering
 
 
 @dataclass(frozen=True)
@@ -42,8 +31,9 @@ class Settings:
     depth: int
     skip_bad: bool
     timeout_s: float
-    gpu: str | None = None  # UUID
+    gpu: str | int | None = None  # its UUID or, from a process that cannot ask CUDA, its number
     gpu_required: bool = False
     cores: tuple[int, ...] = ()
     cache_limits: tuple[int, int] = (0, 0)  # bytes on the host and on the GPU
     service: Service | None = None
+    runs_ahead: bool = True  # or it makes just the one batch that each Seek names

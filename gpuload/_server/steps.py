@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from gpuload._plan.order import Position, Sharding
 from gpuload._server.batch import Batch, CollatedBatch
-from gpuload._server.settings import Work
 from gpuload._sources.samples import collates
+from gpuload._worker.tasks import Work
 
 _EMPTY_EPOCHS = 64
 

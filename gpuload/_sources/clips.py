@@ -1,29 +1,27 @@
 """`Clips`: RGB, optical flow and sound from videos and frame folders."""
 
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base import checks
-from gpuload._base.errors import BadData
 from gpuload._decode.sound.resampling import checked_rate
 from gpuload._decode.sound.soundtrack import Soundtrack
+from gpuload._io.blob import FileBlob
 from gpuload._native import MAX_SIDE
+from gpuload._plan.fields import PixelField, Value, fields_of
+from gpuload._plan.frame_plan import Sampling
 from gpuload._plan.frames import FrameChoice, Segments, as_sampler
 from gpuload._sources import finding
 from gpuload._sources.annotations.missing import POLICIES, settle_missing
 from gpuload._sources.catalogue import label_table
-from gpuload._sources.files.flow import check_pairing
-from gpuload._sources.files.storage import Footage, LooseFiles, Storage
-from gpuload._sources.pack.storage import packed_files
+from gpuload._sources.files.storage import LooseFiles, Storage
+from gpuload._sources.pack.storage import PackedFiles
+from gpuload._sources.request import ClipRequest, SampleContext, SampleRequest
 from gpuload._sources.source import Source
-from gpuload._worker.sample import Sample, Track
 
 Path = str | os.PathLike[str]
 _MODALITIES = ("rgb", "flow", "audio")
@@ -80,12 +78,14 @@ class Clips(Source):
         decode_short_side: int | None = None,
     ) -> None:
         self._modalities = _checked_modalities(modalities)
-        self._pixels = tuple(name for name in self._modalities if name != "audio")
         sound = checked_rate("audio_rate", audio_rate), checks.whole("audio_window", audio_window)
         self._soundtrack = Soundtrack(*sound) if "audio" in self._modalities else None
-        self._sampler = as_sampler(frames)
-        self._flow_stack = checks.whole("flow_stack", flow_stack)
-        self._flow_step = checks.whole("flow_step", flow_step)
+        self._sampling = Sampling(
+            as_sampler(frames),
+            checks.whole("flow_stack", flow_stack),
+            checks.whole("flow_step", flow_step),
+        )
+        self._fields = fields_of(self._modalities, self._sampling.flow_stack)
         flow_bound = checks.positive("flow_bound", flow_bound)
         short_side = 0
         if decode_short_side is not None:
@@ -98,8 +98,8 @@ class Clips(Source):
             annotations = finding.existing("annotations", annotations)
         elif given := [name for name, value in reading.items() if value is not None]:
             raise ValueError(f"{given[0]}= describes an annotation list; give annotations= too")
-        with_rgb = self._pixels != ("flow",)
-        wanted = [name for name in self._pixels if name == "rgb" or flow_root is None]
+        with_rgb = self._modalities != ("flow",)
+        wanted = [name for name, role, _ in self._fields if role == "rgb" or flow_root is None]
 
         found, absent, pack = finding.find_clips(
             source, annotations, reading, wanted, flow_only=not with_rgb, check=missing != "warn"
@@ -110,7 +110,7 @@ class Clips(Source):
             found.labels, found.classes = label_table(labels, len(found.paths))
         self._catalogue, self._missing = settle_missing(found, absent, missing)
         loose = LooseFiles(self._catalogue.paths, flow_root, flow_bound, with_rgb, short_side)
-        self._storage: Storage = loose if pack is None else packed_files(pack, wanted, loose)
+        self._storage: Storage = loose if pack is None else PackedFiles(pack, wanted, loose)
 
     def __len__(self) -> int:
         return len(self._catalogue.paths)
@@ -145,76 +145,23 @@ class Clips(Source):
     def _fingerprint(self) -> str:
         return self._catalogue.fingerprint()
 
-    def _pixel_channels(self) -> Mapping[str, int]:
-        return {name: 3 if name == "rgb" else 2 * self._flow_stack for name in self._pixels}
+    def _pixel_fields(self) -> Sequence[PixelField]:
+        return self._fields
 
-    def _open(self, modality: str, index: int, resources: ExitStack) -> Footage:
-        return (self._storage.rgb if modality == "rgb" else self._storage.flow)(index, resources)
-
-    def _load(self, index: int, sample: Sample) -> None:
-        with ExitStack() as resources:
-            media = {
-                name: sample.cached(index, name, partial(self._open, name, index, resources))
-                for name in self._pixels
-            } or {"rgb": self._open("rgb", index, resources)}  # sound alone needs its timestamps
-            rgb, flow = media.get("rgb"), media.get("flow")
-            sample.warnings += [footage.warning for footage in media.values() if footage.warning]
-
-            times = rgb.times if rgb else None
-            start, stop = self._span(index, self._usable_frames(rgb, flow), rgb)
-            times = None if times is None else times[start:stop]
-            numbers = start + self._sampler._choose(stop - start, times, sample.rng, sample.random)
-
-            if self._soundtrack and rgb:
-                self._soundtrack.add(sample, self.paths[index], rgb.times, numbers)
-            if self._pixels:
-                sample.add_tracks(self._tracks(rgb, flow, numbers), numbers)
-            elif sample.recipe.with_params:
-                sample.add("frames", numbers if len(numbers) > 1 else numbers[0], "small")
-        if (label := self._catalogue.label(index)) is not None:
-            sample.add_label(label)
-
-    def _tracks(
-        self, rgb: Footage | None, flow: Footage | None, numbers: NDArray[np.int64]
-    ) -> list[Track]:
-        tracks = [Track("rgb", rgb.frames, numbers[..., None])] if rgb else []
-        if flow:
-            stacks = self._stacks(numbers // self._flow_step if rgb else numbers, flow)
-            tracks.append(Track("flow", flow.frames, stacks, channels=1))
-        return tracks
-
-    def _usable_frames(self, rgb: Footage | None, flow: Footage | None) -> int:
-        if flow is None:
-            assert rgb is not None
-            return len(rgb.numbers)
-        stacks = max(len(flow.numbers) - self._flow_stack + 1, 1)
-        if rgb is None:
-            return stacks
-        check_pairing(rgb.numbers, flow.numbers, self._flow_stack, self._flow_step)
-        return min(len(rgb.numbers), stacks * self._flow_step)
-
-    def _stacks(self, starts: NDArray[np.int64], flow: Footage) -> NDArray[np.int64]:
-        """x0, y0, x1, y1, ... from each start. A short video repeats its last flow frame."""
-        pairs = np.minimum(starts[..., None] + np.arange(self._flow_stack), len(flow.numbers) - 1)
-        return (2 * pairs[..., None] + np.arange(2)).reshape(*starts.shape, -1)
-
-    def _span(self, index: int, usable: int, rgb: Footage | None) -> tuple[int, int]:
-        """The frames [start, stop) that this sample covers."""
-        if self._catalogue.spans is None:
-            return 0, usable
-        start, stop = self._catalogue.spans[index].tolist()
-        if self._catalogue.spans_in_seconds:
-            if rgb is None or rgb.times is None:
-                raise BadData("its span is in seconds, and frame files have no timestamps")
-            seconds = rgb.times - rgb.times[0]
-            start, stop = np.searchsorted(seconds, [start - 1e-4, stop - 1e-4]).tolist()
-        elif rgb is None:
-            start, stop = start // self._flow_step, stop / self._flow_step
-        # A span may begin in the last frames, which have no whole flow stack.
-        if start >= (len(rgb.numbers) if rgb else usable + self._flow_stack - 1):
-            raise BadData(f"its span starts at frame {start:.0f}, past the end")
-        first = min(int(start), usable - 1)
-        return first, max(math.ceil(min(stop, usable)), first + 1)
+    def _describe(self, index: int, context: SampleContext) -> SampleRequest:
+        catalogue, frames = self._catalogue, self._sampling
+        if catalogue.spans is not None:
+            span = catalogue.spans[index].tolist()
+            frames = frames._replace(span=span, span_in_seconds=catalogue.spans_in_seconds)
+        # Sound alone still needs the video, for its timestamps.
+        roles = [field.role for field in self._fields] or ["rgb"]
+        media = {role: partial(self._storage.open, role, index) for role in roles}
+        sounds = {}
+        if self._soundtrack:
+            sounds["audio"] = partial(self._soundtrack.read, FileBlob(self.paths[index]))
+        clip = ClipRequest(self._fields, media, frames, sounds, cacheable=True)
+        label = catalogue.label(index)
+        return [clip] if label is None else [clip, Value("label", label, "label")]
 
 
 def _checked_modalities(modalities: Any) -> tuple[str, ...]:

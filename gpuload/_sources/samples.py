@@ -3,6 +3,7 @@
 import random
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from itertools import starmap
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
@@ -10,9 +11,10 @@ from numpy.typing import NDArray
 
 from gpuload._base import checks, dtypes
 from gpuload._base.errors import BadData
-from gpuload._sources.loose_pixels import add_pixels
+from gpuload._plan.fields import PixelField, Value
+from gpuload._sources.held_pixels import held_clip
+from gpuload._sources.request import SampleContext, SampleRequest
 from gpuload._sources.source import Source
-from gpuload._worker.sample import Sample
 
 
 def as_source(source: Any) -> Source:
@@ -45,12 +47,13 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def add_value(sample: Sample, name: str, value: Any) -> None:
+def as_value(name: str, value: Any) -> Value:
     array = np.asarray(value) if type(value) is np.int64 else as_array(name, value)
     if name == "label":
-        sample.add_label(array.astype(np.float32 if array.dtype.kind == "f" else np.int64))
-    else:
-        sample.add(name, array, "array" if array.ndim else "small")
+        return Value(
+            name, array.astype(np.float32 if array.dtype.kind == "f" else np.int64), "label"
+        )
+    return Value(name, array, "array" if array.ndim else "small")
 
 
 class Fetched(NamedTuple):
@@ -97,10 +100,8 @@ class Samples(Source):
             or not all(isinstance(name, str | None) for name in names)
         ):
             raise TypeError(f"names must be a tuple such as ('image', 'label'), not {names!r:.60}")
-        if not isinstance(pixels, str | None) or pixels == "flow":
-            raise ValueError(
-                f"pixels must be the name of a field other than 'flow', not {pixels!r}"
-            )
+        if not isinstance(pixels, str | None):
+            raise ValueError(f"pixels must be the name of a field, not {pixels!r}")
         if pixels is not None and names is not None and pixels not in names:
             raise ValueError(f"pixels must be one of the names {names}, not {pixels!r}")
         if checks.whole("channels", channels) not in (1, 3):
@@ -123,15 +124,13 @@ class Samples(Source):
     def _fingerprint(self) -> str:
         return f"{type(self._dataset).__name__}:{len(self)}"
 
-    def _pixel_channels(self) -> Mapping[str, int]:
-        return {} if self._pixels is None else {self._pixels: self._channels}
+    def _pixel_fields(self) -> Sequence[PixelField]:
+        return () if self._pixels is None else [PixelField(self._pixels, "rgb", self._channels)]
 
-    def _load(self, index: int, sample: Sample) -> None:
-        fetched = self._fetch(index, sample.rng)
-        if self._pixels is not None:
-            add_pixels(sample, self._pixels, fetched.pixels, self._channels)
-        for name, value in _as_fields("__getitem__", fetched.item).items():
-            add_value(sample, name, value)
+    def _describe(self, index: int, context: SampleContext) -> SampleRequest:
+        fetched = self._fetch(index, context.rng)
+        clips = [held_clip(field, fetched.pixels) for field in self._pixel_fields()]
+        return [*clips, *starmap(as_value, _as_fields("__getitem__", fetched.item).items())]
 
     def _fetch(self, index: int, rng: np.random.Generator) -> Fetched:
         seed_global_generators(rng)
@@ -152,14 +151,12 @@ class Samples(Source):
         fields = _as_fields("it", self._collate([fetched.item for fetched in batch]))
         return {name: as_array(name, value) for name, value in fields.items()}
 
-    def _add_collated(
-        self, fetched: Fetched, fields: Mapping[str, NDArray[Any]], index: int, sample: Sample
-    ) -> None:
-        sample.generator = fetched.rng
-        if self._pixels is not None:
-            add_pixels(sample, self._pixels, fetched.pixels, self._channels)
-        for name, value in fields.items():
-            sample.add(name, value, "array", batch_axis=None)
+    def _describe_collated(
+        self, fetched: Fetched, fields: Mapping[str, Any], index: int, context: SampleContext
+    ) -> SampleRequest:
+        context.generator = fetched.rng
+        clips = [held_clip(field, fetched.pixels) for field in self._pixel_fields()]
+        return [*clips, *(Value(name, array, "batch") for name, array in fields.items())]
 
 
 def _as_fields(function: str, result: Any) -> Mapping[str, Any]:

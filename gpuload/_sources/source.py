@@ -1,10 +1,11 @@
 """What the loader needs of a data set."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from gpuload._plan.fields import PixelField
 from gpuload._plan.order import Arrangement
-from gpuload._worker.sample import Sample
+from gpuload._sources.request import SampleContext, SampleRequest
 
 
 class Source(abc.ABC):
@@ -14,8 +15,8 @@ class Source(abc.ABC):
     def __len__(self) -> int: ...
 
     @abc.abstractmethod
-    def _load(self, index: int, sample: Sample) -> None:
-        """Add the fields of one sample. Draw only from `sample.rng`."""
+    def _describe(self, index: int, context: SampleContext) -> SampleRequest:
+        """The fields of one sample. It may read a record, but leaves pixels to the worker."""
 
     @abc.abstractmethod
     def _name(self, index: int) -> str:
@@ -25,9 +26,9 @@ class Source(abc.ABC):
     def _fingerprint(self) -> str:
         """Tells data sets apart in a saved state. It should survive a move to another folder."""
 
-    def _pixel_channels(self) -> Mapping[str, int]:
-        """The fields that transforms act on, with their channel counts."""
-        return {}
+    def _pixel_fields(self) -> Sequence[PixelField]:
+        """The fields that transforms act on."""
+        return ()
 
     def _members(self) -> Sequence["Source"]:
         """The sources that it joins, or itself."""
@@ -38,7 +39,7 @@ class Source(abc.ABC):
         return None
 
     def _padding(self, indices: Sequence[int]) -> dict[str, int]:
-        """For a batch of these samples, what each of them sees as `sample.padding`."""
+        """For a batch of these samples, the length that each field is padded to."""
         return {}
 
     def _sort_keys(self, indices: Sequence[int]) -> Sequence[int] | None:

@@ -1,14 +1,16 @@
 """`Synthetic`: clips that cost no reading and no decoding."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
 from gpuload._base import checks
 from gpuload._decode.decoder import RawFrames
+from gpuload._plan.fields import PixelField, Value, fields_of
+from gpuload._plan.frame_plan import FramePlan
+from gpuload._sources.request import ClipRequest, SampleContext, SampleRequest
 from gpuload._sources.source import Source
-from gpuload._worker.sample import Sample, Track
 
 _MODALITIES = ("rgb", "flow")
 
@@ -43,8 +45,8 @@ class Synthetic(Source):
         if not isinstance(size, tuple | list) or len(size) != 2:
             raise TypeError(f"size must be (height, width), not {size!r}")
         self._size = [checks.whole("each side of size", side, most=8192) for side in size]
-        self._modalities = checks.some_of("modalities", modalities, _MODALITIES)
-        self._flow_stack = checks.whole("flow_stack", flow_stack)
+        modalities = checks.some_of("modalities", modalities, _MODALITIES)
+        self._fields = fields_of(modalities, checks.whole("flow_stack", flow_stack))
         self._classes = checks.whole("classes", classes)
 
     def __len__(self) -> int:
@@ -56,20 +58,16 @@ class Synthetic(Source):
     def _fingerprint(self) -> str:
         return f"Synthetic:{len(self)}"
 
-    def _pixel_channels(self) -> Mapping[str, int]:
-        return {name: 3 if name == "rgb" else 2 * self._flow_stack for name in self._modalities}
+    def _pixel_fields(self) -> Sequence[PixelField]:
+        return self._fields
 
     @cached_property
-    def _tracks(self) -> list[Track]:
+    def _clip(self) -> ClipRequest:
         planes = np.random.default_rng(0).integers(256, size=(3, *self._size), dtype=np.uint8)
-        pictures = {"rgb": planes.transpose(1, 2, 0), "flow": planes[0]}
-        tracks = []
-        for name, channels in self._pixel_channels().items():
-            parts = 1 if name == "rgb" else channels
-            numbers = np.zeros((1, self._frames, parts), np.int64)
-            tracks.append(Track(name, RawFrames([pictures[name]]), numbers, channels // parts))
-        return tracks
+        noise = {"rgb": planes.transpose(1, 2, 0), "flow": planes[0]}
+        media = {field.role: partial(RawFrames, [noise[field.role]]) for field in self._fields}
+        pictures = {f.role: np.zeros((1, self._frames, f.parts), np.int64) for f in self._fields}
+        return ClipRequest(self._fields, media, FramePlan(np.arange(self._frames)[None], pictures))
 
-    def _load(self, index: int, sample: Sample) -> None:
-        sample.add_tracks(self._tracks, np.arange(self._frames)[None])
-        sample.add_label(np.asarray(index % self._classes, np.int64))
+    def _describe(self, index: int, context: SampleContext) -> SampleRequest:
+        return self._clip, Value("label", np.asarray(index % self._classes, np.int64), "label")

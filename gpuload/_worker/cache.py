@@ -1,18 +1,20 @@
 """Whole decoded videos, kept by the workers in a `CacheStore` and read where they lie."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import OnSize
+from gpuload._decode.decoder import Decoder, Selection
 from gpuload._native import Arena
+from gpuload._plan.frame_plan import MediaInfo
 from gpuload._plan.records import PICTURE
-from gpuload._sources.files.storage import Footage
+from gpuload._sources.request import Media
 from gpuload._sources.source import Source
 from gpuload._worker.cache_store import DEVICE, HOST, CacheStore
 
@@ -28,19 +30,21 @@ _BYTES_A_FRAME = sum(dtype.itemsize for dtype in _TABLES[:3])
 _CHUNK_BYTES = 128 << 20
 
 
-class _CachedFrames:
+class _CachedFrames(Decoder):
     """`planes` is given when the kernel cannot reach the cache, and the window must be copied."""
 
-    def __init__(self, pictures: NDArray[Any], planes: NDArray[np.uint8] | None) -> None:
+    def __init__(
+        self, info: MediaInfo, pictures: NDArray[Any], planes: NDArray[np.uint8] | None
+    ) -> None:
+        self.info = info
         self._pictures = pictures
         self._planes = planes
 
-    def __len__(self) -> int:
-        return len(self._pictures)
-
-    def decode(self, arena: Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
+    def select(self, numbers: Sequence[int]) -> Selection:
         chosen = self._pictures.take(numbers)
-        on_size(*chosen["size"][0].tolist())
+        return Selection(tuple(chosen["size"][0].tolist()), partial(self._add, chosen))
+
+    def _add(self, chosen: NDArray[Any], arena: Arena) -> list[int]:
         if self._planes is None:
             first = arena.add_pictures(chosen.tobytes())
             return list(range(first, first + len(chosen)))
@@ -59,32 +63,34 @@ class _CachedFrames:
         return added
 
 
-class FootageCache:
+class FrameCache:
+    """It is made before the workers are forked. The first to meet a video fills its entry, and
+    the others decode for themselves until that is published. An entry never changes after that.
+    """
+
     def __init__(self, source: Source, limits: tuple[int, int]) -> None:
         # Spans of one long video share its entry.
         videos: dict[str, int] = {}
         names = map(source._name, range(len(source)))
         self._video_of = np.fromiter((videos.setdefault(n, len(videos)) for n in names), np.int64)
-        self._modalities = list(source._pixel_channels())
-        self.store = CacheStore(limits, len(videos) * len(self._modalities))
+        self._fields = [field.name for field in source._pixel_fields()]
+        self.store = CacheStore(limits, len(videos) * len(self._fields))
 
-    def lookup(
-        self, index: int, modality: str, open_footage: Callable[[], Footage], *, reach: int | None
-    ) -> tuple[Footage, bool]:
-        """The footage, and whether it was cached before. `reach` is the tier the kernel reads."""
-        entry = int(self._video_of[index]) * len(self._modalities) + self._modalities.index(
-            modality
-        )
+    def open(self, index: int, reach: int | None, field: str, media: Media) -> tuple[Decoder, bool]:
+        """A decoder, and whether it was cached before. `reach` is the tier the kernel reads."""
+        entry = int(self._video_of[index]) * len(self._fields) + self._fields.index(field)
         if cached := self._read(entry, reach):
             return cached, True
-        footage = open_footage()
+        decoder = media()
         if self.store.claim(entry):
             # Damage in a frame that this sample does not use must not change the stream.
             with suppress(BadData, OSError):
-                self._fill(entry, footage, (DEVICE, HOST) if reach == DEVICE else (HOST,))
-        return self._read(entry, reach) or footage, False
+                self._fill(entry, decoder, (DEVICE, HOST) if reach == DEVICE else (HOST,))
+        if cached := self._read(entry, reach):
+            decoder.close()
+        return cached or decoder, False
 
-    def _read(self, entry: int, reach: int | None) -> Footage | None:
+    def _read(self, entry: int, reach: int | None) -> Decoder | None:
         record = self.store.record(entry)
         if record is None:
             return None
@@ -96,38 +102,37 @@ class FootageCache:
             tables.append(np.ndarray(length, dtype, record, offset))
             offset += length * dtype.itemsize
         pictures, numbers, times, warning = tables
-        frames = _CachedFrames(pictures, None if tier == reach else self.store.planes[HOST].array)
         gapless = numbers[-1] == len(numbers) - 1
-        return Footage(
-            frames,
+        info = MediaInfo(
+            len(pictures),
             range(len(numbers)) if gapless else numbers.tolist(),
             times if len(times) else None,
             warning.tobytes().decode(errors="surrogateescape") or None,
         )
+        planes = None if tier == reach else self.store.planes[HOST].array
+        return _CachedFrames(info, pictures, planes)
 
-    def _fill(self, entry: int, footage: Footage, tiers: tuple[int, ...]) -> None:
-        arena, count = Arena(), len(footage.frames)
+    def _fill(self, entry: int, decoder: Decoder, tiers: tuple[int, ...]) -> None:
+        arena, info, count = Arena(), decoder.info, decoder.info.length
         empty = len(arena.data())
-        footage.frames.decode(arena, [0], lambda *_: None)
+        decoder.select([0]).decode(arena)
         frame_bytes = len(arena.data()) - empty
         needed = count * (frame_bytes + _BYTES_A_FRAME)
         tier = next((tier for tier in tiers if self.store.free_bytes(tier) >= needed), None)
         if tier is None:
             return
 
-        warning = (footage.warning or "").encode(errors="surrogateescape")
+        warning = (info.warning or "").encode(errors="surrogateescape")
         record_bytes = count * _BYTES_A_FRAME + len(warning) + 2 * _HEADER.size + 64
         chunks = []
         step = max(_CHUNK_BYTES // frame_bytes, 1)
         for start in range(0, count, step):
             arena.clear()
-            added = footage.frames.decode(
-                arena, range(count)[start : start + step], lambda *_: None
-            )
+            added = decoder.select(range(count)[start : start + step]).decode(arena)
             offset = self.store.add_planes(tier, arena.data(), 0 if start else record_bytes)
             if offset is None and not start and tier == DEVICE:
                 # Rounding to pages, or another worker, took the room that there seemed to be.
-                return self._fill(entry, footage, (HOST,))
+                return self._fill(entry, decoder, (HOST,))
             if offset is None:
                 return
             pictures = np.frombuffer(arena.pictures(), PICTURE).take(added)
@@ -135,8 +140,8 @@ class FootageCache:
             pictures["cached"] = True
             chunks.append(pictures)
 
-        times = np.asarray(() if footage.times is None else footage.times, np.float64)
-        tables = np.concatenate(chunks), np.asarray(footage.numbers, np.int64), times
+        times = np.asarray(() if info.times is None else info.times, np.float64)
+        tables = np.concatenate(chunks), np.asarray(info.numbers, np.int64), times
         header = _HEADER.pack(tier, *map(len, tables), len(warning))
         self.store.publish(
             entry, b"".join([header, *(table.tobytes() for table in tables), warning])

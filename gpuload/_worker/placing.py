@@ -1,19 +1,38 @@
-"""Putting a loaded sample into its batch: rendered, or as a plan for the GPU."""
+"""Putting a decoded sample into its batch: rendered, or as a plan for the GPU."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._channel.messages import wire_text
 from gpuload._devices.host_memory import HostHandle, HostMemory
-from gpuload._plan.layout import Layout, encode_fields, layout_of
+from gpuload._plan.layout import Layout
 from gpuload._worker.sample import Sample
-from gpuload._worker.tasks import Loaded, NeedsRoom, Target, Task
+from gpuload._worker.tasks import Loaded, Measured, Target
 
 _PLAN_HEADROOM = 1.1
 
 
+def fits(layout: Layout, target: Target | None, plan_bytes: int = 0) -> bool:
+    if target is None:
+        return False
+    if target.plan_stride:
+        return layout.array_bytes <= target.plans_at and plan_bytes <= target.plan_stride
+    return layout.nbytes <= target.memory.nbytes
+
+
+def measure(sample: Sample) -> Measured:
+    """With room for whole frames, since the next sample's crop may be larger."""
+    if sample.arena is None or not sample.has_pixels:
+        return Measured(sample.plan.fields, 0)
+    share = 1.0
+    for clip in sample.plan.clips:
+        left, top, right, bottom = np.clip(clip.region(), 0, 1) if clip.views else (0, 0, 1, 1)
+        share = min(share, (right - left) * (bottom - top))
+    return Measured(sample.plan.fields, int(sample.arena.size / max(share, 0.05) * _PLAN_HEADROOM))
+
+
 class Placer:
-    """`cached_planes` is the host cache, which plans may point into."""
+    """It keeps the batches' memory mapped. `cached_planes` is what plans may point into."""
 
     def __init__(self, cached_planes: NDArray[np.uint8] | None) -> None:
         self._cached_planes = cached_planes
@@ -25,30 +44,29 @@ class Placer:
             self._era = era
             self._opened.clear()
 
-    def place(self, sample: Sample, task: Task, row: int) -> Loaded | NeedsRoom:
-        fields = encode_fields(tuple(sample.fields))
-        layout = layout_of(fields, task.rows)
-        launch = sample.seal(layout, row)
-        plan_bytes = sample.arena.size if launch else 0
-        target = task.target
-        if target is None or not _fits(layout, plan_bytes, target):
-            # Room for the whole frames, since the next sample's crop may be larger.
-            whole_bytes = plan_bytes / max(sample.decoded_share, 0.05)
-            return NeedsRoom(fields, int(whole_bytes * _PLAN_HEADROOM))
+    def place(self, sample: Sample, target: Target | None, row: int) -> Loaded | None:
+        """None if the batch has no memory yet, or too little."""
+        arena, (_, values, fields, layout) = sample.arena, sample.plan
+        if arena is None:
+            return None
+        launch = sample.seal(row)
+        plan_bytes = arena.size if launch else 0
+        if target is None or not fits(layout, target, plan_bytes):
+            return None
 
         memory = self._open(target.memory)
         small = []
         for field in layout.fields:
             if field.kind == "small":
-                small.append(sample.values[field.name].tobytes())
+                small.append(values[field.name].tobytes())
             elif field.kind == "array" and (field.batch_axis is not None or row == 0):
-                value, offset = sample.values[field.name], layout.row_offset(field, row)
+                value, offset = values[field.name], layout.row_offset(field, row)
                 np.ndarray(value.shape, value.dtype, memory, offset)[...] = value
         if target.plan_stride:
             start = target.plans_at + row * target.plan_stride
-            memory[start : start + plan_bytes] = sample.arena.data()[:plan_bytes]
+            memory[start : start + plan_bytes] = arena.data()[:plan_bytes]
         elif launch:
-            sample.arena.render(memory, self._cached_planes)
+            arena.render(memory, self._cached_planes)
         warnings = list(map(wire_text, sample.warnings))
         hit = sum(sample.cache_hits) / max(len(sample.cache_hits), 1)
         return Loaded(fields, b"".join(small), plan_bytes, launch, warnings, hit)
@@ -57,9 +75,3 @@ class Placer:
         if (memory := self._opened.get(handle)) is None:
             memory = self._opened[handle] = HostMemory.open(handle, populate=True)
         return memory.array
-
-
-def _fits(layout: Layout, plan_bytes: int, target: Target) -> bool:
-    if target.plan_stride:
-        return layout.array_bytes <= target.plans_at and plan_bytes <= target.plan_stride
-    return layout.nbytes <= target.memory.nbytes

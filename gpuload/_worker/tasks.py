@@ -1,17 +1,26 @@
-"""What the loader process and a worker say to each other, over a socket pair."""
+"""What the loader process and a worker say to each other."""
 
-import socket
-import struct
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass
 
 import msgspec
 
 from gpuload._devices.host_memory import HostHandle
 from gpuload._plan.launch import Launch
-
-_LENGTH = struct.Struct("<I")
+from gpuload._plan.layout import BatchShape
+from gpuload._plan.order import Ordering
+from gpuload._plan.recipe import Recipe
+from gpuload._sources.source import Source
 
 Row = tuple[int, int, int, bool]  # place in the batch, index, repeat, valid
+
+
+@dataclass(frozen=True)
+class Work:
+    """The data set and what to do with it. It is pickled once, when the loader is made."""
+
+    source: Source
+    recipe: Recipe
+    ordering: Ordering
 
 
 class Target(msgspec.Struct, frozen=True, array_like=True):
@@ -27,20 +36,19 @@ class Target(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Task(msgspec.Struct, frozen=True, array_like=True):
-    """Load `items` into a batch of `rows`.
+    """Load some rows of a batch or, with no target, only measure them.
 
-    With no target, the worker only reports the room that they need. Memory that was opened under
+    Memory that was opened under
     another `era` is no longer wanted.
     """
 
     seed: int
     epoch: int
-    rows: int
-    items: list[Row]
+    batch: BatchShape
+    rows: list[Row]
     target: Target | None
     era: int
     on_gpu: bool
-    padding: dict[str, int]
     progress: float  # the share of the epoch that comes before the batch
 
 
@@ -53,7 +61,9 @@ class Loaded(msgspec.Struct, frozen=True, array_like=True, tag=0):
     cache_hit: float
 
 
-class NeedsRoom(msgspec.Struct, frozen=True, array_like=True, tag=1):
+class Measured(msgspec.Struct, frozen=True, array_like=True, tag=1):
+    """The sample was planned and not written: its task had no target, or too small a one."""
+
     fields: bytes
     plan_bytes: int
 
@@ -67,40 +77,9 @@ class Again(msgspec.Struct, frozen=True, array_like=True, tag=3):
     """The sample is good, but cannot be collated without the rest of its batch."""
 
 
-Outcome = Loaded | NeedsRoom | Failed | Again
+Outcome = Loaded | Measured | Failed | Again
 
 
 class Reply(msgspec.Struct, frozen=True, array_like=True):
     outcomes: list[Outcome]
     counters: dict[str, float]
-
-
-Incoming = TypeVar("Incoming")
-
-
-class Pipe(Generic[Incoming]):
-    """Length-prefixed messages. A peer that stops in mid-message never blocks `receive`."""
-
-    def __init__(self, connection: socket.socket, incoming: type[Incoming]) -> None:
-        self.socket = connection
-        self._decoder = msgspec.msgpack.Decoder(incoming)
-        self._buffer = bytearray()
-
-    def send(self, message: Any) -> None:
-        data = msgspec.msgpack.encode(message)
-        self.socket.sendall(_LENGTH.pack(len(data)) + data)
-
-    def receive(self) -> list[Incoming]:
-        """One read's worth of messages. Raises `ConnectionError` when the peer has gone."""
-        data = self.socket.recv(1 << 16)
-        if not data:
-            raise ConnectionResetError
-        self._buffer += data
-        messages = []
-        while len(self._buffer) >= _LENGTH.size:
-            end = _LENGTH.size + _LENGTH.unpack_from(self._buffer)[0]
-            if len(self._buffer) < end:
-                break
-            messages.append(self._decoder.decode(self._buffer[_LENGTH.size : end]))
-            del self._buffer[:end]
-        return messages

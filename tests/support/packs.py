@@ -1,7 +1,5 @@
 """Making packs, and loading samples from them with no loader process."""
 
-from functools import partial
-
 import numpy as np
 import typer
 
@@ -21,14 +19,9 @@ def pack(source, out, **options):
     return 0
 
 
-def sample(clips, index, transforms=(), **options):
-    fill = partial(clips._load, index)
-    return render_sample(fill, clips._pixel_channels(), transforms, **options)
-
-
 def pictures(clips, index, name="rgb"):
     """Stored levels, as (T, H, W, C)."""
-    return sample(clips, index, dtype="uint8", layout="NTHWC")[name].astype(int)
+    return render_sample(clips, index, dtype="uint8", layout="NTHWC")[name].astype(int)
 
 
 def assert_same_clips(packed, loose, seeds=2):
@@ -38,7 +31,8 @@ def assert_same_clips(packed, loose, seeds=2):
     for index in range(len(loose)):
         for seed in range(seeds):
             got, expected = (
-                sample(clips, index, AUGMENT, seed=seed, random=True) for clips in (packed, loose)
+                render_sample(clips, index, AUGMENT, seed=seed, random=True)
+                for clips in (packed, loose)
             )
             assert got.keys() == expected.keys()
             for name, value in expected.items():

@@ -1,6 +1,6 @@
 """Making plans and running them on each kernel, with no loader process."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -9,10 +9,13 @@ from gpuload._decode.decoder import RawFrames
 from gpuload._devices.cuda_driver import Context, Stream, call
 from gpuload._devices.cuda_kernels import Kernels
 from gpuload._devices.cuda_memory import DeviceMemory
+from gpuload._plan.fields import PixelField, Value
+from gpuload._plan.frame_plan import FramePlan
 from gpuload._plan.launch import Launch
-from gpuload._plan.layout import Layout, align
+from gpuload._plan.layout import align
 from gpuload._plan.recipe import Recipe
-from gpuload._worker.sample import Sample, Track
+from gpuload._sources.request import ClipRequest, SampleContext
+from gpuload._worker.sample import Sample
 from support import reference
 
 _GPU_BYTES = 32 << 20
@@ -62,34 +65,43 @@ def run(kernel, plans, batch, cached=None):
     return batch
 
 
-def render_sample(load, channels, transforms, *, device="cpu", seed=0, random=False, **options):
-    """The fields of the one sample that `load(sample)` fills, with its parameters and no N axis."""
-    recipe = Recipe(transforms, channels, with_params=True, **options)
-    sample = Sample(_native.Arena(), recipe, np.random.default_rng(seed), random)
-    load(sample)
-    layout = Layout(tuple(sample.fields), 1)
-    sample.seal(layout, 0)
+def decoded(request, fields, transforms, context, **options):
+    recipe = Recipe(transforms, fields, **options)
+    sample = Sample(request, recipe, context)
+    sample.decode(_native.Arena())
+    return sample
+
+
+def render(request, fields, transforms, context=None, *, device="cpu", seed=0, **options):
+    """The fields of one sample, with its parameters and no N axis."""
+    context = context or SampleContext(np.random.default_rng(seed))
+    sample = decoded(request, fields, transforms, context, with_params=True, **options)
+    sample.seal(0)
+    layout = sample.plan.layout
     batch = run(device, [sample.arena.data()], np.zeros(layout.nbytes, np.uint8))
-    return sample.values | {
+    return sample.plan.values | {
         field.name: np.ndarray(field.shape, field.dtype, batch, layout.offsets[field.name])
-        for field in sample.fields
+        for field in layout.fields
         if field.kind == "pixels"
     }
+
+
+def render_sample(source, index, transforms=(), *, seed=0, random=False, **options):
+    context = SampleContext(np.random.default_rng(seed), random)
+    request = source._describe(index, context)
+    return render(request, source._pixel_fields(), transforms, context, **options)
 
 
 def transformed(clip, transforms, *, flow=None, label=None, **options):
     """`clip` is uint8 (T, H, W, C), and `flow` has x and y for channels. Pixels keep that order."""
     time = np.arange(len(clip))[None]
-    tracks = [Track("rgb", RawFrames(clip), time[..., None], clip.shape[-1])]
-    channels = {"rgb": clip.shape[-1]}
+    fields = [PixelField("rgb", channels=clip.shape[-1])]
+    media, pictures = {"rgb": partial(RawFrames, clip)}, {"rgb": time[..., None]}
     if flow is not None:
-        planes = RawFrames([frame[..., d] for frame in flow for d in range(2)])
-        tracks.append(Track("flow", planes, 2 * time[..., None] + np.arange(2), channels=1))
-        channels["flow"] = 2
-
-    def load(sample):
-        sample.add_tracks(tracks, time)
-        if label is not None:
-            sample.add_label(np.asarray(label))
-
-    return render_sample(load, channels, transforms, layout="NTHWC", **options)
+        fields.append(PixelField("flow", "flow", 2))
+        media["flow"] = partial(RawFrames, [frame[..., d] for frame in flow for d in range(2)])
+        pictures["flow"] = 2 * time[..., None] + np.arange(2)
+    request = [ClipRequest(fields, media, FramePlan(time, pictures))]
+    if label is not None:
+        request.append(Value("label", np.asarray(label), "label"))
+    return render(request, fields, transforms, layout="NTHWC", **options)

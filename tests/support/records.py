@@ -4,7 +4,6 @@ import gzip
 import io
 import pickle
 import struct
-from functools import partial
 
 import google_crc32c
 import lmdb
@@ -12,7 +11,6 @@ import numpy as np
 from PIL import Image
 
 from support import ROOT
-from support.plans import render_sample
 
 STORED = ROOT / "tests" / "data" / "records"  # written by tensorpack and the tfrecord package
 
@@ -81,9 +79,3 @@ def write_tfrecord(path, records):
 def encoded(picture, kind="PNG"):
     Image.fromarray(picture).save(file := io.BytesIO(), kind)
     return file.getvalue()
-
-
-def sample_of(records, index, transforms=(), **options):
-    """One sample, with no loader process."""
-    load = partial(records._load, index)
-    return render_sample(load, records._pixel_channels(), transforms, **options)

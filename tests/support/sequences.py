@@ -4,9 +4,9 @@ import pickle
 
 import numpy as np
 
-from gpuload import _native
-from gpuload._plan.recipe import Recipe
-from gpuload._worker.sample import Sample
+from gpuload._plan.layout import BatchShape
+from gpuload._sources.request import SampleContext
+from support.plans import decoded
 
 
 def ramps(lengths, shape=(3,), dtype="float32"):
@@ -37,10 +37,10 @@ def batch_of(source, indices=None):
     indices = list(range(len(source)) if indices is None else indices)
     rows = []
     for index in indices:
-        sample = Sample(_native.Arena(), Recipe((), {}), np.random.default_rng(0), False)
-        sample.padding = source._padding(indices)
-        source._load(index, sample)
-        rows.append(sample.values)
+        batch = BatchShape(len(indices), source._padding(indices))
+        context = SampleContext(np.random.default_rng(0), batch=batch)
+        request = source._describe(index, context)
+        rows.append(decoded(request, source._pixel_fields(), (), context).plan.values)
     return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
 

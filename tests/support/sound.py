@@ -4,10 +4,9 @@ import av
 import numpy as np
 import soundfile
 
-from gpuload import _native
 from gpuload._plan.order import Ordering, Sharding
-from gpuload._plan.recipe import Recipe
-from gpuload._worker.sample import Sample
+from gpuload._sources.request import SampleContext
+from support.plans import decoded
 
 RATE = 16_000
 
@@ -67,10 +66,11 @@ def write_video(path, codec, rate=48_000, *, frames=100, sound_from=0.0, video_c
 
 def fields(source, index, *, transforms=(), random=False, **settings):
     """The fields of one sample, but for its pixels."""
-    recipe = Recipe(transforms, source._pixel_channels(), with_params=True)
-    sample = Sample(_native.Arena(), recipe, np.random.default_rng(index), random, **settings)
-    source._load(index, sample)
-    return sample.values
+    context = SampleContext(np.random.default_rng(index), random, **settings)
+    request = source._describe(index, context)
+    return decoded(
+        request, source._pixel_fields(), transforms, context, with_params=True
+    ).plan.values
 
 
 def all_of(source, name="audio", **settings):

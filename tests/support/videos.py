@@ -6,8 +6,9 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from gpuload._decode.video.demux import ANY_TAGS, Location
+from gpuload._decode.video.demux import ANY_TAGS
 from gpuload._decode.video.software import Video
+from gpuload._io.blob import FileBlob
 from support.media import panning
 
 GOP = 12
@@ -109,7 +110,7 @@ def sequential(path):
 
 
 def read(path, numbers):
-    with Video(Location(str(path))) as video:
+    with Video(FileBlob(str(path))) as video:
         return [samples(frame) for frame in video.frames(numbers)]
 
 
@@ -125,9 +126,9 @@ def assert_random_access(path, expected=None):
     ]:
         given = read(path, numbers)
         assert [n for n, got in zip(numbers, given, strict=True) if got != expected[n]] == []
-    with Video(Location(str(path))) as video:
-        assert len(video) == len(video.times) == count
-        assert (np.diff(video.times) > 0).all()
+    with Video(FileBlob(str(path))) as video:
+        assert video.info.length == len(video.info.times) == count
+        assert (np.diff(video.info.times) > 0).all()
         for number in range(count - 1, -1, -9):
             assert [samples(frame) == expected[number] for frame in video.frames([number])] == [1]
         return video.index

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 from collections import Counter
-from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +14,7 @@ from gpuload._base import checks, files, ranks
 from gpuload._base.cores import rank_share
 from gpuload._cli import optical_flow, options
 from gpuload._cli.optical_flow import FIRST_FILE, Settings
-from gpuload._cli.pool import Failure, Heartbeat, for_each
+from gpuload._cli.parallel import Failure, Heartbeat, for_each
 from gpuload._cli.terminal import counted, progress_bar, say
 from gpuload._sources.clips import Clips
 from gpuload._sources.files.search import is_video_name
@@ -137,9 +136,8 @@ def _compute(
     """The folder appears whole or not at all. Returns the video's warning."""
     unfinished = _unfinished(folder)
     shutil.rmtree(unfinished, ignore_errors=True)
-    with ExitStack() as resources:
-        footage = clips._open("rgb", index, resources)
+    with clips._storage.open("rgb", index) as video:
         unfinished.mkdir(parents=True)
-        optical_flow.write_flow(footage, unfinished, settings, beat)
+        optical_flow.write_flow(video, unfinished, settings, beat)
     unfinished.rename(folder)
-    return footage.warning
+    return video.info.warning

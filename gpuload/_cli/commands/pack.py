@@ -2,7 +2,7 @@
 
 import errno
 import statistics
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,14 +14,15 @@ from gpuload._base import ranks
 from gpuload._base.cores import rank_share
 from gpuload._base.errors import BadData
 from gpuload._cli import options
-from gpuload._cli.pool import Failure, Heartbeat, for_each
+from gpuload._cli.parallel import Failure, Heartbeat, for_each
 from gpuload._cli.terminal import counted, progress_bar, say
+from gpuload._plan.fields import PixelRole
 from gpuload._sources.annotations.rows import spread
 from gpuload._sources.clips import Clips
 from gpuload._sources.files.search import is_video_name
 from gpuload._sources.files.storage import LooseFiles
 from gpuload._sources.pack.encoding import DEFAULT_CRF, check_encoder
-from gpuload._sources.pack.index import is_pack
+from gpuload._sources.pack.index import MODALITIES, is_pack
 from gpuload._sources.pack.job import Item, Job
 from gpuload._sources.pack.packing import Packed, Settings, pack_one
 
@@ -91,7 +92,9 @@ def run(
     if "audio" in clips._modalities:
         raise ValueError("a pack serves no sound; leave audio out of --modalities")
     there = _modalities_there(clips)
-    chosen = clips._modalities if modalities or flow_root else there
+    chosen = (
+        tuple(field.role for field in clips._pixel_fields()) if modalities or flow_root else there
+    )
     if "flow" in chosen and "flow" not in there and not is_pack(str(out)):
         raise ValueError(
             f"no flow was found for {clips.paths[0]} or the other clips that were tried; give "
@@ -131,17 +134,16 @@ def run(
         raise typer.Exit(1)
 
 
-def _modalities_there(clips: Clips) -> tuple[str, ...]:
-    found = set()
+def _modalities_there(clips: Clips) -> tuple[PixelRole, ...]:
+    found: set[PixelRole] = set()
     for clip in spread(range(len(clips)), _PROBED_CLIPS):
-        for modality in ("rgb", "flow"):
+        for modality in MODALITIES:
             if modality == "rgb" and is_video_name(clips.paths[clip]):
                 found.add(modality)  # Opening it could crash, so that is left to a worker.
                 continue
-            with ExitStack() as resources, suppress(BadData, OSError):
-                clips._open(modality, clip, resources)
+            with suppress(BadData, OSError), clips._storage.open(modality, clip):
                 found.add(modality)
-    return tuple(name for name in ("rgb", "flow") if name in found) or ("rgb",)
+    return tuple(name for name in MODALITIES if name in found) or ("rgb",)
 
 
 def _left_to_do(clips: Clips, job: Job, verify: bool) -> list[Item]:

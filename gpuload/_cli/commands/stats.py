@@ -14,7 +14,6 @@ from gpuload._cli import feature_moments, options, streaming
 from gpuload._cli.expressions import parse_transforms
 from gpuload._cli.terminal import counted, print_json, progress_bar, say
 from gpuload._plan.colour import Normalize
-from gpuload._plan.recipe import FLOW
 from gpuload._sources.records.finding import holds_records
 from gpuload._sources.records.records import Records
 from gpuload._sources.source import Source
@@ -67,9 +66,9 @@ def run(
     skipped = f"; {len(source) - used:,} could not be read" if used < len(source) else ""
     say(f"# over {counted(used, noun)}{skipped}")
     for name, pair in moments.items():
-        if source._pixel_channels():
+        if roles := {field.name: field.role for field in source._pixel_fields()}:
             mean, std = (", ".join(f"{value:.4f}" for value in values) for values in pair.values())
-            field = f', field="{FLOW}"' if name == FLOW else ""
+            field = f', field="{name}"' if roles[name] == "flow" else ""
             say(f"T.Normalize(mean=[{mean}], std=[{std}]{field})")
         else:
             say(f"# {name}")
@@ -111,8 +110,8 @@ def _parse_names(text: str) -> list[str | None] | dict[str, str]:
 def _measure_pixels(source: Any, transforms: list[Any], workers: int | None) -> tuple[int, Moments]:
     """Flow's channels are pooled into x and y. Counts of levels are exact, however many."""
     histograms = {
-        name: np.zeros((2 if name == FLOW else channels, 256), np.int64)
-        for name, channels in source._pixel_channels().items()
+        name: np.zeros((2 if role == "flow" else channels, 256), np.int64)
+        for name, role, channels in source._pixel_fields()
     }
     used = 0
     with (
@@ -137,8 +136,8 @@ def _measure_pixels(source: Any, transforms: list[Any], workers: int | None) -> 
         return 0, {}
     levels = np.arange(256)
     return used, {
-        name: _moments(counts, levels / 127.5 - 1 if name == FLOW else levels / 255)
-        for name, counts in histograms.items()
+        name: _moments(histograms[name], levels / 127.5 - 1 if role == "flow" else levels / 255)
+        for name, role, _ in source._pixel_fields()
     }
 
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from gpuload import _native
 from gpuload._base.errors import BadData
-from gpuload._decode.limits import open_regular
 from gpuload._decode.sound.resampling import Wave, library, mono, resampled
+from gpuload._io.blob import FileBlob
 
 FEATURE_SUFFIX = ".npy"
 SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".sph", ".aif", ".aiff")
@@ -41,7 +41,7 @@ class Header(NamedTuple):
 @contextmanager
 def _sound_file(path: str) -> Iterator[Any]:
     soundfile = library("soundfile")
-    open_regular(path, "it").close()
+    FileBlob(path).open().close()
     try:
         with soundfile.SoundFile(os.fsencode(path)) as sound:
             yield sound
@@ -52,7 +52,7 @@ def _sound_file(path: str) -> Iterator[Any]:
 
 def _matrix(path: str) -> NDArray[Any]:
     """(time, width), mapped."""
-    open_regular(path, "it").close()
+    FileBlob(path).open().close()
     try:
         matrix = np.lib.format.open_memmap(path, "r")
     except (ValueError, SyntaxError, TokenError) as error:
@@ -97,7 +97,7 @@ def read_span(path: str, header: Header, rate: int, start: int, stop: int) -> ND
         return np.array(matrix[start:stop], np.float32, order="C")
     if header.short and rate == header.rate and path.lower().endswith(".flac"):
         samples = np.empty(stop - start, np.int16)
-        with open_regular(path, "it") as file:
+        with FileBlob(path).open() as file:
             if _native.read_flac(file.fileno(), rate, start, samples):
                 return samples[:, None]
     with _sound_file(path) as sound:

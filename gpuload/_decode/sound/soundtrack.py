@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
 from gpuload._decode.sound.resampling import Wave, library, mono, resampled
-from gpuload._decode.video.demux import Location, open_container
-from gpuload._worker.sample import Sample
+from gpuload._decode.video.demux import open_container
+from gpuload._io.blob import Blob
 
 # Decoding starts this long before a span, since a decoder's first frames lack their history.
 _RUN_UP_S = 0.25
@@ -33,22 +33,20 @@ class Soundtrack:
     def __post_init__(self) -> None:
         library("soxr")
 
-    def add(
-        self, sample: Sample, path: str, times: NDArray[np.float64] | None, numbers: NDArray[Any]
-    ) -> None:
-        """Add (1, frames, window) for each view of the frames `numbers`, (clips, frames)."""
+    def read(
+        self, blob: Blob, times: NDArray[np.float64] | None, numbers: NDArray[Any]
+    ) -> NDArray[np.float32]:
+        """(clips, 1, frames, window) for the frames `numbers`, (clips, frames)."""
         if times is None:
             raise BadData("a folder of frames has no sound; give the videos, or leave out 'audio'")
         try:
-            with closing(_Stream(path)) as stream:
+            with closing(_Stream(blob)) as stream:
                 seconds = times[numbers] + stream.lost_start(times)
                 starts, places = np.unique(np.rint(seconds * self.rate), return_inverse=True)
                 windows = list(self._windows(stream, starts.astype(np.int64)))
         except av.FFmpegError as error:
             raise BadData(f"its sound cannot be decoded ({error.strerror})") from None
-        views = np.repeat(places.reshape(numbers.shape), sample.recipe.views, axis=0)
-        sound = np.array(windows)[views[:, None]]
-        sample.add("audio", sound if len(sound) > 1 else sound[0], "array")
+        return np.array(windows)[places.reshape(numbers.shape)[:, None]]
 
     def _windows(self, stream: "_Stream", starts: NDArray[np.int64]) -> Iterator[Wave]:
         gaps = np.diff(starts) > self.window + _WORTH_SEEKING_S * self.rate
@@ -61,8 +59,8 @@ class Soundtrack:
 class _Stream:
     """The first sound stream of a video. Sample 0 is at time 0 of the container."""
 
-    def __init__(self, path: str) -> None:
-        self._open = partial(open_container, Location(path))
+    def __init__(self, blob: Blob) -> None:
+        self._open = partial(open_container, blob)
         self._container = self._open()
         self._fresh = True
         streams = self._container.streams.audio

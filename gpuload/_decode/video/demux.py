@@ -1,49 +1,34 @@
-"""Opening a video, reading its packets and feeding its decoder."""
+"""Opening a container, and reading the packets of its video. Nothing here decodes."""
 
-import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import av
 
 from gpuload._base.errors import BadData
-from gpuload._decode.limits import MAX_PIXELS, check_size, open_regular
+from gpuload._decode.limits import MAX_PIXELS, check_size
+from gpuload._io.blob import Blob, FileBlob
 
 # Containers that hold their own media. Playlists and the like would open other files.
 _DEMUXERS = (
     "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif,apng,mxf,nut,dv,rm,ivf,yuv4mpegpipe,"
     "h264,hevc,m4v,mpegvideo,obu"
 )
-# These decoders pass over damage in silence unless they are told to stop at it. The others
-# refuse the packet or flag the frame, and would stop at harmless flaws too.
-SILENT_CODECS = ("hevc", "mjpeg", "mpeg2video", "mpeg1video")
 # Before 19, PyAV must be told to open a file whose tags are not UTF-8. 19 has no such option.
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
 
-class Location(NamedTuple):
-    """A whole file, or the bytes [start, stop) of one."""
-
-    path: str
-    start: int = 0
-    stop: int | None = None
-
-    @property
-    def url(self) -> str:
-        file = f"file:{self.path}"
-        return (
-            file if self.stop is None else f"subfile,,start,{self.start},end,{self.stop},,:{file}"
-        )
-
-    @property
-    def size(self) -> int:
-        return (os.path.getsize(self.path) if self.stop is None else self.stop) - self.start
+def _input_for(blob: Blob) -> Any:
+    """FFmpeg reads a local file itself, with no call into Python."""
+    if not isinstance(blob, FileBlob):
+        return blob.open()
+    file = f"file:{blob.path}"
+    return file if blob.stop is None else f"subfile,,start,{blob.start},end,{blob.stop},,:{file}"
 
 
-def _evident_format(location: Location) -> str | None:
+def _evident_format(blob: Blob) -> str | None:
     """Knowing the container spares FFmpeg from trying all of them."""
-    with open_regular(location.path, "it") as file:
-        head = os.pread(file.fileno(), 12, location.start)
+    head = blob.read(0, 12)
     if not head:
         raise BadData("the file is empty")
     if head[4:8] == b"ftyp":
@@ -53,18 +38,18 @@ def _evident_format(location: Location) -> str | None:
     return "matroska" if head[:4] == b"\x1a\x45\xdf\xa3" else None
 
 
-def open_container(location: Location, *, probe: bool = True) -> Any:
+def open_container(blob: Blob, *, probe: bool = True) -> Any:
     """Without `probe`, FFmpeg does not decode a frame just to describe the streams.
 
     That is granted only for containers whose header describes them.
     """
-    container = _evident_format(location)
+    container = _evident_format(blob)
     options = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "file,subfile"}
     if container and not probe:
         options |= {"codec_whitelist": "none", "probesize": "32"}
     try:
         return av.open(
-            location.url,
+            _input_for(blob),
             format=container,
             container_options=options,
             options={"max_pixels": str(MAX_PIXELS)},
@@ -75,30 +60,21 @@ def open_container(location: Location, *, probe: bool = True) -> Any:
         raise BadData(f"it cannot be opened as a video ({error.strerror}){hint}") from None
 
 
-class VideoFile:
-    """The first video stream of a file, with a single-threaded decoder.
+class Demuxer:
+    """The first video stream of a blob. `header` is the container's record for the codec."""
 
-    A `strict` decoder reports all the damage that it can see.
-    """
-
-    def __init__(self, location: Location, *, probe: bool, strict: bool = True) -> None:
-        self.location = location
-        self.container = open_container(location, probe=probe)
+    def __init__(self, blob: Blob, *, probe: bool) -> None:
+        self.blob = blob
+        self.container = open_container(blob, probe=probe)
         try:
             self.stream = self._first_stream()
         except BaseException:
             self.close()
             raise
         self.format: str = self.container.format.name.partition(",")[0]
+        self.codec: str = self.stream.codec_context.codec.canonical_name
+        self.header: bytes = self.stream.codec_context.extradata or b""
         self.stopped_early = False
-        self.decoder = self.stream.codec_context
-        self.codec: str = self.decoder.codec.canonical_name
-        self.decoder.thread_count = 1
-        self.decoder.options = {"max_pixels": str(MAX_PIXELS)}
-        if strict and self.codec in SILENT_CODECS:
-            self.decoder.options["err_detect"] = "explode"
-        if self.codec == "av1":
-            self.decoder.options["max_frame_delay"] = "1"
         for stream in self.container.streams:
             if stream is not self.stream:
                 stream.discard = av.stream.Discard.all
@@ -128,20 +104,3 @@ class VideoFile:
             self.stopped_early = True
         except av.FFmpegError as error:
             raise BadData(f"it cannot be read ({error.strerror})") from None
-
-    def feed(self, packet: Any, number: int = 0) -> list[Any] | None:
-        """Decode one packet, or drain with None. Each frame's `pts` is the number of its packet.
-
-        None if the decoder refuses the packet.
-        """
-        if packet is not None:
-            packet.pts, packet.dts = number, None
-        try:
-            return self.decoder.decode(packet)
-        except av.error.MemoryError:
-            raise BadData("there is not enough memory to decode it") from None
-        except av.FFmpegError as error:
-            if not self.decoder.is_open:
-                raise BadData(f"its {self.codec} decoder cannot start ({error.strerror})") from None
-            check_size(self.decoder.coded_width, self.decoder.coded_height)
-            return None

@@ -1,15 +1,12 @@
 """Signs in a container that it was cut short or has lost packets, which FFmpeg passes over."""
 
-import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._decode.limits import open_regular
-from gpuload._decode.video.demux import Location, VideoFile
+from gpuload._decode.video.demux import Demuxer
 
 Read = Callable[[int, int], bytes]  # place, count
 
@@ -21,12 +18,6 @@ _ELEMENTS = frozenset(
     (0x114D9B74, 0x1549A966, 0x1654AE6B, 0x1C53BB6B, 0x1941A469, 0x1043A770, 0x1254C367)
 ) | {0xE7, 0x5854, 0xA7, 0xAB, 0xA3, 0xA0, 0xEC, 0xBF}
 _SEARCH_BYTES = 1 << 16
-
-
-@contextmanager
-def _reading(location: Location) -> Iterator[Read]:
-    with open_regular(location.path, "it") as file:
-        yield lambda place, count: os.pread(file.fileno(), count, location.start + max(place, 0))
 
 
 def _element(read: Read, place: int) -> tuple[int, int, int | None]:
@@ -113,18 +104,19 @@ _IS_CUT: dict[str, Callable[[Read, int], bool]] = {
 }
 
 
-def is_cut(file: VideoFile) -> bool:
+def is_cut(file: Demuxer) -> bool:
     """Whether the file ends before its container says that it should."""
     if file.stopped_early or file.format not in _IS_CUT:
         return file.stopped_early
-    size = file.location.size
-    with _reading(file.location) as read:
-        # An unfinished download may have been given its full size in advance.
-        blank = file.format in ("matroska", "avi") and not any(read(size - 512, 512))
-        padded = (
-            blank and file.format == "avi" and len(file.stream.index_entries) >= file.stream.frames
-        )
-        return (blank and not padded) or _IS_CUT[file.format](read, size)
+    size = file.blob.size
+
+    def read(place: int, count: int) -> bytes:
+        return file.blob.read(max(place, 0), count)
+
+    # An unfinished download may have been given its full size in advance.
+    blank = file.format in ("matroska", "avi") and not any(read(size - 512, 512))
+    padded = blank and file.format == "avi" and len(file.stream.index_entries) >= file.stream.frames
+    return (blank and not padded) or _IS_CUT[file.format](read, size)
 
 
 def _matroska_breaks(read: Read, size: int) -> Iterator[int]:
@@ -144,15 +136,14 @@ def _matroska_breaks(read: Read, size: int) -> Iterator[int]:
                 place += _SEARCH_BYTES if found < 0 else found + 1
 
 
-def before_losses(file: VideoFile, packets: NDArray[Any]) -> NDArray[np.intp]:
+def before_losses(file: Demuxer, packets: NDArray[Any]) -> NDArray[np.intp]:
     """The numbers of the packets that come before a lost one. They may have lost their ends."""
     positions = packets["position"]
     lost: list[int] = []
     if file.format == "matroska" and len(packets) > 2:
         steps = np.diff(np.sort(packets["time"]))
         if steps.max() > 1.5 * steps.min():
-            with _reading(file.location) as read:
-                lost = list(_matroska_breaks(read, file.location.size))
+            lost = list(_matroska_breaks(file.blob.read, file.blob.size))
     elif file.format == "avi":
         # The index gives the place of a chunk's 8-byte header, and a packet that of its body.
         listed = [entry.pos + 8 for entry in file.stream.index_entries if entry.size]

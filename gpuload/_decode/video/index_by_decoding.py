@@ -8,22 +8,24 @@ from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
 from gpuload._decode.video import faults, headers
-from gpuload._decode.video.demux import SILENT_CODECS, Location, VideoFile
+from gpuload._decode.video.codec import SILENT_CODECS, Codec
+from gpuload._decode.video.demux import Demuxer
 from gpuload._decode.video.index import FRAME, NO_TIME, VideoIndex
 from gpuload._decode.video.planes import checksum
 from gpuload._decode.video.scan import Scan, ends_blank, mark_damage
+from gpuload._io.blob import Blob
 
 _PLACEHOLDER_BYTES = 8  # AVI files stand such a packet in for a frame that they drop.
 
 
-def index_by_decoding(location: Location) -> VideoIndex:
-    with closing(VideoFile(location, probe=True)) as file:
-        survey = _Survey(file)
+def index_by_decoding(blob: Blob) -> VideoIndex:
+    with closing(Demuxer(blob, probe=True)) as file:
+        survey = _Survey(file, strict=True)
         if not survey.bad or file.codec not in SILENT_CODECS:
             return survey.index()
     # An ordinary decoder makes pictures of damaged packets too, and those take their numbers.
-    with closing(VideoFile(location, probe=True, strict=False)) as file:
-        lenient = _Survey(file)
+    with closing(Demuxer(blob, probe=True)) as file:
+        lenient = _Survey(file, strict=False)
         lenient.bad |= survey.bad
         return lenient.index()
 
@@ -31,21 +33,22 @@ def index_by_decoding(location: Location) -> VideoIndex:
 class _Survey:
     """Decodes the whole file. `bad` holds the numbers of the damaged packets."""
 
-    def __init__(self, file: VideoFile) -> None:
+    def __init__(self, file: Demuxer, *, strict: bool) -> None:
         self._file = file
+        self._codec = codec = Codec(file, strict=strict)
         self._scan = Scan(file)
         self._rows: list[tuple[int, int, int, int, bool, float]] = []
         self._key = 0
         self._marked_keys: set[int] = set()
         self.bad: set[int] = set()
 
-        describe = headers.describer(file.codec, file.decoder.extradata or b"")
+        describe = headers.describer(file.codec, file.header)
         number, blank_before = 0, False
         for number, packet in enumerate(self._scan):
             kind = describe(memoryview(packet)) if describe else 0
             if packet.is_keyframe:
                 self._marked_keys.add(number)
-            frames = file.feed(packet, number)
+            frames = codec.feed(packet, number)
             harmless = packet.size <= _PLACEHOLDER_BYTES or kind == headers.ONLY_HEADERS
             ignored = not frames and not any(memoryview(packet)[:32])
             if ((frames is None or ignored) and not harmless) or kind == headers.BLANKED:
@@ -53,7 +56,7 @@ class _Survey:
                 self.bad |= {number, number - blank_before}
             blank_before = ends_blank(packet)
             self._note(frames, number)
-        self._note(file.feed(None), number)
+        self._note(codec.feed(None), number)
 
     def _note(self, frames: list[Any] | None, fed: int) -> None:
         for frame in frames or ():
@@ -77,7 +80,7 @@ class _Survey:
         mark_damage(frames, self._damaged_packets(packets, frames))
         frames["seconds"] = _seconds(self._file, packets["time"][frames["packet"]])
         cut_short = self._scan.cut_short or end < len(packets)
-        depth = self._file.decoder.reorder_depth
+        depth = self._codec.context.reorder_depth
         return VideoIndex(packets, frames, depth, checksummed=True, cut_short=cut_short)
 
     def _damaged_packets(self, packets: NDArray[Any], frames: NDArray[Any]) -> list[int]:
@@ -100,7 +103,7 @@ class _Survey:
         return list(places - leading)
 
 
-def _seconds(file: VideoFile, times: NDArray[np.int64]) -> NDArray[Any]:
+def _seconds(file: Demuxer, times: NDArray[np.int64]) -> NDArray[Any]:
     """Packed frames carry each other's timestamps, so the set is right but not its order."""
     stamps = np.sort(times)
     if stamps[0] != NO_TIME and (np.diff(stamps) > 0).all():

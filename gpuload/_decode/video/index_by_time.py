@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._decode.video import faults, headers
-from gpuload._decode.video.demux import VideoFile
+from gpuload._decode.video.codec import Codec
+from gpuload._decode.video.demux import Demuxer
 from gpuload._decode.video.index import FRAME, VideoIndex
 from gpuload._decode.video.scan import Scan, mark_damage
 
@@ -17,11 +18,13 @@ _SOUND_CONTAINERS = ("mov", "matroska")
 _PROGRESSIVE = 1
 
 
-def index_by_timestamps(file: VideoFile, kept: list[Any] | None) -> VideoIndex | None:
+def index_by_timestamps(file: Demuxer, kept: list[Any] | None) -> VideoIndex | None:
     """None if the timestamps cannot be trusted. The packets read are appended to `kept`."""
-    describe = headers.describer(file.codec, file.decoder.extradata or b"")
+    describe = headers.describer(file.codec, file.header)
     # The two fields of an interlaced picture may come as two packets.
-    interlaced = file.codec in ("h264", "hevc") and file.decoder.field_order > _PROGRESSIVE
+    interlaced = (
+        file.codec in ("h264", "hevc") and file.stream.codec_context.field_order > _PROGRESSIVE
+    )
     if file.format not in _SOUND_CONTAINERS or describe is None or interlaced:
         return None
     scan = Scan(file)
@@ -70,7 +73,7 @@ def _reorder_depth(order: NDArray[np.intp]) -> int:
 
 
 def _agree(
-    file: VideoFile,
+    file: Demuxer,
     times: NDArray[np.int64],
     order: NDArray[np.intp],
     keys: list[int],
@@ -85,7 +88,8 @@ def _agree(
     if not _reorder_depth(order):
         # Some muxers number the packets as they come, which is false if the stream reorders.
         if file.codec == "hevc":
-            file.decoder.open()
-            return not file.decoder.has_b_frames
+            context = Codec(file).context
+            context.open()  # which reads the parameter sets, and no picture
+            return not context.has_b_frames
         return not (kinds & headers.BIDIRECTIONAL).any()
     return file.codec in ("h264", "hevc")

@@ -7,8 +7,9 @@ from typing import Any
 import av
 import numpy as np
 
-from gpuload._decode.video.demux import Location, VideoFile
+from gpuload._decode.video.demux import Demuxer
 from gpuload._decode.video.index import NO_TIME, VideoIndex
+from gpuload._io.blob import Blob
 
 _SEEK_PAST_PACKETS = 24
 # Containers without an index seek roughly, and may land after the packet asked for.
@@ -20,44 +21,43 @@ class Astray(Exception):
 
 
 class PacketReader:
-    """`file` may be open already, and `kept` may hold all its packets."""
+    """`demuxer` may be open already, and `kept` may hold all its packets."""
 
     def __init__(
         self,
-        location: Location,
+        blob: Blob,
         index: VideoIndex,
-        file: VideoFile | None = None,
+        demuxer: Demuxer | None = None,
         kept: list[Any] | None = None,
     ) -> None:
-        self._location = location
+        self._blob = blob
         self._index = index
-        self._file = file
+        self._demuxer = demuxer
         self._kept = kept
         self._unread: Iterator[Any] = iter(())
         self._next: int | None = None  # the packet that `_unread` gives next, where known
 
     @property
-    def file(self) -> VideoFile:
-        return self._file or self.reopen()
+    def demuxer(self) -> Demuxer:
+        return self._demuxer or self.reopen()
 
-    def reopen(self, *, probe: bool = False) -> VideoFile:
-        """Start again, with a decoder that has seen nothing."""
+    def reopen(self, *, probe: bool = False) -> Demuxer:
+        """Start again from the first packet."""
         self.close()
-        # Where checksums vouch for the frames, damage elsewhere is no reason to stop.
-        self._file = VideoFile(self._location, probe=probe, strict=not self._index.checksummed)
-        self._unread, self._next = self._file.packets(), 0
-        return self._file
+        self._demuxer = Demuxer(self._blob, probe=probe)
+        self._unread, self._next = self._demuxer.packets(), 0
+        return self._demuxer
 
     def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
-        self._file = self._kept = self._next = None
+        if self._demuxer is not None:
+            self._demuxer.close()
+        self._demuxer = self._kept = self._next = None
 
     def packets(self, first: int, last: int) -> Iterator[tuple[int, Any]]:
-        """Packets `first` to `last`, with their numbers. Ask for `file` after this call."""
+        """Packets `first` to `last`, with their numbers. Ask for `demuxer` after this call."""
         if self._kept is not None:
             return enumerate(self._kept[first : last + 1], first)
-        if self._file is None:
+        if self._demuxer is None:
             self.reopen()
         near = self._next is not None and 0 <= first - self._next <= _SEEK_PAST_PACKETS
         if not near and not self._seek(first):
@@ -92,10 +92,10 @@ class PacketReader:
         for margin in _SEEK_MARGINS:
             time = int(table["time"][known[-1 - margin :]].min())
             try:
-                self.file.container.seek(time, stream=self.file.stream)
+                self.demuxer.container.seek(time, stream=self.demuxer.stream)
             except av.FFmpegError:
                 return False
-            packets = self.file.packets()
+            packets = self.demuxer.packets()
             for packet in packets:
                 if packet.pos == position and packet.size == size:
                     self._unread, self._next = itertools.chain([packet], packets), number

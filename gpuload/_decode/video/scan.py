@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpuload._base.errors import BadData
 from gpuload._decode.limits import MAX_PACKETS
 from gpuload._decode.video import faults
-from gpuload._decode.video.demux import VideoFile
+from gpuload._decode.video.demux import Demuxer
 from gpuload._decode.video.index import NO_TIME, PACKET
 
 # Where one packet ends is known only from the start of the next.
@@ -24,7 +24,7 @@ def ends_blank(packet: Any) -> bool:
 class Scan:
     """Gives the packets and notes them. A partial last packet is left out."""
 
-    def __init__(self, file: VideoFile) -> None:
+    def __init__(self, file: Demuxer) -> None:
         self._file = file
         self._rows: list[tuple[int, int, int, bool]] = []
         self.flagged: list[int] = []  # as corrupt, by the container

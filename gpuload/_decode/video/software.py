@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 import av
 import numpy as np
@@ -11,13 +11,14 @@ from av.bitstream import BitStreamFilterContext
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import OnSize
-from gpuload._decode.video.demux import Location, VideoFile
+from gpuload._decode.decoder import Decoder, Selection
+from gpuload._decode.video.codec import Codec
 from gpuload._decode.video.index import VideoIndex
 from gpuload._decode.video.index_store import find_index
 from gpuload._decode.video.packets import Astray, PacketReader
-from gpuload._decode.video.planes import Orientation, checksum, upright_planes
-from gpuload._native import Arena
+from gpuload._decode.video.planes import Orientation, Planes, checksum, upright_planes
+from gpuload._io.blob import Blob
+from gpuload._plan.frame_plan import MediaInfo
 
 Packets = Iterator[tuple[int, Any]]
 
@@ -28,43 +29,56 @@ _LONGEST_DELAY = 16
 _DRAIN = [(-1, None)]
 
 
-class Video:
-    """An open video. `index` spares the work of making one."""
+def video_info(name: str, times: NDArray[np.float64], cut_short: bool) -> MediaInfo:
+    warning = f"{name} is cut short; its {len(times)} whole frames are used" if cut_short else None
+    return MediaInfo(len(times), range(len(times)), times, warning)
 
-    def __init__(self, location: Location, index: VideoIndex | None = None) -> None:
+
+class Video(Decoder):
+    """An open video, decoded on the CPU. `index` spares the work of making one.
+
+    The index says which packets a frame needs, and the reader gives them. Every short cut is
+    checked against the index; one that goes `Astray` is repeated in a slower and surer way.
+    """
+
+    def __init__(self, blob: Blob, index: VideoIndex | None = None) -> None:
+        self.blob = blob
         if index is None:
-            self.index, self._reader = find_index(location)
+            self.index, self._reader = find_index(blob)
         else:
-            self.index, self._reader = index, PacketReader(location, index)
+            self.index, self._reader = index, PacketReader(blob, index)
+        self.info = video_info(blob.name, self.index.frames["seconds"], self.index.cut_short)
+        self._last_codec: Codec | None = None
         self._last_key: int | None = None  # where the decoder last started
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._reader.close()
-        self._last_key = None
+        self._last_codec = self._last_key = None
 
-    def __len__(self) -> int:
-        return len(self.index.frames)
+    def _codec(self) -> Codec:
+        """The reader may have opened the file again, and a codec goes with its demuxer."""
+        demuxer = self._reader.demuxer
+        if self._last_codec is None or self._last_codec.demuxer is not demuxer:
+            # Where checksums vouch for the frames, damage elsewhere is no reason to stop.
+            self._last_codec = Codec(demuxer, strict=not self.index.checksummed)
+        return self._last_codec
 
-    @property
-    def times(self) -> NDArray[np.float64]:
-        return self.index.frames["seconds"]
+    def select(self, numbers: Sequence[int]) -> Selection:
+        """Only a decoded frame is sure of its size and rotation, so the first is decoded now."""
+        rest = self.planes(numbers)
+        first = next(rest)
+        height, width = first.samples[0].shape
+        return Selection(
+            (width, height),
+            lambda arena: [arena.add_planes(*each) for each in itertools.chain([first], rest)],
+        )
 
-    def decode(self, arena: Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
-        pictures: list[int] = []
+    def planes(self, numbers: Sequence[int]) -> Iterator[Planes]:
+        """As `frames`, all turned as the first is."""
+        orientation = None
         for frame in self.frames(numbers):
-            if not pictures:
-                orientation = Orientation.of(frame)
-            planes = upright_planes(frame, self._reader.file.codec, orientation)
-            if not pictures:
-                on_size(*planes.samples[0].shape[::-1])
-            pictures.append(arena.add_planes(*planes))
-        return pictures
+            orientation = orientation or Orientation.of(frame)
+            yield upright_planes(frame, self._reader.demuxer.codec, orientation)
 
     def frames(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
         """The frames with these ascending, distinct numbers.
@@ -87,23 +101,23 @@ class Video:
             self.close()
         yield from self._from_start(numbers[given:])
 
-    def _enter(self, key: int, last: int) -> tuple[VideoFile, Packets]:
+    def _enter(self, key: int, last: int) -> tuple[Codec, Packets]:
         """A decoder that is ready for the packets from `key` to `last`, and those packets."""
         if self._last_key is not None and key < self._last_key:
             self.close()  # It would remember parameter sets from later in the stream.
         first = None
-        if key and self.index.checksummed and self._reader.file.codec in _MPEG_CODECS:
+        if key and self.index.checksummed and self._reader.demuxer.codec in _MPEG_CODECS:
             first = None if self._last_key else self._reader.first_packet()
         packets = self._reader.packets(key, last)
-        file, self._last_key = self._reader.file, key
-        if not file.decoder.is_open and file.codec == "h264":
-            file.decoder.reorder_depth = self.index.reorder_depth
+        codec, self._last_key = self._codec(), key
+        if not codec.context.is_open and codec.name == "h264":
+            codec.context.reorder_depth = self.index.reorder_depth
         if first is not None:
-            file.decoder.skip_frame = "ALL"
-            file.feed(first)
-            file.decoder.skip_frame = "DEFAULT"
-        file.decoder.flush_buffers()
-        return file, packets
+            codec.context.skip_frame = "ALL"
+            codec.feed(first)
+            codec.context.skip_frame = "DEFAULT"
+        codec.context.flush_buffers()
+        return codec, packets
 
     def _by_time(self, key: int, rows: NDArray[Any]) -> Iterator[av.VideoFrame]:
         """Frames that share a key frame, leaving out every packet that none of them needs."""
@@ -112,13 +126,13 @@ class Video:
         unneeded = table["spare"].copy()
         unneeded[rows["packet"] - key] = unneeded[0] = False
         left_out, times = unneeded.tolist(), table["time"].tolist()
-        file, packets = self._enter(key, last)
+        codec, packets = self._enter(key, last)
 
         given, shown, final = 0, times[0] - 1, None
         for number, packet in itertools.chain(packets, _DRAIN):
             if packet is not None and left_out[number - key]:
                 continue
-            frames = file.feed(packet, number)
+            frames = codec.feed(packet, number)
             # The frames that lead an open GOP lack their references, and nothing needs them.
             if frames is None and (packet is None or times[number - key] >= times[0]):
                 raise self._damage_near(max(number, key))
@@ -152,16 +166,16 @@ class Video:
         """Frames that share a key frame. Their checksums prove any short cut right or wrong."""
         wanted, checksums = rows["packet"].tolist(), rows["checksum"].tolist()
         last = int(rows["last"].max()) + (0 if skip else _LONGEST_DELAY)
-        file, packets = self._enter(key, min(last, len(self.index.packets) - 1))
-        skip = skip and file.codec in _MPEG_CODECS
-        if skip and file.codec == "mpeg4":
+        codec, packets = self._enter(key, min(last, len(self.index.packets) - 1))
+        skip = skip and codec.name in _MPEG_CODECS
+        if skip and codec.name == "mpeg4":
             packets = _unpacked(packets)
         needed = {key, *wanted, *rows["last"].tolist()}
         given = 0
         for number, packet in itertools.chain(packets, _DRAIN):
             if skip:
-                file.decoder.skip_frame = "DEFAULT" if number in needed else "NONREF"
-            for frame in file.feed(packet, number) or ():
+                codec.context.skip_frame = "DEFAULT" if number in needed else "NONREF"
+            for frame in codec.feed(packet, number) or ():
                 if (frame.pts == wanted[given] or not skip) and checksum(frame) == checksums[given]:
                     yield frame
                     given += 1
@@ -176,12 +190,12 @@ class Video:
 
     def _from_start(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
         """The definition of a frame number, for when the short cuts fail."""
-        file = self._reader.reopen(probe=True)
-        packets = itertools.islice(file.packets(), len(self.index.packets))
+        demuxer, codec = self._reader.reopen(probe=True), self._codec()
+        packets = itertools.islice(demuxer.packets(), len(self.index.packets))
         count = given = 0
         try:
             for number, packet in itertools.chain(enumerate(packets), _DRAIN):
-                frames = file.feed(packet, number)
+                frames = codec.feed(packet, number)
                 spoilt = frames is None or any(frame.is_corrupt for frame in frames)
                 if spoilt and not self.index.checksummed:
                     raise BadData(f"the stream is damaged near frame {count}")
@@ -195,7 +209,9 @@ class Video:
                 if given == len(numbers) and count > numbers[-1] + _LONGEST_DELAY:
                     break
             if given < len(numbers):
-                raise BadData(f"it decodes to {count} frames, but its index lists {len(self)}")
+                raise BadData(
+                    f"it decodes to {count} frames, but its index lists {self.info.length}"
+                )
             yield final
         finally:
             self.close()

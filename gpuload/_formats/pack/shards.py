@@ -8,13 +8,14 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
 from gpuload._formats.pack.bundle import Bundle
+from gpuload._io.blob import Blob, FileBlob
 
 REPAIR = "copy it again, or run the same `gpuload pack` with --verify"
 SUFFIX = ".shard"
@@ -54,24 +55,17 @@ def sync(path: Path) -> None:
 class ShardReader:
     """Nothing leaves it unchecked."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self._descriptor = os.open(path, os.O_RDONLY)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        os.close(self._descriptor)
+    def __init__(self, blob: Blob) -> None:
+        self.blob = blob
 
     def _check(self, data: bytes | memoryview, offset: int, crc: int) -> None:
         if zlib.crc32(data) != crc:
             raise BadData(
-                f"{self.path} is damaged near byte {offset:,}: the checksum differs; {REPAIR}"
+                f"{self.blob.name} is damaged near byte {offset:,}: the checksum differs; {REPAIR}"
             )
 
     def table(self, offset: int, size: int, crc: int) -> Bundle:
-        data = os.pread(self._descriptor, size, offset)
+        data = self.blob.read(offset, size)
         self._check(data, offset, crc)
         return Bundle.frombytes(data)
 
@@ -87,7 +81,7 @@ class ShardReader:
         found = []
         for run in runs:
             start, (last, last_size, _) = run[0][0], run[-1]
-            data = memoryview(os.pread(self._descriptor, last + last_size - start, start))
+            data = memoryview(self.blob.read(start, last + last_size - start))
             for offset, size, crc in run:
                 found.append(data[offset - start : offset - start + size])
                 self._check(found[-1], offset, crc)
@@ -95,8 +89,8 @@ class ShardReader:
 
     def entries(self) -> Iterator[Entry]:
         """The records, up to the first that is cut or whose header is damaged."""
-        offset, size = 0, os.fstat(self._descriptor).st_size
-        while len(data := os.pread(self._descriptor, _HEADER_BYTES, offset)) == _HEADER_BYTES:
+        offset, size = 0, self.blob.size
+        while len(data := self.blob.read(offset, _HEADER_BYTES)) == _HEADER_BYTES:
             entry = Entry(*_HEADER.unpack_from(data)[1:])
             end = entry.table_offset + entry.table_size
             if entry.tobytes() != data or entry.table_offset <= offset or end > size:
@@ -116,10 +110,9 @@ class ShardReader:
 
 def seal(part: Path, *, verify: bool) -> None:
     """Make a shard of the whole records in `part`. `verify` allows for a loss of power."""
-    with ShardReader(str(part)) as reader:
-        entries = reader.entries()
-        whole = itertools.takewhile(reader.is_sound, entries) if verify else entries
-        end = max((entry.table_offset + entry.table_size for entry in whole), default=0)
+    reader = ShardReader(FileBlob(str(part)))
+    whole = itertools.takewhile(reader.is_sound, reader.entries()) if verify else reader.entries()
+    end = max((entry.table_offset + entry.table_size for entry in whole), default=0)
     if end:
         os.truncate(part, end)
         sync(part)
@@ -190,9 +183,8 @@ def newest_entries(shards: Sequence[Path]) -> dict[tuple[int, int], tuple[int, E
     """For each modality and clip, its latest record and which of `shards` holds it."""
     found: dict[tuple[int, int], tuple[int, Entry]] = {}
     for number, shard in enumerate(shards):
-        with ShardReader(str(shard)) as reader:
-            for entry in reader.entries():
-                key = entry.modality, entry.clip
-                if key not in found or found[key][1].written_ns < entry.written_ns:
-                    found[key] = number, entry
+        for entry in ShardReader(FileBlob(str(shard))).entries():
+            key = entry.modality, entry.clip
+            if key not in found or found[key][1].written_ns < entry.written_ns:
+                found[key] = number, entry
     return found

@@ -15,7 +15,7 @@ HEADER_BYTES = _HEADER.size
 _FOOTER_BYTES = 4
 _MASK = 0xA282EAD8
 
-# Gives that many bytes from that offset, or fewer at the end of the file.
+# As `Blob.read`: from an offset, that many bytes, or fewer at the end.
 ReadAt = Callable[[int, int], bytes]
 
 
@@ -48,11 +48,11 @@ def _framed_size(header: bytes) -> int:
 
 def record_ends(read_at: ReadAt) -> Iterator[int]:
     """Walks forwards from header to header. Each read takes in the last byte before the header."""
-    number, start, header = 0, 0, read_at(HEADER_BYTES, 0)
+    number, start, header = 0, 0, read_at(0, HEADER_BYTES)
     while header:
         try:
             end = start + _framed_size(header)
-            if not (following := read_at(1 + HEADER_BYTES, end - 1)):
+            if not (following := read_at(end - 1, 1 + HEADER_BYTES)):
                 raise BadData("the file is cut short there; copy it again")
         except BadData as error:
             raise BadData(f"record {number}, at byte {start:,}: {error}") from None
@@ -62,7 +62,7 @@ def record_ends(read_at: ReadAt) -> Iterator[int]:
 
 def payload(read_at: ReadAt, start: int, end: int) -> memoryview:
     """Both checksums are verified."""
-    framed = read_at(end - start, start)
+    framed = read_at(start, end - start)
     if not _framed_size(framed[:HEADER_BYTES]) == len(framed) == end - start:
         raise BadData("the file has changed since it was indexed; make the Records again")
     data = memoryview(framed)[HEADER_BYTES:-_FOOTER_BYTES]

@@ -31,13 +31,15 @@ class Stream:
 
     def __init__(self, path: str) -> None:
         self._file = gzip.GzipFile(path)
-        self.pid = os.getpid()  # a forked process must not share the file's position
+        self._path, self._pid = path, os.getpid()
 
     def __del__(self) -> None:
         if hasattr(self, "_file"):
             self._file.close()
 
-    def read_at(self, count: int, offset: int) -> bytes:
+    def read(self, offset: int, count: int) -> bytes:
+        if self._pid != os.getpid():  # a forked process must not share the file's position
+            self._file, self._pid = gzip.GzipFile(self._path), os.getpid()
         with _gzip_faults():
             self._file.seek(offset)
             return self._file.read(count)
@@ -66,12 +68,12 @@ def _write_plain(path: str, copy: Path) -> None:
     stream = Stream(path)
     with copy.open("wb") as out:
 
-        def read_and_copy(count: int, offset: int) -> bytes:
+        def read_and_copy(offset: int, count: int) -> bytes:
             chunk = b""
             while (missing := offset + count - out.tell()) > 0:
                 before = out.tell()
                 wanted = missing if missing <= count else min(missing - count, _CHUNK_BYTES)
-                out.write(chunk := stream.read_at(wanted, before))
+                out.write(chunk := stream.read(before, wanted))
                 if len(chunk) < wanted:
                     return chunk if before >= offset else b""
                 if before // _CHUNK_BYTES != out.tell() // _CHUNK_BYTES:

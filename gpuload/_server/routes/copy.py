@@ -30,19 +30,19 @@ class CopyRoute(Route):
         self._in_order = ThreadPoolExecutor(1)
         self._pieces = ThreadPoolExecutor(_COPY_THREADS)
 
-    def acquire(self, room: BufferSize) -> BatchBuffer:
+    def acquire(self, size: BufferSize) -> BatchBuffer:
         while self._free:
             buffer = self._free.pop()
-            if buffer.memory.nbytes >= room.batch_bytes:
+            if buffer.memory.nbytes >= size.batch_bytes:
                 return buffer
-        memory = HostMemory.create(room.batch_bytes, "batch")
+        memory = HostMemory.create(size.batch_bytes, "batch")
         return _Buffer(Target(memory.handle), memory)
 
     def copy(
-        self, berth: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
+        self, buffer: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
     ) -> None:
-        assert isinstance(berth, _Buffer) and isinstance(slot.memory, HostMemory)
-        source, target = berth.memory.array[:nbytes], slot.memory.array[:nbytes]
+        assert isinstance(buffer, _Buffer) and isinstance(slot.memory, HostMemory)
+        source, target = buffer.memory.array[:nbytes], slot.memory.array[:nbytes]
 
         def piece(start: int) -> None:
             np.copyto(target[start : start + _PIECE_BYTES], source[start : start + _PIECE_BYTES])
@@ -53,6 +53,6 @@ class CopyRoute(Route):
 
         self._in_order.submit(whole)
 
-    def release(self, berth: BatchBuffer) -> None:
-        assert isinstance(berth, _Buffer)
-        self._free.append(berth)
+    def release(self, buffer: BatchBuffer) -> None:
+        assert isinstance(buffer, _Buffer)
+        self._free.append(buffer)

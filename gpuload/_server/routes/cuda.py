@@ -53,7 +53,7 @@ class _Upload:
 @dataclass(eq=False)
 class _Staging(BatchBuffer):
     pinned: PinnedMemory
-    room: BufferSize
+    size: BufferSize
     upload: _Upload | None = None
 
 
@@ -89,23 +89,23 @@ class CudaRoute(Route):
         )
         threading.Thread(target=self._await_copies, name="gpuload-copies", daemon=True).start()
 
-    def acquire(self, room: BufferSize) -> BatchBuffer:
+    def acquire(self, size: BufferSize) -> BatchBuffer:
         while self._stagings:
             staging = self._stagings.pop()
-            if staging.room[1:] == room[1:]:
+            if staging.size[1:] == size[1:]:
                 return staging
-        plans_at, stride = align(room.array_bytes), align(max(room.plan_bytes, 1))
+        plans_at, stride = align(size.array_bytes), align(max(size.plan_bytes, 1))
         memory = HostMemory.create(plans_at + self._rows * stride, "staging")
         return _Staging(
-            Target(memory.handle, plans_at, stride), PinnedMemory(self._context, memory), room
+            Target(memory.handle, plans_at, stride), PinnedMemory(self._context, memory), size
         )
 
-    def prepare(self, berth: BatchBuffer, layout: Layout, rows: Sequence[Loaded]) -> bool:
-        assert isinstance(berth, _Staging)
+    def prepare(self, staging: BatchBuffer, layout: Layout, rows: Sequence[Loaded]) -> bool:
+        assert isinstance(staging, _Staging)
         if not self._free_inputs:
             return False
-        buffer, target, stream = self._free_inputs.pop(), berth.target, self._upload_stream.handle
-        address = buffer.reserve(berth.pinned.nbytes, stream)
+        buffer, target, stream = self._free_inputs.pop(), staging.target, self._upload_stream.handle
+        address = buffer.reserve(staging.pinned.nbytes, stream)
         pieces = [(0, layout.array_bytes)] + [
             (target.plans_at + number * target.plan_stride, row.plan_bytes)
             for number, row in enumerate(rows)
@@ -116,19 +116,19 @@ class CudaRoute(Route):
             began.record(stream)
             for offset, nbytes in pieces:
                 if nbytes:
-                    ends = address + offset, berth.pinned.address + offset
+                    ends = address + offset, staging.pinned.address + offset
                     call("cuMemcpyHtoDAsync", *ends, nbytes, stream)
             ended.record(stream)
         launches = [row.launch for row in rows if row.launch]  # of every row, or of none
         launch = Launch.stacked(launches) if launches else None
-        berth.upload = _Upload(buffer, address, layout.array_bytes, launch, began, ended, total)
+        staging.upload = _Upload(buffer, address, layout.array_bytes, launch, began, ended, total)
         return True
 
     def copy(
-        self, berth: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
+        self, staging: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
     ) -> None:
-        assert isinstance(berth, _Staging) and berth.upload is not None
-        upload, stream = berth.upload, self._turn_stream.handle
+        assert isinstance(staging, _Staging) and staging.upload is not None
+        upload, stream = staging.upload, self._turn_stream.handle
         # Whatever may take time comes first, so that the GPU has the copy before the kernels end.
         array_bytes = upload.array_bytes
         pixels = self._pixels.reserve(nbytes, stream) if upload.launch else 0
@@ -138,7 +138,7 @@ class CudaRoute(Route):
         with self._context.current():
             self._turn_stream.wait_for(upload.ended)
             began.record(stream)
-            self._queue_kernels(upload, berth.target, pixels)
+            self._queue_kernels(upload, staging.target, pixels)
             rendered.record(stream)
             self._queue_copy(slot, 0, upload.address, array_bytes)
             self._queue_copy(slot, array_bytes, pixels + array_bytes, nbytes - array_bytes)
@@ -192,13 +192,13 @@ class CudaRoute(Route):
             }
         )
 
-    def release(self, berth: BatchBuffer) -> None:
-        assert isinstance(berth, _Staging)
-        if berth.upload is not None:
-            berth.upload.ended.wait()  # only that of a batch that was never copied can be running
-            self._free_inputs.append(berth.upload.buffer)
-            berth.upload = None
-        self._stagings.append(berth)
+    def release(self, staging: BatchBuffer) -> None:
+        assert isinstance(staging, _Staging)
+        if staging.upload is not None:
+            staging.upload.ended.wait()  # only that of a batch that was never copied can be running
+            self._free_inputs.append(staging.upload.buffer)
+            staging.upload = None
+        self._stagings.append(staging)
 
     def stalled_s(self) -> float:
         return self._stalled.read() if self._copies else 0.0

@@ -36,23 +36,23 @@ class Route(abc.ABC):
     buffers = 0  # batches that it holds beyond those that workers are loading
 
     @abc.abstractmethod
-    def acquire(self, room: BufferSize) -> BatchBuffer | None: ...
+    def acquire(self, size: BufferSize) -> BatchBuffer | None: ...
 
-    def prepare(self, berth: BatchBuffer, layout: Layout, rows: Sequence[Loaded]) -> bool:
+    def prepare(self, buffer: BatchBuffer, layout: Layout, rows: Sequence[Loaded]) -> bool:
         """Start the work that needs no slot. False if it has to wait for an earlier batch."""
         return True
 
-    def take_slot(self, berth: BatchBuffer, writer: SlotWriter, nbytes: int) -> RemoteSlot | None:
+    def take_slot(self, buffer: BatchBuffer, writer: SlotWriter, nbytes: int) -> RemoteSlot | None:
         return writer.take(nbytes)
 
     @abc.abstractmethod
     def copy(
-        self, berth: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
+        self, buffer: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
     ) -> None:
         """Call `done` on the main thread when the slot is full, in the order of these calls."""
 
     @abc.abstractmethod
-    def release(self, berth: BatchBuffer) -> None:
+    def release(self, buffer: BatchBuffer) -> None:
         """No worker or copy is using it any more."""
 
     def stalled_s(self) -> float:
@@ -75,24 +75,24 @@ class DirectRoute(Route):
     def __init__(self, writer: SlotWriter) -> None:
         self._writer = writer
 
-    def acquire(self, room: BufferSize) -> BatchBuffer | None:
-        slot = self._writer.take(room.batch_bytes)
+    def acquire(self, size: BufferSize) -> BatchBuffer | None:
+        slot = self._writer.take(size.batch_bytes)
         if slot is None:
             return None
         assert isinstance(slot.memory, HostMemory)
         return _SlotBuffer(Target(slot.memory.handle), slot)
 
-    def take_slot(self, berth: BatchBuffer, writer: SlotWriter, nbytes: int) -> RemoteSlot | None:
-        assert isinstance(berth, _SlotBuffer)
-        slot, berth.slot = berth.slot, None
+    def take_slot(self, buffer: BatchBuffer, writer: SlotWriter, nbytes: int) -> RemoteSlot | None:
+        assert isinstance(buffer, _SlotBuffer)
+        slot, buffer.slot = buffer.slot, None
         return slot
 
     def copy(
-        self, berth: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
+        self, buffer: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
     ) -> None:
         done({})
 
-    def release(self, berth: BatchBuffer) -> None:
-        assert isinstance(berth, _SlotBuffer)
-        if berth.slot is not None:
-            self._writer.give_back(berth.slot)
+    def release(self, buffer: BatchBuffer) -> None:
+        assert isinstance(buffer, _SlotBuffer)
+        if buffer.slot is not None:
+            self._writer.give_back(buffer.slot)

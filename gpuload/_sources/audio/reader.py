@@ -13,7 +13,7 @@ from gpuload._decode.sound.resampling import Wave
 from gpuload._io.paths import PathList
 from gpuload._sources.audio.packs import Packs
 from gpuload._sources.audio.store import Place, Store
-from gpuload._worker.sample import Sample
+from gpuload._sources.request import SampleContext
 
 _FROM_INT16 = np.float32(1 / 32768)
 # The next pack is decoded evenly between these points of the current one. Before the first,
@@ -53,10 +53,10 @@ class Reader:
         # If everything fits, each piece stays where it is for good.
         self._lasting = packs.schedule(0, 0, False) if packs.count == 1 else None
 
-    def window(self, piece: int, start: int, stop: int, sample: Sample) -> Wave:
+    def window(self, piece: int, start: int, stop: int, context: SampleContext) -> Wave:
         """Frames [start, stop) of the piece."""
         file = self._pieces.file[piece]
-        if self._store is not None and (place := self._place(piece, sample)):
+        if self._store is not None and (place := self._place(piece, context)):
             dtype = np.int16 if self._short[file] else np.float32
             # Damage elsewhere in the piece must not make this window bad.
             with suppress(BadData):
@@ -78,28 +78,28 @@ class Reader:
         pieces = self._pieces
         return self._read(pieces.file[piece], int(pieces.start[piece]), int(pieces.stop[piece]))
 
-    def _place(self, piece: int, sample: Sample) -> Place | None:
+    def _place(self, piece: int, context: SampleContext) -> Place | None:
         """None if the piece would only push out others: the order is not that of the packs."""
         if self._lasting:
             return self._lasting.place(piece)
-        if sample.progress is None:
+        if context.progress is None:
             return None
-        schedule = self._schedule(sample.seed, sample.epoch, sample.random)
-        pack, used = schedule.reached(sample.progress)
+        schedule = self._schedule(context.seed, context.epoch, context.random)
+        pack, used = schedule.reached(context.progress)
         distance = abs(int(schedule.pack[piece]) - pack)
-        moment = sample.seed, sample.epoch, sample.progress
-        if not distance and moment != self._caught_up_at and self._work_ahead(sample, pack, used):
+        moment = context.seed, context.epoch, context.progress
+        if not distance and moment != self._caught_up_at and self._work_ahead(context, pack, used):
             self._caught_up_at = moment
         return schedule.place(piece) if distance <= 1 else None
 
-    def _work_ahead(self, sample: Sample, pack: int, used: float) -> bool:
+    def _work_ahead(self, context: SampleContext, pack: int, used: float) -> bool:
         """Decode as much of the next pack as has been `used` of this one. False if more is due."""
         assert self._store is not None
         share = min(max((used - _AHEAD_FROM) / (_AHEAD_UNTIL - _AHEAD_FROM), 0), 1)
-        epoch, pack = divmod(sample.epoch * self._packs.count + pack + 1, self._packs.count)
-        schedule = self._schedule(sample.seed, epoch, sample.random)
+        epoch, pack = divmod(context.epoch * self._packs.count + pack + 1, self._packs.count)
+        schedule = self._schedule(context.seed, epoch, context.random)
         first, last = schedule.cuts[pack : pack + 2]
-        queue, name = self._packs.half(epoch, pack), hash((sample.seed, epoch, pack))
+        queue, name = self._packs.half(epoch, pack), hash((context.seed, epoch, pack))
         for _ in range(_MOST_AHEAD_A_WINDOW):
             turn = self._store.take_turn(queue, name, round(share * (last - first)))
             if turn is None:

@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 from gpuload._base import checks
 from gpuload._decode.sound.resampling import checked_rate, library
 from gpuload._io.paths import SharesArrays
+from gpuload._plan.fields import Value
 from gpuload._plan.order import Arrangement
 from gpuload._sources.audio import labels, recordings
 from gpuload._sources.audio.packs import PackOrder, Packs
 from gpuload._sources.audio.pieces import Pieces
 from gpuload._sources.audio.reader import Reader, is_short
 from gpuload._sources.finding import existing
+from gpuload._sources.request import SampleContext, SampleRequest
 from gpuload._sources.source import Source
-from gpuload._worker.sample import Sample
 
 Path = str | os.PathLike[str]
 _GROUPS = ("speaker", "recording")
@@ -163,18 +164,18 @@ class AudioWindows(SharesArrays, Source):
         digest = hashlib.blake2b(b"%d %d %d" % (seed, epoch, file), digest_size=8).digest()
         return int.from_bytes(digest) % (int(self._pieces.slack[file]) // step + 1) * step
 
-    def _load(self, index: int, sample: Sample) -> None:
+    def _describe(self, index: int, context: SampleContext) -> SampleRequest:
         pieces = self._pieces
         piece = pieces.holding(index)
         file = int(pieces.file[piece])
         start = (index - int(pieces.first[piece])) * self._window
         if self._random_offset:
-            start += self._offset(file, sample.seed, sample.epoch)
-        sample.add(
-            "audio", self._reader.window(piece, start, start + self._window, sample), "array"
-        )
+            start += self._offset(file, context.seed, context.epoch)
+        wave = self._reader.window(piece, start, start + self._window, context)
+        values = [Value("audio", wave, "array")]
         if self._speaker_of is not None:
-            sample.add("speaker", self._speaker_of[file, ...], "small")
+            values.append(Value("speaker", self._speaker_of[file, ...], "small"))
         if self._labels:
             under = self._labels.under(file, int(pieces.start[piece]) + start, self._window)
-            sample.add("frame_labels", under, "array")
+            values.append(Value("frame_labels", under, "array"))
+        return values

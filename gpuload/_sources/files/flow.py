@@ -1,13 +1,15 @@
-"""Where a clip's flow lies, and which flow frames go with which RGB frames."""
+"""Where a clip's flow lies."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import Frames
+from gpuload._decode.decoder import Decoder
 from gpuload._decode.flow import FlowFields
-from gpuload._decode.images import ImageFiles
+from gpuload._decode.images import Images
+from gpuload._io.blob import FileBlob
+from gpuload._plan.frame_plan import MediaInfo
 from gpuload._sources.files.frame_names import DIRECTION_FOLDERS, Series, list_folder
 from gpuload._sources.files.search import is_video_name
 
@@ -18,13 +20,16 @@ class Flow(NamedTuple):
     x: Series
     y: Series | None
 
-    def frames(self, bound: float, short_side: int = 0) -> Frames:
-        """Frame 2i is x of flow frame i, and 2i + 1 is its y."""
+    def open(self, bound: float, short_side: int = 0) -> Decoder:
         x, y = self
+        info = MediaInfo(2 * len(x), x.from_first())
         if y is None:
-            return FlowFields(len(x), x.path, bound)
-        return ImageFiles(
-            2 * len(x), lambda i: (y if i % 2 else x).path(i // 2), grey=True, short_side=short_side
+            return FlowFields(info, lambda number: FileBlob(x.path(number)), bound)
+        return Images(
+            info,
+            lambda numbers: [FileBlob((y if n % 2 else x).path(n // 2)) for n in numbers],
+            grey=True,
+            short_side=short_side,
         )
 
 
@@ -111,30 +116,3 @@ def find_flow(root: str, name: str, flow_root: str | None, *, with_rgb: bool) ->
     raise BadData(
         f"no flow was found in {os.path.join(flow_root, names[0])}, or under u/ and v/ of flow_root"
     )
-
-
-def check_pairing(rgb: Sequence[int], flow: Sequence[int], stack: int, step: int) -> None:
-    """`rgb` and `flow` are file numbers, each counted from its own first."""
-    if abs(len(rgb) / step - len(flow)) > stack:
-        raise BadData(
-            f"it has {len(rgb)} RGB frames but {len(flow)} flow frames; if flow was taken from "
-            "every n-th frame, set flow_step=n"
-        )
-    if step == 1:
-        pairs = (
-            []
-            if isinstance(rgb, range) and isinstance(flow, range)
-            else zip(rgb, flow, strict=False)
-        )
-        gap = next(((a, b) for a, b in pairs if a != b), None)
-        if gap is None:
-            return
-        lacking, place = "RGB" if gap[0] > gap[1] else "flow", min(gap)
-        raise BadData(
-            f"the {lacking} files lack a frame that the others have, {place} after the first, so "
-            "RGB and flow would fall out of step"
-        )
-    if rgb[-1] != len(rgb) - 1 or (
-        flow[-1] != len(flow) - 1 and list(flow) != list(range(0, len(flow) * step, step))
-    ):
-        raise BadData(f"a gap in the file numbers breaks the pairing by flow_step={step}")

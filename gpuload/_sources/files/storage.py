@@ -1,48 +1,32 @@
-"""One clip's media, opened: its RGB frames and its flow."""
+"""Where the media of a catalogue lie, and how they are opened."""
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import Frames
-from gpuload._decode.images import ImageFiles
-from gpuload._decode.video.demux import Location
+from gpuload._decode.decoder import Decoder
+from gpuload._decode.images import Images
 from gpuload._decode.video.software import Video
+from gpuload._io.blob import FileBlob
 from gpuload._io.paths import PathList
+from gpuload._plan.fields import PixelRole
+from gpuload._plan.frame_plan import MediaInfo
 from gpuload._sources.files.flow import Flow, find_flow
 from gpuload._sources.files.frame_names import list_folder
 
 
-@dataclass(frozen=True)
-class Footage:
-    """`numbers` are the file numbers, counted from the first; for flow, one for each x, y pair."""
-
-    frames: Frames
-    numbers: Sequence[int]
-    times: NDArray[np.float64] | None = None
-    warning: str | None = None
-
-
 class Storage(Protocol):
-    """Where the media of a catalogue lie. What must be closed is left to `resources`."""
-
-    def rgb(self, index: int, resources: ExitStack) -> Footage: ...
-    def flow(self, index: int, resources: ExitStack) -> Footage: ...
+    def open(self, role: PixelRole, index: int) -> Decoder: ...
 
 
-def cut_short_warning(path: str, frames: int) -> str:
-    return f"{path} is cut short; its {frames} whole frames are used"
-
-
-def video_footage(video: Video, path: str) -> Footage:
-    warning = cut_short_warning(path, len(video)) if video.index.cut_short else None
-    return Footage(video, range(len(video)), video.times, warning)
+def open_frames(folder: str, short_side: int = 0) -> Images:
+    series = list_folder(folder).rgb(folder)
+    return Images(
+        MediaInfo(len(series), series.from_first()),
+        lambda numbers: [FileBlob(series.path(number)) for number in numbers],
+        short_side=short_side,
+    )
 
 
 @dataclass(frozen=True)
@@ -55,20 +39,16 @@ class LooseFiles:
     with_rgb: bool
     short_side: int = 0  # what large JPEGs may shrink to as they are decoded
 
-    def rgb(self, index: int, resources: ExitStack) -> Footage:
+    def open(self, role: PixelRole, index: int) -> Decoder:
+        if role == "flow":
+            return self.flow_of(index).open(self.flow_bound, self.short_side)
         path = self.paths[index]
         if os.path.isdir(path):
-            series = list_folder(path).rgb(path)
-            images = ImageFiles(len(series), series.path, short_side=self.short_side)
-            return Footage(images, series.from_first())
+            return open_frames(path, self.short_side)
         if not os.path.exists(path):
             raise BadData("there is no such file or folder")
-        return video_footage(resources.enter_context(Video(Location(path))), path)
+        return Video(FileBlob(path))
 
     def flow_of(self, index: int) -> Flow:
         name = self.paths.name(index)
         return find_flow(self.paths.root, name, self.flow_root, with_rgb=self.with_rgb)
-
-    def flow(self, index: int, resources: ExitStack) -> Footage:
-        flow = self.flow_of(index)
-        return Footage(flow.frames(self.flow_bound, self.short_side), flow.x.from_first())

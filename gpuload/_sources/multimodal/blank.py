@@ -1,52 +1,62 @@
 """What stands in for a missing clip or record: black frames and zeros, shaped like a real one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuload import _native
 from gpuload._base.errors import BadData, describe
 from gpuload._decode.decoder import RawFrames
-from gpuload._plan.recipe import FLOW
+from gpuload._plan.fields import PixelRole, Value
+from gpuload._plan.frame_plan import FramePlan
+from gpuload._sources.request import ClipRequest, Media, SampleContext, SampleRequest, Sound
 from gpuload._sources.source import Source
-from gpuload._worker.sample import Sample, Track
 
-_NO_MOTION = 128
-
-
-class Blank(Sample):
-    """A source loads a sample into this, and it keeps nothing but the form."""
-
-    tracks: Sequence[Track] = ()
-
-    def add_tracks(self, tracks: Sequence[Track], frame_numbers: NDArray[np.int64]) -> None:
-        self.tracks = [self._emptied(track) for track in tracks]
-        self._frame_numbers = np.zeros_like(frame_numbers)
-
-    def _emptied(self, track: Track) -> Track:
-        size: list[int] = []
-        track.frames.decode(self.arena, [int(track.numbers.min())], lambda *wh: size.extend(wh))
-        level = _NO_MOTION if track.name == FLOW else 0
-        frame = np.full((size[1], size[0], track.channels), level, np.uint8)
-        return track._replace(frames=RawFrames([frame]), numbers=np.zeros_like(track.numbers))
-
-    def add_to(self, sample: Sample) -> None:
-        if self.tracks:
-            sample.add_tracks(self.tracks, self._frame_numbers)
-        for field in self.fields:
-            sample.add(field.name, np.zeros_like(self.values[field.name]), field.kind)
+_LEVELS = {"rgb": 0, "flow": 128}  # black, and no motion
 
 
-def blank_of(source: Source, candidates: Iterable[int], sample: Sample) -> Blank:
+def blank_of(source: Source, candidates: Iterable[int], random: bool) -> SampleRequest:
     """From the first of `candidates` that loads, so that every worker makes the same one."""
     cause = "it has none"
     for index in candidates:
-        blank = Blank(_native.Arena(), sample.recipe, np.random.default_rng(0), sample.random)
+        context = SampleContext(np.random.default_rng(0), random)
         try:
-            source._load(index, blank)
+            return [
+                _zeros(entry) if isinstance(entry, Value) else _black(entry, context)
+                for entry in source._describe(index, context)
+            ]
         except Exception as error:
             cause = f"{source._name(index)}: {describe(error)}"
-        else:
-            return blank
     raise BadData(f"a blank takes its shape from a good sample, and none was found; {cause}")
+
+
+def _zeros(value: Value) -> Value:
+    """No mirror swaps its label, which is no class."""
+    role = "small" if value.role == "label" else value.role
+    return Value(value.name, np.zeros_like(value.array), role)
+
+
+def _black(clip: ClipRequest, context: SampleContext) -> ClipRequest:
+    """The real media are opened here, once, to learn their shape."""
+    with ExitStack() as opened:
+        decoders = {role: opened.enter_context(media()) for role, media in clip.media.items()}
+        infos = {role: decoder.info for role, decoder in decoders.items()}
+        shown, pictures = clip.frames.choose(infos, context.rng, context.random)
+        sounds = {
+            name: _constant(np.zeros_like(read(infos["rgb"].times, shown)))
+            for name, read in clip.sounds.items()
+        }
+        media: dict[PixelRole, Media] = dict.fromkeys(decoders, partial(RawFrames, []))
+        for field in clip.fields:
+            size, decode = decoders[field.role].select([int(pictures[field.role].min())])
+            decode(_native.Arena())
+            shape = 1, *size[::-1], field.channels // field.parts
+            media[field.role] = partial(RawFrames, [*np.full(shape, _LEVELS[field.role], np.uint8)])
+    frames = FramePlan(0 * shown, {role: 0 * numbers for role, numbers in pictures.items()})
+    return ClipRequest(clip.fields, media, frames, sounds, clip.still)
+
+
+def _constant(sound: np.ndarray) -> Sound:
+    return lambda times, shown: sound

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from gpuload._base import checks
-from gpuload._base.errors import BadData, describe
+from gpuload._base.errors import BadData, placed
 from gpuload._io.paths import PathList
+from gpuload._plan.fields import PixelField, Value
 from gpuload._plan.order import Arrangement
 from gpuload._sources.annotations.rows import quoted
-from gpuload._sources.multimodal.parts import ABSENT, Part, drop_field
+from gpuload._sources.multimodal.parts import ABSENT, Part
 from gpuload._sources.multimodal.targets import Targets
+from gpuload._sources.request import ClipRequest, SampleContext, SampleRequest
 from gpuload._sources.sequences.buckets import Buckets
 from gpuload._sources.sequences.ids import bare, listed_ids
 from gpuload._sources.sequences.padded import Padded
 from gpuload._sources.source import Source
-from gpuload._worker.sample import Sample
 
 _POLICIES = ("raise", "drop", "mask")
 _NAMED = 3
@@ -84,7 +85,7 @@ class Joined(Source):
         self._ids = PathList("", kept)
         for part, found in places.items():
             part.rows = np.array([found.get(name, ABSENT) for name in kept], np.int64)
-        # A flip may swap the label, so the pixels come first; and the label may replace another.
+        # The pixels draw first, which is part of the stream. The label may replace another.
         self._loading = sorted(self._parts, key=lambda p: (not _has_pixels(p), _is_the_label(p)))
 
     @staticmethod
@@ -137,8 +138,8 @@ class Joined(Source):
             digest.update(part.rows.tobytes())
         return digest.hexdigest()[:16]
 
-    def _pixel_channels(self) -> Mapping[str, int]:
-        return self._pixels.source._pixel_channels() if self._pixels else {}
+    def _pixel_fields(self) -> Sequence[PixelField]:
+        return self._pixels.source._pixel_fields() if self._pixels else ()
 
     def _members(self) -> Sequence[Source]:
         return [part.source for part in self._parts]
@@ -152,21 +153,23 @@ class Joined(Source):
     def _sort_keys(self, indices: Sequence[int]) -> Sequence[int] | None:
         return (-self._sorted.lengths(list(indices))).tolist() if self._sorted else None
 
-    def _load(self, index: int, sample: Sample) -> None:
-        cached = sample.cached  # which knows a video by the joined index
-        sample.cached = lambda _, modality, open_footage: cached(index, modality, open_footage)
+    def _describe(self, index: int, context: SampleContext) -> SampleRequest:
+        """A generator, so that a later part draws after the pixels' transforms have."""
+        relabelled = _is_the_label(self._loading[-1])
         for part in self._loading:
             row = int(part.rows[index])
-            if _is_the_label(part):
-                drop_field(sample, "label")
+            own = row == ABSENT or part is self._first(index)
+            where = f"in its part {part.name!r}" + ("" if own else f" ({part.source._name(row)})")
             try:
-                part.add(index, sample)
+                for entry in part.describe(index, context):
+                    if isinstance(entry, ClipRequest):
+                        yield entry._replace(where=": ".join(filter(None, [where, entry.where])))
+                    elif entry.name != "label" or not relabelled or part is self._loading[-1]:
+                        yield entry
             except (BadData, OSError) as error:
-                own = row == ABSENT or part is self._first(index)
-                where = "" if own else f" ({part.source._name(row)})"
-                raise BadData(f"in its part {part.name!r}{where}: {describe(error)}") from None
+                raise placed(where, error) from None
             if self._masked:
-                sample.add(f"{part.name}_present", np.asarray(row != ABSENT), "small")
+                yield Value(f"{part.name}_present", np.asarray(row != ABSENT), "small")
 
 
 def _check_some_match(places: dict[Part, dict[str, int]], filtered: set[str]) -> None:
@@ -182,7 +185,7 @@ def _check_some_match(places: dict[Part, dict[str, int]], filtered: set[str]) ->
 
 
 def _has_pixels(part: Part) -> bool:
-    return bool(part.source._pixel_channels())
+    return bool(part.source._pixel_fields())
 
 
 def _is_the_label(part: Part) -> bool:
@@ -204,7 +207,7 @@ def _checked_parts(parts: Any) -> list[Part]:
             f"'label': Targets(...)}}; not {parts!r:.60}"
         )
     made = [Part(name, source) for name, source in parts.items()]
-    taken = {"index", "valid", *(name for part in made for name in part.source._pixel_channels())}
+    taken = {"index", "valid", *(f.name for part in made for f in part.source._pixel_fields())}
     for part in made:
         if part.name in taken and isinstance(part.source, Padded | Targets):
             raise ValueError(f"a batch has a field {part.name!r} already; rename that part")

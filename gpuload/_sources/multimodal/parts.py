@@ -1,4 +1,4 @@
-"""One source within a `Joined`: its ids, and how it adds its fields to a sample."""
+"""One source within a `Joined`: its ids, and its share of a sample."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,24 +8,20 @@ from numpy.typing import NDArray
 
 from gpuload._base.errors import printable
 from gpuload._io.paths import SharesArrays
+from gpuload._plan.fields import Value
 from gpuload._sources.annotations.rows import quoted, spread
 from gpuload._sources.clips import Clips
-from gpuload._sources.multimodal.blank import Blank, blank_of
+from gpuload._sources.multimodal.blank import blank_of
 from gpuload._sources.multimodal.targets import Targets
 from gpuload._sources.records.records import Records
+from gpuload._sources.request import SampleContext, SampleRequest
 from gpuload._sources.samples import as_source, collates
 from gpuload._sources.sequences.ids import as_id, bare, file_ids, listed_ids
 from gpuload._sources.sequences.in_records import record_ids
 from gpuload._sources.sequences.padded import Padded
-from gpuload._worker.sample import Sample
 
 ABSENT = -1
 _BLANK_CANDIDATES = 32
-
-
-def drop_field(sample: Sample, name: str) -> None:
-    if sample.values.pop(name, None) is not None:
-        sample.fields[:] = [field for field in sample.fields if field.name != name]
 
 
 class Part(SharesArrays):
@@ -46,7 +42,7 @@ class Part(SharesArrays):
         if arranged or collates(self.source):
             raise ValueError(f"the part {name!r} makes its own batches, so it cannot be joined")
         self._id_field: str | None = None
-        self._blank: tuple[Any, Blank] | None = None
+        self._blank: SampleRequest | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_blank": None}
@@ -108,19 +104,14 @@ class Part(SharesArrays):
         rows = self.rows[indices]
         return np.where(rows == ABSENT, 0, self.source.lengths[rows])
 
-    def add(self, index: int, sample: Sample) -> None:
+    def describe(self, index: int, context: SampleContext) -> SampleRequest:
         row = int(self.rows[index])
-        if isinstance(self.source, Padded | Targets):
-            self.source._add(None if row == ABSENT else row, sample, self.name)
-        elif row != ABSENT:
-            self.source._load(row, sample)
-        else:
-            self._blank_for(sample).add_to(sample)
-        if self._id_field is not None:
-            drop_field(sample, self._id_field)
-
-    def _blank_for(self, sample: Sample) -> Blank:
-        if self._blank is None or self._blank[0] is not sample.recipe:
+        if isinstance(self.source, Padded):
+            return self.source._values(None if row == ABSENT else row, self.name, context.batch)
+        if isinstance(self.source, Targets):
+            return [self.source._target(None if row == ABSENT else row, self.name)]
+        if row == ABSENT and self._blank is None:
             candidates = spread(range(len(self.source)), _BLANK_CANDIDATES)
-            self._blank = sample.recipe, blank_of(self.source, candidates, sample)
-        return self._blank[1]
+            self._blank = blank_of(self.source, candidates, context.random)
+        request = self._blank or () if row == ABSENT else self.source._describe(row, context)
+        return (e for e in request if not (isinstance(e, Value) and e.name == self._id_field))

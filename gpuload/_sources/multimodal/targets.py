@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 from gpuload._base.errors import BadData
 from gpuload._formats.plain.pickles import load_plain
 from gpuload._io.paths import PathList, SharesArrays
+from gpuload._plan.fields import Value
 from gpuload._sources import finding
 from gpuload._sources.annotations.rows import quoted
 from gpuload._sources.annotations.text import composed, is_json, parse_json, read_text
 from gpuload._sources.multimodal.target_objects import read_objects
 from gpuload._sources.multimodal.target_table import Table, convert
 from gpuload._sources.multimodal.target_text import Column, read_table
-from gpuload._sources.samples import add_value
+from gpuload._sources.request import SampleContext, SampleRequest
+from gpuload._sources.samples import as_value
 from gpuload._sources.sequences.ids import as_id
 from gpuload._sources.source import Source
-from gpuload._worker.sample import Sample
 
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".p")
 _PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
@@ -92,13 +93,13 @@ class Targets(SharesArrays, Source):
     def _fingerprint(self) -> str:
         return hashlib.sha256(self._ids.packed.tobytes() + self._values.tobytes()).hexdigest()[:16]
 
-    def _load(self, index: int, sample: Sample) -> None:
-        self._add(index, sample, "label")
+    def _describe(self, index: int, context: SampleContext) -> SampleRequest:
+        return [self._target(index, "label")]
 
-    def _add(self, index: int | None, sample: Sample, name: str) -> None:
-        """Add a target under `name`, or zeros for None."""
+    def _target(self, index: int | None, name: str) -> Value:
+        """A target under `name`, or zeros for None."""
         value = np.zeros_like(self._values[0, ...]) if index is None else self._values[index, ...]
-        add_value(sample, name, value)
+        return as_value(name, value)
 
 
 def _read(path: str, id_column: Column | None, wanted: Sequence[Column] | None) -> Table:

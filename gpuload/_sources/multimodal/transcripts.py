@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._io.paths import PathList
+from gpuload._plan.fields import Value
+from gpuload._plan.layout import BatchShape
 from gpuload._sources import finding
 from gpuload._sources.annotations.rows import quoted
 from gpuload._sources.multimodal.ctm import read_ctm
 from gpuload._sources.multimodal.vocabulary import PADDING, checked_vocabulary, vocabulary_of
 from gpuload._sources.sequences.ids import as_id, files_under
 from gpuload._sources.sequences.padded import Padded, pad
-from gpuload._worker.sample import Sample
 
 Path = str | os.PathLike[str]
 
@@ -121,11 +122,12 @@ class Transcripts(Padded):
         tables = self._ids.packed, self._starts, self._tokens, self._times
         return hashlib.sha256(b"".join(table.tobytes() for table in tables)).hexdigest()[:16]
 
-    def _add(self, index: int | None, sample: Sample, name: str) -> None:
+    def _values(self, index: int | None, name: str, batch: BatchShape) -> Sequence[Value]:
         words = slice(0) if index is None else slice(*self._starts[index : index + 2])
         tokens = self._tokens[words].astype(np.int64)
-        width = self._add_padded(sample, name, tokens, self._vocabulary.get(PADDING, 0))
-        sample.add(f"{name}_times", pad(self._times[words], width, 0), "array")
+        padded, length = self._padded(name, tokens, self._vocabulary.get(PADDING, 0), batch)
+        times = pad(self._times[words], len(padded.array), 0)
+        return padded, length, Value(f"{name}_times", times, "array")
 
 
 def _ctm_files(source: Any) -> PathList:

@@ -3,18 +3,16 @@
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any
 
 import av
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from gpuload._base.errors import BadData
-from gpuload._decode.decoder import Frames, OnSize
-from gpuload._decode.images import EncodedImages, ImageFiles
-from gpuload._decode.limits import open_regular
-from gpuload._decode.video.demux import Location
+from gpuload._base.errors import BadData, placed
+from gpuload._decode.decoder import Decoder
+from gpuload._decode.images import Images
 from gpuload._decode.video.index import INDEX_VERSION, VideoIndex
 from gpuload._decode.video.software import Video
 from gpuload._decode.whole import whole_frames
@@ -36,70 +34,50 @@ def _images_table(numbers: Sequence[int], **facts: Any) -> Bundle:
     return Bundle({"kind": "images", **facts}, sections)
 
 
-def copy_images(
-    images: ImageFiles, numbers: Sequence[int], writer: ShardWriter, beat: Beat
-) -> tuple[Bundle, list[str]]:
+def copy_images(images: Images, writer: ShardWriter, beat: Beat) -> tuple[Bundle, list[str]]:
     """Also gives the files that do not decode. They are kept, as the other frames still serve."""
     arena, faults = Arena(), []
-    for number in range(len(images)):
-        path = images.path_of(number)
-        with open_regular(path, path) as file:
-            data = file.read()
-        if len(data) > _MAX_IMAGE_BYTES:
-            raise BadData(f"{path} is past the limit of {_MAX_IMAGE_BYTES:,} bytes for an image")
-        writer.add(data)
+    for number in range(images.info.length):
+        (blob,) = images.blobs([number])
+        if blob.size > _MAX_IMAGE_BYTES:
+            raise BadData(
+                f"{blob.name} is past the limit of {_MAX_IMAGE_BYTES:,} bytes for an image"
+            )
+        try:
+            writer.add(blob.whole())
+        except BadData as error:
+            raise placed(blob.name, error) from None
         try:
             arena.clear()
-            images.decode(arena, [number], lambda *_: None)
+            images.select([number]).decode(arena)
         except BadData as error:
             faults.append(str(error))
         beat()
-    return _images_table(numbers), faults
+    return _images_table(images.info.numbers), faults
 
 
-def copy_levels(
-    flow: Frames, numbers: Sequence[int], bound: float, writer: ShardWriter, beat: Beat
-) -> Bundle:
+def copy_levels(flow: Decoder, bound: float, writer: ShardWriter, beat: Beat) -> Bundle:
     """Flow in pixels, as the levels that the loader makes of it."""
-    for pair in np.arange(len(flow)).reshape(-1, 2):
+    for pair in np.arange(flow.info.length).reshape(-1, 2):
         for levels in whole_frames(flow, pair, 1):
             file = io.BytesIO()
             Image.fromarray(levels[..., 0]).save(file, "PNG", compress_level=3)
             writer.add(file.getvalue())
         beat()
-    return _images_table(numbers, flow_bound=bound)
+    return _images_table(flow.info.numbers, flow_bound=bound)
 
 
-def copy_video(video: Video, path: str, writer: ShardWriter, beat: Beat) -> Bundle:
-    with open_regular(path, "it") as file:
-        while block := file.read(_BLOCK_BYTES):
-            writer.add(block)
-            beat()
+def copy_video(video: Video, writer: ShardWriter, beat: Beat) -> Bundle:
+    for offset in range(0, video.blob.size, _BLOCK_BYTES):
+        writer.add(video.blob.read(offset, _BLOCK_BYTES))
+        beat()
     return Bundle({"kind": "video", "index_maker": _INDEX_MAKER}, {"index": video.index.tobytes()})
-
-
-class PackedImages:
-    def __init__(
-        self, shard: ShardReader, pieces: NDArray[Any], *, grey: bool, short_side: int
-    ) -> None:
-        self._shard = shard
-        self._pieces = pieces
-        self._grey = grey
-        self._short_side = short_side
-
-    def __len__(self) -> int:
-        return len(self._pieces)
-
-    def decode(self, arena: Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
-        files = dict(zip(numbers, self._shard.read(self._pieces[list(numbers)]), strict=True))
-        images = EncodedImages(cast(Any, files), grey=self._grey, short_side=self._short_side)
-        return images.decode(arena, numbers, on_size)
 
 
 class PackedVideo(Video):
     """FFmpeg reads it in place, once the blocks that it will need have been checked."""
 
-    def __init__(self, shard: ShardReader, pieces: NDArray[Any], table: Bundle) -> None:
+    def __init__(self, name: str, shard: ShardReader, pieces: NDArray[Any], table: Bundle) -> None:
         self._shard = shard
         self._pieces = pieces
         self._starts = (pieces["offset"] - pieces["offset"][0]).astype(np.int64)
@@ -109,7 +87,7 @@ class PackedVideo(Video):
             index = VideoIndex.frombytes(bytes(table.sections["index"]))
         start, stop = int(pieces["offset"][0]), int(pieces["offset"][-1] + pieces["size"][-1])
         with self._blaming_damage():
-            super().__init__(Location(shard.path, start, stop), index)
+            super().__init__(shard.blob.part(start, stop, name), index)
 
     @contextmanager
     def _blaming_damage(self) -> Iterator[None]:

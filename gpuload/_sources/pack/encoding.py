@@ -1,7 +1,6 @@
 """Rewriting a video so that any frame is a few cheap packets away."""
 
 import re
-from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -9,7 +8,6 @@ import av
 import numpy as np
 
 from gpuload._base.errors import BadData
-from gpuload._decode.video.planes import Orientation, Planes, upright_planes
 from gpuload._decode.video.software import Video
 from gpuload._formats.pack.bundle import Bundle
 from gpuload._formats.pack.shards import ShardWriter
@@ -114,17 +112,10 @@ class _Encoder:
         self.loss = Loss(squares, samples)
 
 
-def _upright_frames(video: Video) -> Iterator[Planes]:
-    orientation = None
-    for frame in video.frames(range(len(video))):
-        orientation = orientation or Orientation.of(frame)
-        yield upright_planes(frame, video._reader.file.codec, orientation)
-
-
 def reencode(
     video: Video, short_side: int | None, crf: int, writer: ShardWriter, beat: Beat
 ) -> tuple[Bundle, Loss]:
-    for number, planes in enumerate(_upright_frames(video)):
+    for number, planes in enumerate(video.planes(range(video.info.length))):
         if number == 0:
             shape = Shape(planes, short_side)
             encoder = _Encoder(shape, crf, writer)
@@ -136,6 +127,6 @@ def reencode(
     sections = {
         "roles": bytes(encoder.roles),
         "packets": np.argsort(encoder.frame_of_packet).astype("<u4").tobytes(),
-        "seconds": video.times.astype("<f8").tobytes(),
+        "seconds": video.index.frames["seconds"].astype("<f8").tobytes(),
     }
     return Bundle(facts, sections), encoder.loss

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import av
@@ -9,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import OnSize
+from gpuload._decode.decoder import Decoder, Selection
 from gpuload._decode.limits import MAX_PIXELS
+from gpuload._decode.video.software import video_info
 from gpuload._formats.pack.bundle import Bundle
 from gpuload._formats.pack.shards import ShardReader
 from gpuload._native import Arena
@@ -39,17 +41,15 @@ def planes_of(frame: av.VideoFrame, width: int, height: int) -> list[NDArray[np.
     ]
 
 
-class ReencodedVideo:
-    def __init__(self, shard: ShardReader, pieces: NDArray[Any], table: Bundle) -> None:
+class ReencodedVideo(Decoder):
+    def __init__(self, name: str, shard: ShardReader, pieces: NDArray[Any], table: Bundle) -> None:
         self._shard = shard
         self._pieces = pieces
         self._facts = table.facts
         self._roles = np.frombuffer(table.sections["roles"], np.uint8)
         self._packets = np.frombuffer(table.sections["packets"], "<u4")
-        self.times = np.frombuffer(table.sections["seconds"], "<f8")
-
-    def __len__(self) -> int:
-        return len(self._packets)
+        times = np.frombuffer(table.sections["seconds"], "<f8")
+        self.info = video_info(name, times, table.facts["cut_short"])
 
     def _needed(self, wanted: list[int]) -> list[int]:
         """The wanted packets, and the references before each, back to its key frame."""
@@ -75,10 +75,13 @@ class ReencodedVideo:
         decoder.flush_buffers()
         _idle_decoders.append(decoder)
 
-    def decode(self, arena: Arena, numbers: Sequence[int], on_size: OnSize) -> list[int]:
+    def select(self, numbers: Sequence[int]) -> Selection:
+        size = self._facts["width"], self._facts["height"]
+        return Selection(size, partial(self._decode, numbers))
+
+    def _decode(self, numbers: Sequence[int], arena: Arena) -> list[int]:
         width, height = self._facts["width"], self._facts["height"]
         chroma, to_rgb = self._facts["chroma"], self._facts["to_rgb"]
-        on_size(width, height)
         wanted = self._packets[list(numbers)].tolist()
         pictures: dict[int | None, int | None] = dict.fromkeys(wanted)
         for frame in self._decoded(self._needed(wanted)):

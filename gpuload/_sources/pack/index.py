@@ -15,13 +15,14 @@ from gpuload._base import files
 from gpuload._formats.pack.bundle import Bundle, Count
 from gpuload._formats.pack.shards import sync
 from gpuload._io.paths import PathList
+from gpuload._plan.fields import PixelRole
 from gpuload._sources.annotations.class_maps import MAX_CLASSES
 from gpuload._sources.catalogue import Catalogue, LabelSets
 
 VERSION = 1
 INDEX_NAME = "index.gpuload"
 WORK_FOLDER = "unfinished.gpuload"
-MODALITIES = ("rgb", "flow")
+MODALITIES: tuple[PixelRole, ...] = ("rgb", "flow")
 # A `size` of 0 marks a clip that could not be packed.
 PLACE = np.dtype([("offset", "<u8"), ("size", "<u8"), ("crc", "<u4"), ("shard", "<u4")])
 

@@ -15,6 +15,8 @@ import numpy as np
 from gpuload._base import files
 from gpuload._base.ranks import Rank
 from gpuload._formats.pack import shards
+from gpuload._io.blob import FileBlob
+from gpuload._plan.fields import PixelRole
 from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.files.storage import LooseFiles
 from gpuload._sources.pack.index import (
@@ -29,7 +31,7 @@ from gpuload._sources.pack.index import (
 )
 from gpuload._sources.pack.packing import Settings, stamp
 
-Item = tuple[str, int]  # a modality, and the first clip that has this file
+Item = tuple[PixelRole, int]  # a modality, and the first clip that has this file
 
 _LOCK_PATIENCE_S = 3.0  # the workers of a run that was just killed hold its lock for a moment
 
@@ -141,10 +143,8 @@ class Job:
         number, entry = self._earlier.get((MODALITIES.index(modality), clip), (0, None))
         if entry is None or stamp(loose, modality, clip) not in (entry.stamp, 0):
             return False
-        if not verify:
-            return True
-        with shards.ShardReader(str(self._earlier_shards[number])) as reader:
-            return reader.is_sound(entry)
+        shard = FileBlob(str(self._earlier_shards[number]))
+        return not verify or shards.ShardReader(shard).is_sound(entry)
 
     def finish(self, failures: dict[Item, str]) -> PackIndex | None:
         """The index, or None if other ranks are still at work."""

@@ -2,13 +2,13 @@
 
 import os
 import zlib
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from gpuload._base.errors import BadData
-from gpuload._decode.images import ImageFiles
+from gpuload._decode.images import Images
 from gpuload._decode.video.software import Video
 from gpuload._formats.pack.shards import ShardWriter
+from gpuload._plan.fields import PixelRole
 from gpuload._sources.files.storage import LooseFiles
 from gpuload._sources.pack import copies
 from gpuload._sources.pack.encoding import Loss, reencode
@@ -19,7 +19,7 @@ from gpuload._sources.pack.index import MODALITIES
 class Settings:
     """Videos are copied if `crf` is None."""
 
-    modalities: tuple[str, ...]
+    modalities: tuple[PixelRole, ...]
     crf: int | None = None
     short_side: int | None = None
 
@@ -43,7 +43,7 @@ def stamp(files: LooseFiles, modality: str, clip: int) -> int:
 
 def pack_one(
     files: LooseFiles,
-    modality: str,
+    modality: PixelRole,
     clip: int,
     settings: Settings,
     writer: ShardWriter,
@@ -51,25 +51,21 @@ def pack_one(
 ) -> Packed:
     path, result = files.paths[clip], Packed()
     before = stamp(files, modality, clip)
-    with ExitStack() as resources:
-        footage = (files.rgb if modality == "rgb" else files.flow)(clip, resources)
-        frames = footage.frames
+    with files.open(modality, clip) as decoder:
         writer.begin()
-        if isinstance(frames, ImageFiles):
-            table, result.warnings = copies.copy_images(frames, footage.numbers, writer, beat)
-        elif not isinstance(frames, Video):
-            table = copies.copy_levels(frames, footage.numbers, files.flow_bound, writer, beat)
+        if isinstance(decoder, Images):
+            table, result.warnings = copies.copy_images(decoder, writer, beat)
+        elif not isinstance(decoder, Video):
+            table = copies.copy_levels(decoder, files.flow_bound, writer, beat)
         else:
-            result.source_bytes = os.path.getsize(path)
-            if settings.crf is None:
-                table = copies.copy_video(frames, path, writer, beat)
+            result.source_bytes = decoder.blob.size
+            if (crf := settings.crf) is None:
+                table = copies.copy_video(decoder, writer, beat)
             else:
-                table, result.loss = reencode(
-                    frames, settings.short_side, settings.crf, writer, beat
-                )
-            table.facts["cut_short"] = frames.index.cut_short
-            if damaged := int(frames.index.frames["damaged"].sum()):
+                table, result.loss = reencode(decoder, settings.short_side, crf, writer, beat)
+            table.facts["cut_short"] = decoder.index.cut_short
+            if damaged := int(decoder.index.frames["damaged"].sum()):
                 result.warnings.append(f"{path} has {damaged:,} damaged frames")
     result.packed_bytes = writer.commit(table, MODALITIES.index(modality), clip, before)
-    result.warnings += filter(None, [footage.warning])
+    result.warnings += filter(None, [decoder.info.warning])
     return result

@@ -1,20 +1,26 @@
 """Opening the clips of a pack."""
 
 import os
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
+from gpuload._decode.decoder import Decoder
+from gpuload._decode.images import Images
 from gpuload._formats.pack.shards import PIECE, REPAIR, ShardReader
+from gpuload._io.blob import Blob, BytesBlob, FileBlob
 from gpuload._io.paths import PathList, SharesArrays
-from gpuload._sources.files.storage import Footage, LooseFiles, Storage, cut_short_warning
-from gpuload._sources.pack.copies import PackedImages, PackedVideo
+from gpuload._plan.fields import PixelRole
+from gpuload._plan.frame_plan import MediaInfo
+from gpuload._sources.files.storage import LooseFiles
+from gpuload._sources.pack.copies import PackedVideo
 from gpuload._sources.pack.h264 import ReencodedVideo
 from gpuload._sources.pack.index import PLACE, PackIndex, read_index
+
+_VIDEO_KINDS = {"video": PackedVideo, "h264": ReencodedVideo}
 
 
 def open_pack(folder: str, modalities: list[str]) -> PackIndex:
@@ -51,69 +57,43 @@ def not_packed(index: PackIndex, modalities: list[str], paths: PathList) -> NDAr
     return absent
 
 
-@dataclass(frozen=True)
-class PackedModality(SharesArrays):
-    paths: PathList
-    shards: list[str]
-    places: NDArray[Any]
-    bad: dict[str, str]
-    is_flow: bool
-    flow_bound: float
-    short_side: int
+class PackedFiles(SharesArrays):
+    """The media of `loose.paths`, from a pack. Flow that lies outside it is read from `loose`."""
 
-    def open(self, index: int, resources: ExitStack) -> Footage:
-        offset, size, crc, number = self.places[index].tolist()
+    def __init__(self, index: PackIndex, modalities: list[str], loose: LooseFiles) -> None:
+        self._loose = loose
+        self._modalities = modalities
+        self._shards = list(index.shards)
+        self._bad = index.bad
+        self._places = np.array([_places_for(index, name, loose.paths) for name in modalities])
+
+    def open(self, role: PixelRole, index: int) -> Decoder:
+        loose, paths = self._loose, self._loose.paths
+        if role not in self._modalities:
+            return loose.open(role, index)
+        offset, size, crc, number = self._places[self._modalities.index(role), index].tolist()
         if not size:
-            cause = self.bad.get(self.paths.name(index))
+            cause = self._bad.get(role, {}).get(paths.name(index))
             raise BadData(f"it could not be packed: {cause}" if cause else "it is not in the pack")
-        path = os.path.join(self.paths.root, self.shards[number])
-        shard = resources.enter_context(ShardReader(path))
+        shard = ShardReader(FileBlob(os.path.join(paths.root, self._shards[number])))
         facts, sections = table = shard.table(offset, size, crc)
         pieces = np.frombuffer(sections["pieces"], PIECE)
-
-        if facts["kind"] == "images":
-            if facts.get("flow_bound", self.flow_bound) != self.flow_bound:
-                raise BadData(
-                    f"its flow was packed for flow_bound={facts['flow_bound']:g}, not "
-                    f"{self.flow_bound:g}; give that, or pack it again with --flow-bound"
-                )
-            numbers: Any = range(len(pieces) // (1 + self.is_flow))
-            if "numbers" in sections:
-                numbers = np.frombuffer(sections["numbers"], "<i8").tolist()
-            images = PackedImages(shard, pieces, grey=self.is_flow, short_side=self.short_side)
-            return Footage(images, numbers)
-
-        video: PackedVideo | ReencodedVideo
-        if facts["kind"] == "video":
-            video = resources.enter_context(PackedVideo(shard, pieces, table))
-        elif facts["kind"] == "h264":
-            video = ReencodedVideo(shard, pieces, table)
-        else:
+        if facts["kind"] in _VIDEO_KINDS:
+            return _VIDEO_KINDS[facts["kind"]](paths[index], shard, pieces, table)
+        if facts["kind"] != "images":
             raise BadData(f"it is packed as {facts['kind']!r}, which is unknown; upgrade gpuload")
-        warning = cut_short_warning(self.paths[index], len(video)) if facts["cut_short"] else None
-        return Footage(video, range(len(video)), video.times, warning)
+        if facts.get("flow_bound", loose.flow_bound) != loose.flow_bound:
+            raise BadData(
+                f"its flow was packed for flow_bound={facts['flow_bound']:g}, not "
+                f"{loose.flow_bound:g}; give that, or pack it again with --flow-bound"
+            )
+        numbers: Any = range(len(pieces) // (2 if role == "flow" else 1))
+        if "numbers" in sections:
+            numbers = np.frombuffer(sections["numbers"], "<i8").tolist()
 
+        def blobs(chosen: Sequence[int]) -> list[Blob]:
+            files = zip(shard.read(pieces[list(chosen)]), chosen, strict=True)
+            return [BytesBlob(file, f"image {number}") for file, number in files]
 
-@dataclass(frozen=True)
-class PackedFiles:
-    """Flow may lie outside the pack, and is then read from `loose`."""
-
-    packed: dict[str, PackedModality]
-    loose: Storage
-
-    def rgb(self, index: int, resources: ExitStack) -> Footage:
-        return self.packed["rgb"].open(index, resources)
-
-    def flow(self, index: int, resources: ExitStack) -> Footage:
-        if "flow" in self.packed:
-            return self.packed["flow"].open(index, resources)
-        return self.loose.flow(index, resources)
-
-
-def packed_files(index: PackIndex, modalities: list[str], loose: LooseFiles) -> PackedFiles:
-    def modality(name: str) -> PackedModality:
-        places, bad = _places_for(index, name, loose.paths), index.bad.get(name, {})
-        reading = name == "flow", loose.flow_bound, loose.short_side
-        return PackedModality(loose.paths, list(index.shards), places, bad, *reading)
-
-    return PackedFiles({name: modality(name) for name in modalities}, loose)
+        info = MediaInfo(len(pieces), numbers)
+        return Images(info, blobs, grey=role == "flow", short_side=loose.short_side)

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from gpuload._base.errors import BadData, printable
-from gpuload._decode.limits import open_regular
 from gpuload._formats.lmdb.shard import LmdbShard, is_lmdb
 from gpuload._formats.shard import Shard, require
 from gpuload._formats.tfrecord import framing, gzipped
 from gpuload._formats.tfrecord.shard import TfrecordShard
+from gpuload._io.blob import FileBlob
 
 _DATA_FILE = "data.mdb"
 _COMPANIONS = ("-lock", "lock.mdb", ".idx", ".index", ".tfindex")  # that a pattern may match too
@@ -54,8 +54,7 @@ def _data_file(path: str) -> str:
 
 
 def _head(file: str) -> bytes:
-    with open_regular(file, "it") as opened:
-        return opened.read(_HEAD_BYTES)
+    return FileBlob(file).read(0, _HEAD_BYTES)
 
 
 def _open(path: str) -> Shard:

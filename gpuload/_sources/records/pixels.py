@@ -1,8 +1,7 @@
-"""A record's pixel field as a track for the fused pass."""
+"""A record's pixel field as a clip."""
 
 import math
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Iterable, Sized
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,10 @@ from numpy.typing import NDArray
 from gpuload._base import checks
 from gpuload._base.errors import BadData
 from gpuload._decode.decoder import RawFrames
-from gpuload._decode.images import EncodedImages
+from gpuload._decode.images import Images
 from gpuload._decode.limits import check_size
-from gpuload._plan.colour import Normalize
-from gpuload._plan.recipe import Recipe
-from gpuload._worker.sample import Track
+from gpuload._plan.fields import PixelField
+from gpuload._sources.request import ClipRequest, whole_clip
 
 MAX_FRAMES = 100_000
 MAX_CHANNELS = 64
@@ -86,42 +84,28 @@ def _uint8(value: Any) -> NDArray[np.uint8]:
     raise BadData(f"pixels must be an encoded image, a list of them or raw uint8, not {found}")
 
 
-@lru_cache(maxsize=16)
-def _numbers(time: int, parts: int) -> NDArray[np.int64]:
-    if time > MAX_FRAMES:
-        raise BadData(f"it has {time:,} frames, past the limit of {MAX_FRAMES:,}; split it up")
-    return np.arange(time * parts).reshape(1, time, parts)
-
-
-def frame_numbers(track: Track) -> NDArray[np.int64]:
-    return _numbers(track.numbers.shape[1], 1)[..., 0]
-
-
-def track_of(name: str, value: Any, shape: Shape | None, channels: int, recipe: Recipe) -> Track:
+def record_clip(field: PixelField, value: Any, shape: Shape | None, where: str) -> ClipRequest:
+    channels = field.channels
     if shape is None and channels == 3 and _is_encoded(value):
-        return Track(name, EncodedImages([_flat(value)]), _numbers(1, 1), still=True)
+        return whole_clip(field, Images.in_memory([_flat(value)]), still=True, where=where)
     if shape is None and (found := channel_count(value, None)) != channels:
         raise BadData(f"its pixels have {found} channels, and the first record's have {channels}")
     if shape is None and _is_encoded_clip(value):
-        return Track(name, EncodedImages(list(map(_flat, value))), _numbers(len(value), 1))
+        _check_length(value)
+        return whole_clip(field, Images.in_memory([*map(_flat, value)]), still=False, where=where)
     array = _raw(value, shape)
     still = array.ndim < 4
-    clip = np.atleast_3d(array)[None] if still else array
+    clip: Any = np.atleast_3d(array)[None] if still else array
     check_size(clip.shape[2], clip.shape[1])
-    if channels in (1, 3):
-        return Track(name, RawFrames(clip), _numbers(len(clip), 1), channels, still)
-    # The kernels know grey and RGB, so other pictures go through as one grey plane a channel.
-    if recipe.functions or any(
-        isinstance(transform, Normalize) and len(transform.mean) > 1
-        for transform in recipe.transforms
-    ):
-        raise BadData(
-            f"pixels of {channels} channels take no Lambda, and only one mean and deviation in "
-            "Normalize; change the transforms"
-        )
-    numbers = _numbers(len(clip), channels)
-    planes = [frame[..., channel] for frame in clip for channel in range(channels)]
-    return Track(name, RawFrames(planes), numbers, 1, still)
+    _check_length(clip)
+    if field.parts > 1:
+        clip = [frame[..., channel] for frame in clip for channel in range(channels)]
+    return whole_clip(field, RawFrames(clip), still=still, where=where)
+
+
+def _check_length(clip: Sized) -> None:
+    if len(clip) > MAX_FRAMES:
+        raise BadData(f"it has {len(clip):,} frames, past the limit of {MAX_FRAMES:,}; split it up")
 
 
 def _flat(file: Any) -> Any:

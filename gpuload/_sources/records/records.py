@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base import checks
-from gpuload._base.errors import BadData, printable
+from gpuload._base.errors import BadData, placed, printable
 from gpuload._formats.shard import Shard
-from gpuload._plan.recipe import FLOW
+from gpuload._plan.fields import PixelField, Value
 from gpuload._sources.records import pixels as pixel_field
 from gpuload._sources.records.finding import open_shards
 from gpuload._sources.records.naming import Naming, listing
-from gpuload._sources.samples import add_value, as_array
+from gpuload._sources.request import ClipRequest, SampleContext, SampleRequest
+from gpuload._sources.samples import as_array, as_value
 from gpuload._sources.source import Source
-from gpuload._worker.sample import Sample
 
 Path = str | os.PathLike[str]
 _MOST_OPEN_SHARDS = 128
@@ -60,7 +60,7 @@ class Records(Source):
     ) -> None:
         if pixels is not None and not isinstance(pixels, str):
             raise TypeError(f"pixels must be the name of one field, not {pixels!r}")
-        if pixels in (FLOW, "label"):
+        if pixels == "label":
             raise ValueError(f"{pixels!r} has its own meaning in a batch; rename it with names=")
         if shape is not None and pixels is None:
             raise ValueError("shape describes the pixel field; name that field with pixels=")
@@ -100,7 +100,7 @@ class Records(Source):
                     self._channels = pixel_field.channel_count(values[self._pixels], self._shape)
                 return
             except BadData as error:
-                misfits.append(f"{self._name(index)}: {self._placed(index, error)}")
+                misfits.append(f"{self._name(index)}: {self._where(index)}: {error}")
         if misfits:
             raise ValueError(printable(misfits[0]))
 
@@ -144,12 +144,11 @@ class Records(Source):
         digest = hashlib.sha256(b"\0".join(shard.identity() for shard in self._shards))
         return f"Records:{len(self)}:{digest.hexdigest()[:16]}"
 
-    def _pixel_channels(self) -> Mapping[str, int]:
-        return {} if self._pixels is None else {self._pixels: self._channels}
+    def _pixel_fields(self) -> Sequence[PixelField]:
+        return () if self._pixels is None else [PixelField(self._pixels, "rgb", self._channels)]
 
-    def _placed(self, index: int, error: BadData) -> BadData:
-        """The same fault, saying which record of its file this is."""
-        return BadData(f"record {self._locate(index)[1]}: {error}")
+    def _where(self, index: int) -> str:
+        return f"record {self._locate(index)[1]}"
 
     def _read(self, index: int) -> Any:
         _keep_freed_memory()
@@ -187,33 +186,30 @@ class Records(Source):
         try:
             return self._named(self._read(index))
         except BadData as error:
-            raise self._placed(index, error) from None
+            raise placed(self._where(index), error) from None
 
-    def _load(self, index: int, sample: Sample) -> None:
-        values = self._values(index)
+    def _describe(self, index: int, context: SampleContext) -> SampleRequest:
+        values, where = self._values(index), self._where(index)
+        request: list[Value | ClipRequest] = []
         try:
-            self._add_fields(values, sample)
+            for field in self._pixel_fields():
+                pixels = values.pop(field.name)
+                request.append(pixel_field.record_clip(field, pixels, self._shape, where))
+            if self._one_hot:
+                values["label"] = _one_hot(values["label"], self._one_hot)
+            for name, value in values.items():
+                if name == "label" or not is_text(value):
+                    request.append(as_value(name, value))
+                elif self._naming.given and isinstance(value, bytes | bytearray):
+                    request.append(as_value(name, np.frombuffer(value, np.uint8)))
+            if not request:
+                raise BadData(
+                    f"none of its fields ({listing(values)}) holds numbers; name the image or "
+                    "video with pixels="
+                )
         except BadData as error:
-            raise self._placed(index, error) from None
-
-    def _add_fields(self, values: dict[str, Any], sample: Sample) -> None:
-        if (name := self._pixels) is not None:
-            value = values.pop(name)
-            track = pixel_field.track_of(name, value, self._shape, self._channels, sample.recipe)
-            sample.add_tracks([track], pixel_field.frame_numbers(track))
-        if self._one_hot:
-            values["label"] = _one_hot(values["label"], self._one_hot)
-        before = len(sample.fields)
-        for name, value in values.items():
-            if name == "label" or not is_text(value):
-                add_value(sample, name, value)
-            elif self._naming.given and isinstance(value, bytes | bytearray):
-                add_value(sample, name, np.frombuffer(value, np.uint8))
-        if self._pixels is None and len(sample.fields) == before:
-            raise BadData(
-                f"none of its fields ({listing(values)}) holds numbers; name the image or video "
-                "with pixels="
-            )
+            raise placed(where, error) from None
+        return request
 
 
 @cache

@@ -47,7 +47,7 @@ class InRecords(Store):
         shape: tuple[int, ...] | None,
         id_field: str | None,
     ) -> None:
-        if records._pixel_channels() or records._one_hot:
+        if records._pixel_fields() or records._one_hot:
             raise ValueError("Sequences takes Records without pixels= and one_hot=")
         self._records, self._dtype, self._shape, self._id_field = records, dtype, shape, id_field
         self._fields = _checked_fields(fields, records)

@@ -1,7 +1,7 @@
 """What the sources that pad to the longest of a batch have in common."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from gpuload._base import checks
 from gpuload._io.paths import SharesArrays
-from gpuload._plan.layout import align
+from gpuload._plan.fields import Value
+from gpuload._plan.layout import BatchShape, align
 from gpuload._plan.order import Arrangement
+from gpuload._sources.request import SampleContext, SampleRequest
 from gpuload._sources.sequences.buckets import Buckets
 from gpuload._sources.source import Source
-from gpuload._worker.sample import Sample
 
 LENGTH_SUFFIX = "_length"
 
@@ -55,15 +56,15 @@ class Padded(SharesArrays, Source):
         return lengths
 
     @abc.abstractmethod
-    def _add(self, index: int | None, sample: Sample, name: str) -> None:
-        """Add a sample, or an empty one for None, with `name` for its first field."""
+    def _values(self, index: int | None, name: str, batch: BatchShape) -> Iterable[Value]:
+        """A sample, or an empty one for None, with `name` for its first field."""
 
     def _filtered_ids(self) -> Sequence[str]:
         """The samples that were left out on purpose, and so are not missing."""
         return ()
 
-    def _load(self, index: int, sample: Sample) -> None:
-        self._add(index, sample, self._fields[0])
+    def _describe(self, index: int, context: SampleContext) -> SampleRequest:
+        return self._values(index, self._fields[0], context.batch)
 
     def _widths(self, indices: Sequence[int], name: str) -> dict[str, int]:
         longest = self._lengths[list(indices)].max(axis=0, initial=1).tolist()
@@ -79,9 +80,10 @@ class Padded(SharesArrays, Source):
     def _arrangement(self) -> Arrangement | None:
         return Buckets(self.lengths) if self._bucket else None
 
-    def _add_padded(self, sample: Sample, name: str, steps: NDArray[Any], value: float) -> int:
-        """Add `steps` and their length, and give the width that they were padded to."""
-        width = sample.padding.get(name) or align(max(len(steps), 1), self._pad_multiple)
-        sample.add(name, pad(steps, width, value), "array")
-        sample.add(name + LENGTH_SUFFIX, np.asarray(len(steps), np.int64), "small")
-        return width
+    def _padded(
+        self, name: str, steps: NDArray[Any], value: float, batch: BatchShape
+    ) -> tuple[Value, Value]:
+        """`steps` at the batch's width, and their length."""
+        width = batch.padding.get(name) or align(max(len(steps), 1), self._pad_multiple)
+        length = Value(name + LENGTH_SUFFIX, np.asarray(len(steps), np.int64), "small")
+        return Value(name, pad(steps, width, value), "array"), length

@@ -11,17 +11,18 @@ from numpy.typing import NDArray
 from gpuload._base import checks, dtypes
 from gpuload._base.errors import BadData
 from gpuload._io.paths import PathList
+from gpuload._plan.fields import Value
+from gpuload._plan.layout import BatchShape
 from gpuload._sources import finding
 from gpuload._sources.catalogue import label_table
 from gpuload._sources.records.records import Records
-from gpuload._sources.samples import add_value
+from gpuload._sources.samples import as_value
 from gpuload._sources.sequences.flat import FlatFile
 from gpuload._sources.sequences.ids import files_under, listed_ids
 from gpuload._sources.sequences.in_records import InRecords
 from gpuload._sources.sequences.npy import NpyFiles
 from gpuload._sources.sequences.padded import Padded
 from gpuload._sources.sequences.store import UNREADABLE, Store
-from gpuload._worker.sample import Sample
 
 Path = str | os.PathLike[str]
 
@@ -148,14 +149,14 @@ class Sequences(Padded):
         label = {} if self._labels is None else {"label": np.zeros_like(self._labels[0, ...])}
         return values | self._store.blanks | label
 
-    def _add(self, index: int | None, sample: Sample, name: str) -> None:
+    def _values(self, index: int | None, name: str, batch: BatchShape) -> Iterable[Value]:
         for field, value in (self._blank() if index is None else self._read(index)).items():
             if field == self._fields[0]:
-                self._add_padded(sample, name, value, self._pad_value)
+                yield from self._padded(name, value, self._pad_value, batch)
             elif field in self._fields:
-                self._add_padded(sample, field, value, 0)
+                yield from self._padded(field, value, 0, batch)
             else:
-                add_value(sample, field, value)
+                yield as_value(field, value)
 
 
 def _store(

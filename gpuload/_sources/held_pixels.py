@@ -1,4 +1,4 @@
-"""Pixels that a sample holds in memory, as a track for the fused transforms."""
+"""The pixels that a user's data set gives, as a clip."""
 
 from typing import Any
 
@@ -7,27 +7,25 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import Frames, RawFrames
-from gpuload._decode.images import EncodedImages
+from gpuload._decode.decoder import RawFrames
+from gpuload._decode.images import Images
 from gpuload._decode.limits import check_size
-from gpuload._worker.sample import Sample, Track
+from gpuload._plan.fields import PixelField
+from gpuload._sources.request import ClipRequest, whole_clip
 
 _ENCODED = bytes | bytearray | memoryview
 
 
-def add_pixels(sample: Sample, name: str, value: Any, channels: int) -> None:
+def held_clip(field: PixelField, value: Any) -> ClipRequest:
     """`value` is a picture, which gets no time axis, or a list or (T, H, W, C) array of them."""
     still = not isinstance(value, list | tuple) and getattr(value, "ndim", 0) != 4
     pictures = [value] if still else list(value)
     if not pictures:
-        raise BadData(f"the field {name!r} holds no pictures")
-    frames: Frames
+        raise BadData(f"the field {field.name!r} holds no pictures")
     if all(isinstance(picture, _ENCODED) for picture in pictures):
-        frames = EncodedImages(pictures, grey=channels == 1)
-    else:
-        frames = RawFrames([_raw(name, picture, channels) for picture in pictures])
-    numbers = np.arange(len(pictures))[None]
-    sample.add_tracks([Track(name, frames, numbers[..., None], channels, still)], numbers)
+        return whole_clip(field, Images.in_memory(pictures, grey=field.channels == 1), still=still)
+    frames = [_raw(field.name, picture, field.channels) for picture in pictures]
+    return whole_clip(field, RawFrames(frames), still=still)
 
 
 def _raw(name: str, picture: Any, channels: int) -> NDArray[np.uint8]:

@@ -1,0 +1,50 @@
+"""FFmpeg's decoder for one stream: packets in, frames out."""
+
+from typing import Any
+
+import av
+
+from gpuload._base.errors import BadData
+from gpuload._decode.limits import MAX_PIXELS, check_size
+from gpuload._decode.video.demux import Demuxer
+
+# These decoders pass over damage in silence unless they are told to stop at it. The others
+# refuse the packet or flag the frame, and would stop at harmless flaws too.
+SILENT_CODECS = ("hevc", "mjpeg", "mpeg2video", "mpeg1video")
+
+
+class Codec:
+    """It has one thread, and lives only as long as `demuxer` is open, whose stream owns it.
+
+    A `strict` one reports all the damage that it can see.
+    """
+
+    def __init__(self, demuxer: Demuxer, *, strict: bool = True) -> None:
+        self.demuxer = demuxer
+        self.name = demuxer.codec
+        self.context = context = demuxer.stream.codec_context
+        if context.is_open:  # the index had to ask it something
+            return
+        context.thread_count = 1
+        context.options = {"max_pixels": str(MAX_PIXELS)}
+        if strict and self.name in SILENT_CODECS:
+            context.options["err_detect"] = "explode"
+        if self.name == "av1":
+            context.options["max_frame_delay"] = "1"
+
+    def feed(self, packet: Any, number: int = 0) -> list[Any] | None:
+        """Decode one packet, or drain with None. Each frame's `pts` is the number of its packet.
+
+        None if the decoder refuses the packet.
+        """
+        if packet is not None:
+            packet.pts, packet.dts = number, None
+        try:
+            return self.context.decode(packet)
+        except av.error.MemoryError:
+            raise BadData("there is not enough memory to decode it") from None
+        except av.FFmpegError as error:
+            if not self.context.is_open:
+                raise BadData(f"its {self.name} decoder cannot start ({error.strerror})") from None
+            check_size(self.context.coded_width, self.context.coded_height)
+            return None

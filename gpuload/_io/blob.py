@@ -1,0 +1,140 @@
+"""`Blob`: the one interface through which media and records are read."""
+
+import abc
+import hashlib
+import io
+import os
+import stat
+from typing import Any, BinaryIO
+
+from gpuload._base import files
+from gpuload._base.errors import BadData
+
+_MOST_OPEN_FILES = 64  # in a process, however many blobs it holds
+
+
+class Blob(abc.ABC):
+    """Bytes that can be read at any offset. Making one reads nothing, and one thread uses it."""
+
+    name: str  # what a message calls it
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int: ...
+
+    @abc.abstractmethod
+    def identity(self) -> str:
+        """Text that changes when the bytes do, under which an index of them may be kept."""
+
+    @abc.abstractmethod
+    def read(self, offset: int, count: int) -> bytes:
+        """Fewer than `count` bytes only at the end."""
+
+    @abc.abstractmethod
+    def part(self, start: int, stop: int, name: str) -> "Blob":
+        """Bytes [start, stop), as a blob of their own."""
+
+    def whole(self) -> bytes | memoryview:
+        return self.read(0, self.size)
+
+    def open(self) -> BinaryIO:
+        """For a library that wants a file object. The caller closes it."""
+        return io.BufferedReader(_Cursor(self))
+
+
+class FileBlob(Blob):
+    """A local file, or its bytes [start, stop). Native code may go to `path` itself.
+
+    The file stays open from the first read until the blob is dropped, which also lets the kernel
+    read ahead. Reads name their offset, so a forked process may share the descriptor.
+    """
+
+    _descriptor: int | None = None
+    _open_files = 0
+
+    def __init__(self, path: str, start: int = 0, stop: int | None = None, name: str = "") -> None:
+        self.path, self.start, self.stop, self.name = path, start, stop, name or path
+
+    @property
+    def size(self) -> int:
+        return (os.path.getsize(self.path) if self.stop is None else self.stop) - self.start
+
+    def identity(self) -> str:
+        return f"{files.file_identity(self.path)}:{self.start}:{self.stop}"
+
+    def read(self, offset: int, count: int) -> bytes:
+        if self.stop is not None:
+            count = max(min(count, self.size - offset), 0)
+        if self._descriptor is None:
+            self._descriptor = _open_regular(self.path)
+            FileBlob._open_files += 1
+        data = os.pread(self._descriptor, count, self.start + offset)
+        if FileBlob._open_files > _MOST_OPEN_FILES:
+            self.__del__()
+        return data
+
+    def part(self, start: int, stop: int, name: str) -> Blob:
+        return FileBlob(self.path, self.start + start, self.start + stop, name)
+
+    def open(self) -> BinaryIO:
+        return open(_open_regular(self.path), "rb") if self.stop is None else super().open()
+
+    def __del__(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+            type(self)._open_files -= 1
+
+
+def _open_regular(path: str) -> int:
+    """A pipe or a device might never answer, so it is refused."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise BadData("it is not a regular file")
+    return descriptor
+
+
+class BytesBlob(Blob):
+    """Bytes in memory, as `bytes` or any other flat buffer. They are not copied."""
+
+    def __init__(self, data: Any, name: str) -> None:
+        self._data, self.name = data, name
+
+    @property
+    def size(self) -> int:
+        return len(self._data)
+
+    def identity(self) -> str:
+        return hashlib.sha256(self._data).hexdigest()
+
+    def read(self, offset: int, count: int) -> bytes:
+        return bytes(self._data[offset : offset + count])
+
+    def part(self, start: int, stop: int, name: str) -> Blob:
+        return BytesBlob(memoryview(self._data)[start:stop], name)
+
+    def whole(self) -> bytes | memoryview:
+        return self._data
+
+
+class _Cursor(io.RawIOBase):
+    def __init__(self, blob: Blob) -> None:
+        self._blob = blob
+        self._offset = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._offset = max(offset + (0, self._offset, self._blob.size)[whence], 0)
+        return self._offset
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._blob.read(self._offset, len(buffer))
+        buffer[: len(data)] = data
+        self._offset += len(data)
+        return len(data)

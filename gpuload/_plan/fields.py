@@ -1,0 +1,48 @@
+"""The fields of a sample. A field's role says how it is treated; its name is only the user's."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from numpy.typing import NDArray
+
+from gpuload._base import dtypes
+from gpuload._plan.layout import Field
+
+# "rgb" takes every transform. "flow" takes the geometry alone, and a mirror negates its x.
+PixelRole = Literal["rgb", "flow"]
+# "small" travels in a message, and so does "label", which a mirror may swap. "array" is one row
+# of an array in the slot, and "batch" is a whole one, as a collate function makes it.
+ValueRole = Literal["small", "label", "array", "batch"]
+
+
+class PixelField(NamedTuple):
+    """A field that the transforms act on."""
+
+    name: str
+    role: PixelRole = "rgb"
+    channels: int = 3
+
+    @property
+    def parts(self) -> int:
+        """Pictures in a frame. The kernels know RGB and grey, so all else is a stack of greys."""
+        return 1 if (self.role, self.channels) == ("rgb", 3) else self.channels
+
+
+def fields_of(modalities: Sequence[str], flow_stack: int) -> list[PixelField]:
+    """The pixel fields among `modalities`, each named for its role."""
+    fields = PixelField("rgb", "rgb", 3), PixelField("flow", "flow", 2 * flow_stack)
+    return [field for field in fields if field.name in modalities]
+
+
+class Value(NamedTuple):
+    """A field that reaches the batch as it is."""
+
+    name: str
+    array: NDArray[Any]
+    role: ValueRole
+
+    def field(self) -> Field:
+        name, array, role = self
+        kind: Any = "array" if role in ("array", "batch") else "small"
+        batch_axis = None if role == "batch" else 0
+        return Field(name, kind, dtypes.name_of(array.dtype), array.shape, batch_axis)

@@ -1,0 +1,130 @@
+"""Which stored frames a clip shows, worked out from facts about its media alone."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuload._base.errors import BadData
+from gpuload._plan.fields import PixelRole
+from gpuload._plan.frames import Numbers, Sampler, Times
+
+
+class MediaInfo(NamedTuple):
+    """What is known of a video or a run of images before any of it is decoded.
+
+    `length` counts pictures. In flow, picture 2i is x of frame i, and 2i + 1 is its y.
+    `numbers` has each frame's file number, counted from the first, so that gaps show.
+    """
+
+    length: int
+    numbers: Sequence[int]
+    times: Times = None
+    warning: str | None = None
+
+    @classmethod
+    def of(cls, length: int) -> "MediaInfo":
+        return cls(length, range(length))
+
+
+Infos = Mapping[PixelRole, MediaInfo]
+
+
+class FramePlan(NamedTuple):
+    """`shown` is (clips, time), as users count frames. `pictures` is (clips, time, parts)."""
+
+    shown: Numbers
+    pictures: Mapping[PixelRole, Numbers]
+
+    def choose(self, infos: Infos, rng: np.random.Generator, random: bool) -> "FramePlan":
+        """As a rule, it chooses itself."""
+        return self
+
+
+@lru_cache(maxsize=16)
+def every_frame(time: int, parts: int = 1) -> FramePlan:
+    return FramePlan(np.arange(time)[None], {"rgb": np.arange(time * parts).reshape(1, time, -1)})
+
+
+def flow_stacks(starts: Numbers, stack: int, frames: int) -> Numbers:
+    """x0, y0, x1, y1, ... from each start. A short video repeats its last flow frame."""
+    pairs = np.minimum(starts[..., None] + np.arange(stack), frames - 1)
+    return (2 * pairs[..., None] + np.arange(2)).reshape(*starts.shape, -1)
+
+
+class Sampling(NamedTuple):
+    """A rule: the sampler chooses within `span`, among the frames that have their flow."""
+
+    sampler: Sampler
+    flow_stack: int
+    flow_step: int
+    span: Sequence[float] | None = None  # start and stop, which is excluded
+    span_in_seconds: bool = False
+
+    def choose(self, infos: Infos, rng: np.random.Generator, random: bool) -> FramePlan:
+        rgb, flow = infos.get("rgb"), infos.get("flow")
+        start, stop = self._within(self._usable_frames(rgb, flow), rgb)
+        times = None if rgb is None or rgb.times is None else rgb.times[start:stop]
+        shown = start + self.sampler._choose(stop - start, times, rng, random)
+        pictures: dict[PixelRole, Numbers] = {"rgb": shown[..., None]} if rgb else {}
+        if flow:
+            starts = shown // self.flow_step if rgb else shown
+            pictures["flow"] = flow_stacks(starts, self.flow_stack, len(flow.numbers))
+        return FramePlan(shown, pictures)
+
+    def _usable_frames(self, rgb: MediaInfo | None, flow: MediaInfo | None) -> int:
+        if flow is None:
+            assert rgb is not None
+            return len(rgb.numbers)
+        stacks = max(len(flow.numbers) - self.flow_stack + 1, 1)
+        if rgb is None:
+            return stacks
+        check_pairing(rgb.numbers, flow.numbers, self.flow_stack, self.flow_step)
+        return min(len(rgb.numbers), stacks * self.flow_step)
+
+    def _within(self, usable: int, rgb: MediaInfo | None) -> tuple[int, int]:
+        """The frames [start, stop) that the span covers."""
+        if self.span is None:
+            return 0, usable
+        start, stop = self.span
+        if self.span_in_seconds:
+            if rgb is None or rgb.times is None:
+                raise BadData("its span is in seconds, and frame files have no timestamps")
+            seconds = rgb.times - rgb.times[0]
+            start, stop = np.searchsorted(seconds, [start - 1e-4, stop - 1e-4]).tolist()
+        elif rgb is None:
+            start, stop = start // self.flow_step, stop / self.flow_step
+        # A span may begin in the last frames, which have no whole flow stack.
+        if start >= (len(rgb.numbers) if rgb else usable + self.flow_stack - 1):
+            raise BadData(f"its span starts at frame {start:.0f}, past the end")
+        first = min(int(start), usable - 1)
+        return first, max(math.ceil(min(stop, usable)), first + 1)
+
+
+def check_pairing(rgb: Sequence[int], flow: Sequence[int], stack: int, step: int) -> None:
+    """`rgb` and `flow` are file numbers, each counted from its own first."""
+    if abs(len(rgb) / step - len(flow)) > stack:
+        raise BadData(
+            f"it has {len(rgb)} RGB frames but {len(flow)} flow frames; if flow was taken from "
+            "every n-th frame, set flow_step=n"
+        )
+    if step == 1:
+        pairs = (
+            []
+            if isinstance(rgb, range) and isinstance(flow, range)
+            else zip(rgb, flow, strict=False)
+        )
+        gap = next(((a, b) for a, b in pairs if a != b), None)
+        if gap is None:
+            return
+        lacking, place = "RGB" if gap[0] > gap[1] else "flow", min(gap)
+        raise BadData(
+            f"the {lacking} files lack a frame that the others have, {place} after the first, so "
+            "RGB and flow would fall out of step"
+        )
+    if rgb[-1] != len(rgb) - 1 or (
+        flow[-1] != len(flow) - 1 and list(flow) != list(range(0, len(flow) * step, step))
+    ):
+        raise BadData(f"a gap in the file numbers breaks the pairing by flow_step={step}")

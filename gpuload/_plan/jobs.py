@@ -1,0 +1,46 @@
+"""From a sample's plan to the tables that the kernels run: one job for each output picture."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from gpuload import _native
+from gpuload._base import dtypes
+from gpuload._plan import records
+from gpuload._plan.launch import Launch
+from gpuload._plan.recipe import Recipe
+from gpuload._plan.sample_plan import SamplePlan
+from gpuload._plan.view_table import ViewTable
+
+
+class KernelTables(NamedTuple):
+    views: bytes
+    jobs: bytes
+    launch: Launch
+
+
+def kernel_tables(
+    plan: SamplePlan, recipe: Recipe, pictures: Mapping[str, Sequence[int]], row: int
+) -> KernelTables:
+    """`pictures` has, by field, the decoded picture for each of its `FramePlan.pictures`."""
+    table, layout = ViewTable(recipe), plan.layout
+    item_bytes = dtypes.storage(recipe.dtype).itemsize
+    jobs, width, height = b"", 0, 0
+    for clip in plan.clips:
+        for field in clip.fields:
+            axes = clip.axes(field, recipe.layout, layout.rows)
+            stride, count = axes.strides, clip.frames.shown.shape[1] * field.parts
+            steps = stride["T"] * item_bytes, stride["C"] * item_bytes
+            for number, view in enumerate(clip.views):
+                start = (row * stride["N"] + number * stride["V"]) * item_bytes
+                first = number // recipe.views * count
+                jobs += _native.clip_jobs(
+                    pictures[field.name][first : first + count],
+                    table.add(field, view, axes, clip.size),
+                    layout.offsets[field.name] + start,
+                    *steps,
+                    field.role == "flow" and bool(view.flip),
+                )
+                width, height = max(width, view.out_width), max(height, view.out_height)
+    count = len(jobs) // records.JOB.itemsize
+    launch = Launch(1, count, width, height, table.needs_mean, table.tiles)
+    return KernelTables(table.tobytes(), jobs, launch)

@@ -1,0 +1,68 @@
+"""What a source says of one sample: its values, and where its pixels can be had."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._decode.decoder import Decoder
+from gpuload._plan.fields import PixelField, PixelRole, Value
+from gpuload._plan.frame_plan import FramePlan, Sampling, every_frame
+from gpuload._plan.frames import Numbers, Times
+from gpuload._plan.layout import BatchShape
+
+# Pictures that are not opened yet. The cache spares that call.
+Media = Callable[[], Decoder]
+# From a video's timestamps and the frames shown, to a row of sound for each clip.
+Sound = Callable[[Times, Numbers], NDArray[Any]]
+
+
+class ClipRequest(NamedTuple):
+    """One scene: its fields share one choice of frames and one draw of the transforms.
+
+    It has at most one field of each role. Boxes are drawn in the RGB's pixels, if it has RGB.
+    Another request in the same sample, such as a second camera's, has a geometry of its own.
+    """
+
+    fields: Sequence[PixelField]
+    media: Mapping[PixelRole, Media]
+    frames: Sampling | FramePlan
+    sounds: Mapping[str, Sound] = {}
+    still: bool = False  # no time axis
+    mirrored: bool = False  # besides what the transforms draw
+    cacheable: bool = False  # the media depend on nothing but the sample's name
+    where: str = ""  # goes before the cause of any fault in it
+
+
+# All draws of a sample come from one generator, so their order is part of the stream. Each clip is
+# therefore planned before the next entry is asked for, and a source that draws may be a generator.
+SampleRequest = Iterable[Value | ClipRequest]
+
+
+def whole_clip(field: PixelField, decoder: Decoder, *, still: bool, where: str = "") -> ClipRequest:
+    """Every frame of pictures that are in memory."""
+    frames = every_frame(decoder.info.length // field.parts, field.parts)
+    return ClipRequest((field,), {"rgb": lambda: decoder}, frames, still=still, where=where)
+
+
+@dataclass
+class SampleContext:
+    """All that a sample depends on, besides its index.
+
+    `generator` may be a function, since making one costs more than loading a cheap sample.
+    """
+
+    generator: np.random.Generator | Callable[[], np.random.Generator]
+    random: bool = False  # whether samplers draw by default
+    seed: int = 0
+    epoch: int = 0
+    batch: BatchShape = BatchShape(1)  # noqa: RUF009 (it is immutable)
+    progress: float | None = None  # of the epoch, if the order is the source's own arrangement
+
+    @property
+    def rng(self) -> np.random.Generator:
+        if callable(self.generator):
+            self.generator = self.generator()
+        return self.generator
