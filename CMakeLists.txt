@@ -17,13 +17,13 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE
-  kernels/arena.cpp kernels/flac.cpp kernels/flac_headers.cpp kernels/isa.cpp kernels/jpeg.cpp
+  kernels/arena.cpp kernels/isa.cpp kernels/jpeg.cpp
   kernels/jpeg_baseline.cpp kernels/jpeg_codes.cpp kernels/jpeg_frame.cpp kernels/jpeg_library.cpp
   kernels/jpeg_tables.cpp kernels/jpeg_track.cpp kernels/module.cpp kernels/pickles.cpp
   kernels/render.cpp kernels/taps.cpp)
 
 function(add_inner_loops isa)
-  add_library(loops_${isa} OBJECT kernels/flac_loops.cpp kernels/fused.cpp kernels/jpeg_loops.cpp)
+  add_library(loops_${isa} OBJECT kernels/fused.cpp kernels/jpeg_loops.cpp)
   target_compile_definitions(loops_${isa} PRIVATE ISA=${isa})
   target_compile_options(loops_${isa} PRIVATE ${ARGN})
   target_link_libraries(_native PRIVATE loops_${isa})
@@ -31,7 +31,7 @@ endfunction()
 
 add_inner_loops(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_inner_loops(avx2 -mavx2 -mf16c -mbmi -mbmi2 -mlzcnt)
+  add_inner_loops(avx2 -mavx2 -mf16c -mbmi -mbmi2)
   target_compile_definitions(_native PRIVATE GPULOAD_AVX2)
 endif()
 

@@ -97,11 +97,6 @@ def render(
 ) -> None:
     """Run a plan on the CPU. READ_SLACK readable bytes must follow `plan` and `cache`."""
 
-def read_flac(
-    descriptor: int, rate: int, start: int, out: NDArray[np.int16], avx2: bool = True
-) -> bool:
-    """Fill `out` from sample `start`. False unless it is undamaged 16-bit mono FLAC at `rate`."""
-
 def run_pickle(data: bytes, rules: object, most_opcodes: int, most_marks: int, /) -> Any:
     """The value of a pickle. `rules` is that of gpuload/_formats/plain/pickles.py."""
 

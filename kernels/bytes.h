@@ -1,4 +1,4 @@
-// What the decoders read from.
+// What the JPEG decoders read from.
 #pragma once
 
 #include <cstddef>
@@ -13,9 +13,7 @@ struct Bytes {
   size_t size;
 };
 
-constexpr int kPeekBits = 57;
-
-// The kPeekBits or more bits from that bit of that byte on, from the top down.
+// The 57 or more bits from that bit of that byte on, from the top down.
 static inline uint64_t peek_bits(const Byte* byte, int bit, uint64_t lowest = 0) {
   uint64_t word;
   __builtin_memcpy(&word, byte, sizeof word);

@@ -9,7 +9,6 @@
 
 #include "arena.h"
 #include "files.h"
-#include "flac.h"
 #include "fused.h"
 #include "isa.h"
 #include "jpeg.h"
@@ -25,7 +24,6 @@ using Input = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::
 using Output = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Samples = nb::ndarray<const uint8_t, nb::ndim<2>, nb::device::cpu>;
 using Clip = nb::ndarray<const uint8_t, nb::ndim<4>, nb::device::cpu>;
-using Sound = nb::ndarray<int16_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Siting = std::array<float, 4>;
 
 template <class Record>
@@ -204,12 +202,6 @@ NB_MODULE(_native, m) {
         render(plan.data(), cache ? cache->data() : nullptr, batch.data(), batch.size(), avx2);
       },
       "plan"_a, "batch"_a.noconvert(), "cache"_a = nb::none(), "avx2"_a = true);
-  m.def(
-      "read_flac",
-      [](int descriptor, int rate, int64_t start, Sound out, bool avx2) {
-        return flac::read_samples(descriptor, rate, start, out.size(), out.data(), avx2);
-      },
-      "descriptor"_a, "rate"_a, "start"_a, "out"_a.noconvert(), "avx2"_a = true);
   m.def("run_pickle", run_pickle);
   m.def("export_array", export_array, nb::rv_policy::reference);
 }

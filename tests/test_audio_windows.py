@@ -8,6 +8,7 @@ import av
 import numpy as np
 import pytest
 import soundfile
+from support.sequences import mutations
 from support.sound import RATE, all_of, cut, fields, noise, tones, write, write_corpus
 
 from gpuload import AudioWindows, LoaderWarning
@@ -217,6 +218,30 @@ def test_a_cut_file_loses_the_same_windows_with_and_without_the_store(tmp_path):
         for index in range(5, 10):
             with pytest.raises(BadData, match="cut short"):
                 fields(windows, index)
+
+
+def test_a_damaged_flac_never_gives_wrong_sound(tmp_path):
+    samples = (6000 * tones(np.arange(6000) / RATE)).astype(np.int16) + noise(6000, 0) // 512
+    path = write(tmp_path / "a.flac", samples, compression_level=0.2)
+    windows, refused = AudioWindows(path, window=3000, memory=0), 0
+    for changed in mutations(path.read_bytes(), 500):
+        path.write_bytes(changed)
+        for index, expected in enumerate(cut([samples / 2**15], 3000)):
+            try:
+                np.testing.assert_array_equal(fields(windows, index)["audio"], expected)
+            except BadData:
+                refused += 1
+    assert 400 < refused < 1000
+
+
+def test_a_flac_window_that_ends_where_the_damage_begins_is_whole(tmp_path):
+    samples = noise(3 * 4096, 0)  # three frames of one size
+    path = write(tmp_path / "a.flac", samples)
+    path.write_bytes(path.read_bytes()[:-100])
+    windows = AudioWindows(path, window=4096)
+    np.testing.assert_array_equal(fields(windows, 1)["audio"][0], samples[4096:8192] / 2**15)
+    with pytest.raises(BadData, match="cut short"):
+        fields(windows, 2)
 
 
 def test_a_changed_file_is_noticed(tmp_path):

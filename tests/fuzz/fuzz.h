@@ -30,11 +30,10 @@ inline void require(bool condition, const char* promise) {
 }
 
 struct Tally {
-  long taken = 0, handed_on = 0, damaged = 0, plans = 0, sounds = 0;
+  long taken = 0, handed_on = 0, damaged = 0, plans = 0;
 };
 
 void fuzz_jpeg(Random& random, const std::vector<File>& corpus, Tally& tally);
-void fuzz_flac(Random& random, const std::vector<File>& corpus, Tally& tally);
 void fuzz_fused(Random& random, Tally& tally);
 
 }  // namespace gpuload::fuzz

@@ -1,4 +1,4 @@
-// Usage: fuzz FIRST_SEED ROUNDS FILE..., where each file is JPEG or FLAC
+// Usage: fuzz FIRST_SEED ROUNDS JPEG...
 #include <sanitizer/common_interface_defs.h>
 
 #include <cstdio>
@@ -16,11 +16,11 @@ static void report_seed() { std::fprintf(stderr, "failed at seed %ld\n", seed); 
 
 int main(int count, char** arguments) {
   if (count < 4) return 2;
-  std::vector<File> jpegs, flacs;
+  std::vector<File> jpegs;
   FileReader reader;
   for (int i = 3; i < count; ++i) {
     const Bytes file = reader.read(arguments[i]);
-    (file.data[0] == 'f' ? flacs : jpegs).emplace_back(file.data, file.data + file.size);
+    jpegs.emplace_back(file.data, file.data + file.size);
   }
   __sanitizer_set_death_callback(report_seed);
   Tally tally;
@@ -30,14 +30,12 @@ int main(int count, char** arguments) {
       Random random(seed);
       fuzz_jpeg(random, jpegs, tally);
       fuzz_fused(random, tally);
-      fuzz_flac(random, flacs, tally);
     }
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     report_seed();
     return 1;
   }
-  std::printf(
-      "{\"taken\": %ld, \"handed_on\": %ld, \"damaged\": %ld, \"plans\": %ld, \"sounds\": %ld}\n",
-      tally.taken, tally.handed_on, tally.damaged, tally.plans, tally.sounds);
+  std::printf("{\"taken\": %ld, \"handed_on\": %ld, \"damaged\": %ld, \"plans\": %ld}\n",
+              tally.taken, tally.handed_on, tally.damaged, tally.plans);
 }

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import ROOT, jpegs, media, sound
+from support import ROOT, jpegs, media
 
 from gpuload import _native
 
@@ -21,11 +21,11 @@ KERNELS = ROOT / "kernels"
 ROUNDS = int(os.environ.get("GPULOAD_FUZZ_ROUNDS", "1500"))
 SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 FLAGS = ["-std=c++17", "-Og", "-g1", "-ffp-contract=off", "-Wno-psabi", f"-I{KERNELS}", *SANITIZE]
-PER_ISA = [KERNELS / name for name in ("flac_loops.cpp", "fused.cpp", "jpeg_loops.cpp")]
+PER_ISA = [KERNELS / name for name in ("fused.cpp", "jpeg_loops.cpp")]
 NEED_PYTHON = [KERNELS / "module.cpp", KERNELS / "pickles.cpp"]
 ISAS = {"portable": []}
 if platform.machine() == "x86_64":
-    ISAS["avx2"] = ["-mavx2", "-mf16c", "-mbmi", "-mbmi2", "-mlzcnt"]
+    ISAS["avx2"] = ["-mavx2", "-mf16c", "-mbmi", "-mbmi2"]
 
 
 def run(*command):
@@ -72,10 +72,7 @@ def write_corpus(folder):
     files.append(jpegs.encode(media.scenery(400, 20)))
     for number, file in enumerate(files):
         (folder / f"{number}.jpg").write_bytes(file)
-    for number, loudness in enumerate((0, 0.01, 1)):
-        wave = loudness * sound.tones(np.arange(12_000) / sound.RATE)
-        sound.write(folder / f"{number}.flac", wave, compression_level=number / 2)
-    return sorted([*folder.glob("*.jpg"), *folder.glob("*.flac")])
+    return sorted(folder.glob("*.jpg"))
 
 
 @pytest.mark.standin
@@ -85,4 +82,3 @@ def test_mutated_files_and_random_plans(tmp_path):
     stats = json.loads(run(build(tmp_path), seed, ROUNDS, *write_corpus(tmp_path)).stdout)
     assert stats["plans"] == ROUNDS
     assert min(stats["taken"], stats["handed_on"]) >= ROUNDS // 2
-    assert ROUNDS // 4 < stats["sounds"] < ROUNDS

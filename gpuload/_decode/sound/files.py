@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload import _native
 from gpuload._base.errors import BadData
 from gpuload._decode.limits import open_regular
 from gpuload._decode.sound.resampling import Wave, library, mono, resampled
@@ -95,11 +94,6 @@ def read_span(path: str, header: Header, rate: int, start: int, stop: int) -> ND
         if matrix.shape != (header.frames, header.width):
             raise BadData(_CHANGED)
         return np.array(matrix[start:stop], np.float32, order="C")
-    if header.short and rate == header.rate and path.lower().endswith(".flac"):
-        samples = np.empty(stop - start, np.int16)
-        with open_regular(path, "it") as file:
-            if _native.read_flac(file.fileno(), rate, start, samples):
-                return samples[:, None]
     with _sound_file(path) as sound:
         if sound.samplerate != header.rate or (header.short and sound.channels != 1):
             raise BadData(_CHANGED)
@@ -109,10 +103,14 @@ def read_span(path: str, header: Header, rate: int, start: int, stop: int) -> ND
 
 
 def _read(sound: Any, start: int, stop: int, dtype: str) -> NDArray[Any]:
+    """`sound` is newly opened, and is not read again."""
     if stop > sound.frames:
         raise BadData(_CHANGED)
     if start:
         sound.seek(start)
+    # After a read, soundfile seeks to where it already is. In FLAC that is a search through the
+    # file, which also trips on damage just past the span.
+    sound.seekable = lambda: False
     samples = sound.read(stop - start, dtype, always_2d=True)
     if len(samples) < stop - start:
         raise BadData(f"it is damaged or cut short after {start + len(samples):,} samples")
