@@ -1,4 +1,4 @@
-"""The order of windows, the store that packs are decoded into, and both under a real loader."""
+"""The order of windows, the store that portions are decoded into, and both under a real loader."""
 
 import os
 import signal
@@ -48,7 +48,7 @@ def test_grouped_steps(corpus, group, owner, memory, shuffle, drop_last):
     assert np.array_equal(epochs[0].indices, epochs[1].indices) != shuffle
 
 
-def test_packs_are_shuffled_and_mixed(corpus):
+def test_portions_are_shuffled_and_mixed(corpus):
     windows = AudioWindows(corpus[0], window=WINDOW, memory=MEMORY)
     everything = np.arange(len(FILE_OF))
     np.testing.assert_array_equal(epoch_of(windows, shuffle=False).indices, everything)
@@ -66,7 +66,7 @@ def test_packs_are_shuffled_and_mixed(corpus):
     ("group", "shuffle", "ranks"),
     [(None, True, 1), (None, True, 4), (None, False, 1), ("speaker", True, 1)],
 )
-def test_the_next_pack_is_decoded_bit_by_bit(corpus, monkeypatch, group, shuffle, ranks):
+def test_the_next_portion_is_decoded_bit_by_bit(corpus, monkeypatch, group, shuffle, ranks):
     root, expected = corpus
     decoded, decode = [], Reader._decode
     monkeypatch.setattr(Reader, "_decode", lambda s, p: decoded.append(p) or decode(s, p))
@@ -81,7 +81,7 @@ def test_the_next_pack_is_decoded_bit_by_bit(corpus, monkeypatch, group, shuffle
             )
             np.testing.assert_array_equal(found["audio"], expected[indices[position]])
             by_step[position // 4] += len(decoded) - before
-        if number:  # the first pack of all has nothing before it
+        if number:  # the first portion of all has nothing before it
             assert 55 <= len(decoded) <= 68
             assert max(by_step.values()) <= 2
 
@@ -133,7 +133,7 @@ def test_a_loader_keeps_within_memory_and_survives_kills_and_resumes(corpus, dev
 def test_a_file_larger_than_memory(tmp_path):
     samples = noise(3_000_000, 0)
     windows = AudioWindows(write(tmp_path / "a.wav", samples), window=50_000, memory="4.2MB")
-    assert windows._packs.count > 1
+    assert windows._portions.count > 1
     rows = joined(load(windows, batch_size=4, shuffle=True, num_workers=2))
     np.testing.assert_array_equal(rows["audio"], cut([samples / 2**15], 50_000)[rows["index"]])
 

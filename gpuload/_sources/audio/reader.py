@@ -11,13 +11,13 @@ from gpuload._base.errors import BadData
 from gpuload._decode.sound.files import Header, read_span
 from gpuload._decode.sound.resampling import Wave
 from gpuload._io.paths import PathList
-from gpuload._sources.audio.packs import Packs
+from gpuload._sources.audio.portions import Portions
 from gpuload._sources.audio.store import Place, Store
 from gpuload._worker.sample import Sample
 
 _FROM_INT16 = np.float32(1 / 32768)
-# The next pack is decoded evenly between these points of the current one. Before the first,
-# other workers may still be reading the pack that it replaces.
+# The next portion is decoded evenly between these points of the current one. Before the first,
+# other workers may still be reading the portion that it replaces.
 _AHEAD_FROM, _AHEAD_UNTIL = 0.02, 0.98
 _MOST_AHEAD_A_WINDOW = 8
 
@@ -39,19 +39,21 @@ def _as_window(frames: NDArray[Any]) -> Wave:
 class Reader:
     """A window's bytes are the same whichever way it comes."""
 
-    def __init__(self, paths: PathList, headers: NDArray[Any], rate: int, packs: Packs) -> None:
+    def __init__(
+        self, paths: PathList, headers: NDArray[Any], rate: int, portions: Portions
+    ) -> None:
         self._paths = paths
         self._headers = headers
         self._rate = rate
-        self._packs = packs
-        self._pieces = packs.pieces
+        self._portions = portions
+        self._pieces = portions.pieces
         self._width = int(headers["width"][0])
         self._short = is_short(headers, rate)
-        self._store = Store(packs.store_cells) if packs.store_cells else None
-        self._schedule = lru_cache(maxsize=2)(packs.schedule)
+        self._store = Store(portions.store_cells) if portions.store_cells else None
+        self._schedule = lru_cache(maxsize=2)(portions.schedule)
         self._caught_up_at: tuple[int, int, float] | None = None
         # If everything fits, each piece stays where it is for good.
-        self._lasting = packs.schedule(0, 0, False) if packs.count == 1 else None
+        self._lasting = portions.schedule(0, 0, False) if portions.count == 1 else None
 
     def window(self, piece: int, start: int, stop: int, sample: Sample) -> Wave:
         """Frames [start, stop) of the piece."""
@@ -79,27 +81,29 @@ class Reader:
         return self._read(pieces.file[piece], int(pieces.start[piece]), int(pieces.stop[piece]))
 
     def _place(self, piece: int, sample: Sample) -> Place | None:
-        """None if the piece would only push out others: the order is not that of the packs."""
+        """None if the piece would only push out others: the order is not that of the portions."""
         if self._lasting:
             return self._lasting.place(piece)
         if sample.progress is None:
             return None
         schedule = self._schedule(sample.seed, sample.epoch, sample.random)
-        pack, used = schedule.reached(sample.progress)
-        distance = abs(int(schedule.pack[piece]) - pack)
+        portion, used = schedule.reached(sample.progress)
+        distance = abs(int(schedule.portion[piece]) - portion)
         moment = sample.seed, sample.epoch, sample.progress
-        if not distance and moment != self._caught_up_at and self._work_ahead(sample, pack, used):
+        may_be_behind = not distance and moment != self._caught_up_at
+        if may_be_behind and self._work_ahead(sample, portion, used):
             self._caught_up_at = moment
         return schedule.place(piece) if distance <= 1 else None
 
-    def _work_ahead(self, sample: Sample, pack: int, used: float) -> bool:
-        """Decode as much of the next pack as has been `used` of this one. False if more is due."""
+    def _work_ahead(self, sample: Sample, portion: int, used: float) -> bool:
+        """Decode as much of the next portion as is `used` of this one. False if more is due."""
         assert self._store is not None
         share = min(max((used - _AHEAD_FROM) / (_AHEAD_UNTIL - _AHEAD_FROM), 0), 1)
-        epoch, pack = divmod(sample.epoch * self._packs.count + pack + 1, self._packs.count)
+        count = self._portions.count
+        epoch, portion = divmod(sample.epoch * count + portion + 1, count)
         schedule = self._schedule(sample.seed, epoch, sample.random)
-        first, last = schedule.cuts[pack : pack + 2]
-        queue, name = self._packs.half(epoch, pack), hash((sample.seed, epoch, pack))
+        first, last = schedule.cuts[portion : portion + 2]
+        queue, name = self._portions.half(epoch, portion), hash((sample.seed, epoch, portion))
         for _ in range(_MOST_AHEAD_A_WINDOW):
             turn = self._store.take_turn(queue, name, round(share * (last - first)))
             if turn is None:

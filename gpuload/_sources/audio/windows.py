@@ -13,8 +13,8 @@ from gpuload._decode.sound.resampling import checked_rate, library
 from gpuload._io.paths import SharesArrays
 from gpuload._plan.order import Arrangement
 from gpuload._sources.audio import labels, recordings
-from gpuload._sources.audio.packs import PackOrder, Packs
 from gpuload._sources.audio.pieces import Pieces
+from gpuload._sources.audio.portions import PortionOrder, Portions
 from gpuload._sources.audio.reader import Reader, is_short
 from gpuload._sources.finding import existing
 from gpuload._sources.source import Source
@@ -43,7 +43,7 @@ class AudioWindows(SharesArrays, Source):
         group: "speaker" or "recording" gives each step the windows of only one.
         random_offset: Shift each recording's windows anew in each epoch, within what is left over.
         memory: Bytes, or text such as "4GB", for decoded sound. A larger data set is shuffled
-            within packs that take half of it each.
+            within portions that take half of it each.
         sample_rate: Resample to this rate. Without it, all recordings must have the same.
     """
 
@@ -96,7 +96,7 @@ class AudioWindows(SharesArrays, Source):
             )
         item_bytes = np.where(is_short(headers, rate), 2, 4)
         self._pieces = Pieces(lengths, window, int(headers["width"][0]), item_bytes)
-        self._packs = Packs(self._pieces, memory, self._groups_of_pieces())
+        self._portions = Portions(self._pieces, memory, self._groups_of_pieces())
         self._start_reader()
 
     def _groups_of_pieces(self) -> NDArray[np.int64] | None:
@@ -111,7 +111,7 @@ class AudioWindows(SharesArrays, Source):
     def _start_reader(self) -> None:
         if self._rate:
             library("soundfile")
-        self._reader = Reader(self._paths, self._headers, self._rate, self._packs)
+        self._reader = Reader(self._paths, self._headers, self._rate, self._portions)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_reader"}
@@ -154,8 +154,8 @@ class AudioWindows(SharesArrays, Source):
         return digest.hexdigest()[:16]
 
     def _arrangement(self) -> Arrangement | None:
-        plain = self._packs.count == 1 and self._group is None
-        return None if plain else PackOrder(self._packs, self._group)
+        plain = self._portions.count == 1 and self._group is None
+        return None if plain else PortionOrder(self._portions, self._group)
 
     def _offset(self, file: int, seed: int, epoch: int) -> int:
         """The same for all windows of a recording. A hash costs far less than a generator."""

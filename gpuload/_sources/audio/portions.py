@@ -1,6 +1,6 @@
 """Which pieces are in memory together, where they lie, and the order of their windows.
 
-An epoch lines up all pieces and cuts the line into packs. Packs take the two halves of the store
+An epoch lines up all pieces and cuts the line into portions. These take the two halves of the store
 in turn, so that one is filled while the other is used. All of it is a pure function of the seed
 and the epoch: the loader process orders the windows, and each worker finds the same places.
 """
@@ -24,15 +24,15 @@ _LINE_STREAM = 0x61756469  # apart from the loader's random streams
 
 @dataclass(frozen=True)
 class Schedule:
-    """Pack p is `line[cuts[p] : cuts[p + 1]]`, and `shares[p]` of the windows come before it.
+    """Portion p is `line[cuts[p] : cuts[p + 1]]`, and `shares[p]` of the windows come before it.
 
-    `pack`, `cell` and `cells` are by piece.
+    `portion`, `cell` and `cells` are by piece.
     """
 
     line: Numbers
     cuts: list[int]
     shares: list[float]
-    pack: Numbers
+    portion: Numbers
     cell: Numbers
     cells: Numbers
 
@@ -40,13 +40,13 @@ class Schedule:
         return Place(piece, int(self.cell[piece]), int(self.cells[piece]))
 
     def reached(self, progress: float) -> tuple[int, float]:
-        """The pack in use when this share of the epoch is over, and the share of it that is."""
-        pack = bisect.bisect_right(self.shares, progress) - 1
-        begins, ends = self.shares[pack : pack + 2]
-        return pack, (progress - begins) / (ends - begins)
+        """The portion in use when this share of the epoch is over, and the share of it that is."""
+        portion = bisect.bisect_right(self.shares, progress) - 1
+        begins, ends = self.shares[portion : portion + 2]
+        return portion, (progress - begins) / (ends - begins)
 
 
-class Packs(SharesArrays):
+class Portions(SharesArrays):
     """`groups` numbers the speaker or recording of each piece from 0, if steps keep to one.
 
     `store_cells` is 0 if `memory` is too small to be of use.
@@ -60,12 +60,12 @@ class Packs(SharesArrays):
         room = memory // COST_OF_A_CELL
         self.count, self.store_cells = 1, total if total <= room else 0
         if total > room >= 4 * largest:
-            # A pack is the pieces that begin in its share of the line, so it may be a piece longer.
+            # A portion has the pieces that begin in its share of the line, so it may run one over.
             self.count = -(-total // (room // 2 - largest))
             self.store_cells = room // 2 * 2
 
-    def half(self, epoch: int, pack: int) -> int:
-        return (epoch * self.count + pack) % 2 if self.count > 1 else 0
+    def half(self, epoch: int, portion: int) -> int:
+        return (epoch * self.count + portion) % 2 if self.count > 1 else 0
 
     def schedule(self, seed: int, epoch: int, shuffle: bool) -> Schedule:
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_LINE_STREAM, epoch)))
@@ -76,45 +76,46 @@ class Packs(SharesArrays):
             line = line[np.argsort(ranks[self.groups[line]], kind="stable")]
         ends = np.cumsum(self.cells[line])
         starts = ends - self.cells[line]
-        packs = starts * self.count // ends[-1]
-        cuts = packs.searchsorted(np.arange(self.count + 1))
-        halves = (self.half(epoch, 0) + packs) % 2
-        pack, cell = np.empty_like(line), np.empty_like(line)
-        pack[line] = packs
-        cell[line] = starts - starts[cuts[packs]] + halves * (self.store_cells // 2)
+        portions = starts * self.count // ends[-1]
+        cuts = portions.searchsorted(np.arange(self.count + 1))
+        halves = (self.half(epoch, 0) + portions) % 2
+        portion, cell = np.empty_like(line), np.empty_like(line)
+        portion[line] = portions
+        cell[line] = starts - starts[cuts[portions]] + halves * (self.store_cells // 2)
         before = np.append(0, np.cumsum(self.pieces.windows[line]))
         shares = (before[cuts] / before[-1]).tolist()
-        return Schedule(line, cuts.tolist(), shares, pack, cell, self.cells)
+        return Schedule(line, cuts.tolist(), shares, portion, cell, self.cells)
 
 
-class PackOrder(Arrangement):
-    """Pack after pack, shuffled within each. With groups, it is whole steps that are shuffled."""
+class PortionOrder(Arrangement):
+    """Portion after portion, shuffled within each. With groups, whole steps are shuffled."""
 
-    def __init__(self, packs: Packs, group: str | None) -> None:
-        self._packs = packs
+    def __init__(self, portions: Portions, group: str | None) -> None:
+        self._portions = portions
         self.groups = group is not None
-        self.name = f"{packs.count} packs" + (f" by {group}" if group else "")
+        # Saved states hold this text, so its wording is fixed.
+        self.name = f"{portions.count} packs" + (f" by {group}" if group else "")
 
     def length(self, step: int, drop_last: bool) -> int:
-        pieces, groups = self._packs.pieces, self._packs.groups
+        pieces, groups = self._portions.pieces, self._portions.groups
         if groups is None:
             return pieces.total_windows
         sizes = np.bincount(groups, pieces.windows).astype(np.int64)
         return int(_steps(sizes, step, drop_last).sum()) * step
 
     def order(self, request: OrderRequest) -> tuple[Numbers, NDArray[np.bool_] | None]:
-        pieces, groups = self._packs.pieces, self._packs.groups
-        schedule = self._packs.schedule(request.seed, request.epoch, request.shuffle)
+        pieces, groups = self._portions.pieces, self._portions.groups
+        schedule = self._portions.schedule(request.seed, request.epoch, request.shuffle)
         line = schedule.line
         counts = pieces.windows[line]
         edges = np.append(0, np.cumsum(counts))
         indices = np.repeat(pieces.first[line] - edges[:-1], counts) + np.arange(edges[-1])
-        pack_edges = edges[schedule.cuts]
-        group_edges = pack_edges[[0, -1]]
+        portion_edges = edges[schedule.cuts]
+        group_edges = portion_edges[[0, -1]]
         if groups is not None:
             group_edges = edges[np.flatnonzero(np.diff(groups[line], prepend=-1, append=-1))]
         if request.shuffle:
-            _shuffle_runs(indices, np.union1d(pack_edges, group_edges), request.rng)
+            _shuffle_runs(indices, np.union1d(portion_edges, group_edges), request.rng)
         if groups is None:
             return indices, None
 
@@ -124,7 +125,7 @@ class PackOrder(Arrangement):
         left = np.repeat(group_edges[1:], steps) - firsts
         chosen = np.arange(len(firsts))
         if request.shuffle:
-            _shuffle_runs(chosen, firsts.searchsorted(pack_edges), request.rng)
+            _shuffle_runs(chosen, firsts.searchsorted(portion_edges), request.rng)
         firsts, left, rows = firsts[chosen, None], left[chosen, None], np.arange(request.step)
         # A group's last step is filled with its own windows again.
         return indices[(firsts + rows % left).ravel()], (rows < left).ravel()
