@@ -12,18 +12,20 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 # Without contraction every build of the kernel rounds alike, so CPUs agree to the bit.
 # Without traps, loops that compare floats can be vectorised; no result changes.
 add_compile_options(-ffp-contract=off -fno-trapping-math -Wno-psabi)
+include_directories(kernels)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE
-  kernels/arena.cpp kernels/isa.cpp kernels/jpeg.cpp
-  kernels/jpeg_baseline.cpp kernels/jpeg_codes.cpp kernels/jpeg_frame.cpp kernels/jpeg_library.cpp
-  kernels/jpeg_tables.cpp kernels/jpeg_track.cpp kernels/module.cpp kernels/pickles.cpp
-  kernels/render.cpp kernels/taps.cpp)
+  kernels/arena.cpp kernels/isa.cpp kernels/module.cpp
+  kernels/jpeg/baseline.cpp kernels/jpeg/codes.cpp kernels/jpeg/file_decoder.cpp
+  kernels/jpeg/frame.cpp kernels/jpeg/jpeg.cpp kernels/jpeg/library.cpp kernels/jpeg/tables.cpp
+  kernels/pickle/machine.cpp
+  kernels/render/render.cpp kernels/render/taps.cpp)
 
 function(add_inner_loops isa)
-  add_library(loops_${isa} OBJECT kernels/fused.cpp kernels/jpeg_loops.cpp)
+  add_library(loops_${isa} OBJECT kernels/jpeg/loops.cpp kernels/render/fused.cpp)
   target_compile_definitions(loops_${isa} PRIVATE ISA=${isa})
   target_compile_options(loops_${isa} PRIVATE ${ARGN})
   target_link_libraries(_native PRIVATE loops_${isa})

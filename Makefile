@@ -3,7 +3,7 @@ PYTHON ?= $(VENV)/bin/python
 # gpu-check installs nothing, so it runs in the Python that has torch and CuPy already.
 GPU_PYTHON ?= python3
 REPORT ?= gpu-check.json
-NATIVE := CMakeLists.txt pyproject.toml $(wildcard kernels/*.* kernels/cuda/*)
+NATIVE := CMakeLists.txt pyproject.toml $(wildcard kernels/*.* kernels/*/*)
 
 # Modules are compiled when first used, not at install, and the tests start hundreds of interpreters.
 unexport PYTHONDONTWRITEBYTECODE

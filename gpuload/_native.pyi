@@ -50,7 +50,7 @@ class Arena:
 
         A damaged one raises `ValueError(cause, position)`. Any `decoder` but "auto" stands alone,
         and gives -1 for what it does not take; "portable" is our own without AVX2. Files of at
-        least twice `short_side` are shrunk in the DCT, as kernels/jpeg.h says.
+        least twice `short_side` are shrunk in the DCT, as kernels/jpeg/jpeg.h says.
         """
     def add_jpeg_files(
         self, paths: Sequence[bytes], luma_only: bool, short_side: int = 0

@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "fused.h"
+#include "render/fused.h"
 
 namespace gpuload {
 namespace {

@@ -53,7 +53,7 @@ class Arena {
 
   Region region;
   std::vector<Picture> pictures;
-  bool may_defer = false;  // see decode_deferred in jpeg.h
+  bool may_defer = false;  // see decode_deferred in jpeg/jpeg.h
   DeferredJpeg deferred;
   // For a plan that is rendered here, with no cache: `borrowed` stands in for that.
   bool may_borrow = false;

@@ -8,11 +8,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "arena.h"
-#include "files.h"
-#include "fused.h"
 #include "isa.h"
-#include "jpeg.h"
-#include "pickles.h"
+#include "jpeg/file_reader.h"
+#include "jpeg/jpeg.h"
+#include "pickle/machine.h"
+#include "render/fused.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;

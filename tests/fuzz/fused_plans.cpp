@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "arena.h"
-#include "fused.h"
 #include "fuzz.h"
+#include "render/fused.h"
 
 namespace gpuload::fuzz {
 namespace {

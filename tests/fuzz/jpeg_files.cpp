@@ -4,8 +4,8 @@
 
 #include "fuzz.h"
 #include "isa.h"
-#include "jpeg.h"
-#include "jpeg_frame.h"
+#include "jpeg/frame.h"
+#include "jpeg/jpeg.h"
 
 namespace gpuload::fuzz {
 namespace {

@@ -4,8 +4,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "files.h"
 #include "fuzz.h"
+#include "jpeg/file_reader.h"
 
 using namespace gpuload;
 using namespace gpuload::fuzz;

@@ -21,8 +21,8 @@ KERNELS = ROOT / "kernels"
 ROUNDS = int(os.environ.get("GPULOAD_FUZZ_ROUNDS", "1500"))
 SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 FLAGS = ["-std=c++17", "-Og", "-g1", "-ffp-contract=off", "-Wno-psabi", f"-I{KERNELS}", *SANITIZE]
-PER_ISA = [KERNELS / name for name in ("fused.cpp", "jpeg_loops.cpp")]
-NEED_PYTHON = [KERNELS / "module.cpp", KERNELS / "pickles.cpp"]
+PER_ISA = [KERNELS / "jpeg/loops.cpp", KERNELS / "render/fused.cpp"]
+NEED_PYTHON = [KERNELS / "module.cpp", KERNELS / "pickle/machine.cpp"]
 ISAS = {"portable": []}
 if platform.machine() == "x86_64":
     ISAS["avx2"] = ["-mavx2", "-mf16c", "-mbmi", "-mbmi2"]
@@ -47,7 +47,7 @@ def library_defines():
 def build(folder):
     library = library_defines()
     flags = [*FLAGS, *library, *["-DGPULOAD_AVX2"] * ("avx2" in ISAS)]
-    sources = {*KERNELS.glob("*.cpp"), *Path(__file__).parent.glob("*.cpp")}
+    sources = {*KERNELS.rglob("*.cpp"), *Path(__file__).parent.glob("*.cpp")}
     units = [(path, []) for path in sorted(sources - {*PER_ISA, *NEED_PYTHON})]
     units += [(path, [f"-DISA={isa}", *ISAS[isa]]) for isa in ISAS for path in PER_ISA]
 

@@ -2,7 +2,7 @@
 
 `pickle.Unpickler` is not safe even with `find_class` narrowed: one changed byte makes it allocate
 gigabytes for its memo, a nested key overflows its stack, and NumPy trusts the state that it is
-given. So kernels/pickles.cpp carries out the opcodes that data need, under the rules that are here.
+given. So kernels/pickle/machine.cpp carries out the opcodes that data need, under the rules here.
 """
 
 import io

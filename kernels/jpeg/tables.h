@@ -1,7 +1,7 @@
 // The lookup tables of the inner loop, made from a component's Huffman codes.
 #pragma once
 
-#include "jpeg_codes.h"
+#include "jpeg/codes.h"
 
 namespace gpuload {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "jpeg.h"
+#include "jpeg/jpeg.h"
 
 namespace gpuload {
 

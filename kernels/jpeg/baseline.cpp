@@ -1,10 +1,10 @@
 // Hands files to the tracks, and keeps the inner loop running on all that are busy.
-#include "jpeg_baseline.h"
+#include "jpeg/baseline.h"
 
 #include <memory>
 
 #include "isa.h"
-#include "jpeg_track.h"
+#include "jpeg/file_decoder.h"
 
 namespace gpuload {
 namespace {

@@ -1,8 +1,8 @@
 // One file on its way through the baseline decoder, a stretch of one row of units at a time.
 #pragma once
 
-#include "jpeg_scan.h"
-#include "jpeg_tables.h"
+#include "jpeg/scan.h"
+#include "jpeg/tables.h"
 
 namespace gpuload {
 

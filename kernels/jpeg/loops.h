@@ -15,8 +15,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "bytes.h"
-#include "jpeg_frame.h"
+#include "jpeg/bytes.h"
+#include "jpeg/frame.h"
 
 namespace gpuload {
 

@@ -1,7 +1,7 @@
 // The inverse DCT in plain loops, which also specify the AVX2 one.
 #pragma once
 
-#include "jpeg_idct.h"
+#include "jpeg/idct.h"
 
 namespace gpuload {
 namespace {

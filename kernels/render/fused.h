@@ -2,7 +2,7 @@
 #pragma once
 
 #include "plan.h"
-#include "taps.h"
+#include "render/taps.h"
 
 namespace gpuload {
 

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "jpeg.h"
+#include "jpeg/jpeg.h"
 
 namespace gpuload {
 

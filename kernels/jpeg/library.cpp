@@ -1,6 +1,6 @@
 // Planes straight from libjpeg-turbo, with no upsampling, no colour conversion, and no inverse
 // DCT outside the window.
-#include "jpeg.h"
+#include "jpeg/jpeg.h"
 
 #ifndef GPULOAD_LIBJPEG
 

@@ -1,4 +1,4 @@
-#include "pickles.h"
+#include "pickle/machine.h"
 
 #include <cstring>
 #include <string_view>

@@ -5,7 +5,7 @@
 
 #include <immintrin.h>
 
-#include "jpeg_idct.h"
+#include "jpeg/idct.h"
 
 #define VECTOR_FN inline __attribute__((always_inline))
 

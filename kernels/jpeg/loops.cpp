@@ -1,10 +1,10 @@
-// Compiled twice, as fused.cpp is: ISA names the namespace of each build.
-#include "jpeg_loops.h"
+// Compiled twice, as render/fused.cpp is: ISA names the namespace of each build.
+#include "jpeg/loops.h"
 
 #ifdef __AVX2__
-#include "jpeg_idct_avx2.h"
+#include "jpeg/idct_avx2.h"
 #else
-#include "jpeg_idct_portable.h"
+#include "jpeg/idct_portable.h"
 #endif
 
 namespace gpuload::ISA {

@@ -4,8 +4,8 @@
 // cache lines half written, which made the whole pass more than twice as slow.
 #pragma once
 
-#include "fused.h"
-#include "lanes.h"
+#include "render/fused.h"
+#include "render/simd.h"
 
 namespace gpuload {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "jpeg_loops.h"
+#include "jpeg/loops.h"
 
 namespace gpuload {
 

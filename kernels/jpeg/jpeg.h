@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "arena.h"
-#include "bytes.h"
+#include "jpeg/bytes.h"
 
 namespace gpuload {
 

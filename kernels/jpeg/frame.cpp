@@ -1,4 +1,4 @@
-#include "jpeg_frame.h"
+#include "jpeg/frame.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,8 +1,8 @@
 // Walks a plan's jobs and hands each to the build of the fused pass that this CPU can run.
 #include <stdexcept>
 
-#include "fused.h"
 #include "isa.h"
+#include "render/fused.h"
 
 namespace gpuload {
 namespace {

@@ -2,9 +2,9 @@
 // pixels, and as sink.end_row(y) after each row.
 #pragma once
 
-#include "fused.h"
-#include "lanes.h"
-#include "stores.h"
+#include "render/fused.h"
+#include "render/simd.h"
+#include "render/stores.h"
 
 namespace gpuload {
 namespace {

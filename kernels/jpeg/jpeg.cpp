@@ -1,12 +1,12 @@
-#include "jpeg.h"
+#include "jpeg/jpeg.h"
 
 #include <algorithm>
 #include <cstring>
 #include <string>
 
 #include "isa.h"
-#include "jpeg_baseline.h"
-#include "jpeg_frame.h"
+#include "jpeg/baseline.h"
+#include "jpeg/frame.h"
 
 namespace gpuload {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <vector>
 
-#include "jpeg_loops.h"
+#include "jpeg/loops.h"
 
 namespace gpuload {
 

@@ -1,4 +1,4 @@
-#include "jpeg_track.h"
+#include "jpeg/file_decoder.h"
 
 #include <algorithm>
 #include <climits>

@@ -4,7 +4,7 @@
 // sums of their 13-bit constants gives the same bits. That is also why equal cosines differ by one.
 #pragma once
 
-#include "jpeg_loops.h"
+#include "jpeg/loops.h"
 
 namespace gpuload {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "colour.h"
-#include "taps.h"
+#include "render/taps.h"
 
 #ifdef __AVX2__
 #include <immintrin.h>

@@ -1,4 +1,4 @@
-#include "taps.h"
+#include "render/taps.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,4 +1,4 @@
-#include "jpeg_codes.h"
+#include "jpeg/codes.h"
 
 #include <algorithm>
 

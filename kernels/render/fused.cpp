@@ -5,11 +5,11 @@
 //
 // Each source row is resampled once, when the first output row needs it, so all the rows in
 // between stay in the first-level cache.
-#include "fused.h"
+#include "render/fused.h"
 
-#include "lanes.h"
-#include "lines.h"
-#include "sinks.h"
+#include "render/lines.h"
+#include "render/simd.h"
+#include "render/sinks.h"
 
 namespace gpuload::ISA {
 namespace {

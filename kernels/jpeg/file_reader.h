@@ -11,7 +11,7 @@
 #include <string_view>
 #include <vector>
 
-#include "jpeg.h"
+#include "jpeg/jpeg.h"
 
 namespace gpuload {
 

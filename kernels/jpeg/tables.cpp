@@ -1,7 +1,7 @@
 // FFmpeg gives every frame codes of its own, so tables have to be quick to make. They are filled
 // code word by code word, and whatever can follow a first symbol is worked out only once for each
 // number of bits that it leaves.
-#include "jpeg_tables.h"
+#include "jpeg/tables.h"
 
 #include <algorithm>
 

@@ -1,8 +1,8 @@
 // The separable resample of one plane, an output row at a time.
 #pragma once
 
-#include "fused.h"
-#include "lanes.h"
+#include "render/fused.h"
+#include "render/simd.h"
 
 namespace gpuload {
 namespace {
