@@ -1,4 +1,4 @@
-// Hands files to the tracks, and keeps the inner loop running on all that are busy.
+// Hands each file to a free FileDecoder, and keeps the inner loop running on all that are busy.
 #include "jpeg/baseline.h"
 
 #include <memory>
@@ -9,10 +9,10 @@
 namespace gpuload {
 namespace {
 
-class Decoder {
+class Interleaver {
  public:
-  Decoder() {
-    for (int i = 0; i < kTracks; ++i) tracks_[i] = std::make_unique<Track>(shared_, i);
+  Interleaver() {
+    for (int i = 0; i < kFilesAtOnce; ++i) decoders_[i] = std::make_unique<FileDecoder>(shared_, i);
   }
 
   std::vector<std::optional<Picture>> decode(size_t count, const RequestOf& request_of,
@@ -21,35 +21,36 @@ class Decoder {
     shared_.loops = &loops;
     std::vector<std::optional<Picture>> pictures(count);
     for (size_t next = 0; next < count || busy_;) {
-      if (next < count && busy_ < kTracks) {
+      if (next < count && busy_ < kFilesAtOnce) {
         const int i = busy_++;
         files_[i] = next++;
         const auto [arena, file, luma_only] = request_of(files_[i]);
-        if (tracks_[i]->open(file, luma_only, *arena, cursors_[i]) != Track::kRunning) retire(i);
+        if (decoders_[i]->open(file, luma_only, *arena, cursors_[i]) != FileDecoder::kRunning)
+          retire(i);
         continue;
       }
       const int i = loops.run_to_stop(shared_.space, cursors_, busy_);
-      const Track::State state = tracks_[i]->resume(cursors_[i]);
-      if (state == Track::kDone) pictures[files_[i]] = tracks_[i]->picture();
-      if (state != Track::kRunning) retire(i);
+      const FileDecoder::State state = decoders_[i]->resume(cursors_[i]);
+      if (state == FileDecoder::kDone) pictures[files_[i]] = decoders_[i]->picture();
+      if (state != FileDecoder::kRunning) retire(i);
     }
     return pictures;
   }
 
  private:
-  // The busy tracks stay at the front.
+  // The busy decoders stay at the front.
   void retire(int i) {
-    tracks_[i]->close();
+    decoders_[i]->close();
     --busy_;
-    std::swap(tracks_[i], tracks_[busy_]);
+    std::swap(decoders_[i], decoders_[busy_]);
     cursors_[i] = cursors_[busy_];
     files_[i] = files_[busy_];
   }
 
   Shared shared_;
-  std::unique_ptr<Track> tracks_[kTracks];
-  Cursor cursors_[kTracks] = {};
-  size_t files_[kTracks] = {};
+  std::unique_ptr<FileDecoder> decoders_[kFilesAtOnce];
+  Cursor cursors_[kFilesAtOnce] = {};
+  size_t files_[kFilesAtOnce] = {};
   int busy_ = 0;
 };
 
@@ -57,8 +58,8 @@ class Decoder {
 
 std::vector<std::optional<Picture>> decode_baseline(size_t count, const RequestOf& request_of,
                                                     bool use_avx2) {
-  static thread_local const auto decoder = std::make_unique<Decoder>();
-  return decoder->decode(count, request_of, GPULOAD_BUILD_OF(kJpegLoops, use_avx2));
+  static thread_local const auto interleaver = std::make_unique<Interleaver>();
+  return interleaver->decode(count, request_of, GPULOAD_BUILD_OF(kJpegLoops, use_avx2));
 }
 
 }  // namespace gpuload

@@ -14,7 +14,7 @@ int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; 
 
 }  // namespace
 
-Track::State Track::open(Bytes file, bool luma_only, Arena& arena, Cursor& cursor) {
+FileDecoder::State FileDecoder::open(Bytes file, bool luma_only, Arena& arena, Cursor& cursor) {
   if (!parse_frame(file, frame_)) return kRefused;
   for (int c = 0; c < frame_.component_count; ++c)
     if (!(codes_[c] = shared_.codes.acquire(frame_.components[c], shared_.space))) return kRefused;
@@ -34,8 +34,8 @@ Track::State Track::open(Bytes file, bool luma_only, Arena& arena, Cursor& curso
   return kRunning;
 }
 
-Track::State Track::resume(Cursor& cursor) {
-  if (cursor.last + 1 < origin_ + kTrackBlocks * kBlockSpan)
+FileDecoder::State FileDecoder::resume(Cursor& cursor) {
+  if (cursor.last + 1 < origin_ + kStretchBlocks * kBlockSpan)
     return read_symbol(cursor) ? kRunning : kRefused;
   if (!scan_.holds(cursor) || !finish_stretch()) return kRefused;
   if ((x_ += length_) == columns_) {
@@ -51,14 +51,14 @@ Track::State Track::resume(Cursor& cursor) {
   return kRunning;
 }
 
-void Track::close() {
+void FileDecoder::close() {
   for (Codes*& codes : codes_) {
     if (codes) --codes->users;
     codes = nullptr;
   }
 }
 
-void Track::fit_windows(const Region& region) {
+void FileDecoder::fit_windows(const Region& region) {
   columns_ = divide_up(frame_.width, frame_.most_across * kBlockSide);
   rows_ = 0;
   for (int p = 0; p < picture_.plane_count; ++p) {
@@ -74,7 +74,7 @@ void Track::fit_windows(const Region& region) {
   }
 }
 
-void Track::allocate_planes() {
+void FileDecoder::allocate_planes() {
   for (int p = 0; p < picture_.plane_count; ++p) {
     Window& window = windows_[p];
     Plane& plane = picture_.planes[p];
@@ -84,8 +84,8 @@ void Track::allocate_planes() {
   }
 }
 
-void Track::choose_tables() {
-  for (int block = kTrackBlocks % frame_.unit_blocks; block < kTrackBlocks;) {
+void FileDecoder::choose_tables() {
+  for (int block = kStretchBlocks % frame_.unit_blocks; block < kStretchBlocks;) {
     for (int c = 0; c < frame_.component_count; ++c) {
       const int first = codes_[c]->first_table;
       for (int n = frame_.components[c].across * frame_.components[c].down; n--; ++block) {
@@ -100,16 +100,16 @@ void Track::choose_tables() {
   }
 }
 
-void Track::begin_stretch(Cursor& cursor) {
-  length_ = std::min({kTrackBlocks / frame_.unit_blocks, columns_ - x_, until_restart_});
-  first_block_ = kTrackBlocks - length_ * frame_.unit_blocks;
+void FileDecoder::begin_stretch(Cursor& cursor) {
+  length_ = std::min({kStretchBlocks / frame_.unit_blocks, columns_ - x_, until_restart_});
+  first_block_ = kStretchBlocks - length_ * frame_.unit_blocks;
   cursor.last = origin_ + first_block_ * kBlockSpan - 1;
   wanted_count_ = 0;
   for (int p = 0; p < picture_.plane_count; ++p) list_blocks(p);
   shared_.loops->clear(wanted_, wanted_count_);
 }
 
-bool Track::read_symbol(Cursor& cursor) {
+bool FileDecoder::read_symbol(Cursor& cursor) {
   const size_t next = cursor.last + 1 - origin_;
   const int at = next % kBlockSpan, c = component_of_[next / kBlockSpan];
   if (at >= kBlockSize) {
@@ -131,14 +131,14 @@ bool Track::read_symbol(Cursor& cursor) {
   return std::abs(value) * frame_.components[c].quantisers[at + symbol.advance - 1] < kTermLimit;
 }
 
-bool Track::finish_stretch() {
+bool FileDecoder::finish_stretch() {
   for (int p = 0; p < picture_.plane_count; ++p)
     if (!predict_dc(p)) return false;
   return !wanted_count_ || shared_.loops->transform(wanted_, wanted_count_, arena_->at(0));
 }
 
 // Each DC is coded as the difference from the one before.
-bool Track::predict_dc(int c) {
+bool FileDecoder::predict_dc(int c) {
   const Component& component = frame_.components[c];
   const int count = component.across * component.down;
   const ptrdiff_t others = (frame_.unit_blocks - count) * kBlockSpan;
@@ -156,7 +156,7 @@ bool Track::predict_dc(int c) {
   return largest * std::max<int>(component.quantisers[0], 1) < kTermLimit;
 }
 
-void Track::list_blocks(int p) {
+void FileDecoder::list_blocks(int p) {
   const Component& component = frame_.components[p];
   const Window& window = windows_[p];
   const int across = component.across, top = y_ * component.down;
@@ -178,7 +178,7 @@ void Track::list_blocks(int p) {
   wanted_count_ = int(list - wanted_);
 }
 
-int16_t* Track::first_block_of(int component) const {
+int16_t* FileDecoder::first_block_of(int component) const {
   int block = first_block_;
   for (int c = 0; c < component; ++c)
     block += frame_.components[c].across * frame_.components[c].down;

@@ -6,18 +6,18 @@
 
 namespace gpuload {
 
-// What the tracks of a thread share.
+// What the FileDecoders of a thread share.
 struct Shared {
   Workspace space = {};
   CodeStore codes;
   const JpegLoops* loops = nullptr;
 };
 
-class Track {
+class FileDecoder {
  public:
   enum State { kRunning, kDone, kRefused };
 
-  Track(Shared& shared, int number) : shared_(shared), origin_(number * kTrackSpan) {}
+  FileDecoder(Shared& shared, int number) : shared_(shared), origin_(number * kFileSpan) {}
 
   // Makes room for the planes and points `cursor` at the first block. `file` is not used again.
   State open(Bytes file, bool luma_only, Arena& arena, Cursor& cursor);
@@ -46,7 +46,7 @@ class Track {
   int16_t* first_block_of(int component) const;
 
   Shared& shared_;
-  const int origin_;  // of this track's positions in the workspace
+  const int origin_;  // of this decoder's part of the workspace
 
   Arena* arena_ = nullptr;
   Frame frame_;
@@ -55,15 +55,15 @@ class Track {
   Picture picture_;
   Window windows_[3];
 
-  uint8_t component_of_[kTrackBlocks];
-  int first_block_;     // stretches end with the track, so short ones start late
+  uint8_t component_of_[kStretchBlocks];
+  int first_block_;     // all stretches end at the same position, so short ones start late
   int columns_, rows_;  // in units; only the rows that are needed
   int x_, y_, length_;  // the present stretch
   int until_restart_;
   int dc_[3];
   // The blocks of the stretch that lie in a window. The others are never cleared, and only their DC
   // is read: telling them apart while decoding would cost more than the stores do.
-  Block wanted_[kTrackBlocks];
+  Block wanted_[kStretchBlocks];
   int wanted_count_;
 };
 

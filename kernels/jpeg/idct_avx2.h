@@ -31,11 +31,11 @@ struct Layout {
   constexpr Layout() {
     for (int pair = 0; pair < 4; ++pair) {
       for (int i = 0; i < 16; ++i) {
-        const int frequency = kPaired[2 * pair + i % 2], lane = i / 2 % 4;
-        row_weights[pair][i] = kBasis[lane][frequency];
+        const int frequency = kPaired[2 * pair + i % 2], place = i / 2 % 4;
+        row_weights[pair][i] = kBasis[place][frequency];
         for (int y = 0; y < 4; ++y) column_weights[y][pair][i] = kBasis[y][frequency];
         for (int side = 0; side < 2; ++side) {
-          const int at = zigzag(frequency, kPaired[4 * side + lane]);
+          const int at = zigzag(frequency, kPaired[4 * side + place]);
           supplies[pair][side][at / 8] = true;
           outside_corner[at] = pair >= 2 || side ? -1 : 0;
           for (int part = 0; part < 8; ++part)
@@ -169,7 +169,7 @@ VECTOR_FN int dequantise(const Block& block) {
 }
 
 bool transform_blocks(const Block* blocks, int count, Byte* samples) {
-  const Block* sorted[kSpreads][kTrackBlocks];
+  const Block* sorted[kSpreads][kStretchBlocks];
   int full = 0, corner = 0, flat = 0;
   for (const Block* block = blocks; block < blocks + count; ++block) {
     const int spread = dequantise(*block);

@@ -92,6 +92,6 @@ void clear_blocks(const Block* blocks, int count) {
 
 }  // namespace
 
-const JpegLoops kJpegLoops = {clear_blocks, run_to_stop<kTracks>, transform_blocks};
+const JpegLoops kJpegLoops = {clear_blocks, run_to_stop<kFilesAtOnce>, transform_blocks};
 
 }  // namespace gpuload::ISA

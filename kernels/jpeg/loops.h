@@ -1,15 +1,16 @@
 // The two inner loops of the baseline decoder, and the memory that they work in.
 //
 // Huffman decoding is one long chain of dependent loads, with a branch at the end of each block
-// that no predictor can learn. So several files are decoded at once, each on a track of its own,
-// by a step that has no branch: it looks up the next bits, stores two coefficients and moves on.
-// Which table it looks in (DC or AC, and whose) follows from the position alone:
+// that no predictor can learn. So several files are decoded at once, each in its own part of the
+// workspace, by a step that has no branch: it looks up the next bits, stores two coefficients and
+// moves on. Which table it looks in (DC or AC, and whose) follows from the position alone:
 //
 //   position in a block   0       1 .. 47   48 .. 63   64 .. 127
 //   table                 start   middle    tail       stop
 //
 // A block takes 128 positions, so that a run which leaves it lands on `stop`, as does the end of a
-// track. There, and at long codes and large values, the loop returns and careful code takes over.
+// stretch: the blocks of a file that are in the workspace together. There, and at long codes and
+// large values, the loop returns and the careful code of FileDecoder takes over.
 #pragma once
 
 #include <cstddef>
@@ -20,10 +21,10 @@
 
 namespace gpuload {
 
-constexpr int kTracks = 4;
-constexpr int kTrackBlocks = 48;
+constexpr int kFilesAtOnce = 4;
+constexpr int kStretchBlocks = 48;
 constexpr int kBlockSpan = 128;
-constexpr int kTrackSpan = (kTrackBlocks + 1) * kBlockSpan;
+constexpr int kFileSpan = (kStretchBlocks + 1) * kBlockSpan;
 
 constexpr int kLookupBits = 10, kTableSize = 1 << kLookupBits;
 constexpr int kMostStepBits = 14, kStepsPerRefill = 4;
@@ -43,11 +44,11 @@ struct alignas(8) Entry {
 
 enum TableKind { kStartTable, kMiddleTable, kTailTable, kTableKinds };
 constexpr int kStopTable = 0;
-constexpr int kCodeSlots = kTracks * 3;
+constexpr int kCodeSlots = kFilesAtOnce * 3;
 
 struct alignas(64) Workspace {
-  int16_t coefficients[kTracks * kTrackSpan];  // in zigzag order
-  uint8_t table_at[kTracks * kTrackSpan];
+  int16_t coefficients[kFilesAtOnce * kFileSpan];  // in zigzag order
+  uint8_t table_at[kFilesAtOnce * kFileSpan];
   Entry tables[(1 + kCodeSlots * kTableKinds) * kTableSize];
 };
 
@@ -69,7 +70,7 @@ struct JpegLoops {
   void (*clear)(const Block* blocks, int count);
   // Steps `count` cursors in turn until one meets a stop, and says which.
   int (*run_to_stop)(Workspace& space, Cursor* cursors, int count);
-  // The inverse DCT of up to kTrackBlocks blocks, whose coefficients it may change. False if the
+  // The inverse DCT of up to kStretchBlocks blocks, whose coefficients it may change. False if the
   // values are so large that the builds of libjpeg would not agree on the result.
   bool (*transform)(const Block* blocks, int count, Byte* samples);
 };

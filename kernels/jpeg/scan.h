@@ -51,8 +51,8 @@ class Scan {
 
  private:
   static constexpr size_t kFirstRestart = 0xd0;
-  // A cursor is checked once for each trackful of blocks, and no coefficient takes over 31 bits.
-  static constexpr size_t kSlack = kTrackBlocks * kBlockSize * 4 + sizeof(uint64_t);
+  // A cursor is checked once for each stretch, and no coefficient takes over 31 bits.
+  static constexpr size_t kSlack = kStretchBlocks * kBlockSize * 4 + sizeof(uint64_t);
 
   static const Byte* next_byte(const Cursor& cursor) { return cursor.byte + (cursor.bit > 0); }
 

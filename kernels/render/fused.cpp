@@ -14,22 +14,22 @@
 namespace gpuload::ISA {
 namespace {
 
-void fill_lanes(const Step& step, Rgb<Lanes>& c, int x, int y) {
-  for (int lane = 0; lane < kLanes; ++lane) {
-    if (!fills(step, x + lane, y)) continue;
-    c.r[lane] = fill_value(step, x + lane, y, 0);
-    c.g[lane] = fill_value(step, x + lane, y, 1);
-    c.b[lane] = fill_value(step, x + lane, y, 2);
+void fill_group(const Step& step, Rgb<Floats>& c, int x, int y) {
+  for (int i = 0; i < kGroupSize; ++i) {
+    if (!fills(step, x + i, y)) continue;
+    c.r[i] = fill_value(step, x + i, y, 0);
+    c.g[i] = fill_value(step, x + i, y, 1);
+    c.b[i] = fill_value(step, x + i, y, 2);
   }
 }
 
-PIXEL_FN Rgb<Lanes> apply_steps(const Step* steps, int count, Rgb<Lanes> c, float mean, int x,
-                                int y) {
+PIXEL_FN Rgb<Floats> apply_steps(const Step* steps, int count, Rgb<Floats> c, float mean, int x,
+                                 int y) {
   for (const Step* step = steps; step < steps + count; ++step) {
     if (!is_fill(*step))
       c = recolour(*step, c, mean);
     else if (step->kind == kFillOutside || (y >= step->y0 && y < step->y1))
-      fill_lanes(*step, c, x, y);
+      fill_group(*step, c, x, y);
   }
   return c;
 }
@@ -40,13 +40,13 @@ enum Planes { kOne, kYuv, kThree };
 bool is_yuv(const float* m) { return m[1] == 0 && m[10] == 0 && m[0] == m[4] && m[0] == m[8]; }
 
 template <Planes planes>
-PIXEL_FN Rgb<Lanes> to_rgb(const float* m, const Line* lines, int group) {
-  const Lanes first = lines[0][group];
+PIXEL_FN Rgb<Floats> to_rgb(const float* m, const Line* lines, int group) {
+  const Floats first = lines[0][group];
   if constexpr (planes == kOne)
     return {first * m[0] + m[3], first * m[4] + m[7], first * m[8] + m[11]};
-  const Lanes second = lines[1][group], third = lines[2][group];
-  if constexpr (planes == kThree) return affine(m, Rgb<Lanes>{first, second, third});
-  const Lanes luma = first * m[0];
+  const Floats second = lines[1][group], third = lines[2][group];
+  if constexpr (planes == kThree) return affine(m, Rgb<Floats>{first, second, third});
+  const Floats luma = first * m[0];
   return {luma + (third * m[2] + m[3]), (luma + second * m[5]) + (third * m[6] + m[7]),
           (luma + second * m[9]) + m[11]};
 }
@@ -68,9 +68,9 @@ Sink paint(const Work& work, int step_count, float mean, Sink sink) {
     for (int p = 0; p < kCount; ++p) lines[p] = sources[p].line(y);
 #pragma GCC unroll 2
     for (int group = 0; group < groups; ++group) {
-      Rgb<Lanes> c = clamp_levels(to_rgb<planes>(m, lines, group));
+      Rgb<Floats> c = clamp_levels(to_rgb<planes>(m, lines, group));
       if constexpr (kSteps)
-        c = apply_steps(work.view.steps, step_count, c, mean, group * kLanes, y);
+        c = apply_steps(work.view.steps, step_count, c, mean, group * kGroupSize, y);
       sink(c, group);
     }
     sink.end_row(y);
@@ -98,13 +98,13 @@ Sink crop(const Work& work, Sink sink) {
       const Resampler& taps = work.resamplers[p];
       const Plane& plane = work.picture.planes[p];
       rows[p] = work.samples + plane.offset + Offset(taps.rows.first[y]) * plane.stride +
-                taps.columns.first[kFlip ? kLanes - 1 : 0];
+                taps.columns.first[kFlip ? kGroupSize - 1 : 0];
     }
 #pragma GCC unroll 2
     for (int group = 0; group < groups; ++group) {
-      Lanes c[kCount];
+      Floats c[kCount];
       for (int p = 0; p < kCount; ++p)
-        c[p] = load_levels<kFlip>(rows[p] + (kFlip ? -group : group) * kLanes);
+        c[p] = load_levels<kFlip>(rows[p] + (kFlip ? -group : group) * kGroupSize);
       sink({c[0], c[1 % kCount], c[2 % kCount]}, group);
     }
     sink.end_row(y);

@@ -9,10 +9,10 @@ namespace {
 
 // An output row that lacks only its last sum, which is left to the loop that uses it.
 struct Line {
-  const Lanes *upper, *lower;
-  Lanes upper_share, lower_share;
+  const Floats *upper, *lower;
+  Floats upper_share, lower_share;
 
-  PIXEL_FN Lanes operator[](int group) const {
+  PIXEL_FN Floats operator[](int group) const {
     return upper[group] * upper_share + lower[group] * lower_share;
   }
 };
@@ -41,10 +41,10 @@ class Lines {
 
     const float* weights = &taps_->rows.weights[size_t(y) * taps_->rows.most];
     if (count > 2)
-      return {sum_rows(first, weights, count - 1), ring_row(last), constant<Lanes>(1),
-              constant<Lanes>(weights[count - 1])};
-    return {ring_row(first), ring_row(last), constant<Lanes>(weights[0]),
-            constant<Lanes>(count == 2 ? weights[1] : 0)};
+      return {sum_rows(first, weights, count - 1), ring_row(last), constant<Floats>(1),
+              constant<Floats>(weights[count - 1])};
+    return {ring_row(first), ring_row(last), constant<Floats>(weights[0]),
+            constant<Floats>(count == 2 ? weights[1] : 0)};
   }
 
  private:
@@ -56,30 +56,30 @@ class Lines {
       __builtin_prefetch(reinterpret_cast<const void*>(ahead_ + Offset(row) * stride_ + at), 0, 2);
   }
 
-  Lanes* ring_row(int row) const {
-    return reinterpret_cast<Lanes*>(taps_->ring) +
+  Floats* ring_row(int row) const {
+    return reinterpret_cast<Floats*>(taps_->ring) +
            size_t(row & taps_->ring_mask) * taps_->columns.groups;
   }
 
-  const Lanes* sum_rows(int first, const float* weights, int count) const {
+  const Floats* sum_rows(int first, const float* weights, int count) const {
     blend<2, false>(first, weights);
     int k = 2;
     for (; k + 2 <= count; k += 2) blend<2, true>(first + k, weights + k);
     if (k < count) blend<1, true>(first + k, weights + k);
-    return reinterpret_cast<const Lanes*>(taps_->line);
+    return reinterpret_cast<const Floats*>(taps_->line);
   }
 
   template <int kCount, bool kAdd>
   void blend(int first, const float* weights) const {
-    const Lanes* rows[kCount];
-    Lanes shares[kCount];
+    const Floats* rows[kCount];
+    Floats shares[kCount];
     for (int k = 0; k < kCount; ++k) {
       rows[k] = ring_row(first + k);
-      shares[k] = constant<Lanes>(weights[k]);
+      shares[k] = constant<Floats>(weights[k]);
     }
-    Lanes* out = reinterpret_cast<Lanes*>(taps_->line);
+    Floats* out = reinterpret_cast<Floats*>(taps_->line);
     for (int group = 0, groups = taps_->columns.groups; group < groups; ++group) {
-      Lanes sum = rows[0][group] * shares[0];
+      Floats sum = rows[0][group] * shares[0];
       for (int k = 1; k < kCount; ++k) sum += rows[k][group] * shares[k];
       out[group] = kAdd ? out[group] + sum : sum;
     }

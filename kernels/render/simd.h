@@ -14,8 +14,8 @@
 namespace gpuload {
 namespace {
 
-using Lanes = float __attribute__((vector_size(kLanes * sizeof(float))));
-using Words = uint32_t __attribute__((vector_size(kLanes * sizeof(float))));
+using Floats = float __attribute__((vector_size(kGroupSize * sizeof(float))));
+using FloatBits = uint32_t __attribute__((vector_size(kGroupSize * sizeof(float))));
 
 template <Dtype dtype>
 struct Element {
@@ -33,12 +33,12 @@ struct Element<kUint8> {
 #ifdef __AVX2__
 
 template <>
-PIXEL_FN Lanes lesser(Lanes a, Lanes b) {
+PIXEL_FN Floats lesser(Floats a, Floats b) {
   return _mm256_min_ps(a, b);
 }
 
 template <>
-PIXEL_FN Lanes greater(Lanes a, Lanes b) {
+PIXEL_FN Floats greater(Floats a, Floats b) {
   return _mm256_max_ps(a, b);
 }
 
@@ -57,7 +57,7 @@ PIXEL_FN __m256i load_twice(const Byte* from) {
 
 // kPairs is the number of tap pairs, or 0 to read it from `taps`.
 template <int kLoads, int kPairs>
-void resample_shuffled(const ColumnTaps& taps, const Byte* samples, Lanes* out) {
+void resample_shuffled(const ColumnTaps& taps, const Byte* samples, Floats* out) {
   const int pairs = kPairs ? kPairs : taps.pairs, groups = taps.groups;
   const int16_t* weights = taps.weights.data();
   const int32_t* bases = taps.bases.data();
@@ -65,9 +65,9 @@ void resample_shuffled(const ColumnTaps& taps, const Byte* samples, Lanes* out) 
 #pragma GCC unroll 4
   for (int group = 0; group < groups; ++group, bases += kLoads) {
     const Byte *low = samples + bases[0], *high = samples + bases[kLoads - 1];
-    const __m256i shuffle = load_bytes(shuffles + group * kLanes * 4);
+    const __m256i shuffle = load_bytes(shuffles + group * kGroupSize * 4);
     __m256i sum = _mm256_setzero_si256();
-    for (int pair = 0; pair < pairs; ++pair, weights += kLanes * 2, low += 2, high += 2) {
+    for (int pair = 0; pair < pairs; ++pair, weights += kGroupSize * 2, low += 2, high += 2) {
       const __m256i near = kLoads == 1 ? load_twice(low) : load_halves(low, high);
       sum = _mm256_add_epi32(
           sum, _mm256_madd_epi16(_mm256_shuffle_epi8(near, shuffle), load_bytes(weights)));
@@ -76,14 +76,14 @@ void resample_shuffled(const ColumnTaps& taps, const Byte* samples, Lanes* out) 
   }
 }
 
-void resample_gathered(const ColumnTaps& taps, const Byte* samples, Lanes* out) {
+void resample_gathered(const ColumnTaps& taps, const Byte* samples, Floats* out) {
   const __m256i low_pair = _mm256_broadcastsi128_si256(
       _mm_setr_epi8(0, -1, 1, -1, 4, -1, 5, -1, 8, -1, 9, -1, 12, -1, 13, -1));
   const int16_t* weights = taps.weights.data();
   for (int group = 0; group < taps.groups; ++group) {
-    const __m256i first = load_bytes(taps.first.data() + group * kLanes);
+    const __m256i first = load_bytes(taps.first.data() + group * kGroupSize);
     __m256i sum = _mm256_setzero_si256(), four = sum;
-    for (int pair = 0; pair < taps.pairs; ++pair, weights += kLanes * 2) {
+    for (int pair = 0; pair < taps.pairs; ++pair, weights += kGroupSize * 2) {
       four = pair % 2 ? _mm256_srli_epi32(four, 16)
                       : _mm256_i32gather_epi32(reinterpret_cast<const int*>(samples + 2 * pair),
                                                first, 1);
@@ -94,7 +94,7 @@ void resample_gathered(const ColumnTaps& taps, const Byte* samples, Lanes* out) 
   }
 }
 
-PIXEL_FN void resample_row(const ColumnTaps& taps, const Byte* samples, Lanes* out) {
+PIXEL_FN void resample_row(const ColumnTaps& taps, const Byte* samples, Floats* out) {
   if (taps.loads == 1 && taps.pairs == 1) return resample_shuffled<1, 1>(taps, samples, out);
   if (taps.loads == 1 && taps.pairs == 2) return resample_shuffled<1, 2>(taps, samples, out);
   if (taps.loads == 1) return resample_shuffled<1, 0>(taps, samples, out);
@@ -104,7 +104,7 @@ PIXEL_FN void resample_row(const ColumnTaps& taps, const Byte* samples, Lanes* o
 
 // Eight samples in a row, in this order or in reverse.
 template <bool kReverse>
-PIXEL_FN Lanes load_levels(const Byte* samples) {
+PIXEL_FN Floats load_levels(const Byte* samples) {
   const __m256i order = kReverse ? _mm256_setr_epi32(7, 6, 5, 4, 3, 2, 1, 0)
                                  : _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
   const __m256i widen = _mm256_or_si256(order, _mm256_set1_epi32(~0xff));
@@ -114,10 +114,10 @@ PIXEL_FN Lanes load_levels(const Byte* samples) {
 
 // Eight pixels as r g b r g b ...: each channel is shuffled once, to where any of the three needs
 // it.
-PIXEL_FN void interleave(Rgb<Lanes> c, Lanes* out) {
-  const Lanes r = _mm256_permutevar8x32_ps(c.r, _mm256_setr_epi32(0, 3, 6, 1, 4, 7, 2, 5));
-  const Lanes g = _mm256_permutevar8x32_ps(c.g, _mm256_setr_epi32(5, 0, 3, 6, 1, 4, 7, 2));
-  const Lanes b = _mm256_permutevar8x32_ps(c.b, _mm256_setr_epi32(2, 5, 0, 3, 6, 1, 4, 7));
+PIXEL_FN void interleave(Rgb<Floats> c, Floats* out) {
+  const Floats r = _mm256_permutevar8x32_ps(c.r, _mm256_setr_epi32(0, 3, 6, 1, 4, 7, 2, 5));
+  const Floats g = _mm256_permutevar8x32_ps(c.g, _mm256_setr_epi32(5, 0, 3, 6, 1, 4, 7, 2));
+  const Floats b = _mm256_permutevar8x32_ps(c.b, _mm256_setr_epi32(2, 5, 0, 3, 6, 1, 4, 7));
   constexpr int kSecondOfThree = 0b10010010, kThirdOfThree = 0b00100100;
   out[0] = _mm256_blend_ps(_mm256_blend_ps(r, g, kSecondOfThree), b, kThirdOfThree);
   out[1] = _mm256_blend_ps(_mm256_blend_ps(b, r, kSecondOfThree), g, kThirdOfThree);
@@ -130,14 +130,14 @@ PIXEL_FN __m128i narrow(__m256i words) {
 
 // `stream` bypasses the caches; it needs `out` aligned to the size of the store.
 template <Dtype dtype>
-PIXEL_FN void store_lanes(typename Element<dtype>::Type* out, Lanes values, bool stream) {
+PIXEL_FN void store_group(typename Element<dtype>::Type* out, Floats values, bool stream) {
   if constexpr (dtype == kFloat32) {
     stream ? _mm256_stream_ps(out, values) : _mm256_storeu_ps(out, values);
   } else if constexpr (dtype == kUint8) {
     const __m128i levels = narrow(_mm256_cvttps_epi32(clamp(values, 255) + 0.5f));
     _mm_storel_epi64(reinterpret_cast<__m128i*>(out), _mm_packus_epi16(levels, levels));
   } else {
-    const Words bits = Words(values);
+    const FloatBits bits = FloatBits(values);
     const __m128i halves = dtype == kFloat16
                                ? _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)
                                : narrow(__m256i((bits + 0x7fff + (bits >> 16 & 1)) >> 16));
@@ -158,41 +158,41 @@ PIXEL_FN void finish_stores() { _mm_sfence(); }
 
 #else
 
-void resample_row(const ColumnTaps& taps, const Byte* samples, Lanes* out) {
-  for (int x = 0; x < taps.groups * kLanes; ++x) {
+void resample_row(const ColumnTaps& taps, const Byte* samples, Floats* out) {
+  for (int x = 0; x < taps.groups * kGroupSize; ++x) {
     const Byte* from = samples + taps.first[x];
     const int16_t* weights =
-        &taps.weights[(size_t(x / kLanes) * taps.pairs * kLanes + x % kLanes) * 2];
+        &taps.weights[(size_t(x / kGroupSize) * taps.pairs * kGroupSize + x % kGroupSize) * 2];
     int sum = 0;
-    for (int pair = 0; pair < taps.pairs; ++pair, from += 2, weights += kLanes * 2)
+    for (int pair = 0; pair < taps.pairs; ++pair, from += 2, weights += kGroupSize * 2)
       sum += from[0] * weights[0] + from[1] * weights[1];
     reinterpret_cast<float*>(out)[x] = float(sum);
   }
 }
 
 template <bool kReverse>
-PIXEL_FN Lanes load_levels(const Byte* samples) {
-  Lanes levels;
-  for (int lane = 0; lane < kLanes; ++lane) levels[lane] = samples[kReverse ? 7 - lane : lane];
+PIXEL_FN Floats load_levels(const Byte* samples) {
+  Floats levels;
+  for (int i = 0; i < kGroupSize; ++i) levels[i] = samples[kReverse ? 7 - i : i];
   return levels;
 }
 
-PIXEL_FN void interleave(Rgb<Lanes> c, Lanes* out) {
+PIXEL_FN void interleave(Rgb<Floats> c, Floats* out) {
   float* values = reinterpret_cast<float*>(out);
-  for (int lane = 0; lane < kLanes; ++lane, values += 3) {
-    values[0] = c.r[lane];
-    values[1] = c.g[lane];
-    values[2] = c.b[lane];
+  for (int i = 0; i < kGroupSize; ++i, values += 3) {
+    values[0] = c.r[i];
+    values[1] = c.g[i];
+    values[2] = c.b[i];
   }
 }
 
 template <Dtype dtype>
-PIXEL_FN void store_lanes(typename Element<dtype>::Type* out, Lanes values, bool) {
-  for (int lane = 0; lane < kLanes; ++lane) {
-    if constexpr (dtype == kFloat32) out[lane] = values[lane];
-    if constexpr (dtype == kFloat16) out[lane] = float16_bits(Words(values)[lane]);
-    if constexpr (dtype == kBfloat16) out[lane] = bfloat16_bits(Words(values)[lane]);
-    if constexpr (dtype == kUint8) out[lane] = uint8_t(clamp<float>(values[lane], 255) + 0.5f);
+PIXEL_FN void store_group(typename Element<dtype>::Type* out, Floats values, bool) {
+  for (int i = 0; i < kGroupSize; ++i) {
+    if constexpr (dtype == kFloat32) out[i] = values[i];
+    if constexpr (dtype == kFloat16) out[i] = float16_bits(FloatBits(values)[i]);
+    if constexpr (dtype == kBfloat16) out[i] = bfloat16_bits(FloatBits(values)[i]);
+    if constexpr (dtype == kUint8) out[i] = uint8_t(clamp<float>(values[i], 255) + 0.5f);
   }
 }
 

@@ -1,4 +1,4 @@
-// Where the fused pass puts its pixels. A sink is called as sink(colour, group) for every kLanes
+// Where the fused pass puts its pixels. A sink is called as sink(colour, group) for every group of
 // pixels, and as sink.end_row(y) after each row.
 #pragma once
 
@@ -11,17 +11,17 @@ namespace {
 
 struct GreySum {
   int width;
-  Lanes row = {};
+  Floats row = {};
   double total = 0;
 
-  PIXEL_FN void operator()(Rgb<Lanes> c, int group) {
-    const Lanes columns = Lanes{0, 1, 2, 3, 4, 5, 6, 7} + float(group * kLanes);
-    row += columns < float(width) ? grey(c) : Lanes{};
+  PIXEL_FN void operator()(Rgb<Floats> c, int group) {
+    const Floats columns = Floats{0, 1, 2, 3, 4, 5, 6, 7} + float(group * kGroupSize);
+    row += columns < float(width) ? grey(c) : Floats{};
   }
 
   PIXEL_FN void end_row(int) {
-    for (int lane = 0; lane < kLanes; ++lane) total += row[lane];
-    row = Lanes{};
+    for (int i = 0; i < kGroupSize; ++i) total += row[i];
+    row = Floats{};
   }
 };
 
@@ -30,7 +30,7 @@ class Writer {
  public:
   explicit Writer(const Work& work)
       : work_(&work),
-        rows_(reinterpret_cast<Lanes*>(work.resamplers[0].finished)),
+        rows_(reinterpret_cast<Floats*>(work.resamplers[0].finished)),
         groups_(work.resamplers[0].columns.groups) {
     for (int c = 0; c < kChannels; ++c) {
       scale_[c] = work.view.scale[c];
@@ -38,7 +38,7 @@ class Writer {
     }
   }
 
-  PIXEL_FN void operator()(Rgb<Lanes> c, int group) const {
+  PIXEL_FN void operator()(Rgb<Floats> c, int group) const {
     rows_[group] = c.r * scale_[0] + bias_[0];
     if constexpr (kChannels == 3) {
       (rows_ + groups_)[group] = c.g * scale_[1] + bias_[1];
@@ -56,7 +56,7 @@ class Writer {
 
  private:
   const Work* work_;
-  Lanes* rows_;
+  Floats* rows_;
   int groups_;
   float scale_[kChannels], bias_[kChannels];
 };
@@ -67,8 +67,8 @@ class StreamingWriter {
   static bool suits(const Work& work) {
     const View& view = work.view;
     return view.channels == 1 && view.dtype == kFloat32 && view.stride_x == 1 &&
-           view.out_width % kLanes == 0 && view.stride_y % kLanes == 0 &&
-           reinterpret_cast<uintptr_t>(work.out) % sizeof(Lanes) == 0;
+           view.out_width % kGroupSize == 0 && view.stride_y % kGroupSize == 0 &&
+           reinterpret_cast<uintptr_t>(work.out) % sizeof(Floats) == 0;
   }
 
   explicit StreamingWriter(const Work& work)
@@ -77,8 +77,8 @@ class StreamingWriter {
         scale_(work.view.scale[0]),
         bias_(work.view.bias[0]) {}
 
-  PIXEL_FN void operator()(Rgb<Lanes> c, int group) const {
-    store_lanes<kFloat32>(row_ + group * kLanes, c.r * scale_ + bias_, true);
+  PIXEL_FN void operator()(Rgb<Floats> c, int group) const {
+    store_group<kFloat32>(row_ + group * kGroupSize, c.r * scale_ + bias_, true);
   }
 
   PIXEL_FN void end_row(int) {

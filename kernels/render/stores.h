@@ -11,37 +11,38 @@ namespace gpuload {
 namespace {
 
 template <Dtype dtype>
-void store_spaced(const Lanes* values, int count, typename Element<dtype>::Type* out, Offset step) {
-  for (int x = 0; x < count; x += kLanes) {
-    typename Element<dtype>::Type converted[kLanes];
-    store_lanes<dtype>(converted, *values++, false);
-    for (int lane = 0, lanes = lesser(kLanes, count - x); lane < lanes; ++lane)
-      out[(x + lane) * step] = converted[lane];
+void store_spaced(const Floats* values, int count, typename Element<dtype>::Type* out,
+                  Offset step) {
+  for (int x = 0; x < count; x += kGroupSize) {
+    typename Element<dtype>::Type converted[kGroupSize];
+    store_group<dtype>(converted, *values++, false);
+    for (int i = 0, end = lesser(kGroupSize, count - x); i < end; ++i)
+      out[(x + i) * step] = converted[i];
   }
 }
 
 template <Dtype dtype>
-void store_run(const Lanes* values, int count, typename Element<dtype>::Type* out) {
-  const int groups = count / kLanes, rest = count % kLanes;
-  if (rest == 0 && reinterpret_cast<uintptr_t>(out) % (kLanes * sizeof *out) == 0) {
+void store_run(const Floats* values, int count, typename Element<dtype>::Type* out) {
+  const int groups = count / kGroupSize, rest = count % kGroupSize;
+  if (rest == 0 && reinterpret_cast<uintptr_t>(out) % (kGroupSize * sizeof *out) == 0) {
     look_up_ahead(out);
 #pragma GCC unroll 4
     for (int group = 0; group < groups; ++group)
-      store_lanes<dtype>(out + group * kLanes, values[group], true);
+      store_group<dtype>(out + group * kGroupSize, values[group], true);
     return;
   }
   for (int group = 0; group < groups; ++group)
-    store_lanes<dtype>(out + group * kLanes, values[group], false);
-  store_spaced<dtype>(values + groups, rest, out + groups * kLanes, 1);
+    store_group<dtype>(out + group * kGroupSize, values[group], false);
+  store_spaced<dtype>(values + groups, rest, out + groups * kGroupSize, 1);
 }
 
 // `rows` holds `groups` vectors for each channel, and then room for as many again.
 template <Dtype dtype>
-void store_row(const Work& work, Lanes* rows, int groups, int y) {
+void store_row(const Work& work, Floats* rows, int groups, int y) {
   const View& view = work.view;
   auto* out = reinterpret_cast<typename Element<dtype>::Type*>(work.out) + y * view.stride_y;
   if (view.channels == 3 && view.stride_c == 1 && view.stride_x == 3) {
-    Lanes* pixels = rows + 3 * groups;
+    Floats* pixels = rows + 3 * groups;
     for (int group = 0; group < groups; ++group)
       interleave({rows[group], rows[groups + group], rows[2 * groups + group]}, pixels + 3 * group);
     return store_run<dtype>(pixels, 3 * view.out_width, out);

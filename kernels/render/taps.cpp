@@ -89,17 +89,17 @@ void round_to_fixed_point(Filters& filters, int size) {
 }
 
 bool plan_shuffles(ColumnTaps& columns, int loads) {
-  const int lanes = kLanes / loads;
+  const int outputs = kGroupSize / loads;
   columns.bases.resize(columns.groups * loads);
-  columns.shuffles.resize(columns.groups * kLanes * 4);
+  columns.shuffles.resize(columns.groups * kGroupSize * 4);
   for (int load = 0; load < columns.groups * loads; ++load) {
-    const int32_t* first = &columns.first[load * lanes];
-    const int32_t base = columns.bases[load] = *std::min_element(first, first + lanes);
-    for (int lane = 0; lane < lanes; ++lane) {
-      const int at = first[lane] - base;
+    const int32_t* first = &columns.first[load * outputs];
+    const int32_t base = columns.bases[load] = *std::min_element(first, first + outputs);
+    for (int i = 0; i < outputs; ++i) {
+      const int at = first[i] - base;
       if (at > 14) return false;
       const uint8_t widen_two[4] = {uint8_t(at), 0x80, uint8_t(at + 1), 0x80};
-      std::memcpy(&columns.shuffles[(load * lanes + lane) * 4], widen_two, 4);
+      std::memcpy(&columns.shuffles[(load * outputs + i) * 4], widen_two, 4);
     }
   }
   return true;
@@ -110,15 +110,17 @@ void plan_columns(ColumnTaps& columns, const Axis& axis, int width, bool flip) {
   round_to_fixed_point(filters, width);
   const int most = filters.most;
   const int pairs = columns.pairs = (most + 1) / 2;
-  const int padded = (columns.groups = (width + kLanes - 1) / kLanes) * kLanes;
+  const int padded = (columns.groups = (width + kGroupSize - 1) / kGroupSize) * kGroupSize;
   columns.first.resize(padded);
   columns.weights.assign(size_t(padded) * pairs * 2, 0);
   for (int x = 0; x < padded; ++x) {
     const int column = flip ? std::max(width - 1 - x, 0) : std::min(x, width - 1);
     columns.first[x] = filters.first[column] - axis.first;
-    int16_t* weights = &columns.weights[(size_t(x / kLanes) * pairs * kLanes + x % kLanes) * 2];
+    int16_t* weights =
+        &columns.weights[(size_t(x / kGroupSize) * pairs * kGroupSize + x % kGroupSize) * 2];
     for (int k = 0; k < most; ++k)
-      weights[k / 2 * kLanes * 2 + k % 2] = int16_t(filters.weights[size_t(k) * width + column]);
+      weights[k / 2 * kGroupSize * 2 + k % 2] =
+          int16_t(filters.weights[size_t(k) * width + column]);
   }
   columns.is_run = most == 1;
   for (int x = 1; x < padded && columns.is_run; ++x)
@@ -159,7 +161,7 @@ void Resampler::prepare(const View& view, const Picture& picture, const Plane& p
   int ring_rows = 1;
   while (ring_rows < rows.most) ring_rows *= 2;
   ring_mask = ring_rows - 1;
-  const size_t row_floats = size_t(columns.groups) * kLanes;
+  const size_t row_floats = size_t(columns.groups) * kGroupSize;
   storage_.resize((ring_rows + 7) * row_floats + 16);
   line = reinterpret_cast<float*>((reinterpret_cast<uintptr_t>(storage_.data()) + 63) &
                                   ~uintptr_t(63));

@@ -8,21 +8,22 @@
 
 namespace gpuload {
 
-constexpr int kLanes = 8;
+// A group is so many neighbouring pixels of an output row, which are worked on as one vector.
+constexpr int kGroupSize = 8;
 constexpr int kWeightOne = 1 << 14;
 
-// Horizontal weights in 14-bit fixed point, for groups of kLanes outputs and pairs of taps.
+// Horizontal weights in 14-bit fixed point, for groups of outputs and pairs of taps.
 struct ColumnTaps {
   int groups = 0, pairs = 0;
   bool is_run = false;           // one tap each, on neighbouring samples
-  std::vector<int32_t> first;    // [group][lane]: the first sample, from the window's left edge
-  std::vector<int16_t> weights;  // [group][pair][lane][2]
+  std::vector<int32_t> first;    // [group][output]: the first sample, from the window's left edge
+  std::vector<int16_t> weights;  // [group][pair][output][2]
 
   // Where the taps of all eight outputs, or of each four, start within 16 bytes, one byte shuffle
   // fetches them. This is how many such loads a group takes, or 0 if it needs a gather.
   int loads = 0;
   std::vector<int32_t> bases;     // [group][load]
-  std::vector<uint8_t> shuffles;  // [group][lane][4]
+  std::vector<uint8_t> shuffles;  // [group][output][4]
 };
 
 // Vertical weights. They also undo the fixed-point scale.

@@ -69,7 +69,7 @@ View make_view(Random& random) {
   view.top = random.real(-0.3f, 1) * view.frame_height;
   view.width = random.real(0.01f, 1.5f) * view.frame_width;
   view.height = random.real(0.01f, 1.5f) * view.frame_height;
-  view.out_width = random.one_in(3) ? kLanes * random.between(1, 5) : random_side(random);
+  view.out_width = random.one_in(3) ? kGroupSize * random.between(1, 5) : random_side(random);
   view.out_height = random.between(1, 24);
   view.flip = random.below(2);
   view.channels = random.one_in(3) ? 1 : 3;
@@ -85,9 +85,9 @@ void make_plain_crop(Random& random, Picture& picture, View& view) {
   for (int i = 0; i < 12; ++i) picture.to_rgb[i] = i % 4 == (picture.plane_count == 1 ? 0 : i / 4);
   view.frame_width = picture.width;
   view.frame_height = picture.height;
-  view.width = view.out_width = kLanes * std::max(picture.width / kLanes, 1);
+  view.width = view.out_width = kGroupSize * std::max(picture.width / kGroupSize, 1);
   view.height = view.out_height;
-  view.left = random.between(0, picture.width % kLanes);
+  view.left = random.between(0, picture.width % kGroupSize);
   view.top = random.below(picture.height);
 }
 
