@@ -18,7 +18,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE
-  kernels/arena.cpp kernels/isa.cpp kernels/module.cpp
+  kernels/arena.cpp kernels/module.cpp
   kernels/jpeg/baseline.cpp kernels/jpeg/codes.cpp kernels/jpeg/file_decoder.cpp
   kernels/jpeg/frame.cpp kernels/jpeg/jpeg.cpp kernels/jpeg/library.cpp kernels/jpeg/tables.cpp
   kernels/pickle/machine.cpp

@@ -3,11 +3,6 @@
 #include <algorithm>
 
 namespace gpuload {
-namespace {
-
-constexpr int kLongestCode = 16, kSixteenZeros = 0xf0;
-
-}  // namespace
 
 bool Code::assign(Bytes definition, bool is_dc) {
   definition_.assign(definition.data, definition.data + definition.size);
@@ -36,6 +31,7 @@ bool Code::is(Bytes definition) const {
 }
 
 Symbol Code::interpret(int code_bits, int index) const {
+  constexpr int kSixteenZeros = 0xf0;
   const int symbol = definition_[kLongestCode + index];
   if (!is_dc_ && symbol == 0) return {uint8_t(code_bits), 0, 0};
   if (!is_dc_ && symbol % 16 == 0 && symbol != kSixteenZeros) return {};

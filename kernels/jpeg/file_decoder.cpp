@@ -116,7 +116,7 @@ bool FileDecoder::read_symbol(Cursor& cursor) {
     cursor.last |= kBlockSpan - 1;
     return at == kBlockSize;
   }
-  const uint64_t stream = peek_bits(cursor.byte, cursor.bit);
+  const uint64_t stream = peek_bits(cursor);
   const Symbol symbol = (at ? codes_[c]->ac : codes_[c]->dc).read(stream);
   if (!symbol.code_bits || at + symbol.advance > kBlockSize) return false;
   const unsigned used = cursor.bit + symbol.bits();

@@ -7,20 +7,7 @@
 namespace gpuload {
 namespace {
 
-enum Marker : Byte {
-  kBaselineFrame = 0xc0,
-  kExtendedFrame = 0xc1,
-  kHuffmanTables = 0xc4,
-  kStartOfScan = 0xda,
-  kQuantisers = 0xdb,
-  kRestartInterval = 0xdd,
-  kAdobe = 0xee,
-  kComment = 0xfe,
-};
-
-constexpr int kTableSlots = 4, kLongestCode = 16;
-
-int read16(const Byte* at) { return at[0] << 8 | at[1]; }
+constexpr int kTableSlots = 4;
 
 class FrameParser {
  public:
@@ -134,18 +121,12 @@ class FrameParser {
 }  // namespace
 
 bool parse_frame(Bytes file, Frame& frame) {
-  if (file.size < 2 || read16(file.data) != 0xffd8) return false;
   FrameParser parser(frame);
-  for (size_t at = 2; at + 4 <= file.size && file.data[at] == 0xff;) {
-    const Byte marker = file.data[at + 1];
-    const size_t length = read16(file.data + at + 2), end = at + 2 + length;
-    if (length < 2 || end > file.size) return false;
-    if (!parser.read_segment(marker, {file.data + at + 4, length - 2})) return false;
-    frame.scan = {file.data + end, file.size - end};
-    if (marker == kStartOfScan) return true;
-    at = end;
-  }
-  return false;
+  return visit_segments(file, [&](Byte marker, Bytes payload) {
+    const Byte* after = payload.data + payload.size;
+    frame.scan = {after, size_t(file.data + file.size - after)};
+    return parser.read_segment(marker, payload);
+  });
 }
 
 }  // namespace gpuload

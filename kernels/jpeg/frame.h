@@ -9,7 +9,7 @@
 namespace gpuload {
 
 constexpr int kBlockSide = 8, kBlockSize = 64;
-constexpr int kMaxUnitBlocks = 10;
+constexpr int kMaxUnitBlocks = 10, kLongestCode = 16;
 
 struct Component {
   int across, down;                            // blocks in a unit

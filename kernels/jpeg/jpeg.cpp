@@ -11,15 +11,10 @@
 namespace gpuload {
 namespace {
 
-constexpr Byte kStartOfScan = 0xda, kExifMarker = 0xe1;
 constexpr Byte kEndOfImage[] = {0xff, 0xd9};
 
-unsigned read16(const Byte* at, bool big_endian = true) {
-  return big_endian ? at[0] << 8 | at[1] : at[1] << 8 | at[0];
-}
-
 bool starts_frame(Byte marker) {
-  return marker >> 4 == 0xc && marker != 0xc4 && marker != 0xc8 && marker != 0xcc;
+  return marker >> 4 == 0xc && marker != kHuffmanTables && marker != 0xc8 && marker != 0xcc;
 }
 
 int exif_orientation(Bytes tiff) {
@@ -83,31 +78,19 @@ bool defer(const JpegRequest& request) {
 }  // namespace
 
 bool parse_jpeg_header(Bytes file, JpegHeader& header) {
-  if (file.size < 4 || read16(file.data) != 0xffd8) return false;
-  for (size_t at = 2; at + 4 <= file.size && file.data[at] == 0xff;) {
-    const Byte marker = file.data[at + 1];
-    if (marker == 0xff) {
-      ++at;
-      continue;
-    }
-    const size_t length = read16(file.data + at + 2);
-    if (length < 2 || at + 2 + length > file.size) return false;
-    const Bytes payload = {file.data + at + 4, length - 2};
+  const auto read_segment = [&](Byte marker, Bytes payload) {
     if (starts_frame(marker)) {
       if (payload.size < 6 || payload.data[0] != 8) return false;
       header.height = read16(payload.data + 1);
       header.width = read16(payload.data + 3);
       header.components = payload.data[5];
-    } else if (marker == kExifMarker && payload.size > 6 &&
-               !std::memcmp(payload.data, "Exif\0", 6)) {
+    } else if (marker == kExif && payload.size > 6 && !std::memcmp(payload.data, "Exif\0", 6)) {
       header.orientation = exif_orientation({payload.data + 6, payload.size - 6});
-    } else if (marker == kStartOfScan) {
-      header.scan = at + 4;
-      return header.width > 0 && header.height > 0;
     }
-    at += 2 + length;
-  }
-  return false;
+    header.scan = payload.data - file.data;
+    return true;
+  };
+  return visit_segments(file, read_segment) && header.width > 0 && header.height > 0;
 }
 
 Picture jpeg_picture(int width, int height, int plane_count) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "arena.h"
-#include "jpeg/bytes.h"
+#include "jpeg/segments.h"
 
 namespace gpuload {
 

@@ -17,7 +17,7 @@ struct Reader {
   uint64_t bits;
   ptrdiff_t last;
 
-  void load(const Cursor& cursor) { bits = peek_bits(cursor.byte, cursor.bit, 1); }
+  void load(const Cursor& cursor) { bits = peek_bits(cursor, 1); }
 
   void save(Cursor& cursor) const {
     const unsigned used = __builtin_ctzll(bits);

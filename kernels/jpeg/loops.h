@@ -16,7 +16,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "jpeg/bytes.h"
 #include "jpeg/frame.h"
 
 namespace gpuload {
@@ -57,6 +56,15 @@ struct Cursor {
   int bit;         // of that byte, from the top
   ptrdiff_t last;  // the position of the last coefficient stored
 };
+
+// The 57 or more bits from the cursor on, from the top down, with `lowest` or-ed in below them.
+// Static, or the linker might give the portable build the AVX2 build's copy.
+static inline uint64_t peek_bits(const Cursor& cursor, uint64_t lowest = 0) {
+  uint64_t word;
+  __builtin_memcpy(&word, cursor.byte, sizeof word);
+  if (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__) word = __builtin_bswap64(word);
+  return (word | lowest) << cursor.bit;
+}
 
 // A block to turn into 8 x 8 samples.
 struct Block {

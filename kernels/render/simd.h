@@ -2,7 +2,7 @@
 // Both give the same bits, which is why neither fuses a multiply with an add.
 #pragma once
 
-#include <cstring>
+#include <type_traits>
 
 #include "colour.h"
 #include "render/taps.h"
@@ -17,18 +17,10 @@ namespace {
 using Floats = float __attribute__((vector_size(kGroupSize * sizeof(float))));
 using FloatBits = uint32_t __attribute__((vector_size(kGroupSize * sizeof(float))));
 
+// How one value of the batch is stored. The 16-bit floats are handled as their bits.
 template <Dtype dtype>
-struct Element {
-  using Type = uint16_t;
-};
-template <>
-struct Element<kFloat32> {
-  using Type = float;
-};
-template <>
-struct Element<kUint8> {
-  using Type = uint8_t;
-};
+using Element = std::conditional_t<dtype == kFloat32, float,
+                                   std::conditional_t<dtype == kUint8, uint8_t, uint16_t>>;
 
 #ifdef __AVX2__
 
@@ -130,7 +122,7 @@ PIXEL_FN __m128i narrow(__m256i words) {
 
 // `stream` bypasses the caches; it needs `out` aligned to the size of the store.
 template <Dtype dtype>
-PIXEL_FN void store_group(typename Element<dtype>::Type* out, Floats values, bool stream) {
+PIXEL_FN void store_group(Element<dtype>* out, Floats values, bool stream) {
   if constexpr (dtype == kFloat32) {
     stream ? _mm256_stream_ps(out, values) : _mm256_storeu_ps(out, values);
   } else if constexpr (dtype == kUint8) {
@@ -187,7 +179,7 @@ PIXEL_FN void interleave(Rgb<Floats> c, Floats* out) {
 }
 
 template <Dtype dtype>
-PIXEL_FN void store_group(typename Element<dtype>::Type* out, Floats values, bool) {
+PIXEL_FN void store_group(Element<dtype>* out, Floats values, bool) {
   for (int i = 0; i < kGroupSize; ++i) {
     if constexpr (dtype == kFloat32) out[i] = values[i];
     if constexpr (dtype == kFloat16) out[i] = float16_bits(FloatBits(values)[i]);

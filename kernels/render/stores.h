@@ -11,10 +11,9 @@ namespace gpuload {
 namespace {
 
 template <Dtype dtype>
-void store_spaced(const Floats* values, int count, typename Element<dtype>::Type* out,
-                  Offset step) {
+void store_spaced(const Floats* values, int count, Element<dtype>* out, Offset step) {
   for (int x = 0; x < count; x += kGroupSize) {
-    typename Element<dtype>::Type converted[kGroupSize];
+    Element<dtype> converted[kGroupSize];
     store_group<dtype>(converted, *values++, false);
     for (int i = 0, end = lesser(kGroupSize, count - x); i < end; ++i)
       out[(x + i) * step] = converted[i];
@@ -22,7 +21,7 @@ void store_spaced(const Floats* values, int count, typename Element<dtype>::Type
 }
 
 template <Dtype dtype>
-void store_run(const Floats* values, int count, typename Element<dtype>::Type* out) {
+void store_run(const Floats* values, int count, Element<dtype>* out) {
   const int groups = count / kGroupSize, rest = count % kGroupSize;
   if (rest == 0 && reinterpret_cast<uintptr_t>(out) % (kGroupSize * sizeof *out) == 0) {
     look_up_ahead(out);
@@ -40,7 +39,7 @@ void store_run(const Floats* values, int count, typename Element<dtype>::Type* o
 template <Dtype dtype>
 void store_row(const Work& work, Floats* rows, int groups, int y) {
   const View& view = work.view;
-  auto* out = reinterpret_cast<typename Element<dtype>::Type*>(work.out) + y * view.stride_y;
+  auto* out = reinterpret_cast<Element<dtype>*>(work.out) + y * view.stride_y;
   if (view.channels == 3 && view.stride_c == 1 && view.stride_x == 3) {
     Floats* pixels = rows + 3 * groups;
     for (int group = 0; group < groups; ++group)

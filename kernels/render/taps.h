@@ -1,6 +1,7 @@
 // Filter weights for the CPU kernel, worked out once for a clip and reused for its pictures.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
