@@ -1,11 +1,14 @@
 // The description of one sample's pixel work. It drives the SIMD kernel, the CUDA kernel and the
-// NumPy reference in the tests; gpuload/_plan/records.py mirrors these layouts.
+// NumPy reference in the tests.
 //
 // A plan is one block of bytes with no pointer in it, so it can be uploaded as it is:
 //
 //   | Header | uint8 planes ... | Picture[] | View[] | Job[] |
 //
 // NVRTC has no standard headers, so this file uses built-in types only.
+//
+// gpuload/_plan/records.py makes its NumPy dtypes from this text. So keep to one declaration a
+// line, and leave the compiler nothing to pad. A line marked "as `name`" is one array there.
 #pragma once
 
 namespace gpuload {
@@ -18,17 +21,17 @@ using Offset = long long;
 struct Plane {
   Offset offset;  // of sample (x0, y0)
   int stride;
-  int x0, y0, x1, y1;
-  float left, top, step_x, step_y;
+  int x0, y0, x1, y1;               // as `window`
+  float left, top, step_x, step_y;  // as `siting`
   int unused;
 };
 
 struct Picture {
   Plane planes[3];
-  int plane_count;  // 1 or 3
-  int width, height;
-  int cached;        // offsets count from the cache, not from the plan
-  float to_rgb[12];  // 3 x 4, from plane samples to levels 0..255
+  int plane_count;    // 1 or 3
+  int width, height;  // as `size`
+  int cached;         // offsets count from the cache, not from the plan
+  float to_rgb[12];   // 3 x 4, from plane samples to levels 0..255
 };
 
 enum StepKind { kAffine, kHue, kFillInside, kFillOutside };
@@ -42,7 +45,7 @@ struct Step {
   float values[12];
   float amount;
   unsigned seed;
-  int x0, y0, x1, y1;
+  int x0, y0, x1, y1;  // as `rectangle`
 };
 
 enum Dtype { kFloat32, kFloat16, kBfloat16, kUint8 };
@@ -50,10 +53,10 @@ constexpr int kMaxSteps = 12;
 
 // What every picture of a clip shares: the box, the colour steps and the form of the output.
 struct View {
-  Offset stride_c, stride_y, stride_x;  // in elements
-  float left, top, width, height;       // the box, in a frame of frame_width x frame_height
-  int frame_width, frame_height;
-  int out_width, out_height;
+  Offset stride_c, stride_y, stride_x;  // as `strides`, in elements
+  float left, top, width, height;       // as `box`, within the frame
+  int frame_width, frame_height;        // as `frame_size`
+  int out_width, out_height;            // as `out_size`
   int flip;
   int channels;  // 1 or 3
   int dtype;
@@ -61,7 +64,7 @@ struct View {
   int mean_step;            // the step that needs the mean grey of its input, or -1
   int tile;                 // which shape of tile the CUDA kernel uses; see cuda/tile.h
   float scale[3], bias[3];  // applied last
-  Step steps[kMaxSteps];
+  Step steps[kMaxSteps];    // must stay last: Python packs what comes before on its own
 };
 
 // One output picture.
