@@ -1,4 +1,8 @@
 // The memory in which a worker builds one sample's plan. It is reused, and only ever grows.
+//
+// An arena belongs to one thread. It starts with room for the plan's Header, every allocation is
+// aligned to a cache line, and kReadSlack readable bytes always follow the last. Old bytes are not
+// wiped, so only what lies within a plane's window has a meaning.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,7 @@
 // gpuload._native: the Python face of the kernels. gpuload/_native.pyi documents each call.
+//
+// No call lets go of the GIL: the parallelism comes from worker processes. The kernels' scratch
+// memory is thread_local, and is kept from call to call.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>

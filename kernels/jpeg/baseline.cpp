@@ -9,6 +9,8 @@
 namespace gpuload {
 namespace {
 
+// One for each thread, kept so that its tables serve the next call too. Entry i of the three arrays
+// is one file in flight, for i below `busy_`.
 class Interleaver {
  public:
   Interleaver() {

@@ -84,6 +84,7 @@ void FileDecoder::allocate_planes() {
   }
 }
 
+// Sets the lookup table of each position. The file before mostly left the same ones.
 void FileDecoder::choose_tables() {
   for (int block = kStretchBlocks % frame_.unit_blocks; block < kStretchBlocks;) {
     for (int c = 0; c < frame_.component_count; ++c) {
@@ -109,6 +110,7 @@ void FileDecoder::begin_stretch(Cursor& cursor) {
   shared_.loops->clear(wanted_, wanted_count_);
 }
 
+// One symbol that the inner loop would not take, with every check. False if the file is at fault.
 bool FileDecoder::read_symbol(Cursor& cursor) {
   const size_t next = cursor.last + 1 - origin_;
   const int at = next % kBlockSpan, c = component_of_[next / kBlockSpan];

@@ -13,6 +13,8 @@ struct Shared {
   const JpegLoops* loops = nullptr;
 };
 
+// From open to close it holds its components' Codes and writes into the arena, which other files
+// may grow meanwhile, so it keeps offsets only. The planes of a refused file stay there, unused.
 class FileDecoder {
  public:
   enum State { kRunning, kDone, kRefused };

@@ -42,9 +42,10 @@ struct alignas(8) Entry {
 };
 
 enum TableKind { kStartTable, kMiddleTable, kTailTable, kTableKinds };
-constexpr int kStopTable = 0;
+// One for each component in flight, so that a free one can always be found.
 constexpr int kCodeSlots = kFilesAtOnce * 3;
 
+// It starts zeroed. Table 0 stays so, which makes it the stop table of every position not yet set.
 struct alignas(64) Workspace {
   int16_t coefficients[kFilesAtOnce * kFileSpan];  // in zigzag order
   uint8_t table_at[kFilesAtOnce * kFileSpan];

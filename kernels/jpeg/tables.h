@@ -12,7 +12,8 @@ struct Codes {
   int users = 0;
 };
 
-// Keeps tables from file to file, since the frames of a clip often have the same codes.
+// Keeps tables from file to file, since the frames of a clip often have the same codes. A slot
+// is overwritten only while it has no users.
 class CodeStore {
  public:
   // Null if a code is invalid. The caller lowers `users` when it is done.

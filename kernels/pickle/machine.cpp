@@ -33,6 +33,9 @@ nb::object owned(PyObject* made) {
   return nb::steal(made);
 }
 
+// It runs one pickle, under the GIL. No opcode reads past the data or takes from below the last
+// mark, and nothing is allocated for a length until those bytes are known to be there. The memo is
+// a dict, so a huge index costs nothing.
 class Machine {
  public:
   Machine(std::string_view data, nb::handle rules, size_t most_marks)

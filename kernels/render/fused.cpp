@@ -133,6 +133,7 @@ void render_picture(const Work& work) {
   const View& view = work.view;
   float mean = 0;
   if (view.mean_step >= 0) {
+    // No picture is kept whole, so its mean costs a pass of its own, up to the step that needs it.
     const GreySum sum = paint_into(work, view.mean_step, 0, GreySum{view.out_width});
     mean = float(sum.total / view.out_width / view.out_height);
   }
@@ -142,6 +143,7 @@ void render_picture(const Work& work) {
     paint_into(work, view.step_count, mean, StreamingWriter(work));
   else
     paint_into(work, view.step_count, mean, Writer<1>(work));
+  // Streaming stores are unordered, and must have landed before another process hears of them.
   if (work.is_last) finish_stores();
 }
 

@@ -17,7 +17,8 @@ struct Line {
   }
 };
 
-// Rows must be asked for from top to bottom.
+// Rows must be asked for from top to bottom, since the ring holds only the latest source rows. A
+// Line points into the Resampler, and is valid until the next is asked for.
 class Lines {
  public:
   Lines() = default;

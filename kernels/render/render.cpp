@@ -16,6 +16,7 @@ Offset output_bytes(const View& view) {
 }  // namespace
 
 void render(const Byte* plan, const Byte* cache, Byte* batch, Offset batch_bytes, bool use_avx2) {
+  // One for each plane. They keep their weights until a job needs others, even across plans.
   static thread_local Resampler resamplers[3];
   auto* render_picture = GPULOAD_BUILD_OF(render_picture, use_avx2);
   const Header& header = *reinterpret_cast<const Header*>(plan);

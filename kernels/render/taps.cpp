@@ -88,6 +88,7 @@ void round_to_fixed_point(Filters& filters, int size) {
   }
 }
 
+// False if some load's 16 bytes would not hold a pair of taps for each of its outputs.
 bool plan_shuffles(ColumnTaps& columns, int loads) {
   const int outputs = kGroupSize / loads;
   columns.bases.resize(columns.groups * loads);
@@ -149,7 +150,7 @@ void Resampler::prepare(const View& view, const Picture& picture, const Plane& p
   const Key key = {x.start, x.scale, y.start,        y.scale,         x.first,  y.first,
                    x.end,   y.end,   view.out_width, view.out_height, view.flip};
   if (std::memcmp(&key, &key_, sizeof key) == 0) return;
-  key_ = {};
+  key_ = {};  // so that half-made weights are never reused, should an allocation throw
   if (std::memcmp(&key, &other.key_, sizeof key) == 0) {
     columns = other.columns;
     rows = other.rows;
@@ -162,6 +163,7 @@ void Resampler::prepare(const View& view, const Picture& picture, const Plane& p
   while (ring_rows < rows.most) ring_rows *= 2;
   ring_mask = ring_rows - 1;
   const size_t row_floats = size_t(columns.groups) * kGroupSize;
+  // `line`, the six rows of `finished` and the ring, with room to align them to a cache line.
   storage_.resize((ring_rows + 7) * row_floats + 16);
   line = reinterpret_cast<float*>((reinterpret_cast<uintptr_t>(storage_.data()) + 63) &
                                   ~uintptr_t(63));

@@ -1,4 +1,8 @@
-"""An LMDB as tensorpack writes it. It is only ever read, and no lock file is made."""
+"""An LMDB as tensorpack writes it. It is only ever read, and no lock file is made.
+
+The trainer lists the keys, once a process of its own has survived doing so. An open LMDB must not
+cross a fork, so a shard is pickled closed, and each worker opens the file at its first read.
+"""
 
 import os
 import pickle

@@ -37,7 +37,11 @@ def _as_window(frames: NDArray[Any]) -> Wave:
 
 
 class Reader:
-    """A window's bytes are the same whichever way it comes."""
+    """A window's bytes are the same whichever way it comes.
+
+    The loader process makes it, and each worker inherits a copy. They share only the store, so
+    nothing else here may decide where a piece lies.
+    """
 
     def __init__(
         self, paths: PathList, headers: NDArray[Any], rate: int, portions: Portions
@@ -51,6 +55,7 @@ class Reader:
         self._short = is_short(headers, rate)
         self._store = Store(portions.store_cells) if portions.store_cells else None
         self._schedule = lru_cache(maxsize=2)(portions.schedule)
+        # The last seed, epoch and progress at which no decoding ahead was due.
         self._caught_up_at: tuple[int, int, float] | None = None
         # If everything fits, each piece stays where it is for good.
         self._lasting = portions.schedule(0, 0, False) if portions.count == 1 else None

@@ -3,6 +3,7 @@
 The memory is a row of cells, and the caller says at which cell a piece belongs. Each cell has a
 tag that tells what is in it, set only once that is whole. Cells are read and written under the
 kernel's range locks, which end with their process: a worker that is killed leaves only a gap.
+These locks do not keep threads apart, so each process may use the store from one thread only.
 """
 
 import fcntl
@@ -55,6 +56,8 @@ class Store:
         """
         piece, cell, cells = place
         tags = slice(self._tags_at + cell * _TAG.size, self._tags_at + (cell + cells) * _TAG.size)
+        # A piece has other places in other epochs, and its place is in the tag, so that what is
+        # left of it at an overlapping one is not taken for it. An empty cell has 0.
         whole = _TAG.pack(piece * self._cells + cell + 1) * cells
         data = memoryview(self._memory)[cell * CELL_BYTES : (cell + cells) * CELL_BYTES]
         try:

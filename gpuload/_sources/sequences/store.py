@@ -56,6 +56,8 @@ class Store(SharesArrays, abc.ABC):
 
     A sequence that could not be measured has the length `UNREADABLE`. `blanks` has a zero for each
     field that comes with the sequences and is not padded.
+
+    The trainer measures the sequences, and nothing here changes afterwards; workers only `read`.
     """
 
     steps: dict[str, Step]
