@@ -1,7 +1,6 @@
 """What `Records` needs of one file."""
 
 import abc
-import importlib
 from typing import Any
 
 from gpuload._io.paths import SharesArrays
@@ -29,15 +28,3 @@ class Shard(SharesArrays, abc.ABC):
     @abc.abstractmethod
     def close(self) -> None:
         """Let go of what `read` opened. A later `read` opens it again."""
-
-
-def require(*modules: str) -> None:
-    for module in modules:
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise ImportError(
-                f"Records needs {module}, which is in the records extra; run "
-                "pip install 'gpuload[records]'",
-                name=module,
-            ) from error

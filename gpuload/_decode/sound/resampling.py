@@ -1,6 +1,5 @@
 """The `audio` extra, and the arithmetic that all sound goes through."""
 
-import importlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,19 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base import checks
+from gpuload._base.extras import library
 
 Wave = NDArray[np.float32]
 
 # Samples, at the lower rate, on each side of a span: more than the resampling filter reaches.
 _CONTEXT = 512
-
-
-def library(name: str) -> Any:
-    """soundfile or soxr."""
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        raise ImportError(f"sound needs {name}; run: pip install 'gpuload[audio]'") from None
 
 
 def checked_rate(name: str, hertz: Any) -> int:

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._decode.sound.resampling import Wave, library, mono, resampled
+from gpuload._base.extras import library
+from gpuload._decode.sound.resampling import Wave, mono, resampled
 from gpuload._decode.video.demux import open_container
 from gpuload._io.blob import Blob
 

@@ -17,12 +17,13 @@ import numpy as np
 
 from gpuload._base import files
 from gpuload._base.errors import BadData
+from gpuload._base.extras import library
 from gpuload._base.processes import describe_exit
 from gpuload._formats.lmdb import probe as lmdb_probe
 from gpuload._formats.plain import values as plain
 from gpuload._formats.plain.msgpack import load_msgpack
 from gpuload._formats.plain.pickles import load_plain
-from gpuload._formats.shard import Shard, require
+from gpuload._formats.shard import Shard
 
 _MAGIC = (0xBEEFC0DE).to_bytes(4, "little")
 _NOT_RECORDS = (lmdb_probe.KEY_LIST, b"__len__")
@@ -131,7 +132,7 @@ class LmdbShard(Shard):
     """`path` is as the user knows it, and `file` holds the data."""
 
     def __init__(self, path: str, file: str) -> None:
-        require("lmdb")
+        library("lmdb")
         self.path = path
         self._file = file
         self._size = os.path.getsize(file)

@@ -22,6 +22,9 @@ class _Buffer(BatchBuffer):
 
 
 class CopyRoute(Route):
+    """`_free` belongs to the loop's thread. One thread takes the copies in order, shares each out
+    to the others, and posts its end back to the loop."""
+
     buffers = 1
 
     def __init__(self, mailbox: Mailbox[Callable[[], None]]) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base import checks
-from gpuload._decode.sound.resampling import checked_rate, library
+from gpuload._base.extras import library
+from gpuload._decode.sound.resampling import checked_rate
 from gpuload._io.paths import SharesArrays
 from gpuload._plan.fields import Value
 from gpuload._plan.order import Arrangement

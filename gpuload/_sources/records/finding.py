@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from gpuload._base.errors import BadData, printable
+from gpuload._base.extras import library
 from gpuload._formats.lmdb.shard import LmdbShard, is_lmdb
-from gpuload._formats.shard import Shard, require
+from gpuload._formats.shard import Shard
 from gpuload._formats.tfrecord import framing, gzipped
 from gpuload._formats.tfrecord.shard import TfrecordShard
 from gpuload._io.blob import FileBlob
@@ -66,7 +67,8 @@ def _open(path: str) -> Shard:
             )
         if is_lmdb(head := _head(file)):
             return LmdbShard(path, file)
-        require("google_crc32c", "google.protobuf")
+        library("google_crc32c")
+        library("google.protobuf")
         # A length may begin with the same two bytes as gzip, so the checksum is asked first.
         if not head or framing.is_header(head):
             return TfrecordShard(file, gzip=False)

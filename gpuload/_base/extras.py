@@ -1,0 +1,20 @@
+"""Packages that only some sources need, imported when one of those is made."""
+
+import importlib
+from typing import Any
+
+_EXTRAS = {
+    "google.protobuf": "records",
+    "google_crc32c": "records",
+    "lmdb": "records",
+    "soundfile": "audio",
+    "soxr": "audio",
+}
+
+
+def library(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        hint = f"run: pip install 'gpuload[{_EXTRAS[name]}]'"
+        raise ImportError(f"this source needs {name}; {hint}", name=name) from error
