@@ -22,6 +22,9 @@ class _Buffer(BatchBuffer):
 
 
 class CopyRoute(Route):
+    """`_free` belongs to the loop's thread. One thread takes the copies in order, shares each out
+    to the others, and posts its end back to the loop."""
+
     buffers = 1
 
     def __init__(self, mailbox: Mailbox[Callable[[], None]]) -> None:
@@ -30,19 +33,19 @@ class CopyRoute(Route):
         self._in_order = ThreadPoolExecutor(1)
         self._pieces = ThreadPoolExecutor(_COPY_THREADS)
 
-    def acquire(self, room: BufferSize) -> BatchBuffer:
+    def acquire(self, size: BufferSize) -> BatchBuffer:
         while self._free:
             buffer = self._free.pop()
-            if buffer.memory.nbytes >= room.batch_bytes:
+            if buffer.memory.nbytes >= size.batch_bytes:
                 return buffer
-        memory = HostMemory.create(room.batch_bytes, "batch")
+        memory = HostMemory.create(size.batch_bytes, "batch")
         return _Buffer(Target(memory.handle), memory)
 
     def copy(
-        self, berth: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
+        self, buffer: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
     ) -> None:
-        assert isinstance(berth, _Buffer) and isinstance(slot.memory, HostMemory)
-        source, target = berth.memory.array[:nbytes], slot.memory.array[:nbytes]
+        assert isinstance(buffer, _Buffer) and isinstance(slot.memory, HostMemory)
+        source, target = buffer.memory.array[:nbytes], slot.memory.array[:nbytes]
 
         def piece(start: int) -> None:
             np.copyto(target[start : start + _PIECE_BYTES], source[start : start + _PIECE_BYTES])
@@ -53,6 +56,6 @@ class CopyRoute(Route):
 
         self._in_order.submit(whole)
 
-    def release(self, berth: BatchBuffer) -> None:
-        assert isinstance(berth, _Buffer)
-        self._free.append(berth)
+    def release(self, buffer: BatchBuffer) -> None:
+        assert isinstance(buffer, _Buffer)
+        self._free.append(buffer)
