@@ -1,23 +1,18 @@
 """The trainer's one pickle, `(shape, dtype, handle)`, received on loopback and read safely."""
 
 import math
-import pickle
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import zmq
 
-from gpuload import _native
 from gpuload._base.errors import LoaderError, LoaderWarning, describe, printable
-from gpuload._formats.plain import pickles
-from gpuload._formats.plain.pickle_names import stand_in
+from gpuload._formats.plain.pickles import unpickle
 
 _HANDLE_BYTES = 64
 _LONGEST_PICKLE = 4096
-_MOST_MARKS = 16  # lists and tuples open at once
 _LONGEST_MESSAGE = 1 << 24  # ZeroMQ drops a longer one in silence, so this is generous
 _FLOAT32 = ("float32", "f4", "<f4", "=f4")
 
@@ -37,29 +32,10 @@ def listening(port: int) -> Iterator["zmq.Socket[bytes]"]:
         yield socket
 
 
-class _Rules(pickles._Rules):
-    """Those for data, and two more names that trainers send."""
-
-    @staticmethod
-    def look_up(module: Any, name: Any) -> Any:
-        if (module, name) == ("numpy", "float32"):
-            return "float32"
-        if module in ("builtins", "__builtin__") and name == "bytearray":  # PyCUDA's handle
-            module, name = "__builtin__", "bytes"
-        return stand_in(module, name)
-
-    def read(self, code: int, at: int) -> tuple[Any, int]:
-        if code != ord(pickle.GLOBAL):
-            return super().read(code, at)
-        module, name, _ = self._data[at:].split(b"\n", 2)
-        return self.look_up(module.decode(), name.decode()), len(module) + len(name) + 2
-
-
 def _unpack(message: bytes) -> tuple[tuple[int, ...], str, bytes]:
     if len(message) > _LONGEST_PICKLE:
         raise ValueError(f"it has {len(message):,} bytes")
-    # Each opcode takes a byte, so the length bounds their number.
-    shape, dtype, handle = _native.run_pickle(message, _Rules(message), len(message), _MOST_MARKS)
+    shape, dtype, handle = unpickle(message)
     dtype = dtype.str if isinstance(dtype, np.dtype) else dtype
     sizes = ((type(size) is int or isinstance(size, np.integer)) and size > 0 for size in shape)
     if not all(sizes) or not isinstance(dtype, str):

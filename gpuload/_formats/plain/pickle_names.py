@@ -41,7 +41,7 @@ def _scalar(dtype: Any, data: Any) -> Any:
     return plain.array_from(_as_bytes(data), dtype, ())[()]
 
 
-_STAND_INS: dict[str, Callable[..., Any]] = {
+_STAND_INS: dict[str, Any] = {
     "numpy.dtype": _dtype,
     "numpy.ndarray": lambda: None,  # only ever an argument of _reconstruct
     "numpy.core.multiarray._reconstruct": lambda *_: Unfinished(_array),
@@ -49,6 +49,10 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "numpy.core.numeric._frombuffer": _from_buffer,
     "_codecs.encode": _as_bytes,
     "__builtin__.bytes": _as_bytes,
+    # What a `fun_load` trainer sends: PyCUDA's handle, and the type of its buffer.
+    "__builtin__.bytearray": _as_bytes,
+    "builtins.bytearray": _as_bytes,
+    "numpy.float32": "float32",
 }
 
 

@@ -101,15 +101,19 @@ class _Rules:
         raise plain.too_many_values()
 
 
+def unpickle(data: bytes) -> Any:
+    """Nothing is run, but the value may hold dtypes and stand-ins, or share parts endlessly."""
+    plain.check_record_size(len(data))
+    try:
+        return _native.run_pickle(data, _Rules(data), _MOST_OPCODES, _MOST_MARKS)
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise BadData(f"it is not a whole pickle ({error!s:.100})") from None
+
+
 def load_plain(data: bytes) -> Any:
     """Numbers, text, bytes and NumPy arrays, in lists, tuples, sets and dicts; else `BadData`.
 
     The arrays may be read-only.
     """
-    plain.check_record_size(len(data))
-    try:
-        value = _native.run_pickle(data, _Rules(data), _MOST_OPCODES, _MOST_MARKS)
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
-        raise BadData(f"it is not a whole pickle ({error!s:.100})") from None
-    plain.check_plain(value)
+    plain.check_plain(value := unpickle(data))
     return value
