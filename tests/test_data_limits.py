@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from support.flow_formats import flo_bytes, kitti_bytes, png_bytes
 from support.loading import run_python
 from support.media import panning
-from support.videos import encode, read
+from support.videos import encode, read, sequential
 
 from gpuload._base.errors import BadData
 from gpuload._decode.flow import FlowFields
@@ -181,22 +181,31 @@ def test_fuzzed_flow_is_read_or_refused(tmp_path, suffix):
     frames = FlowFields(1, lambda _: str(path), 20)
     path.write_bytes(data)
     true = whole_frames(frames, np.arange(2), 1)
+    served = 0
     for changed in mutations(data, 500, head=30):
         path.write_bytes(changed)
         with suppress(BadData):
             got = whole_frames(frames, np.arange(2), 1)
             assert suffix == "flo" or np.array_equal(got, true)  # A PNG has checksums.
+            served += 1
+    assert 0 < served < 500
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL.TiffImagePlugin")
 @pytest.mark.parametrize("name", ["PNG", "WEBP", "BMP", "PPM", "TIFF"])
 def test_fuzzed_images_are_read_or_refused(tmp_path, name):
     file, path, exif = io.BytesIO(), tmp_path / "1.png", Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(panning(1, 12, 9)[0]).save(file, name, exif=exif)
+    served = 0
     for changed in mutations(file.getvalue(), 150, head=150):
         path.write_bytes(changed)
         with suppress(BadData):
-            whole_frames(ImageFiles(1, lambda _: str(path)), np.array([0]), 3)
+            got = whole_frames(ImageFiles(1, lambda _: str(path)), np.array([0]), 3)
+            with Image.open(path) as image:
+                assert np.array_equal(got[0], ImageOps.exif_transpose(image).convert("RGB"))
+            served += 1
+    assert 0 < served < 150
 
 
 @pytest.mark.parametrize(
@@ -208,11 +217,15 @@ def test_fuzzed_images_are_read_or_refused(tmp_path, name):
 )
 def test_fuzzed_videos_are_read_or_refused(tmp_path, codec, suffix):
     data = encode(tmp_path / f"video.{suffix}", codec, panning(14, 64, 64)).read_bytes()
-    for number, changed in enumerate(mutations(data, int(os.environ.get("FUZZ", 60)), head=600)):
+    rounds, served = int(os.environ.get("FUZZ", 60)), 0
+    for number, changed in enumerate(mutations(data, rounds, head=600)):
         path = tmp_path / f"{number}.{suffix}"
         path.write_bytes(changed)
         with suppress(BadData), Video(Location(str(path))) as video:
             whole_frames(video, np.array([len(video) // 2, len(video) - 1]), 3)
+            assert read(path, [len(video) - 1])[0] in sequential(path)
+            served += 1
+    assert 0 < served < rounds
 
 
 def test_fuzzed_names_give_series_of_real_files_whichever_way_they_are_sorted():

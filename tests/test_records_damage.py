@@ -319,18 +319,23 @@ _PACKED_ARRAY = {b"nd": True, b"type": "<i2", b"kind": b"", b"shape": [1, 2], b"
     ids=["pickle0", "pickle2", "pickle5", "pickle-text", "msgpack", "example"],
 )
 def test_fuzzed_records_are_read_or_refused(parse, data):
-    parse(data)
+    true, served = repr(parse(data)), []
     for changed in mutations(data, np.random.default_rng(0), 2000):
         with contextlib.suppress(BadData):
-            parse(changed)
+            served.append(repr(parse(changed)))
+    assert true in served and len(set(served)) > 1 and len(served) < 2000
+    assert repr(parse(data)) == true  # no damaged record leaves anything behind in the parser
 
 
 @pytest.mark.parametrize("name", ["a", "a.gz"])
 def test_fuzzed_tfrecord_files_never_give_wrong_values(tmp_path, name):
     data = write_tfrecord(tmp_path / name, THREE).read_bytes()
+    served = 0
     for number, changed in enumerate(mutations(data, np.random.default_rng(0), 150)):
         (path := tmp_path / str(number)).write_bytes(changed)
         with contextlib.suppress(BadData, ValueError):
             records = Records(path)
             for index in range(len(records)):
                 assert records._values(index)["n"].tolist() == THREE[index]["n"]
+                served += 1
+    assert 0 < served < 150 * len(THREE)
