@@ -6,12 +6,9 @@ import numpy as np
 import pytest
 from support import ROOT, media
 from support.manual import code_by_heading
-from support.plans import render_sample, transformed
+from support.plans import transformed
 
 import gpuload
-from gpuload import _native
-from gpuload._plan.recipe import Recipe
-from gpuload._worker.sample import Sample
 
 COLOUR = np.array([150, 100, 60], np.uint8)
 IMAGENET = (COLOUR / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
@@ -24,18 +21,11 @@ RECIPES = {
 }
 
 
-class RecordingLoader(gpuload.Loader):
-    def __init__(self, clips, **options):
-        super().__init__(clips, **options)
-        self.load = partial(clips._load, 0)
-        self.channels = clips._pixel_channels()
-        self.transforms = options["transforms"]
-
-    def shapes(self):
-        """Without rendering: a test sample may take hundreds of megabytes."""
-        recipe = Recipe(self.transforms, self.channels)
-        self.load(sample := Sample(_native.Arena(), recipe, np.random.default_rng(0), True))
-        return {field.name: field.shape for field in sample.fields}
+def only_batch(loader):
+    """Views, since a test sample may take hundreds of megabytes."""
+    with loader:
+        (batch,) = loader
+    return batch
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -43,21 +33,25 @@ def test_recipe(tmp_path, monkeypatch, name):
     root = media.write_flow(media.write_frames(tmp_path, [np.tile(COLOUR, (48, 64, 1))] * 8), 7)
     code = code_by_heading("recipes.md")
     assert list(code) == ["Recipes", *RECIPES]
-    monkeypatch.setattr(gpuload, "Loader", RecordingLoader)
+    monkeypatch.setattr(gpuload, "Loader", partial(gpuload.Loader, device="cpu", num_workers=1))
     exec(code["Recipes"] + code[name], names := {"root": root})
 
     *shapes, flow_channels, expected = RECIPES[name]
-    for loader, shape in zip((names["train"], names["test"]), shapes, strict=True):
-        flow = {"flow": (*shape[:-4], flow_channels, *shape[-3:])} if flow_channels else {}
-        assert loader.shapes() == {"rgb": shape, **flow}
-    steady = names["test" if name == "fbresnet" else "train"]
-    rgb = render_sample(steady.load, steady.channels, steady.transforms)["rgb"]
-    np.testing.assert_allclose(rgb.mean(axis=(1, 2, 3), dtype=float), expected, atol=0.03)
+    for split, shape in zip(("train", "test"), shapes, strict=True):
+        batch = only_batch(names[split])
+        flow = {"flow": (1, *shape[:-4], flow_channels, *shape[-3:])} if flow_channels else {}
+        pixels = {key: batch[key].shape for key in batch.keys() - {"index", "valid"}}
+        assert pixels == {"rgb": (1, *shape), **flow}
+        if (name, split) != ("fbresnet", "train"):  # whose colours are drawn
+            colours = np.moveaxis(batch["rgb"][..., ::16, ::16], -4, -1).astype(float)
+            np.testing.assert_allclose(colours - expected, 0, atol=0.03)
 
 
 def test_the_examples_of_the_transforms_page():
     names = {}
-    for code in code_by_heading("transforms.md").values():
+    examples = code_by_heading("transforms.md")
+    assert examples
+    for code in examples.values():
         exec(code, names)
         clip = np.array(media.panning(2))
         assert transformed(clip, names["transforms"])["rgb"].shape == (2, 224, 224, 3)
