@@ -1,61 +1,64 @@
-"""torchvision v2 transforms in the list: look-alikes everywhere, the real ones where installed."""
+"""torchvision v2 transforms in the list."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
+import torch
 from support.loading import assert_same, load
 from support.media import panning
 from support.plans import transformed
+from torchvision import transforms as v1
+from torchvision.transforms import v2
 
 import gpuload
 from gpuload import transforms as T
 from gpuload._plan.recipe import Recipe
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-FILTER = {"interpolation": "bilinear", "antialias": True}
-real = pytest.mark.needs("torchvision")
 
 
-def like(name, module="torchvision.transforms.v2._geometry", **attributes):
-    """An object with the class name and the attributes that torchvision's has."""
-    return type(name, (), {"__module__": module, **attributes})()
+class Resize(v2.Resize):
+    """A subclass may do anything, whatever its name."""
 
 
 def to_dtype(dtype, scale=True):
-    return like("ToDtype", dtype=f"torch.{dtype}", scale=scale)
+    return v2.ToDtype(getattr(torch, dtype), scale=scale)
 
 
 def crop(**settings):
-    usual = {"padding": None, "pad_if_needed": False, "fill": 0, "padding_mode": "constant"}
-    return like("RandomCrop", size=(8, 8), **usual | settings)
+    return v2.RandomCrop(8, **settings)
 
 
 def erase(value):
-    return like("RandomErasing", p=0.5, scale=(0.02, 0.33), ratio=(0.3, 3.3), value=value)
+    return v2.RandomErasing(value=value)
 
 
 def understood(transforms, dtype="float32"):
     return repr(Recipe(transforms, {"rgb": 3}, dtype=dtype).transforms)
 
 
-NORMALIZE = like("Normalize", mean=MEAN, std=STD)
+NORMALIZE = v2.Normalize(MEAN, STD)
 FLOAT = to_dtype("float32")
+with warnings.catch_warnings(action="ignore"):  # it is deprecated, and still common
+    TO_TENSOR = v2.ToTensor()
 
 
 @pytest.mark.parametrize(
     "theirs, ours",
     [
-        ([like("Resize", size=[8], max_size=20, **FILTER)], [T.Resize(8, max_size=20)]),
-        ([like("Grayscale", num_output_channels=3)], [T.RandomGrayscale(1)]),
-        ([like("ToImage"), to_dtype("uint8"), like("ToTensor"), like("Identity")], []),
+        ([v2.Resize(8, max_size=20)], [T.Resize(8, max_size=20)]),
+        ([v2.Grayscale(3)], [T.RandomGrayscale(1)]),
+        ([v2.ToImage(), to_dtype("uint8"), TO_TENSOR, v2.Identity()], []),
+        ([v2.PILToTensor(), v2.ConvertImageDtype(), v2.ToPureTensor()], []),
         ([FLOAT, to_dtype("float32", scale=False)], []),
-        ([crop(padding=[1, 2, 3, 4], fill=None)], [T.RandomCrop(8, (1, 3, 2, 4))]),
+        ([crop(padding=[1, 2, 3, 4], fill=None)], [T.RandomCrop(8, (1, 2, 3, 4))]),
         ([crop(fill=51), FLOAT, crop(fill=0.2)], [T.RandomCrop(8, fill=51)] * 2),
         ([erase([51]), FLOAT, erase([0.2])], [T.RandomErasing(value=0.2)] * 2),
         ([crop(fill=51), erase([0.2])], [T.RandomCrop(8, fill=51), T.RandomErasing(value=0.2)]),
         (
-            [FLOAT, NORMALIZE, crop(fill=2), erase(None)],
+            [FLOAT, NORMALIZE, crop(fill=2), erase("random")],
             [T.Normalize(MEAN, STD), T.RandomCrop(8, fill=2), T.RandomErasing(value="random")],
         ),
     ],
@@ -75,15 +78,15 @@ def test_a_conversion_to_the_loaders_type_is_nothing(theirs, dtype):
 @pytest.mark.parametrize(
     "theirs, error, words",
     [
-        ([like("RandAugment")], TypeError, "torchvision's RandAugment has no match.*Lambda"),
-        ([like("Compose", transforms=[like("MixUp")])], TypeError, "MixUp.*training loop"),
-        ([like("Resize", "torchvision.transforms.transforms")], TypeError, r"Resize is not.*\.v2"),
-        (like("Compose", "torchvision.transforms.transforms"), TypeError, r"Compose is not.*\.v2"),
-        ([like("Resize", "mine", size=[8], max_size=None, **FILTER)], TypeError, "not a transform"),
+        ([v2.RandAugment()], TypeError, "torchvision's RandAugment has no match.*Lambda"),
+        ([v2.Compose([v2.MixUp(num_classes=2)])], TypeError, "MixUp.*training loop"),
+        ([v1.Resize(8)], TypeError, r"Resize is not.*\.v2"),
+        (v1.Compose([]), TypeError, r"Compose is not.*\.v2"),
+        ([Resize(8)], TypeError, "not a transform"),
         ([crop(padding_mode="reflect")], ValueError, "RandomCrop.*padding_mode must be"),
         ([crop(fill={"others": 0})], ValueError, "RandomCrop.*fill must be a number"),
-        ([like("Grayscale", num_output_channels=1)], ValueError, "num_output_channels must be 3"),
-        ([erase(None), FLOAT], ValueError, "must follow ToDtype"),
+        ([v2.Grayscale(1)], ValueError, "num_output_channels must be 3"),
+        ([erase("random"), FLOAT], ValueError, "must follow ToDtype"),
         ([to_dtype("float32", scale=False)], ValueError, "set scale=True"),
         ([to_dtype("float16")], ValueError, "set dtype='float16'"),
         ([to_dtype("uint8")], ValueError, "set dtype='uint8'"),
@@ -97,22 +100,14 @@ def test_refusals(theirs, error, words):
 
 
 def test_a_compose_loads_the_same_bytes_and_workers_need_no_torchvision(dataset):
-    flip = like("Compose", transforms=[like("RandomHorizontalFlip", p=0.5)])
-    theirs = like("Compose", transforms=[like("ToImage"), crop(), flip, T.ToBGR(), FLOAT])
+    flip = v2.Compose([v2.RandomHorizontalFlip()])
+    theirs = v2.Compose([v2.ToImage(), crop(), flip, T.ToBGR(), FLOAT])
     ours = [T.RandomCrop(8), T.RandomHorizontalFlip(), T.ToBGR()]
     clips = gpuload.Clips(dataset, frames=gpuload.Segments(2))
     assert_same(*(load(clips, transforms=given, batch_size=5) for given in (theirs, ours)))
     assert b"torchvision" not in pickle.dumps(Recipe(theirs, {"rgb": 3}))
 
 
-@pytest.fixture
-def v2():
-    from torchvision.transforms import v2
-
-    return v2
-
-
-@real
 @pytest.mark.parametrize(
     "name, arguments",
     [
@@ -132,14 +127,11 @@ def v2():
         ("TenCrop", [8]),
     ],
 )
-def test_real_ones_mean_what_ours_do_with_the_same_arguments(v2, name, arguments):
+def test_they_mean_what_ours_do_with_the_same_arguments(name, arguments):
     assert understood([getattr(v2, name)(*arguments)]) == understood([getattr(T, name)(*arguments)])
 
 
-@real
-def test_real_ones_give_the_pixels_that_torchvision_gives(v2):
-    import torch
-
+def test_they_give_the_pixels_that_torchvision_gives():
     clip = np.array(panning(2))
     to_float = v2.ToDtype(torch.float32, scale=True)
     height, width = clip.shape[1] + 6, clip.shape[2] + 4
@@ -155,11 +147,7 @@ def test_real_ones_give_the_pixels_that_torchvision_gives(v2):
         np.testing.assert_allclose(transformed(clip, compose)["rgb"], expected, atol=2 / 255)
 
 
-@real
-def test_real_ones_that_differ_are_refused_by_name(v2):
-    import torch
-    from torchvision import transforms as v1
-
+def test_those_that_differ_are_refused_by_name():
     for transform in (
         v1.Resize(8),
         v2.Resize(8, v2.InterpolationMode.BICUBIC),
