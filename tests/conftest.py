@@ -1,4 +1,8 @@
-"""One suite for the CPU and for CUDA: the stand-in driver by default, real with --real-gpu."""
+"""One suite for the CPU and for CUDA: the stand-in driver by default, real with --real-gpu.
+
+No test may skip, and a package that is absent is a failure. The one exception is a GPU machine,
+which may have no network: it leaves out what needs a package of OPTIONAL, or libjpeg-turbo.
+"""
 
 import ctypes
 import importlib.util
@@ -18,9 +22,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--real-gpu", action="store_true", help="use the machine's GPU, and forbid skipping"
-    )
+    parser.addoption("--real-gpu", action="store_true", help="use the machine's GPU")
 
 
 def pytest_configure(config):
@@ -39,15 +41,20 @@ def pytest_configure(config):
     ctypes.CDLL(str(library))  # this process has read its LD_LIBRARY_PATH already
 
 
+def forbid_skipping(report):
+    if report.skipped:
+        report.outcome, report.longrepr = "failed", f"skipping is forbidden: {report.longrepr}"
+    return report
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
-    """A GPU machine may lack a package that has nothing to do with the GPU, and have no network."""
     report = yield
     if report.failed and collector.config.getoption("--real-gpu"):
         missing = re.search(r"ModuleNotFoundError: No module named '(\w+)", str(report.longrepr))
         if missing and missing[1] in OPTIONAL:
             report.outcome, report.longrepr, report.result = "passed", None, []
-    return report
+    return forbid_skipping(report)
 
 
 def lacks_libjpeg(item):
@@ -57,27 +64,30 @@ def lacks_libjpeg(item):
     )
 
 
+def absent_modules(item):
+    needed = (name for marker in item.iter_markers("needs") for name in marker.args)
+    return {name for name in needed if not importlib.util.find_spec(name)}
+
+
 def pytest_collection_modifyitems(config, items):
-    real_gpu = config.getoption("--real-gpu")
+    def belongs_here(item):
+        if not config.getoption("--real-gpu"):
+            return not item.get_closest_marker("gpu")
+        excused = lacks_libjpeg(item) or absent_modules(item).intersection(OPTIONAL)
+        return not (excused or item.get_closest_marker("standin"))
 
-    def can_run(item):
-        needed = (name for marker in item.iter_markers("needs") for name in marker.args)
-        return (
-            not item.get_closest_marker("standin" if real_gpu else "gpu")
-            and not (real_gpu and lacks_libjpeg(item))
-            and all(map(importlib.util.find_spec, needed))
-        )
+    config.hook.pytest_deselected(items=[item for item in items if not belongs_here(item)])
+    items[:] = filter(belongs_here, items)
 
-    config.hook.pytest_deselected(items=[item for item in items if not can_run(item)])
-    items[:] = filter(can_run, items)
+
+def pytest_runtest_setup(item):
+    if absent := ", ".join(sorted(absent_modules(item))):
+        pytest.fail(f"not installed: {absent}; `make test` installs what tests need", pytrace=False)
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    report = yield
-    if report.skipped and item.config.getoption("--real-gpu"):
-        report.outcome, report.longrepr = "failed", f"skipping is forbidden: {report.longrepr}"
-    return report
+def pytest_runtest_makereport():
+    return forbid_skipping((yield))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import importlib.util
 import multiprocessing
 import os
 import resource
@@ -13,7 +12,6 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
-from unittest import SkipTest
 
 import pytest
 import standin
@@ -316,7 +314,6 @@ def use_pycuda():
     assert len(pycuda.driver.mem_get_ipc_handle(array.gpudata)) == 64
 
 
+@pytest.mark.needs("pycuda")
 def test_pycuda_runs_unmodified():
-    if not importlib.util.find_spec("pycuda"):
-        raise SkipTest("PyCUDA is not installed: run `make pycuda`")
     use_pycuda()
