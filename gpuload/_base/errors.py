@@ -4,13 +4,26 @@ from typing import Any
 
 
 class LoaderError(RuntimeError):
-    """Loading failed. Every error raised after construction derives from this."""
+    """Loading failed. Every error raised after construction derives from this.
+
+    >>> list(gpuload.Loader(gpuload.Synthetic(9), max_slots=4))
+    Traceback (most recent call last):
+    gpuload.LoaderError: the trainer holds all 4 slots, so no batch can arrive; ...
+    """
 
     __module__ = "gpuload"
 
 
 class SampleError(LoaderError):
-    """One sample could not be loaded: `path` and `index` say which, and `cause` says why."""
+    """One sample could not be loaded: `path` and `index` say which, and `cause` says why.
+
+    >>> open("empty.mp4", "w").close()
+    >>> try:
+    ...     list(gpuload.Loader(gpuload.Clips("empty.mp4")))
+    ... except gpuload.SampleError as error:
+    ...     error.index, error.cause
+    (0, 'the file is empty')
+    """
 
     __module__ = "gpuload"
 
@@ -25,7 +38,14 @@ class SampleError(LoaderError):
 
 
 class LoaderWarning(UserWarning):
-    """Loading goes on, but something is slower than it should be or was worked around."""
+    """Loading goes on, but something is slower than it should be or was worked around.
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=gpuload.LoaderWarning):
+    ...     list(gpuload.Loader([{"x": 1}, {"x": 2}, None], on_error="skip"))
+    Traceback (most recent call last):
+    gpuload.LoaderWarning: skipped sample 2 ...
+    """
 
     __module__ = "gpuload"
 

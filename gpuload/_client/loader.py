@@ -59,6 +59,11 @@ class Loader(Stream):
             trainer and in the loader process, and must give the same answer in both.
         rank, world_size: By default from the process group, then from torchrun's variables.
         with_params: Add each clip's `frames`, `box` and `flipped` to the batch.
+
+    >>> clips = gpuload.Synthetic(10)
+    >>> with gpuload.Loader(clips, transforms=[T.RandomResizedCrop(64)], batch_size=6) as loader:
+    ...     [batch["rgb"].shape for batch in loader]
+    [(6, 3, 8, 64, 64), (4, 3, 8, 64, 64)]
     """
 
     def __init__(

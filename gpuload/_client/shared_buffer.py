@@ -31,6 +31,12 @@ class SharedBuffer:
         device, framework, copy, max_slots: As for `Loader`.
         slots: The slots to start with. More are added while you hold them all.
         timeout: Seconds to wait for a writer to attach. Once it has, it may take its time.
+
+    >>> with gpuload.SharedBuffer((3,), "int64") as buffer:
+    ...     with gpuload.SharedBuffer.attach(buffer.address) as writer:  # in the other process
+    ...         writer.put(np.arange(3))
+    ...     [array.tolist() for array in buffer]
+    [[0, 1, 2]]
     """
 
     def __init__(

@@ -25,6 +25,10 @@ class Normalize(Transform):
     """(value - mean) / std for each channel of `field`. RGB starts as 0..1, and flow as -1..1.
 
     For flow, give one number, one for x and one for y, or one for each channel.
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.Normalize(0.5, 0.5)])
+    >>> round(float(batch["rgb"].min())), round(float(batch["rgb"].max()))
+    (-1, 1)
     """
 
     _most_steps = 1
@@ -74,7 +78,12 @@ def _jitter_range(name: str, given: Range, centre: float, least: float, most: fl
 
 
 class ColorJitter(Transform):
-    """Random brightness, contrast, saturation and hue, in random order."""
+    """Random brightness, contrast, saturation and hue, in random order.
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.ColorJitter((0.2, 0.4))])
+    >>> float(batch["rgb"].max()) <= 0.4
+    True
+    """
 
     def __init__(
         self,
@@ -104,7 +113,12 @@ class ColorJitter(Transform):
 
 
 class RandomGrayscale(Transform):
-    """With probability `p`, three equal channels of grey."""
+    """With probability `p`, three equal channels of grey.
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.RandomGrayscale(p=1)])
+    >>> bool((batch["rgb"][:, 0] == batch["rgb"][:, 2]).all())
+    True
+    """
 
     _most_steps = 1
     _needs_colour = True
@@ -118,7 +132,12 @@ class RandomGrayscale(Transform):
 
 
 class Lighting(Transform):
-    """AlexNet's noise along ImageNet's principal colours, with deviation `std`. Not clamped."""
+    """AlexNet's noise along ImageNet's principal colours, with deviation `std`. Not clamped.
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.Lighting(0.1)])
+    >>> batch["rgb"].shape
+    (1, 3, 8, 256, 340)
+    """
 
     _most_steps = 1
     _needs_colour = True
@@ -132,7 +151,13 @@ class Lighting(Transform):
 
 
 class ToBGR(Transform):
-    """Reverse the channels. A `Normalize` after it takes its numbers in BGR order."""
+    """Reverse the channels. A `Normalize` after it takes its numbers in BGR order.
+
+    >>> red = gpuload.Samples([{"rgb": np.uint8([[[255, 0, 0]]])}], pixels="rgb")
+    >>> [batch] = gpuload.Loader(red, transforms=[T.ToBGR()], dtype="uint8")
+    >>> batch["rgb"].ravel().tolist()
+    [0, 0, 255]
+    """
 
     _most_steps = 1
     _needs_colour = True
@@ -146,6 +171,10 @@ class RandomErasing(Transform):
 
     `value` is in the units at that place in the list: 0..1 before `Normalize`. "random" gives
     noise with deviation 1, the same in every frame.
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.RandomErasing(p=1, value=-1)])
+    >>> float(batch["rgb"].min())
+    -1.0
     """
 
     _most_steps = 1
@@ -186,6 +215,11 @@ class Lambda(Transform):
 
     It sees whole frames, so it stands first in the list. It returns a uint8 clip with as many
     frames and channels. Draw from `rng` to keep the stream repeatable.
+
+    >>> transforms = [T.Lambda(lambda clip, rng: clip[:, ::2, ::2])]
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=transforms)
+    >>> batch["rgb"].shape
+    (1, 3, 8, 128, 170)
     """
 
     def __init__(self, fn: Callable[[Any, np.random.Generator], Any]) -> None:

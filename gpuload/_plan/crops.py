@@ -16,7 +16,12 @@ _MORE_PLACES = ((0, 2), (4, 2), (2, 4), (2, 0), (1, 1), (3, 1), (1, 3), (3, 3))
 
 class MultiScaleCrop(Transform):
     """TSN's crop: each side is the short side times one of `scales`, at most `max_distort` ranks
-    apart, at a corner or the centre (13 places with `more_places`), then resized to `size`."""
+    apart, at a corner or the centre (13 places with `more_places`), then resized to `size`.
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.MultiScaleCrop(112)])
+    >>> batch["rgb"].shape
+    (1, 3, 8, 112, 112)
+    """
 
     _crops = True
 
@@ -73,7 +78,12 @@ class _FixedCrops(Transform):
 
 
 class ThreeCrop(_FixedCrops):
-    """Three views: the start, middle and end of the long side."""
+    """Three views: the start, middle and end of the long side.
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.ThreeCrop(256)])
+    >>> batch["rgb"].shape
+    (1, 3, 3, 8, 256, 256)
+    """
 
     _views = 3
 
@@ -85,7 +95,12 @@ class ThreeCrop(_FixedCrops):
 
 
 class TenCrop(_FixedCrops):
-    """Ten views: the four corners and the centre, then the same of the mirrored clip."""
+    """Ten views: the four corners and the centre, then the same of the mirrored clip.
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.TenCrop(112)])
+    >>> batch["rgb"].shape
+    (1, 10, 3, 8, 112, 112)
+    """
 
     _views = 10
 

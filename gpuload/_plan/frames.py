@@ -39,6 +39,13 @@ class Segments(Sampler):
 
     `random` draws a frame in each part; otherwise `clips` clips take evenly spaced places in it.
     It defaults to true when the loader has `shuffle` or `order`.
+
+    >>> from PIL import Image
+    >>> for number in range(20):
+    ...     Image.new("RGB", (64, 48)).save(f"{number}.jpg")
+    >>> [batch] = gpuload.Loader(gpuload.Clips(".", frames=gpuload.Segments(4)), with_params=True)
+    >>> batch["frames"].tolist()
+    [[2, 7, 12, 17]]
     """
 
     n: int
@@ -65,6 +72,13 @@ class Dense(Sampler):
     With `fps`, they are the frames on show every `stride / fps` seconds. A video that is too short
     repeats its last frame, or starts again with `short="loop"`. `random` draws the start;
     otherwise one clip is centred, and several are spread from the first start to the last.
+
+    >>> from PIL import Image
+    >>> for number in range(20):
+    ...     Image.new("RGB", (64, 48)).save(f"{number}.jpg")
+    >>> [batch] = gpuload.Loader(gpuload.Clips(".", frames=gpuload.Dense(4, 2)), with_params=True)
+    >>> batch["frames"].tolist()
+    [[6, 8, 10, 12]]
     """
 
     n: int

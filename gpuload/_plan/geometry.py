@@ -46,7 +46,12 @@ def _fit_short_side(view: ViewPlan, size: int | None, max_size: int | None) -> N
 
 class Resize(Transform):
     """Resize to (height, width), or the short side to `size` and the long one to at most
-    `max_size`."""
+    `max_size`.
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.Resize(128)])
+    >>> batch["rgb"].shape  # from 256 x 340
+    (1, 3, 8, 128, 170)
+    """
 
     def __init__(
         self,
@@ -73,7 +78,12 @@ class Resize(Transform):
 
 
 class RandomResize(Transform):
-    """Resize the short side to a size drawn from `min_size` to `max_size - 1`."""
+    """Resize the short side to a size drawn from `min_size` to `max_size - 1`.
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.RandomResize(128, 160)])
+    >>> 128 <= batch["rgb"].shape[-2] < 160
+    True
+    """
 
     def __init__(
         self, min_size: int, max_size: int, interpolation: Any = "bilinear", antialias: bool = True
@@ -92,7 +102,12 @@ def centred(have: int, want: int) -> int:
 
 
 class CenterCrop(Transform):
-    """The middle `size` pixels. A smaller picture is padded with black."""
+    """The middle `size` pixels. A smaller picture is padded with black.
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.CenterCrop(224)])
+    >>> batch["rgb"].shape
+    (1, 3, 8, 224, 224)
+    """
 
     _crops = True
     _most_steps = 1
@@ -106,7 +121,12 @@ class CenterCrop(Transform):
 
 
 class RandomCrop(Transform):
-    """`size` pixels from a random place, after padding with `fill` (levels, 0 to 255)."""
+    """`size` pixels from a random place, after padding with `fill` (levels, 0 to 255).
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.RandomCrop(112, padding=4)])
+    >>> batch["rgb"].shape
+    (1, 3, 8, 112, 112)
+    """
 
     _crops = True
     _most_steps = 1
@@ -170,7 +190,12 @@ def draw_sides(
 
 
 class RandomResizedCrop(Transform):
-    """A box of random area and aspect ratio, resized to `size`."""
+    """A box of random area and aspect ratio, resized to `size`.
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.RandomResizedCrop(112)])
+    >>> batch["rgb"].shape
+    (1, 3, 8, 112, 112)
+    """
 
     _crops = True
 
@@ -206,6 +231,11 @@ class RandomHorizontalFlip(Transform):
 
     `swap_labels` holds pairs of classes that turn into each other in a mirror, such as
     Something-Something's `[(86, 87), (93, 94), (166, 167)]`.
+
+    >>> transforms = [T.RandomHorizontalFlip(p=1, swap_labels=[(0, 1)])]
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=transforms)
+    >>> batch["label"].tolist()  # was 0
+    [1]
     """
 
     def __init__(

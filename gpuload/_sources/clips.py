@@ -57,6 +57,16 @@ class Clips(Source):
         audio_window: Samples of sound for each chosen frame, from its timestamp on.
         decode_short_side: Decode each JPEG at the smallest of 1/2, 1/4 and 1/8 whose short side is
             at least this. That changes pixels; boxes stay in the file's own pixels.
+
+    >>> import os
+    >>> from PIL import Image
+    >>> os.makedirs("data/jump/clip")
+    >>> for number in range(20):
+    ...     Image.new("RGB", (64, 48)).save(f"data/jump/clip/{number}.jpg")
+    >>> clips = gpuload.Clips("data", frames=gpuload.Segments(4))
+    >>> [batch] = gpuload.Loader(clips)
+    >>> batch["rgb"].shape, clips.classes[int(batch["label"][0])]
+    ((1, 3, 4, 48, 64), 'jump')
     """
 
     def __init__(

@@ -74,6 +74,11 @@ class Samples(Source):
         channels: The channels of `pixels`, 3 or 1.
         collate: A function from a batch's list of items, without their pixels, to a dict of
             arrays. It runs in a worker, and the loader's `timeout` then covers a whole batch.
+
+    >>> pairs = [(np.zeros((48, 64, 3), np.uint8), 7)]
+    >>> [batch] = gpuload.Loader(gpuload.Samples(pairs, names=("image", "label"), pixels="image"))
+    >>> batch["image"].shape, batch["label"].tolist()
+    ((1, 3, 48, 64), [7])
     """
 
     def __init__(

@@ -26,6 +26,10 @@ class Synthetic(Source):
         modalities: "rgb", "flow" or both.
         flow_stack: Flow frames stacked at each frame, which gives twice as many channels.
         classes: Clip i has the label i modulo this.
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(2, frames=4, size=(48, 64)), batch_size=2)
+    >>> batch["rgb"].shape
+    (2, 3, 4, 48, 64)
     """
 
     def __init__(

@@ -45,6 +45,12 @@ class AudioWindows(SharesArrays, Source):
         memory: Bytes, or text such as "4GB", for decoded sound. A larger data set is shuffled
             within packs that take half of it each.
         sample_rate: Resample to this rate. Without it, all recordings must have the same.
+
+    >>> import soundfile
+    >>> soundfile.write("speech.flac", np.zeros(16000), 16000)
+    >>> [batch] = gpuload.Loader(gpuload.AudioWindows("speech.flac", window=5000), batch_size=3)
+    >>> batch["audio"].shape
+    (3, 1, 5000)
     """
 
     def __init__(

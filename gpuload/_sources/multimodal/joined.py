@@ -39,6 +39,11 @@ class Joined(Source):
             id, or for `Records` the field that holds it. A clip's own id is its file name without
             the suffix; with its folders, if the names alone repeat.
         only: The ids to take, in this order, as a list or a text file. By default all.
+
+    >>> parts = {"age": gpuload.Targets({"a": 30, "b": 40}), "score": gpuload.Targets({"b": 0.5})}
+    >>> [batch] = gpuload.Loader(gpuload.Joined(parts, missing="mask"), batch_size=2)
+    >>> batch["score"].tolist(), batch["score_present"].tolist()
+    ([0.0, 0.5], [False, True])
     """
 
     def __init__(

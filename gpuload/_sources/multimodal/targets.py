@@ -39,6 +39,10 @@ class Targets(SharesArrays, Source):
             title such as "id" or "file", or else the first.
         columns: The titles or positions of the targets; by default all the other columns.
         classes: The names of the classes, in order; by default those that occur, sorted.
+
+    >>> moods = gpuload.Targets({"a": "sad", "b": "glad"})
+    >>> moods.labels.tolist(), moods.classes
+    ([1, 0], ['glad', 'sad'])
     """
 
     def __init__(

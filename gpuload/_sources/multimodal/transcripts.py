@@ -68,6 +68,13 @@ class Transcripts(Padded):
         unknown: The vocabulary's word that stands for all others. Without it they are an error.
         encoding: The files' encoding, if it is not Unicode or Windows-1252.
         bucket, sort, pad_multiple: As for `Sequences`.
+
+    >>> with open("words.ctm", "w") as file:
+    ...     print("talk A 0.0 0.5 hello", file=file)
+    ...     print("talk A 0.5 0.5 again", file=file)
+    >>> [batch] = gpuload.Loader(gpuload.Transcripts("words.ctm"))
+    >>> batch["tokens"].tolist(), batch["tokens_times"].tolist()
+    ([[3, 2]], [[[0.0, 0.5], [0.5, 1.0]]])
     """
 
     def __init__(

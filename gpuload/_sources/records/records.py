@@ -47,6 +47,13 @@ class Records(Source):
         shape: (T, H, W, C), (H, W, C) or (H, W), for raw pixels that are stored without a shape.
         one_hot: The number of classes, to make the field "label" one-hot float32. Several labels
             set several places, and -1 sets none.
+
+    >>> import lmdb, pickle
+    >>> with lmdb.open("train.lmdb") as database, database.begin(write=True) as writing:
+    ...     _ = writing.put(b"0", pickle.dumps([np.zeros(16), 7]))
+    >>> [batch] = gpuload.Loader(gpuload.Records("train.lmdb", names=["features", "label"]))
+    >>> batch["features"].shape, batch["label"].tolist()
+    ((1, 16), [7])
     """
 
     def __init__(

@@ -51,6 +51,11 @@ class Sequences(Padded):
         sort: Put the rows of each batch in order of length, longest first.
         pad_multiple: Round T up to a multiple of this.
         pad_value: What the first field is padded with. Further fields are padded with 0.
+
+    >>> np.save("steps.npy", np.arange(1, 6))
+    >>> [batch] = gpuload.Loader(gpuload.Sequences("steps.npy", offsets=[0, 3, 5]), batch_size=2)
+    >>> batch["sequence"].tolist(), batch["sequence_length"].tolist()
+    ([[1, 2, 3], [4, 5, 0]], [3, 2])
     """
 
     def __init__(
