@@ -24,8 +24,17 @@ import standin
 ROOT = Path(__file__).resolve().parents[1]
 EXTRAS = ("audio", "flow", "records")
 TEST_TOOLS = ["hypothesis", "psutil", "pytest", "pytest-timeout"]
-CORE_TESTS = ["test_pixels.py", "test_stream.py", "test_video_order.py", "test_video_pixels.py"]
-EXTRAS_TESTS = ["test_audio_clips.py", "test_flow_command.py", "test_records.py"]
+CORE_TESTS = [
+    "decode/test_pixels.py",
+    "server/test_stream.py",
+    "decode/video/test_order.py",
+    "decode/video/test_pixels.py",
+]
+EXTRAS_TESTS = [
+    "sources/audio/test_clips.py",
+    "cli/test_flow.py",
+    "sources/records/test_records.py",
+]
 IN_THE_WHEEL = [
     r"gpuload/py\.typed",
     r"gpuload/_kernels/tiled\.cu",
@@ -117,7 +126,9 @@ def git(trial):
 def no_libjpeg(trial):
     oldest = lowest(trial.requirements("cuda13"))
     trial.install(trial.source, *TEST_TOOLS, *oldest, GPULOAD_LIBJPEG="OFF")
-    trial.check(libjpeg=False, tests=["test_pixels.py", "test_frame_folders.py"])
+    trial.check(
+        libjpeg=False, tests=["decode/test_pixels.py", "sources/files/test_frame_folders.py"]
+    )
 
 
 TRIALS = {"wheel": wheel, "git": git, "no-libjpeg": no_libjpeg}

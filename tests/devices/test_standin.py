@@ -43,10 +43,10 @@ def on_standin(**switches):
     def decorate(test):
         @functools.wraps(test)
         def run():
-            program = f"import test_standin; test_standin.{test.__name__}.__wrapped__()"
+            program = f"import devices.test_standin as tests; tests.{test.__name__}.__wrapped__()"
             result = subprocess.run(
                 [sys.executable, "-c", program],
-                cwd=Path(__file__).parent,
+                cwd=Path(__file__).parents[1],
                 env=standin.environment(**switches),
                 capture_output=True,
                 text=True,

@@ -84,7 +84,7 @@ def test_torch_work_on_a_recorded_stream_holds_the_slot(record):
 def test_torchs_record_stream_with_its_asynchronous_allocator():
     code = """
         import torch
-        from test_gpu import test_torch_work_on_a_recorded_stream_holds_the_slot as test
+        from client.test_gpu import test_torch_work_on_a_recorded_stream_holds_the_slot as test
         test(lambda tensor, side: tensor.record_stream(side))
     """
     run_python(code, env=os.environ | {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
@@ -132,7 +132,7 @@ def test_torch_work_on_the_current_stream_holds_a_small_field():
 def test_a_dlpack_stream_may_be_destroyed_with_its_read_still_queued():
     code = """
         import cupy
-        from test_gpu import assert_all_whole, cupy_spin, on_gpu
+        from client.test_gpu import assert_all_whole, cupy_spin, on_gpu
 
         copies = cupy.empty((40, 1, 1 << 16), "int32")
         with on_gpu("dlpack") as loader:
