@@ -50,7 +50,7 @@ class Arena:
 
         A damaged one raises `ValueError(cause, position)`. Any `decoder` but "auto" stands alone,
         and gives -1 for what it does not take; "portable" is our own without AVX2. Files of at
-        least twice `short_side` are shrunk in the DCT, as kernels/jpeg.h says.
+        least twice `short_side` are shrunk in the DCT, as kernels/jpeg/jpeg.h says.
         """
     def add_jpeg_files(
         self, paths: Sequence[bytes], luma_only: bool, short_side: int = 0
@@ -96,11 +96,6 @@ def render(
     avx2: bool = True,
 ) -> None:
     """Run a plan on the CPU. READ_SLACK readable bytes must follow `plan` and `cache`."""
-
-def read_flac(
-    descriptor: int, rate: int, start: int, out: NDArray[np.int16], avx2: bool = True
-) -> bool:
-    """Fill `out` from sample `start`. False unless it is undamaged 16-bit mono FLAC at `rate`."""
 
 def run_pickle(data: bytes, rules: object, most_opcodes: int, most_marks: int, /) -> Any:
     """The value of a pickle. `rules` is that of gpuload/_formats/plain/pickles.py."""

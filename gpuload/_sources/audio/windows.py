@@ -9,16 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base import checks
-from gpuload._decode.sound.resampling import checked_rate, library
+from gpuload._base.extras import library
+from gpuload._decode.sound.resampling import checked_rate
 from gpuload._io.paths import SharesArrays
+from gpuload._plan.fields import Value
 from gpuload._plan.order import Arrangement
 from gpuload._sources.audio import labels, recordings
-from gpuload._sources.audio.packs import PackOrder, Packs
 from gpuload._sources.audio.pieces import Pieces
+from gpuload._sources.audio.portions import PortionOrder, Portions
 from gpuload._sources.audio.reader import Reader, is_short
 from gpuload._sources.finding import existing
+from gpuload._sources.request import SampleContext, SampleRequest
 from gpuload._sources.source import Source
-from gpuload._worker.sample import Sample
 
 Path = str | os.PathLike[str]
 _GROUPS = ("speaker", "recording")
@@ -43,7 +45,7 @@ class AudioWindows(SharesArrays, Source):
         group: "speaker" or "recording" gives each step the windows of only one.
         random_offset: Shift each recording's windows anew in each epoch, within what is left over.
         memory: Bytes, or text such as "4GB", for decoded sound. A larger data set is shuffled
-            within packs that take half of it each.
+            within portions that take half of it each.
         sample_rate: Resample to this rate. Without it, all recordings must have the same.
 
     >>> import soundfile
@@ -102,7 +104,7 @@ class AudioWindows(SharesArrays, Source):
             )
         item_bytes = np.where(is_short(headers, rate), 2, 4)
         self._pieces = Pieces(lengths, window, int(headers["width"][0]), item_bytes)
-        self._packs = Packs(self._pieces, memory, self._groups_of_pieces())
+        self._portions = Portions(self._pieces, memory, self._groups_of_pieces())
         self._start_reader()
 
     def _groups_of_pieces(self) -> NDArray[np.int64] | None:
@@ -117,7 +119,7 @@ class AudioWindows(SharesArrays, Source):
     def _start_reader(self) -> None:
         if self._rate:
             library("soundfile")
-        self._reader = Reader(self._paths, self._headers, self._rate, self._packs)
+        self._reader = Reader(self._paths, self._headers, self._rate, self._portions)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_reader"}
@@ -160,8 +162,8 @@ class AudioWindows(SharesArrays, Source):
         return digest.hexdigest()[:16]
 
     def _arrangement(self) -> Arrangement | None:
-        plain = self._packs.count == 1 and self._group is None
-        return None if plain else PackOrder(self._packs, self._group)
+        plain = self._portions.count == 1 and self._group is None
+        return None if plain else PortionOrder(self._portions, self._group)
 
     def _offset(self, file: int, seed: int, epoch: int) -> int:
         """The same for all windows of a recording. A hash costs far less than a generator."""
@@ -169,18 +171,18 @@ class AudioWindows(SharesArrays, Source):
         digest = hashlib.blake2b(b"%d %d %d" % (seed, epoch, file), digest_size=8).digest()
         return int.from_bytes(digest) % (int(self._pieces.slack[file]) // step + 1) * step
 
-    def _load(self, index: int, sample: Sample) -> None:
+    def _describe(self, index: int, context: SampleContext) -> SampleRequest:
         pieces = self._pieces
         piece = pieces.holding(index)
         file = int(pieces.file[piece])
         start = (index - int(pieces.first[piece])) * self._window
         if self._random_offset:
-            start += self._offset(file, sample.seed, sample.epoch)
-        sample.add(
-            "audio", self._reader.window(piece, start, start + self._window, sample), "array"
-        )
+            start += self._offset(file, context.seed, context.epoch)
+        wave = self._reader.window(piece, start, start + self._window, context)
+        values = [Value("audio", wave, "array")]
         if self._speaker_of is not None:
-            sample.add("speaker", self._speaker_of[file, ...], "small")
+            values.append(Value("speaker", self._speaker_of[file, ...], "small"))
         if self._labels:
             under = self._labels.under(file, int(pieces.start[piece]) + start, self._window)
-            sample.add("frame_labels", under, "array")
+            values.append(Value("frame_labels", under, "array"))
+        return values

@@ -1,0 +1,45 @@
+"""The pixels that a user's data set gives, as a clip."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from gpuload._base.errors import BadData
+from gpuload._decode.decoder import RawFrames
+from gpuload._decode.images import Images
+from gpuload._decode.limits import check_size
+from gpuload._plan.fields import PixelField
+from gpuload._sources.request import ClipRequest, whole_clip
+
+_ENCODED = bytes | bytearray | memoryview
+
+
+def held_clip(field: PixelField, value: Any) -> ClipRequest:
+    """`value` is a picture, which gets no time axis, or a list or (T, H, W, C) array of them."""
+    still = not isinstance(value, list | tuple) and getattr(value, "ndim", 0) != 4
+    pictures = [value] if still else list(value)
+    if not pictures:
+        raise BadData(f"the field {field.name!r} holds no pictures")
+    if all(isinstance(picture, _ENCODED) for picture in pictures):
+        return whole_clip(field, Images.in_memory(pictures, grey=field.channels == 1), still=still)
+    frames = [_raw(field.name, picture, field.channels) for picture in pictures]
+    return whole_clip(field, RawFrames(frames), still=still)
+
+
+def _raw(name: str, picture: Any, channels: int) -> NDArray[np.uint8]:
+    if isinstance(picture, Image.Image):
+        picture = picture.convert("RGB" if channels == 3 else "L")
+    array = np.asarray(picture)
+    own_channels = array.shape[2] if array.ndim == 3 else 1
+    if array.dtype != np.uint8 or array.ndim not in (2, 3) or own_channels not in (1, channels):
+        raise BadData(
+            f"each picture of {name!r} must be uint8 of shape (H, W, {channels}), not "
+            f"{array.dtype} of shape {array.shape}; put the channels last, and leave scaling to "
+            "the loader"
+        )
+    if not array.size:
+        raise BadData(f"a picture of {name!r} is empty, with shape {array.shape}")
+    check_size(array.shape[1], array.shape[0])
+    return array
