@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import importlib.util
 import multiprocessing
 import os
 import resource
@@ -13,7 +12,6 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
-from unittest import SkipTest
 
 import pytest
 import standin
@@ -45,10 +43,10 @@ def on_standin(**switches):
     def decorate(test):
         @functools.wraps(test)
         def run():
-            program = f"import test_standin; test_standin.{test.__name__}.__wrapped__()"
+            program = f"import devices.test_standin as tests; tests.{test.__name__}.__wrapped__()"
             result = subprocess.run(
                 [sys.executable, "-c", program],
-                cwd=Path(__file__).parent,
+                cwd=Path(__file__).parents[1],
                 env=standin.environment(**switches),
                 capture_output=True,
                 text=True,
@@ -316,7 +314,6 @@ def use_pycuda():
     assert len(pycuda.driver.mem_get_ipc_handle(array.gpudata)) == 64
 
 
+@pytest.mark.needs("pycuda")
 def test_pycuda_runs_unmodified():
-    if not importlib.util.find_spec("pycuda"):
-        raise SkipTest("PyCUDA is not installed: run `make pycuda`")
     use_pycuda()
