@@ -35,8 +35,8 @@ class Knock(_Message, frozen=True):
 class Hello(_Message, frozen=True):
     """`gpu` is the reader's UUID, if it has one.
 
-    A shared buffer gives its `fields`. A trainer gives a server its `rank`, and where to `resume`
-    if it has lost an earlier connection.
+    A shared buffer gives its `fields`. A trainer gives its `rank`, and where to `resume` if it has
+    lost an earlier connection to a server.
     """
 
     pid: Count = 0

@@ -25,7 +25,8 @@ class Session:
         self._timeout_s = settings.timeout_s
         self._welcomed = False
         link = Link(private_address(), bind=True)
-        self.reader = Reader(link, context, size, m.Hello(), settings.timeout_s)
+        hello = m.Hello(rank=settings.sharding.rank)
+        self.reader = Reader(link, context, size, hello, settings.timeout_s)
         try:
             self.process = LoaderProcess(settings, work, link.address)
         except BaseException:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from gpuload._base.errors import LoaderError
 from gpuload._base.processes import Stopwatch
 from gpuload._channel import messages as m
 from gpuload._channel.slot_writer import SlotWriter, welcome_for
@@ -10,12 +11,17 @@ from gpuload._plan.order import Position
 from gpuload._server.routes.copy import CopyRoute
 from gpuload._server.routes.route import Route
 from gpuload._server.scheduler import BatchScheduler
-from gpuload._server.shared import SharedLoop, Trainer
+from gpuload._server.served import ServedLoop
+from gpuload._server.trainers import Trainer
 
 
-class BroadcastLoop(SharedLoop):
+class BroadcastLoop(ServedLoop):
     """It starts when all trainers have come, or `timeout` after the first. Whoever comes later
-    starts with the next epoch that no trainer has been given any of."""
+    starts with the next epoch that no trainer has been given any of.
+
+    All share `schedulers[0]`. It is made for the first trainer, whose Hello decides between GPU and
+    host, and it outlives them all.
+    """
 
     def start(self) -> None:
         super().start()
@@ -26,7 +32,7 @@ class BroadcastLoop(SharedLoop):
         self._held_up = Stopwatch()
         self._last_reached: Position | None = None
 
-    def _admit(self, hello: m.Hello, send: Callable[[m.Message], None]) -> Trainer:
+    def _welcome(self, hello: m.Hello, send: Callable[[m.Message], None]) -> Trainer:
         if not self.schedulers:
             self._context, self._reason = self._context_for(hello)
         welcome = welcome_for(hello, self._context, self._reason)
@@ -51,10 +57,13 @@ class BroadcastLoop(SharedLoop):
         send(welcome)
         return Trainer(hello.rank, writer, scheduler)
 
-    def _greet(self, peer: bytes, hello: m.Hello) -> None:
-        super()._greet(peer, hello)
+    def _admit(self, peer: bytes, hello: m.Hello) -> None:
+        super()._admit(peer, hello)
         if len(self.trainers) == self.service.trainers:
             self._begin()
+
+    def _seek(self, trainer: Trainer, message: m.Seek) -> None:
+        raise LoaderError("a broadcast's position is the server's alone")
 
     def _begin(self) -> None:
         if not self._started and self.trainers:

@@ -17,9 +17,9 @@ from gpuload._devices.cuda_driver import CudaError
 from gpuload._server.broadcast import BroadcastLoop
 from gpuload._server.fork_server import ForkServer, ForkServerLost
 from gpuload._server.loop import Loop
-from gpuload._server.private import PrivateLoop
+from gpuload._server.served import ServedLoop
 from gpuload._server.settings import Settings
-from gpuload._server.shared import ShardLoop
+from gpuload._server.trainers import PrivateLoop
 from gpuload._worker.cache import FrameCache
 from gpuload._worker.tasks import Work
 from gpuload._worker.worker import Worker
@@ -85,4 +85,4 @@ def _read_startup(descriptor: int) -> tuple[Settings, Work]:
 def _kind_of_loop(settings: Settings) -> type[Loop]:
     if settings.service is None:
         return PrivateLoop
-    return BroadcastLoop if settings.service.broadcast else ShardLoop
+    return BroadcastLoop if settings.service.broadcast else ServedLoop
