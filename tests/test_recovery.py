@@ -11,7 +11,7 @@ from support.sabotage import hang_once
 from support.sources import Numbers, OnArrival
 
 import gpuload
-from gpuload._client import health
+from gpuload._channel import reader
 
 OPTIONS = {"batch_size": 3, "shuffle": True, "num_workers": 2}
 VICTIMS = {
@@ -49,7 +49,7 @@ def test_the_stream_is_unchanged(device, victim, blow):
 
 
 def test_a_loader_process_that_hangs(tmp_path, monkeypatch):
-    monkeypatch.setattr(health, "_LEAST_PATIENCE_S", 0)
+    monkeypatch.setattr(reader, "_LEAST_PATIENCE_S", 0)
     source = Numbers(30)
     source.fault = OnArrival(hang_once, str(tmp_path / "hung"))
     with pytest.warns(gpuload.LoaderWarning, match="did not answer for 3 s"):

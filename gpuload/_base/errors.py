@@ -30,6 +30,10 @@ class LoaderWarning(UserWarning):
     __module__ = "gpuload"
 
 
+class LoaderLost(LoaderError):
+    """The loader process is gone or silent, and a new one may well succeed."""
+
+
 class BadData(Exception):
     """A file is not what it should be. The message is complete without a traceback."""
 

@@ -5,7 +5,6 @@ import sys
 import warnings
 from typing import NamedTuple
 
-from gpuload._base import checks
 from gpuload._base.errors import LoaderError, LoaderWarning
 
 
@@ -14,13 +13,6 @@ class Rank(NamedTuple):
     world_size: int = 1
     local_rank: int | None = None
     launched: int = 1  # processes that a launcher started, whatever the arguments say
-
-
-def check_rank_arguments(rank: int | None, world_size: int | None) -> None:
-    if world_size is not None:
-        checks.whole("world_size", world_size)
-    if rank is not None:
-        checks.whole("rank", rank, least=0, most=None if world_size is None else world_size - 1)
 
 
 def variable(name: str) -> int | None:

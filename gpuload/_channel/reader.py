@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from gpuload._base.errors import LoaderError
+from gpuload._base.errors import LoaderError, LoaderLost
 from gpuload._base.processes import Stopwatch
 from gpuload._channel import messages as m
 from gpuload._channel import release
@@ -21,7 +21,11 @@ from gpuload._devices.cuda_driver import Context
 from gpuload._plan.layout import Layout
 from gpuload._plan.order import Position
 
-TICK_S = 0.1
+_TICK_S = 0.1
+_PING_S = 0.5
+# However short `timeout` is, a CUDA context, compiling and pinning may each take a while.
+_LEAST_PATIENCE_S = 15.0
+_START_PATIENCE_S = 300.0  # importing a framework from a network file system can take minutes
 _RETRY_S = 0.002  # while a postponed release may be all that the next batch waits for
 # Waiting for the GPU to finish with a slot is ordinary back pressure. Past this, the stream may
 # be waiting for the trainer in turn, so the ring grows.
@@ -33,6 +37,9 @@ class Delivery:
     message: m.CopyFinished
     layout: Layout
     lease: Lease
+
+
+News = Delivery | m.BatchFailed | m.Notice | m.Welcome
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,7 @@ class Reader:
         self._held: set[int] = set()  # by a view
         self._unreleased: set[int] = set()  # by a view, or by work on the GPU
         self._starved = Stopwatch()
+        self.welcomed = False
         self._last: m.Goodbye | LoaderError | None = None
         self._pid = os.getpid()
         self._thread = ReaderThread(link, context, hello, size.slots)
@@ -108,10 +116,10 @@ class Reader:
             self.send(m.Seek(self.generation, seed, position))
             self.stands_at = seed, position
 
-    def answer(self, check: Callable[[], None]) -> m.Terms | m.EpochFacts:
+    def answer(self, check: Callable[[], None] = lambda: None) -> m.Terms | m.EpochFacts:
         """A server's next answer. `check` runs on every quiet tick, and raises to end the wait."""
         while True:
-            if (answer := _take(self._thread.answers, TICK_S)) is None:
+            if (answer := _take(self._thread.answers, _TICK_S)) is None:
                 check()
                 continue
             if isinstance(answer, m.Terms | m.EpochFacts):
@@ -121,11 +129,29 @@ class Reader:
                 raise LoaderError(answer.error or "the server has left")
             raise type(answer)(*answer.args)
 
-    def receive(self) -> Delivery | m.BatchFailed | m.Notice | m.Welcome | m.Goodbye | None:
+    def wait(self, check: Callable[[], None] = lambda: None) -> News:
+        """A loader process's next arrival. It may take any time while the process answers pings."""
+        patience_s = max(self._timeout_s, _LEAST_PATIENCE_S if self.welcomed else _START_PATIENCE_S)
+        silent, pinged, heard = Stopwatch(), Stopwatch(), self.heard
+        while (arrival := self.receive()) is None:
+            check()
+            if self.heard != heard:
+                heard = self.heard
+                silent.restart()
+            if silent.read() > patience_s:
+                raise LoaderLost(f"the loader process did not answer for {patience_s:g} s")
+            if pinged.read() > _PING_S:
+                pinged.restart()
+                self.send(m.Ping())
+        if isinstance(arrival, m.Goodbye):
+            raise LoaderError(arrival.error or "the loader process has left")
+        return arrival
+
+    def receive(self) -> News | m.Goodbye | None:
         """The next arrival, or None after a tick. Raises if the channel broke or is starved."""
         if os.getpid() != self._pid:
             raise LoaderError("this belongs to the parent process; open another after the fork")
-        tick_s = _RETRY_S if release.retry_postponed(between_batches=True) else TICK_S
+        tick_s = _RETRY_S if release.retry_postponed(between_batches=True) else _TICK_S
         self._grow_to(len(self._held) + self._size.spare)
         if self._last is None:
             waits = len(self._held) < self._size.most
@@ -138,6 +164,7 @@ class Reader:
             if isinstance(arrival, m.BatchFailed):
                 return arrival if arrival.generation == self.generation else None
             if isinstance(arrival, m.Notice | m.Welcome):
+                self.welcomed |= isinstance(arrival, m.Welcome)
                 return arrival
             self._last = arrival
         if isinstance(self._last, LoaderError):

@@ -13,7 +13,6 @@ from gpuload._channel.link import Link, socket_path
 from gpuload._channel.reader import Delivery, Reader, RingSize
 from gpuload._channel.reader_thread import WriterLost
 from gpuload._client.cursor import StateError
-from gpuload._client.health import await_news
 from gpuload._client.placement import Placement, Wish
 from gpuload._client.stream import Stream
 from gpuload._plan.order import Position, Sharding
@@ -53,7 +52,6 @@ class Connection(Stream):
         self._resolved = placement
         self._timeout_s = timeout_s
         self._supervisor: ProcessWatch | None = None
-        self._epochs: dict[int, tuple[int, str]] = {}
         terms = self._dial(None)
         super().__init__(terms.seed, terms.source, copy=copy, max_skipped=terms.max_skipped)
         self._cursor.restore(terms.seed, terms.start)
@@ -76,10 +74,8 @@ class Connection(Stream):
             time.sleep(0.05)
         if owner != os.geteuid():
             raise LoaderError(f"{self._path} belongs to another user; serve at a path of your own")
-        link, hello = (
-            Link(f"ipc://{self._path}", bind=False),
-            m.Hello(rank=self._rank, resume=resume),
-        )
+        link = Link(f"ipc://{self._path}", bind=False)
+        hello = m.Hello(rank=self._rank, resume=resume)
         self._reader = Reader(
             link, self._resolved.context, RingSize(0, 0, 2), hello, self._timeout_s
         )
@@ -114,20 +110,19 @@ class Connection(Stream):
         terms = self._terms
         return Sharding(terms.batch_size, terms.drop_last, 0, terms.world_size)
 
-    def _epoch(self, number: int) -> tuple[int, str]:
-        if self._terms.every_epoch is not None:
-            return self._terms.every_epoch
-        while number not in self._epochs:
+    def _describe(self, epoch: int, sharding: Sharding) -> tuple[int, str]:
+        while self._terms.every_epoch is None:
             self._check_open()
-            self._reader.send(m.AskEpoch(number))
+            self._reader.send(m.AskEpoch(epoch))
             try:
-                facts = self._reader.answer(lambda: None)
+                facts = self._reader.answer()
             except WriterLost:
                 self._redial(self._cursor.position)
                 continue
             assert isinstance(facts, m.EpochFacts)
-            self._epochs[facts.epoch] = facts.length, facts.order
-        return self._epochs[number]
+            if facts.epoch == epoch:  # or it answers a question that Ctrl-C broke off
+                return facts.length, facts.order
+        return self._terms.every_epoch
 
     def _redial(self, resume: Position) -> None:
         self._hang_up()
@@ -142,20 +137,17 @@ class Connection(Stream):
             else:
                 self._reader.seek(self._cursor.seed, at)
             try:
-                news = await_news(self._reader, self._timeout_s, lambda: None)
+                arrival = self._wait(self._reader.wait)
             except WriterLost:
                 self._redial(at)
                 continue
-            if isinstance(news, m.Welcome | m.Notice):
-                self._note(news)
-                continue
-            position = (news.message if isinstance(news, Delivery) else news).position
+            position = (arrival.message if isinstance(arrival, Delivery) else arrival).position
             self._latest = position
             # A broadcast also sends the rest of an epoch that this trainer has broken off.
             if position is None or position >= at:
                 self._reader.stands_at = self._cursor.seed, then
-                return news
-            del news
+                return arrival
+            del arrival  # or its slot is held through the next wait
 
     def _check_match(self, at: Position) -> None:
         terms, latest = self._terms, self._latest

@@ -8,13 +8,12 @@ from typing import Any
 import cloudpickle
 
 from gpuload._base import checks, ranks
-from gpuload._base.errors import LoaderError, describe
+from gpuload._base.errors import LoaderError, LoaderLost, describe
 from gpuload._channel import messages as m
 from gpuload._channel.reader import Delivery
-from gpuload._client.health import LoaderLost
 from gpuload._client.options import Options
 from gpuload._client.placement import Placement, Wish
-from gpuload._client.session import Session
+from gpuload._client.process import PrivateProcess
 from gpuload._client.stream import Stream
 from gpuload._plan.order import Ordering, Position, Sharding
 from gpuload._plan.recipe import Recipe
@@ -107,16 +106,19 @@ class Loader(Stream):
         self._ordering = _checked_ordering(source, seed, shuffle, shuffle_window, order)
         self._options = Options(
             wish=Wish.parse(device, framework, (recipe.dtype,)),
-            batch_size=batch_size,
-            drop_last=drop_last,
+            batch_size=checks.whole("batch_size", batch_size),
+            drop_last=checks.flag("drop_last", drop_last),
             loader_device=loader_device,
-            num_workers=num_workers,
-            prefetch=prefetch,
-            max_slots=max_slots,
-            cache=cache,
-            device_cache=device_cache,
-            on_error=on_error,
-            timeout=timeout,
+            num_workers=None if num_workers is None else checks.whole("num_workers", num_workers),
+            prefetch=checks.whole("prefetch", prefetch),
+            # A loop holds its last batch while it asks for the next.
+            max_slots=checks.whole("max_slots", max_slots, least=2),
+            cache=checks.byte_count("cache", 0 if cache is None else cache),
+            device_cache=checks.byte_count(
+                "device_cache", 0 if device_cache is None else device_cache
+            ),
+            skip_bad=checks.one_of("on_error", on_error, ("raise", "skip")) == "skip",
+            timeout_s=checks.positive("timeout", timeout),
             rank=rank,
             world_size=world_size,
             collates=collates(source),
@@ -129,18 +131,17 @@ class Loader(Stream):
                 "Lambda needs its frames on the host; use cache= instead of device_cache="
             )
         self._work = _pickled(Work(source, recipe, self._ordering))
-        self._epochs: dict[tuple[int, Sharding], tuple[int, str]] = {}
         self._forget_process()
 
     def _forget_process(self) -> None:
         self._rank: ranks.Rank | None = None
         self._resolved: Placement | None = None
-        self._session: Session | None = None
-        self._end_session: Callable[[], Any] = _nothing
+        self._process: PrivateProcess | None = None
+        self._close_process: Callable[[], Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the same position, and finds its own rank, device and loader process."""
-        local = {"_rank": None, "_resolved": None, "_session": None, "_end_session": _nothing}
+        local = dict.fromkeys(("_rank", "_resolved", "_process", "_close_process"))
         return vars(self) | local | {"_ordering": cloudpickle.dumps(self._ordering)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -153,10 +154,10 @@ class Loader(Stream):
     @property
     def pid(self) -> int:
         """The id of the loader process, which is started if need be."""
-        session = self._running()
-        if session.reader.stands_at is None:
-            session.reader.seek(self._cursor.seed, self._cursor.upcoming(self._length))
-        return session.process.pid
+        process = self._running()
+        if process.reader.stands_at is None:
+            process.reader.seek(self._cursor.seed, self._cursor.upcoming(self._length))
+        return process.pid
 
     def close(self) -> None:
         """End the loader process and its workers. Batches that you hold stay valid."""
@@ -164,8 +165,9 @@ class Loader(Stream):
         self._stop()
 
     def _stop(self) -> None:
-        self._end_session()
-        self._session = None
+        if self._close_process is not None:
+            self._close_process()
+        self._process = None
 
     def _own_rank(self) -> ranks.Rank:
         """It is fixed when loading starts: launchers may ask for the length before they set it."""
@@ -178,35 +180,32 @@ class Loader(Stream):
     def _sharding(self) -> Sharding:
         return self._options.sharding(self._own_rank())
 
-    def _epoch(self, number: int) -> tuple[int, str]:
-        key = number, self._sharding()
-        if key not in self._epochs:
-            self._epochs[key] = self._ordering.describe(*key)
-        return self._epochs[key]
+    def _describe(self, epoch: int, sharding: Sharding) -> tuple[int, str]:
+        return self._ordering.describe(epoch, sharding)
 
-    def _running(self) -> Session:
+    def _running(self) -> PrivateProcess:
         self._check_open()
-        if self._session is not None and self._session.owner != os.getpid():
+        if self._process is not None and self._process.owner != os.getpid():
             self._forget_process()  # this is a forked copy
-        if self._session is None:
+        if self._process is None:
             self._rank = self._own_rank()
             context = self._placement().context
             settings, size = self._options.for_trainer(self._rank, context)
             if self._options.device_cache and settings.gpu is None:
                 self._stats.warn("device_cache is not used, since there is no GPU; use cache=")
-            self._session = Session(settings, self._work, context, size)
-            self._end_session = weakref.finalize(self, self._session.close)
-        return self._session
+            self._process = PrivateProcess(settings, self._work, context, size)
+            self._close_process = weakref.finalize(self, self._process.close)
+        return self._process
 
     def _fetch(self, at: Position, then: Position) -> Delivery | m.BatchFailed:
         restarts = 0
         while True:
-            session = self._running()
-            session.reader.seek(self._cursor.seed, at)
+            process = self._running()
+            process.reader.seek(self._cursor.seed, at)
             try:
-                arrival = session.receive()
+                arrival = self._wait(process.wait)
             except LoaderLost as error:
-                session.process.stop(gently=False)
+                process.stop(gently=False)
                 self._stop()
                 restarts += 1
                 if restarts > RESTARTS_WITHOUT_PROGRESS:
@@ -215,15 +214,8 @@ class Loader(Stream):
                     ) from None
                 self._stats.restarted(f"{error}, and was restarted")
                 continue
-            if isinstance(arrival, m.Welcome | m.Notice):
-                self._note(arrival)
-                continue
-            session.reader.stands_at = self._cursor.seed, then
+            process.reader.stands_at = self._cursor.seed, then
             return arrival
-
-
-def _nothing() -> None:
-    pass
 
 
 def _checked_ordering(source: Source, seed: int, shuffle: Any, window: Any, order: Any) -> Ordering:

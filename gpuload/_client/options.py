@@ -24,28 +24,18 @@ class Options:
     num_workers: int | None
     prefetch: int
     max_slots: int
-    cache: Any
-    device_cache: Any
-    on_error: str
-    timeout: float
+    cache: int
+    device_cache: int
+    skip_bad: bool
+    timeout_s: float
     rank: int | None
     world_size: int | None
     collates: bool  # one worker loads a whole batch
 
     def __post_init__(self) -> None:
-        self.batch_size = checks.whole("batch_size", self.batch_size)
-        self.drop_last = checks.flag("drop_last", self.drop_last)
-        if self.num_workers is not None:
-            self.num_workers = checks.whole("num_workers", self.num_workers)
-        self.prefetch = checks.whole("prefetch", self.prefetch)
-        # A loop holds its last batch while it asks for the next.
-        self.max_slots = checks.whole("max_slots", self.max_slots, least=2)
-        for name in ("cache", "device_cache"):
-            given = getattr(self, name)
-            setattr(self, name, 0 if given is None else checks.byte_count(name, given))
-        checks.one_of("on_error", self.on_error, ("raise", "skip"))
-        self.timeout = checks.positive("timeout", self.timeout)
-        ranks.check_rank_arguments(self.rank, self.world_size)
+        last = None if self.world_size is None else checks.whole("world_size", self.world_size) - 1
+        if self.rank is not None:
+            checks.whole("rank", self.rank, least=0, most=last)
         if self.loader_device is not None:
             self.loader_device = DeviceRequest.parse("loader_device", self.loader_device)
             if self.loader_device.kind != "cuda":
@@ -66,8 +56,8 @@ class Options:
             self.sharding(rank),
             workers,
             depth=max(self.prefetch, -(-busy_batches // streams)),
-            skip_bad=self.on_error == "skip",
-            timeout_s=self.timeout,
+            skip_bad=self.skip_bad,
+            timeout_s=self.timeout_s,
             gpu=gpu,
             gpu_required=self.loader_device is not None,
             cache_limits=(self.cache, self.device_cache if gpu else 0),

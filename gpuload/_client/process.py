@@ -9,9 +9,13 @@ import sys
 import threading
 from contextlib import suppress
 
-from gpuload._base.errors import LoaderError
+from gpuload._base.errors import LoaderError, LoaderLost
 from gpuload._base.processes import ProcessWatch, Stopwatch, describe_exit
-from gpuload._client.health import LoaderLost
+from gpuload._channel.link import Link, private_address
+from gpuload._channel.messages import Hello
+from gpuload._channel.reader import News, Reader, RingSize
+from gpuload._channel.reader_thread import WriterLost
+from gpuload._devices.cuda_driver import Context
 from gpuload._server.settings import DRAIN_S, Settings
 
 # A fresh interpreter with the trainer's import path. It never runs the trainer's `__main__`.
@@ -36,13 +40,13 @@ class LoaderProcess:
         self._ended = threading.Event()
         self._code = 0
         self._cause = ""
-        self._owner = os.getpid()
+        self.owner = os.getpid()
         may_use_gpu = settings.gpu is not None or (settings.service and settings.service.uses_gpu)
         self._grace_s = _GRACE_S + (DRAIN_S if may_use_gpu else 0)
         started: queue.SimpleQueue[int | OSError] = queue.SimpleQueue()
-        arguments = pickle.dumps(settings), work, address, started
+        arguments = pickle.dumps(settings) + work, address, started
         threading.Thread(
-            target=self._keep, args=arguments, name="gpuload-keeper", daemon=True
+            target=self._run, args=arguments, name="gpuload-parent", daemon=True
         ).start()
         pid = started.get()
         if isinstance(pid, OSError):
@@ -51,16 +55,10 @@ class LoaderProcess:
         self._watch = ProcessWatch(pid)
         self._stopped = Stopwatch()
 
-    def _keep(
-        self,
-        settings: bytes,
-        work: bytes,
-        address: str,
-        started: "queue.SimpleQueue[int | OSError]",
-    ) -> None:
+    def _run(self, pickles: bytes, address: str, started: queue.SimpleQueue[int | OSError]) -> None:
         try:
             with open(os.memfd_create("gpuload-last-words"), "r+b") as last_words:
-                process = _spawn(settings + work, last_words.fileno(), address)
+                process = _spawn(pickles, last_words.fileno(), address)
                 started.put(process.pid)
                 self._code = process.wait()
                 last_words.seek(0)
@@ -89,7 +87,7 @@ class LoaderProcess:
 
     def stop(self, *, gently: bool = True) -> None:
         """On return it has exited, and so has closed every slot."""
-        if os.getpid() != self._owner or self._ended.is_set():
+        if os.getpid() != self.owner or self._ended.is_set():
             return
         if gently:
             with suppress(ProcessLookupError):
@@ -101,7 +99,36 @@ class LoaderProcess:
             self._ended.wait(10 * _GRACE_S)
 
 
-def _spawn(pickles: bytes, last_words: int, address: str) -> "subprocess.Popen[bytes]":
+class PrivateProcess(LoaderProcess):
+    """A loader process that writes to this process's `reader`.
+
+    A restart makes both anew, so a slot that the old process half wrote is never delivered.
+    """
+
+    def __init__(
+        self, settings: Settings, work: bytes, context: Context | None, size: RingSize
+    ) -> None:
+        link, hello = Link(private_address(), bind=True), Hello(rank=settings.sharding.rank)
+        self.reader = Reader(link, context, size, hello, settings.timeout_s)
+        try:
+            super().__init__(settings, work, link.address)
+        except BaseException:
+            self.reader.close(writer_gone=True)
+            raise
+
+    def wait(self) -> News:
+        try:
+            return self.reader.wait(self.check)
+        except WriterLost:
+            self.stop()
+            raise self.error() from None
+
+    def close(self) -> None:
+        self.stop()
+        self.reader.close(writer_gone=True)
+
+
+def _spawn(pickles: bytes, last_words: int, address: str) -> subprocess.Popen[bytes]:
     with open(os.memfd_create("gpuload-startup"), "wb") as startup:
         startup.write(pickles)
         startup.flush()

@@ -12,9 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from gpuload._base import checks
-from gpuload._base.errors import LoaderError, LoaderWarning
+from gpuload._base.errors import LoaderError, LoaderLost, LoaderWarning
 from gpuload._channel.link import socket_path
-from gpuload._client.health import LoaderLost
 from gpuload._client.loader import RESTARTS_WITHOUT_PROGRESS, Loader
 from gpuload._client.process import LoaderProcess
 from gpuload._server.settings import Service, Settings
@@ -56,7 +55,7 @@ def serve(loader: Loader, address: str | os.PathLike[str], *, trainers: int, mod
 def _settings(loader: Loader, trainers: int, broadcast: bool) -> Settings:
     loader._check_open()
     options = loader._options
-    if loader._session is not None:
+    if loader._process is not None:
         raise ValueError("serve takes a loader that has not been started; make a new one")
     if options.rank or (options.world_size or 1) > 1:
         raise ValueError(

@@ -52,7 +52,6 @@ class SharedBuffer:
         self._timeout_s = checks.positive("timeout", timeout)
         wish = Wish.parse(device, framework, tuple(field.dtype for field in self._fields))
         self._placement = wish.resolve(ranks.local_rank())
-        self._attached = False
         hello = m.Hello(fields=encode_fields(self._fields))
         link = Link(private_address(), bind=True)
         self._reader = Reader(link, self._placement.context, size, hello, self._timeout_s)
@@ -101,11 +100,10 @@ class SharedBuffer:
                 if arrival.error:
                     raise LoaderError(f"the writer failed: {arrival.error}")
                 raise StopIteration
-            if isinstance(arrival, m.Welcome):
-                self._attached = True
-                if self._placement.context and arrival.path is None and arrival.reason:
+            if isinstance(arrival, m.Welcome) and self._placement.context:
+                if arrival.path is None and arrival.reason:
                     warnings.warn(no_ipc_warning(arrival), LoaderWarning, stacklevel=2)
-            if not self._attached and waited.read() > self._timeout_s:
+            elif not self._reader.welcomed and waited.read() > self._timeout_s:
                 raise LoaderError(
                     f"no writer attached in {self._timeout_s:g} s; check that the producer runs "
                     "and calls SharedBuffer.attach(address), or raise timeout"

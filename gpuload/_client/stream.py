@@ -2,12 +2,13 @@
 
 import abc
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any, Self
 
 from gpuload._base.errors import LoaderError
 from gpuload._channel import messages as m
-from gpuload._channel.reader import Delivery
+from gpuload._channel.reader import Delivery, News
 from gpuload._client.cursor import Cursor, fit_position, read_state
 from gpuload._client.placement import Placement
 from gpuload._client.stats import Stats, sample_error
@@ -26,6 +27,7 @@ class Stream(abc.ABC):
         self._stats = Stats(max_skipped)
         self._copy = copy
         self._closed = False
+        self._epochs: dict[tuple[int, Sharding], tuple[int, str]] = {}
 
     @abc.abstractmethod
     def _placement(self) -> Placement: ...
@@ -34,7 +36,7 @@ class Stream(abc.ABC):
     def _sharding(self) -> Sharding: ...
 
     @abc.abstractmethod
-    def _epoch(self, number: int) -> tuple[int, str]:
+    def _describe(self, epoch: int, sharding: Sharding) -> tuple[int, str]:
         """The samples in an epoch over all ranks, and the name of its ordering."""
 
     @abc.abstractmethod
@@ -68,8 +70,8 @@ class Stream(abc.ABC):
         return self._placement().device
 
     @property
-    def sampler(self) -> "EpochSetter":
-        return EpochSetter(self._cursor)
+    def sampler(self) -> SimpleNamespace:
+        return SimpleNamespace(set_epoch=self._cursor.set_epoch)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass. Choosing a restored state's epoch keeps its offset."""
@@ -88,6 +90,12 @@ class Stream(abc.ABC):
         """Counts and times since construction. docs/api.md lists the keys."""
         return self._stats.summary()
 
+    def _epoch(self, number: int) -> tuple[int, str]:
+        key = number, self._sharding()
+        if key not in self._epochs:
+            self._epochs[key] = self._describe(*key)
+        return self._epochs[key]
+
     def _length(self, epoch: int) -> int:
         return self._epoch(epoch)[0]
 
@@ -99,16 +107,19 @@ class Stream(abc.ABC):
         if self._closed:
             raise LoaderError("this loader is closed; make a new one")
 
-    def _note(self, message: m.Welcome | m.Notice) -> None:
-        if isinstance(message, m.Notice):
-            (self._stats.restarted if message.restart else self._stats.warn)(message.warning)
-        elif self._placement().context is None:
-            self._stats.transfer = "shared memory"
-        elif message.path is None:
-            self._stats.transfer = "pinned memory"
-            self._stats.warn(no_ipc_warning(message))
-        else:
-            self._stats.transfer = f"CUDA IPC, {message.path}"
+    def _wait(self, wait: Callable[[], News]) -> Delivery | m.BatchFailed:
+        """The next batch. What arrives before it goes into the statistics."""
+        while isinstance(arrival := wait(), m.Welcome | m.Notice):
+            if isinstance(arrival, m.Notice):
+                (self._stats.restarted if arrival.restart else self._stats.warn)(arrival.warning)
+            elif self._placement().context is None:
+                self._stats.transfer = "shared memory"
+            elif arrival.path is None:
+                self._stats.transfer = "pinned memory"
+                self._stats.warn(no_ipc_warning(arrival))
+            else:
+                self._stats.transfer = f"CUDA IPC, {arrival.path}"
+        return arrival
 
 
 def no_ipc_warning(welcome: m.Welcome) -> str:
@@ -118,12 +129,7 @@ def no_ipc_warning(welcome: m.Welcome) -> str:
     )
 
 
-class EpochSetter:
-    def __init__(self, cursor: Cursor) -> None:
-        self.set_epoch = cursor.set_epoch
-
-
-class Pass:
+class Pass(Iterator[Batch]):
     """After an error, the loader's state is still before the failed batch, and another `next()`
     goes on after it."""
 
@@ -131,9 +137,6 @@ class Pass:
         self._stream = stream
         self._number: int | None = None
         self._offset = self._length = 0
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> Batch:
         stream, cursor = self._stream, self._stream._cursor
