@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 
 def whole(name: str, value: Any, *, least: int = 1, most: int | None = None) -> int:
@@ -16,6 +17,15 @@ def whole(name: str, value: Any, *, least: int = 1, most: int | None = None) -> 
         allowed = f"at least {least}" if most is None else f"from {least} to {most}"
         raise ValueError(f"{name} must be {allowed}, not {value}")
     return int(value)
+
+
+def as_indices(given: Any) -> NDArray[np.integer] | None:
+    """An array, tensor or iterable of whole numbers as a vector, or None if it is anything else."""
+    try:
+        array = np.asarray(given if hasattr(given, "__array__") else list(given))
+    except (TypeError, ValueError):
+        return None
+    return array if array.ndim == 1 and (array.dtype.kind in "iu" or not len(array)) else None
 
 
 def real(name: str, value: Any, *, least: float = -math.inf, most: float = math.inf) -> float:

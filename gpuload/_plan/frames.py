@@ -112,40 +112,21 @@ def _on_show(times: NDArray[np.float64], seconds: Any) -> Numbers:
     return np.maximum(np.searchsorted(times, seconds + _TIME_TOLERANCE_S, side="right") - 1, 0)
 
 
-def _frame_numbers(given: Any) -> Numbers | None:
-    try:
-        numbers = np.asarray(given if hasattr(given, "__array__") else list(given))
-    except (TypeError, ValueError):
-        return None
-    usable = numbers.ndim == 1 and len(numbers) and numbers.dtype.kind in "iu"
-    return numbers.astype(np.int64) if usable else None
-
-
-def _within(numbers: Numbers, count: int) -> Numbers:
-    outside = numbers[(numbers < -count) | (numbers >= count)]
-    if len(outside):
-        raise BadData(f"frame {outside[0]} was asked for, but there are {count} usable frames")
-    return (numbers % count)[None]
-
-
 @dataclass(frozen=True)
-class _Listed(Sampler):
-    numbers: tuple[int, ...]
+class _Given(Sampler):
+    """The user's own frame numbers, or function that gives them."""
+
+    frames: tuple[int, ...] | Callable[[int, np.random.Generator], Any]
 
     def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
-        return _within(np.array(self.numbers), count)
-
-
-@dataclass(frozen=True)
-class _Computed(Sampler):
-    function: Callable[[int, np.random.Generator], Any]
-
-    def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
-        given = self.function(count, rng)
-        numbers = _frame_numbers(given)
-        if numbers is None:
+        given = self.frames(count, rng) if callable(self.frames) else self.frames
+        if (numbers := checks.as_indices(given)) is None or not len(numbers):
             raise BadData(f"the frames function must give whole numbers in a list, not {given!r}")
-        return _within(numbers, count)
+        signed = numbers.astype(np.int64)
+        outside = signed[(signed < -count) | (signed >= count)]
+        if len(outside):
+            raise BadData(f"frame {outside[0]} was asked for, but there are {count} usable frames")
+        return (signed % count)[None]
 
 
 FrameChoice = Sampler | Sequence[int] | Callable[[int, np.random.Generator], Any]
@@ -155,12 +136,11 @@ def as_sampler(frames: FrameChoice) -> Sampler:
     if isinstance(frames, Sampler):
         return frames
     if callable(frames) and not isinstance(frames, type):
-        return _Computed(frames)
-    numbers = _frame_numbers(frames)
-    if numbers is None:
+        return _Given(frames)
+    if (numbers := checks.as_indices(frames)) is None or not len(numbers):
         kind = ValueError if isinstance(frames, list | tuple | range) and not frames else TypeError
         raise kind(
             "frames must be a sampler such as Segments(8) or Dense(16), a list of whole frame "
             f"numbers, or a function (count, rng) that gives one; not {frames!r}"
         )
-    return _Listed(tuple(numbers.tolist()))
+    return _Given(tuple(numbers.tolist()))

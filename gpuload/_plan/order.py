@@ -12,6 +12,7 @@ import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 from numpy.typing import NDArray
 
+from gpuload._base import checks
 from gpuload._base.errors import LoaderError
 
 # Independent random streams under one seed.
@@ -166,11 +167,7 @@ class Ordering:
         return length, f"{name}:{self.arrangement.name}{grouping}"
 
     def _checked(self, given: Any, epoch: int) -> NDArray[np.int64]:
-        try:
-            indices = np.asarray(given if hasattr(given, "__array__") else list(given))
-        except (TypeError, ValueError):
-            indices = np.asarray(None)
-        if indices.ndim != 1 or (len(indices) and indices.dtype.kind not in "iu"):
+        if (indices := checks.as_indices(given)) is None:
             raise LoaderError(f"order({epoch}) must give a flat sequence of whole numbers")
         outside = indices[(indices < 0) | (indices >= self.size)]
         if len(outside):
