@@ -5,6 +5,7 @@ import os
 import signal
 import time
 
+PERMANENT_FAILURE = 2  # a loader process's exit status if starting it again would not help
 _PR_SET_PDEATHSIG = 1
 _LONGEST_TICK_S = 1.0
 

@@ -12,7 +12,7 @@ class Recent(Generic[Value]):
 
     def __init__(self, capacity: int) -> None:
         self._entries: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
-        self._room = capacity
+        self._free = capacity
 
     def get(self, key: Hashable) -> Value | None:
         entry = self._entries.get(key)
@@ -21,6 +21,6 @@ class Recent(Generic[Value]):
     def put(self, key: Hashable, value: Value, weight: int) -> None:
         if key not in self._entries:
             self._entries[key] = value, weight
-            self._room -= weight
-        while self._room < 0 and len(self._entries) > 1:
-            self._room += self._entries.popitem(last=False)[1][1]
+            self._free -= weight
+        while self._free < 0 and len(self._entries) > 1:
+            self._free += self._entries.popitem(last=False)[1][1]

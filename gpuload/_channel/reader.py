@@ -16,7 +16,7 @@ from gpuload._channel import release
 from gpuload._channel.lease import Lease
 from gpuload._channel.link import Link
 from gpuload._channel.mailbox import Item, Mailbox
-from gpuload._channel.reader_thread import Command, Full, ReaderThread
+from gpuload._channel.reader_thread import Command, FilledSlot, ReaderThread
 from gpuload._devices.cuda_driver import Context
 from gpuload._plan.layout import Layout
 from gpuload._plan.order import Position
@@ -159,7 +159,7 @@ class Reader:
                 self._check_starvation()
                 return None
             self._starved.restart()
-            if isinstance(arrival, Full):
+            if isinstance(arrival, FilledSlot):
                 return self._lend(arrival)
             if isinstance(arrival, m.BatchFailed):
                 return arrival if arrival.generation == self.generation else None
@@ -171,16 +171,16 @@ class Reader:
             raise type(self._last)(*self._last.args)
         return self._last
 
-    def _lend(self, full: Full) -> Delivery | None:
-        number = full.message.slot
+    def _lend(self, filled: FilledSlot) -> Delivery | None:
+        number = filled.message.slot
         released = partial(_release, self._unreleased, self._mailbox, number)
-        if full.message.generation != self.generation:
+        if filled.message.generation != self.generation:
             released()
             return None
-        lease = Lease(full.slot.memory, partial(self._held.discard, number), released)
+        lease = Lease(filled.slot.memory, partial(self._held.discard, number), released)
         self._held.add(number)
         self._unreleased.add(number)
-        return Delivery(full.message, full.layout, lease)
+        return Delivery(filled.message, filled.layout, lease)
 
     def _grow_to(self, slots: int) -> None:
         slots = min(slots, self._size.most)

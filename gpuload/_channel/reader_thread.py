@@ -33,14 +33,14 @@ class WriterLost(LoaderError):
 
 
 @dataclass
-class Full:
+class FilledSlot:
     message: m.CopyFinished
     layout: Layout
     slot: Slot
 
 
 # An exception or a Goodbye is the last thing to arrive.
-Arrival = Full | m.BatchFailed | m.Notice | m.Welcome | m.Goodbye | LoaderError
+Arrival = FilledSlot | m.BatchFailed | m.Notice | m.Welcome | m.Goodbye | LoaderError
 Command = Callable[["ReaderThread"], None]
 
 
@@ -85,7 +85,7 @@ class ReaderThread(threading.Thread):
             for peer, message in self._link.receive():
                 self._guarded(partial(self._handle, peer, message))
             if self.writer and time.monotonic() - checked >= _TICK_MS / 1000:
-                # One tick later, so that the last words of a writer that has exited are read.
+                # One tick later, so that the last messages of a writer that has exited are read.
                 if seen_dead and not self._finished:
                     self._end(WriterLost(f"the writer, process {self.writer.pid}, has died"))
                 seen_dead, checked = not self.writer.alive(), time.monotonic()
@@ -133,7 +133,9 @@ class ReaderThread(threading.Thread):
             self._ring.resize(message)
         elif isinstance(message, m.CopyFinished) and self._ring:
             layout = layout_of(message.fields, message.rows)
-            self.arrivals.put(Full(message, layout, self._ring.filled(message.slot, layout.nbytes)))
+            self.arrivals.put(
+                FilledSlot(message, layout, self._ring.filled(message.slot, layout.nbytes))
+            )
         elif isinstance(message, m.BatchFailed | m.Notice):
             self.arrivals.put(message)
         elif isinstance(message, m.Terms | m.EpochFacts) and not self._link.bound:

@@ -44,7 +44,7 @@ def check_fits(given: Field, field: Field) -> None:
         raise ValueError(f"{what} must have shape {most}, or a shorter first axis, not {shape}")
 
 
-def _hang_up(pid: int, slots: SlotWriter, link: Link, error: str | None) -> None:
+def _disconnect(pid: int, slots: SlotWriter, link: Link, error: str | None) -> None:
     if os.getpid() == pid:
         slots.close(error)
         link.close(_LINGER_S if slots.reader.alive() else 0)
@@ -67,7 +67,7 @@ class Writer:
         self._link.send(welcome_for(hello, context, reason))
         self._layout = layout_of(hello.fields, 1)
         arguments = os.getpid(), self._slots, self._link, "it was dropped without close()"
-        self._finalizer = weakref.finalize(self, _hang_up, *arguments)
+        self._finalizer = weakref.finalize(self, _disconnect, *arguments)
         self._finalizer.atexit = False
         self._ended = "this writer is closed"
 
@@ -95,7 +95,7 @@ class Writer:
 
     def _close(self, error: str | None) -> None:
         if self._finalizer.detach():
-            _hang_up(os.getpid(), self._slots, self._link, error)
+            _disconnect(os.getpid(), self._slots, self._link, error)
 
     def put(self, value: Any) -> None:
         """Copy a host or device array, or a dict of them, into the next free slot.
@@ -134,7 +134,7 @@ class Writer:
     def _free_slot(self) -> RemoteSlot:
         try:
             while True:
-                for message in self._heard():
+                for message in self._receive():
                     if isinstance(message, m.AddSlot | m.CalcFinished):
                         self._handle(message)
                 if slot := self._slots.take(self._layout.nbytes):
@@ -152,15 +152,15 @@ class Writer:
             # A reader's slots may vanish before the word of why, which is the better error.
             waited = Stopwatch()
             while waited.read() < _LINGER_S:
-                self._heard()
+                self._receive()
                 self._link.socket.poll(_TICK_MS)
             raise
 
-    def _heard(self) -> list[m.Message]:
+    def _receive(self) -> list[m.Message]:
         """The messages that have arrived. Raises if the reader has gone."""
         alive = self._slots.reader.alive()
         if not alive:
-            time.sleep(_TICK_MS / 1000)  # its last words may still be on their way
+            time.sleep(_TICK_MS / 1000)  # its last messages may still be on their way
         messages = [message for _, message in self._link.receive()]
         for message in messages:
             if isinstance(message, m.Goodbye):

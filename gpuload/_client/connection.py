@@ -12,9 +12,9 @@ from gpuload._channel import messages as m
 from gpuload._channel.link import Link, socket_path
 from gpuload._channel.reader import Delivery, Reader, RingSize
 from gpuload._channel.reader_thread import WriterLost
+from gpuload._client.base_loader import BaseLoader
 from gpuload._client.cursor import StateError
-from gpuload._client.placement import Placement, Wish
-from gpuload._client.stream import Stream
+from gpuload._client.placement import Placement, PlacementRequest
 from gpuload._plan.order import Position, Sharding
 
 
@@ -32,16 +32,16 @@ def connect(
     `device`, `framework` and `copy` are as for `Loader`; everything else is the server's.
     """
     rank = checks.whole("rank", rank, least=0)
-    wish = Wish.parse(device, framework)
+    request = PlacementRequest.parse(device, framework)
     path, copy = socket_path(address), checks.flag("copy", copy)
     timeout = checks.positive("timeout", timeout)
     local_rank = ranks.local_rank()
     return Connection(
-        path, rank, wish.resolve(rank if local_rank is None else local_rank), copy, timeout
+        path, rank, request.resolve(rank if local_rank is None else local_rank), copy, timeout
     )
 
 
-class Connection(Stream):
+class Connection(BaseLoader):
     """A served stream, with the methods of `Loader`."""
 
     def __init__(
@@ -52,12 +52,12 @@ class Connection(Stream):
         self._resolved = placement
         self._timeout_s = timeout_s
         self._supervisor: ProcessWatch | None = None
-        terms = self._dial(None)
+        terms = self._connect(None)
         super().__init__(terms.seed, terms.source, copy=copy, max_skipped=terms.max_skipped)
         self._cursor.restore(terms.seed, terms.start)
         self._latest: Position | None = None  # of the last batch that a broadcast gave
 
-    def _dial(self, resume: Position | None) -> m.Terms:
+    def _connect(self, resume: Position | None) -> m.Terms:
         waited = Stopwatch()
 
         def check() -> None:
@@ -79,11 +79,11 @@ class Connection(Stream):
         self._reader = Reader(
             link, self._resolved.context, RingSize(0, 0, 2), hello, self._timeout_s
         )
-        self._hang_up = weakref.finalize(self, self._reader.close)
+        self._disconnect = weakref.finalize(self, self._reader.close)
         try:
             terms = self._reader.answer(check)
         except BaseException:
-            self._hang_up()
+            self._disconnect()
             raise
         assert isinstance(terms, m.Terms)
         self._reader.resize(
@@ -101,7 +101,7 @@ class Connection(Stream):
     def close(self) -> None:
         """Leave the server, which goes on serving the others. Batches that you hold stay valid."""
         self._closed = True
-        self._hang_up()
+        self._disconnect()
 
     def _placement(self) -> Placement:
         return self._resolved
@@ -117,16 +117,16 @@ class Connection(Stream):
             try:
                 facts = self._reader.answer()
             except WriterLost:
-                self._redial(self._cursor.position)
+                self._reconnect(self._cursor.position)
                 continue
             assert isinstance(facts, m.EpochFacts)
             if facts.epoch == epoch:  # or it answers a question that Ctrl-C broke off
                 return facts.length, facts.order
         return self._terms.every_epoch
 
-    def _redial(self, resume: Position) -> None:
-        self._hang_up()
-        self._dial(resume)
+    def _reconnect(self, resume: Position) -> None:
+        self._disconnect()
+        self._connect(resume)
         self._latest = None
         self._stats.restarted("the server's loader process was restarted")
 
@@ -139,7 +139,7 @@ class Connection(Stream):
             try:
                 arrival = self._wait(self._reader.wait)
             except WriterLost:
-                self._redial(at)
+                self._reconnect(at)
                 continue
             position = (arrival.message if isinstance(arrival, Delivery) else arrival).position
             self._latest = position

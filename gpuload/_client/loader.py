@@ -11,10 +11,10 @@ from gpuload._base import checks, ranks
 from gpuload._base.errors import LoaderError, LoaderLost, describe
 from gpuload._channel import messages as m
 from gpuload._channel.reader import Delivery
+from gpuload._client.base_loader import BaseLoader
 from gpuload._client.options import Options
-from gpuload._client.placement import Placement, Wish
+from gpuload._client.placement import Placement, PlacementRequest
 from gpuload._client.process import PrivateProcess
-from gpuload._client.stream import Stream
 from gpuload._plan.order import Ordering, Position, Sharding
 from gpuload._plan.recipe import Recipe
 from gpuload._sources.clips import Clips
@@ -25,7 +25,7 @@ from gpuload._worker.tasks import Work
 RESTARTS_WITHOUT_PROGRESS = 3
 
 
-class Loader(Stream):
+class Loader(BaseLoader):
     """An iterable of batches, each a dict of arrays that lie in the trainer's own buffer.
 
     A batch that you hold is never overwritten. The stream depends on the seed, the epoch and the
@@ -105,7 +105,7 @@ class Loader(Stream):
         )
         self._ordering = _checked_ordering(source, seed, shuffle, shuffle_window, order)
         self._options = Options(
-            wish=Wish.parse(device, framework, (recipe.dtype,)),
+            placement=PlacementRequest.parse(device, framework, (recipe.dtype,)),
             batch_size=checks.whole("batch_size", batch_size),
             drop_last=checks.flag("drop_last", drop_last),
             loader_device=loader_device,
@@ -174,7 +174,8 @@ class Loader(Stream):
         return self._rank or ranks.find_rank(self._options.rank, self._options.world_size)
 
     def _placement(self) -> Placement:
-        self._resolved = self._resolved or self._options.wish.resolve(self._own_rank().local_rank)
+        if self._resolved is None:
+            self._resolved = self._options.placement.resolve(self._own_rank().local_rank)
         return self._resolved
 
     def _sharding(self) -> Sharding:

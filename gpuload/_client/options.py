@@ -7,7 +7,7 @@ from typing import Any
 from gpuload._base import checks, ranks
 from gpuload._base.cores import rank_share, usable_cores
 from gpuload._channel.reader import RingSize
-from gpuload._client.placement import Wish
+from gpuload._client.placement import PlacementRequest
 from gpuload._devices.affinity import cores_near
 from gpuload._devices.choice import DeviceRequest, gpu_is_present
 from gpuload._devices.cuda_driver import Context, device_count, device_uuid, find_device
@@ -17,7 +17,7 @@ from gpuload._server.settings import Settings
 
 @dataclass
 class Options:
-    wish: Wish
+    placement: PlacementRequest
     batch_size: int
     drop_last: bool
     loader_device: Any
@@ -41,7 +41,7 @@ class Options:
             if self.loader_device.kind != "cuda":
                 raise ValueError("loader_device must be a GPU, such as 'cuda:1', or None")
         for name in ("loader_device", "device_cache"):
-            if getattr(self, name) and self.wish.device.kind == "cpu":
+            if getattr(self, name) and self.placement.device.kind == "cpu":
                 raise ValueError(f"{name} needs batches on a GPU; remove it, or use device='cuda'")
 
     def sharding(self, rank: ranks.Rank) -> Sharding:
@@ -75,7 +75,7 @@ class Options:
 
     def for_server(self, streams: int) -> Settings:
         """With no GPU named, each stream uses its trainer's. A device cache lies on just one."""
-        device = self.wish.device
+        device = self.placement.device
         one_gpu = device.ordinal is not None or (self.device_cache and gpu_is_present())
         gpu = device_uuid(device.gpu(None)) if one_gpu else None
         return self._settings(ranks.Rank(world_size=streams), usable_cores(), streams, gpu)

@@ -5,7 +5,7 @@ import sys
 import warnings
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,14 +25,14 @@ def _is_installed(module: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Wish:
+class PlacementRequest:
     """The checked `device` and `framework` arguments. Nothing has touched CUDA yet."""
 
     device: DeviceRequest
     framework: str | None
 
     @classmethod
-    def parse(cls, device: Any, framework: Any, dtypes: tuple[str, ...] = ()) -> "Wish":
+    def parse(cls, device: Any, framework: Any, dtypes: tuple[str, ...] = ()) -> Self:
         request = DeviceRequest.parse("device", device)
         if framework is not None:
             kind = FRAMEWORKS[checks.one_of("framework", framework, FRAMEWORKS)]

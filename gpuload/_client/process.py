@@ -10,7 +10,7 @@ import threading
 from contextlib import suppress
 
 from gpuload._base.errors import LoaderError, LoaderLost
-from gpuload._base.processes import ProcessWatch, Stopwatch, describe_exit
+from gpuload._base.processes import PERMANENT_FAILURE, ProcessWatch, Stopwatch, describe_exit
 from gpuload._channel.link import Link, private_address
 from gpuload._channel.messages import Hello
 from gpuload._channel.reader import News, Reader, RingSize
@@ -20,9 +20,9 @@ from gpuload._server.settings import DRAIN_S, Settings
 
 # A fresh interpreter with the trainer's import path. It never runs the trainer's `__main__`.
 _BOOTSTRAP = (
-    "import sys; parent, startup, last_words, address, *sys.path[:] = sys.argv[1:]; "
+    "import sys; parent, startup, error_file, address, *sys.path[:] = sys.argv[1:]; "
     "from gpuload._server.main import main; "
-    "main(int(parent), int(startup), int(last_words), address)"
+    "main(int(parent), int(startup), int(error_file), address)"
 )
 # The workers are the parallelism; thread pools inside them would only fight over the cores.
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -30,7 +30,6 @@ _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(256 << 20), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 _GRACE_S = 1.0
 _STOPPED_S = 1.0
-_PERMANENT = 2
 
 
 class LoaderProcess:
@@ -57,12 +56,12 @@ class LoaderProcess:
 
     def _run(self, pickles: bytes, address: str, started: queue.SimpleQueue[int | OSError]) -> None:
         try:
-            with open(os.memfd_create("gpuload-last-words"), "r+b") as last_words:
-                process = _spawn(pickles, last_words.fileno(), address)
+            with open(os.memfd_create("gpuload-error"), "r+b") as error_file:
+                process = _spawn(pickles, error_file.fileno(), address)
                 started.put(process.pid)
                 self._code = process.wait()
-                last_words.seek(0)
-                self._cause = last_words.read().decode()
+                error_file.seek(0)
+                self._cause = error_file.read().decode()
         except OSError as error:
             started.put(error)
         finally:
@@ -80,7 +79,7 @@ class LoaderProcess:
 
     def error(self) -> LoaderError:
         """Why it ended: `LoaderLost` unless a restart would not help."""
-        if self._code == _PERMANENT and self._cause:
+        if self._code == PERMANENT_FAILURE and self._cause:
             return LoaderError(self._cause)
         what = f"failed ({self._cause})" if self._cause else describe_exit(self._code)
         return LoaderLost(f"the loader process {what}")
@@ -128,11 +127,11 @@ class PrivateProcess(LoaderProcess):
         self.reader.close(writer_gone=True)
 
 
-def _spawn(pickles: bytes, last_words: int, address: str) -> subprocess.Popen[bytes]:
+def _spawn(pickles: bytes, error_file: int, address: str) -> subprocess.Popen[bytes]:
     with open(os.memfd_create("gpuload-startup"), "wb") as startup:
         startup.write(pickles)
         startup.flush()
-        numbers = os.getpid(), startup.fileno(), last_words
+        numbers = os.getpid(), startup.fileno(), error_file
         return subprocess.Popen(
             [sys.executable, "-c", _BOOTSTRAP, *map(str, numbers), address, *map(str, sys.path)],
             env=_KEEP_HEAP | dict(os.environ) | dict.fromkeys(_ONE_THREAD, "1"),

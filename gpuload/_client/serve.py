@@ -66,7 +66,7 @@ def _settings(loader: Loader, trainers: int, broadcast: bool) -> Settings:
         broadcast=broadcast,
         seed=loader._cursor.seed,
         start=loader._cursor.upcoming(loader._length),
-        uses_gpu=options.wish.device.kind != "cpu",
+        uses_gpu=options.placement.device.kind != "cpu",
         prefetch=options.prefetch,
         max_slots=options.max_slots,
         max_skipped=loader._stats.max_skipped,

@@ -12,8 +12,8 @@ from gpuload._channel import messages as m
 from gpuload._channel.link import Link, private_address
 from gpuload._channel.reader import Delivery, Reader, RingSize
 from gpuload._channel.writer import UNNAMED, Writer, check_fits
-from gpuload._client.placement import Wish
-from gpuload._client.stream import no_ipc_warning
+from gpuload._client.base_loader import no_ipc_warning
+from gpuload._client.placement import PlacementRequest
 from gpuload._devices.choice import DeviceRequest
 from gpuload._plan.layout import Field, encode_fields
 
@@ -50,8 +50,10 @@ class SharedBuffer:
         size = RingSize(slots, 1, checks.whole("max_slots", max_slots, least=max(slots, 2)))
         self._copy = checks.flag("copy", copy)
         self._timeout_s = checks.positive("timeout", timeout)
-        wish = Wish.parse(device, framework, tuple(field.dtype for field in self._fields))
-        self._placement = wish.resolve(ranks.local_rank())
+        request = PlacementRequest.parse(
+            device, framework, tuple(field.dtype for field in self._fields)
+        )
+        self._placement = request.resolve(ranks.local_rank())
         hello = m.Hello(fields=encode_fields(self._fields))
         link = Link(private_address(), bind=True)
         self._reader = Reader(link, self._placement.context, size, hello, self._timeout_s)

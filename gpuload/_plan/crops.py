@@ -9,7 +9,7 @@ from gpuload._base.errors import BadData
 from gpuload._plan.geometry import Size, centred, height_and_width
 from gpuload._plan.view_plan import Transform, ViewPlan
 
-# In quarters of the room that the crop leaves.
+# In quarters of the space that the crop leaves.
 _CORNERS_AND_CENTRE = ((0, 0), (4, 0), (0, 4), (4, 4), (2, 2))
 _MORE_PLACES = ((0, 2), (4, 2), (2, 4), (2, 0), (1, 1), (3, 1), (1, 3), (3, 3))
 
@@ -59,7 +59,7 @@ class _FixedCrops(Transform):
     def __init__(self, size: Size) -> None:
         self.size = height_and_width(size)
 
-    def _room(self, view: ViewPlan) -> tuple[int, int]:
+    def _spare(self, view: ViewPlan) -> tuple[int, int]:
         height, width = self.size
         if width > view.out_width or height > view.out_height:
             raise BadData(
@@ -78,7 +78,7 @@ class ThreeCrop(_FixedCrops):
     _views = 3
 
     def _apply(self, view: ViewPlan, rng: np.random.Generator) -> list[ViewPlan]:
-        x, y = self._room(view)
+        x, y = self._spare(view)
         if x >= y:
             return self._at(view, [(0, y // 2), (x // 2, y // 2), (x, y // 2)])
         return self._at(view, [(x // 2, 0), (x // 2, y // 2), (x // 2, y)])
@@ -95,7 +95,7 @@ class TenCrop(_FixedCrops):
             raise ValueError("vertical_flip must be False: only horizontal flips are supported")
 
     def _apply(self, view: ViewPlan, rng: np.random.Generator) -> list[ViewPlan]:
-        x, y = self._room(view)
+        x, y = self._spare(view)
         centre = centred(view.out_width, self.size[1]), centred(view.out_height, self.size[0])
         places = [(0, 0), (x, 0), (0, y), (x, y), centre]
         mirrored = view.copy()

@@ -9,7 +9,7 @@ import traceback
 from typing import NoReturn
 
 from gpuload._base.errors import LoaderError, describe
-from gpuload._base.processes import die_with_parent
+from gpuload._base.processes import PERMANENT_FAILURE, die_with_parent
 from gpuload._channel import messages as m
 from gpuload._channel.link import Link
 from gpuload._channel.reader_thread import OUT_OF_MEMORY_HINT
@@ -25,13 +25,13 @@ from gpuload._worker.tasks import Work
 from gpuload._worker.worker import Worker
 
 
-def main(parent: int, startup: int, last_words: int, address: str) -> NoReturn:
-    """`startup` holds the pickles. Why the process gave up is written to `last_words`.
+def main(parent: int, startup: int, error_file: int, address: str) -> NoReturn:
+    """`startup` holds the pickles. Why the process gave up is written to `error_file`.
 
-    It exits with status 2 if starting it again would not help.
+    The fork server is forked before the socket, CUDA or any thread of ours exists.
     """
     die_with_parent(parent)
-    os.set_inheritable(last_words, False)
+    os.set_inheritable(error_file, False)
     fork_server = loop = None
     status, cause = 0, ""
     try:
@@ -51,13 +51,14 @@ def main(parent: int, startup: int, last_words: int, address: str) -> NoReturn:
     except ForkServerLost as error:
         status, cause = 1, str(error)
     except CudaError as error:
-        status, cause = (2, _no_memory(error)) if error.code == "OUT_OF_MEMORY" else (1, str(error))
+        full = error.code == "OUT_OF_MEMORY"
+        status, cause = (PERMANENT_FAILURE, _no_memory(error)) if full else (1, str(error))
     except MemoryError as error:
-        status, cause = 2, _no_memory(error)
+        status, cause = PERMANENT_FAILURE, _no_memory(error)
     except Exception as error:
-        status = 2
+        status = PERMANENT_FAILURE
         cause = describe(error) if isinstance(error, LoaderError) else traceback.format_exc()
-    os.write(last_words, m.wire_text(cause).encode())
+    os.write(error_file, m.wire_text(cause).encode())
     if fork_server:
         fork_server.close()
     if loop:

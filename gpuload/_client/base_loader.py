@@ -17,7 +17,7 @@ from gpuload._plan.order import Position, Sharding
 Batch = dict[str, Any]
 
 
-class Stream(abc.ABC):
+class BaseLoader(abc.ABC):
     # Training frameworks call `loader.sampler.set_epoch`, and then look for a batch sampler.
     batch_sampler = None
 
@@ -52,9 +52,9 @@ class Stream(abc.ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __iter__(self) -> "Pass":
+    def __iter__(self) -> "EpochIterator":
         """One epoch. The pass binds its epoch at its first `next()`, and ends older iterators."""
-        return Pass(self)
+        return EpochIterator(self)
 
     def __len__(self) -> int:
         """This rank's steps in a whole epoch, also after a resume."""
@@ -129,25 +129,25 @@ def no_ipc_warning(welcome: m.Welcome) -> str:
     )
 
 
-class Pass(Iterator[Batch]):
+class EpochIterator(Iterator[Batch]):
     """After an error, the loader's state is still before the failed batch, and another `next()`
     goes on after it."""
 
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
+    def __init__(self, loader: BaseLoader) -> None:
+        self._loader = loader
         self._number: int | None = None
         self._offset = self._length = 0
 
     def __next__(self) -> Batch:
-        stream, cursor = self._stream, self._stream._cursor
-        stream._check_open()
+        loader, cursor = self._loader, self._loader._cursor
+        loader._check_open()
         if self._number is None:
-            cursor.bind(stream._length)
-            self._length = stream._length(cursor.current.epoch)
+            cursor.bind(loader._length)
+            self._length = loader._length(cursor.current.epoch)
             self._number, self._offset = cursor.passes, cursor.current.offset
         if self._number != cursor.passes:
             raise StopIteration
-        sharding, epoch = stream._sharding(), cursor.current.epoch
+        sharding, epoch = loader._sharding(), cursor.current.epoch
         if not sharding.steps(self._length - self._offset):
             cursor.current = Position(epoch, self._length)
             raise StopIteration
@@ -155,10 +155,10 @@ class Pass(Iterator[Batch]):
         at = cursor.current = Position(epoch, self._offset)
         after = Position(epoch, sharding.after(at.offset, self._length))
         began = time.perf_counter()
-        arrival = stream._fetch(
+        arrival = loader._fetch(
             at, after if after.offset < self._length else Position(epoch + 1, 0)
         )
-        stream._stats.add("wait_s", time.perf_counter() - began)
+        loader._stats.add("wait_s", time.perf_counter() - began)
         if isinstance(arrival, m.BatchFailed):
             self._offset = after.offset
             cause = arrival.cause
@@ -168,7 +168,7 @@ class Pass(Iterator[Batch]):
                 f"the loader process and the trainer disagree about the length of epoch {epoch}; "
                 "order must give the same answer every time, so seed it from the epoch"
             )
-        stream._stats.count_batch(arrival.message.report, arrival.layout.rows, self._length)
-        batch = stream._placement().batch(arrival, copy=stream._copy)
+        loader._stats.count_batch(arrival.message.report, arrival.layout.rows, self._length)
+        batch = loader._placement().batch(arrival, copy=loader._copy)
         self._offset, cursor.current = after.offset, after
         return batch
