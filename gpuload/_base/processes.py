@@ -53,7 +53,7 @@ class ProcessWatch:
 
 
 class Stopwatch:
-    """Elapsed time that leaves out long gaps between readings.
+    """Elapsed time in which a gap between readings counts for at most a second, so read it often.
 
     When a whole job is suspended and resumed, nothing in it has been slow.
     """

@@ -74,7 +74,7 @@ class Link:
             raise LoaderError(f"the socket {address} cannot be opened: {error}") from None
 
     def send(self, message: Message, peer: bytes = b"") -> None:
-        """Never waits. What a dead peer does not take is dropped."""
+        """Never waits. It is dropped if the peer has gone, or ZeroMQ's queue for it is full."""
         data = messages.encode(message)
         with suppress(zmq.Again):
             if self.bound:

@@ -70,7 +70,12 @@ def _release(unreleased: set[int], mailbox: "weakref.ref[Mailbox[Command]]", slo
 
 
 class Reader:
-    """Slots are on `context`'s GPU, or on the host if it is None. For one consuming thread."""
+    """Slots are on `context`'s GPU, or on the host if it is None.
+
+    One thread consumes, but `close` and a lease's callbacks may run on any. A delivered slot is
+    offered to the writer again only after its lease is released. A batch from before the latest
+    `seek` is never delivered. After a Goodbye or the channel's failure, every `receive` repeats it.
+    """
 
     def __init__(
         self, link: Link, context: Context | None, size: RingSize, hello: m.Hello, timeout_s: float
@@ -88,6 +93,7 @@ class Reader:
         self._last: m.Goodbye | LoaderError | None = None
         self._pid = os.getpid()
         self._thread = ReaderThread(link, context, hello, size.slots)
+        # Weak, so that the descriptor closes with the thread although batches are still held.
         self._mailbox = weakref.ref(self._thread.commands)
         self._thread.start()
         release.open_readers.add(id(self))

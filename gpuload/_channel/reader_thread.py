@@ -39,13 +39,17 @@ class FilledSlot:
     slot: Slot
 
 
-# An exception or a Goodbye is the last thing to arrive.
+# Nothing after an exception or a Goodbye is read.
 Arrival = FilledSlot | m.BatchFailed | m.Notice | m.Welcome | m.Goodbye | LoaderError
 Command = Callable[["ReaderThread"], None]
 
 
 class ReaderThread(threading.Thread):
-    """Other threads only post to `commands`, take from `arrivals` and `answers`, and read."""
+    """It alone uses the link and the ring, so slots are offered while the trainer is busy.
+
+    Other threads post to `commands`, read `heard` and `writer`, and empty `arrivals` and `answers`.
+    If the writer leaves or dies, or a message or command fails, both queues are told.
+    """
 
     def __init__(self, link: Link, context: Context | None, hello: m.Hello, slots: int) -> None:
         super().__init__(name="gpuload-reader", daemon=True)
@@ -62,7 +66,7 @@ class ReaderThread(threading.Thread):
         self._slots = slots
         self._peer: bytes | None = None
         self._ring: Ring | None = None
-        self._unsent: list[m.Message] = []
+        self._unsent: list[m.Message] = []  # the latest Seek, until the Welcome
         # Kept to the end, since freeing device memory waits for all the trainer's queued work.
         self._probe: DeviceMemory | None = None
         self._no_export = ""

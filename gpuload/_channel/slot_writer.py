@@ -47,7 +47,8 @@ def welcome_for(hello: m.Hello, context: Context | None, reason: str = "") -> m.
 
 
 class SlotWriter:
-    """A slot is the writer's from `take` until it sends CopyFinished or calls `give_back`."""
+    """For one thread. Each slot is the reader's (`_lent`), free, or being filled: from `take` until
+    `finish` or `give_back`. Only a free one is closed before `close`."""
 
     def __init__(
         self, hello: m.Hello, send: Callable[[m.Message], None], context: Context | None

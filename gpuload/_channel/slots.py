@@ -48,7 +48,10 @@ class PinnedSlot(Slot):
 
 
 class Ring:
-    """Used by the reader's thread alone. Slots are made once the writer has named their size."""
+    """Used by the reader's thread alone. Slots are made once the writer has named their size.
+
+    The writer may fill or drop only a slot in `_offered`. Numbers are never used twice.
+    """
 
     def __init__(
         self, make: Callable[[int], Slot], send: Callable[[Message], None], count: int

@@ -18,6 +18,9 @@ Batch = dict[str, Any]
 
 
 class BaseLoader(abc.ABC):
+    """For one thread at a time. The position lives here, and each `_fetch` names the one that it
+    needs, so a loader process can be replaced at any moment."""
+
     # Training frameworks call `loader.sampler.set_epoch`, and then look for a batch sampler.
     batch_sampler = None
 
@@ -130,8 +133,8 @@ def no_ipc_warning(welcome: m.Welcome) -> str:
 
 
 class EpochIterator(Iterator[Batch]):
-    """After an error, the loader's state is still before the failed batch, and another `next()`
-    goes on after it."""
+    """After an error, the loader's state is still before the batch. Another `next()` goes on after
+    a batch that failed to load, and otherwise asks for the same one again."""
 
     def __init__(self, loader: BaseLoader) -> None:
         self._loader = loader

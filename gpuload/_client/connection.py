@@ -150,6 +150,7 @@ class Connection(BaseLoader):
             del arrival  # or its slot is held through the next wait
 
     def _check_match(self, at: Position) -> None:
+        """A broadcast cannot seek: `at` must be its next batch, or start its next epoch."""
         terms, latest = self._terms, self._latest
         expected = terms.start if self._reader.stands_at is None else self._reader.stands_at[1]
         skipped = range((latest.epoch + 1) if latest else expected.epoch, at.epoch)

@@ -18,7 +18,10 @@ class StateError(LoaderError, ValueError):
 
 
 class Cursor:
-    """`length` gives the number of samples in an epoch, over all ranks."""
+    """It follows what the trainer has been handed, never what is prefetched.
+
+    `length` gives the number of samples in an epoch, over all ranks.
+    """
 
     def __init__(self, seed: int) -> None:
         self.seed = seed

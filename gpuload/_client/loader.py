@@ -134,13 +134,13 @@ class Loader(BaseLoader):
         self._forget_process()
 
     def _forget_process(self) -> None:
+        """These belong to one trainer process: a forked or unpickled copy finds its own."""
         self._rank: ranks.Rank | None = None
         self._resolved: Placement | None = None
         self._process: PrivateProcess | None = None
         self._close_process: Callable[[], Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has the same position, and finds its own rank, device and loader process."""
         local = dict.fromkeys(("_rank", "_resolved", "_process", "_close_process"))
         return vars(self) | local | {"_ordering": cloudpickle.dumps(self._ordering)}
 

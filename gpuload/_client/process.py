@@ -33,7 +33,10 @@ _STOPPED_S = 1.0
 
 
 class LoaderProcess:
-    """The kernel kills it when the thread that started it ends, so a thread is kept for that."""
+    """The kernel kills it when the thread that started it ends, so a thread is kept for that.
+
+    That thread alone reaps it, and sets `_code` and `_cause` before `_ended`.
+    """
 
     def __init__(self, settings: Settings, work: bytes, address: str) -> None:
         self._ended = threading.Event()
@@ -85,7 +88,7 @@ class LoaderProcess:
         return LoaderLost(f"the loader process {what}")
 
     def stop(self, *, gently: bool = True) -> None:
-        """On return it has exited, and so has closed every slot."""
+        """On return it has exited, unless even SIGKILL failed. In a fork, this does nothing."""
         if os.getpid() != self.owner or self._ended.is_set():
             return
         if gently:

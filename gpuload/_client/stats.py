@@ -33,7 +33,7 @@ class Stats:
         self.counters[name] += amount  # type: ignore[assignment]
 
     def warn(self, text: str) -> None:
-        """Each text is shown once."""
+        """Each text is shown once, up to `_MOST_REMEMBERED` texts."""
         if text not in self._warned and len(self._warned) < _MOST_REMEMBERED:
             self._warned.add(text)
             warnings.warn(printable(text), LoaderWarning, stacklevel=5)

@@ -23,10 +23,11 @@ class _Outgoing:
 
 
 class Dispatch:
-    """Each of `writers` gets every batch from its `starts_at` on.
+    """On the loop's thread. Each of `writers` gets every batch from its `starts_at` on.
 
     A batch leaves the queue, and its buffer is released, when every writer has been served and no
-    copy of it is running. Only the first in the queue may leave.
+    copy of it is running. Only the first in the queue may leave. A copy that `clear` finds running
+    ends as usual, but under the generation that it began in, so the reader drops it.
     """
 
     def __init__(self, route: Route) -> None:

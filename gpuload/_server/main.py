@@ -26,10 +26,7 @@ from gpuload._worker.worker import Worker
 
 
 def main(parent: int, startup: int, error_file: int, address: str) -> NoReturn:
-    """`startup` holds the pickles. Why the process gave up is written to `error_file`.
-
-    The fork server is forked before the socket, CUDA or any thread of ours exists.
-    """
+    """`startup` holds the pickles. Why the process gave up is written to `error_file`."""
     die_with_parent(parent)
     os.set_inheritable(error_file, False)
     fork_server = loop = None
@@ -42,6 +39,7 @@ def main(parent: int, startup: int, error_file: int, address: str) -> NoReturn:
         cache = FrameCache(work.source, limits) if any(limits) else None
         gc.freeze()  # or a collection in each worker would copy every page
         fork_server = ForkServer(lambda connection: Worker(work, cache).serve(connection))
+        # Only after the fork, since ZeroMQ starts threads.
         link = Link(address, bind=settings.service is not None)
         loop = _kind_of_loop(settings)(
             work, settings, fork_server, link, cache.store if cache else None

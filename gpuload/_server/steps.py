@@ -1,4 +1,4 @@
-"""The endless run of batches that follows a position."""
+"""The batches that follow a position."""
 
 import dataclasses
 from collections.abc import Iterator
