@@ -118,6 +118,19 @@ def test_a_bad_trainer_is_dropped_and_harms_no_other(socket_path, tmp_path):
     assert (tmp_path / "precious").read_bytes() == b"x" * 4096
 
 
+def test_a_dropped_trainer_gets_no_goodbye_before_its_slots_are_closed(socket_path):
+    """That Goodbye lets it free them, and it is the one with the reason for the drop."""
+    with (
+        server(socket_path, "shard", "make_loader(Numbers())"),
+        peer(f"ipc://{socket_path}") as bad,
+    ):
+        bad.send(m.Hello(pid=os.getpid()))
+        expect(bad, m.Terms)
+        bad.send(m.CalcFinished(5))
+        bad.send(m.Goodbye("it has failed too"))
+        assert "out of turn" in expect(bad, m.Goodbye).error
+
+
 def test_mutated_messages_decode_or_are_refused():
     rng = random.Random(0)
     seeds = [

@@ -20,7 +20,7 @@ class ServedLoop(TrainerLoop):
         super().start()
         assert self.settings.service is not None
         self.service: Service = self.settings.service
-        self._leaving: list[tuple[Trainer, str | None]] = []
+        self._leaving: dict[bytes, tuple[Trainer, str | None]] = {}
 
     def _context_for(self, hello: m.Hello) -> tuple[Context | None, str]:
         if not self.service.uses_gpu:
@@ -28,6 +28,8 @@ class ServedLoop(TrainerLoop):
         return self.open_gpu(self.settings.gpu or hello.gpu)
 
     def handle(self, peer: bytes, message: m.Message) -> None:
+        if peer in self._leaving:
+            return
         try:
             if peer not in self.trainers and not isinstance(message, m.Hello):
                 if isinstance(message, m.Goodbye) and message.error:
@@ -84,7 +86,7 @@ class ServedLoop(TrainerLoop):
     def _drop(self, peer: bytes, error: str | None = None) -> None:
         trainer = self.trainers.pop(peer)
         trainer.scheduler.dispatch.writers.remove(trainer.writer)
-        self._leaving.append((trainer, error))
+        self._leaving[peer] = trainer, error
         self._left(trainer)
 
     def _left(self, trainer: Trainer) -> None:
@@ -98,7 +100,7 @@ class ServedLoop(TrainerLoop):
     def tick(self) -> None:
         super().tick()
         self._drop_dead()
-        for trainer, error in list(self._leaving):
+        for peer, (trainer, error) in list(self._leaving.items()):
             scheduler = trainer.scheduler
             if scheduler.dispatch.is_copying_to(trainer.writer):
                 continue
@@ -108,4 +110,4 @@ class ServedLoop(TrainerLoop):
                 self.schedulers.remove(scheduler)
                 scheduler.route.close()
             trainer.writer.close(error)
-            self._leaving.remove((trainer, error))
+            del self._leaving[peer]
