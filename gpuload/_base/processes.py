@@ -5,6 +5,7 @@ import os
 import signal
 import time
 
+PERMANENT_FAILURE = 2  # a loader process's exit status if starting it again would not help
 _PR_SET_PDEATHSIG = 1
 _LONGEST_TICK_S = 1.0
 
@@ -52,7 +53,7 @@ class ProcessWatch:
 
 
 class Stopwatch:
-    """Elapsed time that leaves out long gaps between readings.
+    """Elapsed time in which a gap between readings counts for at most a second, so read it often.
 
     When a whole job is suspended and resumed, nothing in it has been slow.
     """

@@ -9,19 +9,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from gpuload._base.errors import LoaderError
+from gpuload._base.errors import LoaderError, LoaderLost
 from gpuload._base.processes import Stopwatch
 from gpuload._channel import messages as m
 from gpuload._channel import release
 from gpuload._channel.lease import Lease
 from gpuload._channel.link import Link
 from gpuload._channel.mailbox import Item, Mailbox
-from gpuload._channel.reader_thread import Command, Full, ReaderThread
+from gpuload._channel.reader_thread import Command, FilledSlot, ReaderThread
 from gpuload._devices.cuda_driver import Context
 from gpuload._plan.layout import Layout
 from gpuload._plan.order import Position
 
-TICK_S = 0.1
+_TICK_S = 0.1
+_PING_S = 0.5
+# However short `timeout` is, a CUDA context, compiling and pinning may each take a while.
+_LEAST_PATIENCE_S = 15.0
+_START_PATIENCE_S = 300.0  # importing a framework from a network file system can take minutes
 _RETRY_S = 0.002  # while a postponed release may be all that the next batch waits for
 # Waiting for the GPU to finish with a slot is ordinary back pressure. Past this, the stream may
 # be waiting for the trainer in turn, so the ring grows.
@@ -33,6 +37,9 @@ class Delivery:
     message: m.CopyFinished
     layout: Layout
     lease: Lease
+
+
+News = Delivery | m.BatchFailed | m.Notice | m.Welcome
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,12 @@ def _release(unreleased: set[int], mailbox: "weakref.ref[Mailbox[Command]]", slo
 
 
 class Reader:
-    """Slots are on `context`'s GPU, or on the host if it is None. For one consuming thread."""
+    """Slots are on `context`'s GPU, or on the host if it is None.
+
+    One thread consumes, but `close` and a lease's callbacks may run on any. A delivered slot is
+    offered to the writer again only after its lease is released. A batch from before the latest
+    `seek` is never delivered. After a Goodbye or the channel's failure, every `receive` repeats it.
+    """
 
     def __init__(
         self, link: Link, context: Context | None, size: RingSize, hello: m.Hello, timeout_s: float
@@ -77,9 +89,11 @@ class Reader:
         self._held: set[int] = set()  # by a view
         self._unreleased: set[int] = set()  # by a view, or by work on the GPU
         self._starved = Stopwatch()
+        self.welcomed = False
         self._last: m.Goodbye | LoaderError | None = None
         self._pid = os.getpid()
         self._thread = ReaderThread(link, context, hello, size.slots)
+        # Weak, so that the descriptor closes with the thread although batches are still held.
         self._mailbox = weakref.ref(self._thread.commands)
         self._thread.start()
         release.open_readers.add(id(self))
@@ -108,10 +122,10 @@ class Reader:
             self.send(m.Seek(self.generation, seed, position))
             self.stands_at = seed, position
 
-    def answer(self, check: Callable[[], None]) -> m.Terms | m.EpochFacts:
+    def answer(self, check: Callable[[], None] = lambda: None) -> m.Terms | m.EpochFacts:
         """A server's next answer. `check` runs on every quiet tick, and raises to end the wait."""
         while True:
-            if (answer := _take(self._thread.answers, TICK_S)) is None:
+            if (answer := _take(self._thread.answers, _TICK_S)) is None:
                 check()
                 continue
             if isinstance(answer, m.Terms | m.EpochFacts):
@@ -121,11 +135,29 @@ class Reader:
                 raise LoaderError(answer.error or "the server has left")
             raise type(answer)(*answer.args)
 
-    def receive(self) -> Delivery | m.BatchFailed | m.Notice | m.Welcome | m.Goodbye | None:
+    def wait(self, check: Callable[[], None] = lambda: None) -> News:
+        """A loader process's next arrival. It may take any time while the process answers pings."""
+        patience_s = max(self._timeout_s, _LEAST_PATIENCE_S if self.welcomed else _START_PATIENCE_S)
+        silent, pinged, heard = Stopwatch(), Stopwatch(), self.heard
+        while (arrival := self.receive()) is None:
+            check()
+            if self.heard != heard:
+                heard = self.heard
+                silent.restart()
+            if silent.read() > patience_s:
+                raise LoaderLost(f"the loader process did not answer for {patience_s:g} s")
+            if pinged.read() > _PING_S:
+                pinged.restart()
+                self.send(m.Ping())
+        if isinstance(arrival, m.Goodbye):
+            raise LoaderError(arrival.error or "the loader process has left")
+        return arrival
+
+    def receive(self) -> News | m.Goodbye | None:
         """The next arrival, or None after a tick. Raises if the channel broke or is starved."""
         if os.getpid() != self._pid:
             raise LoaderError("this belongs to the parent process; open another after the fork")
-        tick_s = _RETRY_S if release.retry_postponed(between_batches=True) else TICK_S
+        tick_s = _RETRY_S if release.retry_postponed(between_batches=True) else _TICK_S
         self._grow_to(len(self._held) + self._size.spare)
         if self._last is None:
             waits = len(self._held) < self._size.most
@@ -133,27 +165,28 @@ class Reader:
                 self._check_starvation()
                 return None
             self._starved.restart()
-            if isinstance(arrival, Full):
+            if isinstance(arrival, FilledSlot):
                 return self._lend(arrival)
             if isinstance(arrival, m.BatchFailed):
                 return arrival if arrival.generation == self.generation else None
             if isinstance(arrival, m.Notice | m.Welcome):
+                self.welcomed |= isinstance(arrival, m.Welcome)
                 return arrival
             self._last = arrival
         if isinstance(self._last, LoaderError):
             raise type(self._last)(*self._last.args)
         return self._last
 
-    def _lend(self, full: Full) -> Delivery | None:
-        number = full.message.slot
+    def _lend(self, filled: FilledSlot) -> Delivery | None:
+        number = filled.message.slot
         released = partial(_release, self._unreleased, self._mailbox, number)
-        if full.message.generation != self.generation:
+        if filled.message.generation != self.generation:
             released()
             return None
-        lease = Lease(full.slot.memory, partial(self._held.discard, number), released)
+        lease = Lease(filled.slot.memory, partial(self._held.discard, number), released)
         self._held.add(number)
         self._unreleased.add(number)
-        return Delivery(full.message, full.layout, lease)
+        return Delivery(filled.message, filled.layout, lease)
 
     def _grow_to(self, slots: int) -> None:
         slots = min(slots, self._size.most)

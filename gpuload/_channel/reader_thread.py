@@ -33,19 +33,23 @@ class WriterLost(LoaderError):
 
 
 @dataclass
-class Full:
+class FilledSlot:
     message: m.CopyFinished
     layout: Layout
     slot: Slot
 
 
-# An exception or a Goodbye is the last thing to arrive.
-Arrival = Full | m.BatchFailed | m.Notice | m.Welcome | m.Goodbye | LoaderError
+# Nothing after an exception or a Goodbye is read.
+Arrival = FilledSlot | m.BatchFailed | m.Notice | m.Welcome | m.Goodbye | LoaderError
 Command = Callable[["ReaderThread"], None]
 
 
 class ReaderThread(threading.Thread):
-    """Other threads only post to `commands`, take from `arrivals` and `answers`, and read."""
+    """It alone uses the link and the ring, so slots are offered while the trainer is busy.
+
+    Other threads post to `commands`, read `heard` and `writer`, and empty `arrivals` and `answers`.
+    If the writer leaves or dies, or a message or command fails, both queues are told.
+    """
 
     def __init__(self, link: Link, context: Context | None, hello: m.Hello, slots: int) -> None:
         super().__init__(name="gpuload-reader", daemon=True)
@@ -62,7 +66,7 @@ class ReaderThread(threading.Thread):
         self._slots = slots
         self._peer: bytes | None = None
         self._ring: Ring | None = None
-        self._unsent: list[m.Message] = []
+        self._unsent: list[m.Message] = []  # the latest Seek, until the Welcome
         # Kept to the end, since freeing device memory waits for all the trainer's queued work.
         self._probe: DeviceMemory | None = None
         self._no_export = ""
@@ -85,7 +89,7 @@ class ReaderThread(threading.Thread):
             for peer, message in self._link.receive():
                 self._guarded(partial(self._handle, peer, message))
             if self.writer and time.monotonic() - checked >= _TICK_MS / 1000:
-                # One tick later, so that the last words of a writer that has exited are read.
+                # One tick later, so that the last messages of a writer that has exited are read.
                 if seen_dead and not self._finished:
                     self._end(WriterLost(f"the writer, process {self.writer.pid}, has died"))
                 seen_dead, checked = not self.writer.alive(), time.monotonic()
@@ -133,7 +137,9 @@ class ReaderThread(threading.Thread):
             self._ring.resize(message)
         elif isinstance(message, m.CopyFinished) and self._ring:
             layout = layout_of(message.fields, message.rows)
-            self.arrivals.put(Full(message, layout, self._ring.filled(message.slot, layout.nbytes)))
+            self.arrivals.put(
+                FilledSlot(message, layout, self._ring.filled(message.slot, layout.nbytes))
+            )
         elif isinstance(message, m.BatchFailed | m.Notice):
             self.arrivals.put(message)
         elif isinstance(message, m.Terms | m.EpochFacts) and not self._link.bound:

@@ -12,10 +12,9 @@ from gpuload._channel import messages as m
 from gpuload._channel.link import Link, socket_path
 from gpuload._channel.reader import Delivery, Reader, RingSize
 from gpuload._channel.reader_thread import WriterLost
+from gpuload._client.base_loader import BaseLoader
 from gpuload._client.cursor import StateError
-from gpuload._client.health import await_news
-from gpuload._client.placement import Placement, Wish
-from gpuload._client.stream import Stream
+from gpuload._client.placement import Placement, PlacementRequest
 from gpuload._plan.order import Position, Sharding
 
 
@@ -33,16 +32,16 @@ def connect(
     `device`, `framework` and `copy` are as for `Loader`; everything else is the server's.
     """
     rank = checks.whole("rank", rank, least=0)
-    wish = Wish.parse(device, framework)
+    request = PlacementRequest.parse(device, framework)
     path, copy = socket_path(address), checks.flag("copy", copy)
     timeout = checks.positive("timeout", timeout)
     local_rank = ranks.local_rank()
     return Connection(
-        path, rank, wish.resolve(rank if local_rank is None else local_rank), copy, timeout
+        path, rank, request.resolve(rank if local_rank is None else local_rank), copy, timeout
     )
 
 
-class Connection(Stream):
+class Connection(BaseLoader):
     """A served stream, with the methods of `Loader`."""
 
     def __init__(
@@ -53,13 +52,12 @@ class Connection(Stream):
         self._resolved = placement
         self._timeout_s = timeout_s
         self._supervisor: ProcessWatch | None = None
-        self._epochs: dict[int, tuple[int, str]] = {}
-        terms = self._dial(None)
+        terms = self._connect(None)
         super().__init__(terms.seed, terms.source, copy=copy, max_skipped=terms.max_skipped)
         self._cursor.restore(terms.seed, terms.start)
         self._latest: Position | None = None  # of the last batch that a broadcast gave
 
-    def _dial(self, resume: Position | None) -> m.Terms:
+    def _connect(self, resume: Position | None) -> m.Terms:
         waited = Stopwatch()
 
         def check() -> None:
@@ -76,18 +74,16 @@ class Connection(Stream):
             time.sleep(0.05)
         if owner != os.geteuid():
             raise LoaderError(f"{self._path} belongs to another user; serve at a path of your own")
-        link, hello = (
-            Link(f"ipc://{self._path}", bind=False),
-            m.Hello(rank=self._rank, resume=resume),
-        )
+        link = Link(f"ipc://{self._path}", bind=False)
+        hello = m.Hello(rank=self._rank, resume=resume)
         self._reader = Reader(
             link, self._resolved.context, RingSize(0, 0, 2), hello, self._timeout_s
         )
-        self._hang_up = weakref.finalize(self, self._reader.close)
+        self._disconnect = weakref.finalize(self, self._reader.close)
         try:
             terms = self._reader.answer(check)
         except BaseException:
-            self._hang_up()
+            self._disconnect()
             raise
         assert isinstance(terms, m.Terms)
         self._reader.resize(
@@ -105,7 +101,7 @@ class Connection(Stream):
     def close(self) -> None:
         """Leave the server, which goes on serving the others. Batches that you hold stay valid."""
         self._closed = True
-        self._hang_up()
+        self._disconnect()
 
     def _placement(self) -> Placement:
         return self._resolved
@@ -114,24 +110,23 @@ class Connection(Stream):
         terms = self._terms
         return Sharding(terms.batch_size, terms.drop_last, 0, terms.world_size)
 
-    def _epoch(self, number: int) -> tuple[int, str]:
-        if self._terms.every_epoch is not None:
-            return self._terms.every_epoch
-        while number not in self._epochs:
+    def _describe(self, epoch: int, sharding: Sharding) -> tuple[int, str]:
+        while self._terms.every_epoch is None:
             self._check_open()
-            self._reader.send(m.AskEpoch(number))
+            self._reader.send(m.AskEpoch(epoch))
             try:
-                facts = self._reader.answer(lambda: None)
+                facts = self._reader.answer()
             except WriterLost:
-                self._redial(self._cursor.position)
+                self._reconnect(self._cursor.position)
                 continue
             assert isinstance(facts, m.EpochFacts)
-            self._epochs[facts.epoch] = facts.length, facts.order
-        return self._epochs[number]
+            if facts.epoch == epoch:  # or it answers a question that Ctrl-C broke off
+                return facts.length, facts.order
+        return self._terms.every_epoch
 
-    def _redial(self, resume: Position) -> None:
-        self._hang_up()
-        self._dial(resume)
+    def _reconnect(self, resume: Position) -> None:
+        self._disconnect()
+        self._connect(resume)
         self._latest = None
         self._stats.restarted("the server's loader process was restarted")
 
@@ -142,22 +137,20 @@ class Connection(Stream):
             else:
                 self._reader.seek(self._cursor.seed, at)
             try:
-                news = await_news(self._reader, self._timeout_s, lambda: None)
+                arrival = self._wait(self._reader.wait)
             except WriterLost:
-                self._redial(at)
+                self._reconnect(at)
                 continue
-            if isinstance(news, m.Welcome | m.Notice):
-                self._note(news)
-                continue
-            position = (news.message if isinstance(news, Delivery) else news).position
+            position = (arrival.message if isinstance(arrival, Delivery) else arrival).position
             self._latest = position
             # A broadcast also sends the rest of an epoch that this trainer has broken off.
             if position is None or position >= at:
                 self._reader.stands_at = self._cursor.seed, then
-                return news
-            del news
+                return arrival
+            del arrival  # or its slot is held through the next wait
 
     def _check_match(self, at: Position) -> None:
+        """A broadcast cannot seek: `at` must be its next batch, or start its next epoch."""
         terms, latest = self._terms, self._latest
         expected = terms.start if self._reader.stands_at is None else self._reader.stands_at[1]
         skipped = range((latest.epoch + 1) if latest else expected.epoch, at.epoch)

@@ -7,7 +7,7 @@ from typing import Any
 from gpuload._base import checks, ranks
 from gpuload._base.cores import rank_share, usable_cores
 from gpuload._channel.reader import RingSize
-from gpuload._client.placement import Wish
+from gpuload._client.placement import PlacementRequest
 from gpuload._devices.affinity import cores_near
 from gpuload._devices.choice import DeviceRequest, gpu_is_present
 from gpuload._devices.cuda_driver import Context, device_count, device_uuid, find_device
@@ -17,41 +17,31 @@ from gpuload._server.settings import Settings
 
 @dataclass
 class Options:
-    wish: Wish
+    placement: PlacementRequest
     batch_size: int
     drop_last: bool
     loader_device: Any
     num_workers: int | None
     prefetch: int
     max_slots: int
-    cache: Any
-    device_cache: Any
-    on_error: str
-    timeout: float
+    cache: int
+    device_cache: int
+    skip_bad: bool
+    timeout_s: float
     rank: int | None
     world_size: int | None
     collates: bool  # one worker loads a whole batch
 
     def __post_init__(self) -> None:
-        self.batch_size = checks.whole("batch_size", self.batch_size)
-        self.drop_last = checks.flag("drop_last", self.drop_last)
-        if self.num_workers is not None:
-            self.num_workers = checks.whole("num_workers", self.num_workers)
-        self.prefetch = checks.whole("prefetch", self.prefetch)
-        # A loop holds its last batch while it asks for the next.
-        self.max_slots = checks.whole("max_slots", self.max_slots, least=2)
-        for name in ("cache", "device_cache"):
-            given = getattr(self, name)
-            setattr(self, name, 0 if given is None else checks.byte_count(name, given))
-        checks.one_of("on_error", self.on_error, ("raise", "skip"))
-        self.timeout = checks.positive("timeout", self.timeout)
-        ranks.check_rank_arguments(self.rank, self.world_size)
+        last = None if self.world_size is None else checks.whole("world_size", self.world_size) - 1
+        if self.rank is not None:
+            checks.whole("rank", self.rank, least=0, most=last)
         if self.loader_device is not None:
             self.loader_device = DeviceRequest.parse("loader_device", self.loader_device)
             if self.loader_device.kind != "cuda":
                 raise ValueError("loader_device must be a GPU, such as 'cuda:1', or None")
         for name in ("loader_device", "device_cache"):
-            if getattr(self, name) and self.wish.device.kind == "cpu":
+            if getattr(self, name) and self.placement.device.kind == "cpu":
                 raise ValueError(f"{name} needs batches on a GPU; remove it, or use device='cuda'")
 
     def sharding(self, rank: ranks.Rank) -> Sharding:
@@ -66,8 +56,8 @@ class Options:
             self.sharding(rank),
             workers,
             depth=max(self.prefetch, -(-busy_batches // streams)),
-            skip_bad=self.on_error == "skip",
-            timeout_s=self.timeout,
+            skip_bad=self.skip_bad,
+            timeout_s=self.timeout_s,
             gpu=gpu,
             gpu_required=self.loader_device is not None,
             cache_limits=(self.cache, self.device_cache if gpu else 0),
@@ -85,7 +75,7 @@ class Options:
 
     def for_server(self, streams: int) -> Settings:
         """With no GPU named, each stream uses its trainer's. A device cache lies on just one."""
-        device = self.wish.device
+        device = self.placement.device
         one_gpu = device.ordinal is not None or (self.device_cache and gpu_is_present())
         gpu = device_uuid(device.gpu(None)) if one_gpu else None
         return self._settings(ranks.Rank(world_size=streams), usable_cores(), streams, gpu)

@@ -9,16 +9,20 @@ import sys
 import threading
 from contextlib import suppress
 
-from gpuload._base.errors import LoaderError
-from gpuload._base.processes import ProcessWatch, Stopwatch, describe_exit
-from gpuload._client.health import LoaderLost
+from gpuload._base.errors import LoaderError, LoaderLost
+from gpuload._base.processes import PERMANENT_FAILURE, ProcessWatch, Stopwatch, describe_exit
+from gpuload._channel.link import Link, private_address
+from gpuload._channel.messages import Hello
+from gpuload._channel.reader import News, Reader, RingSize
+from gpuload._channel.reader_thread import WriterLost
+from gpuload._devices.cuda_driver import Context
 from gpuload._server.settings import DRAIN_S, Settings
 
 # A fresh interpreter with the trainer's import path. It never runs the trainer's `__main__`.
 _BOOTSTRAP = (
-    "import sys; parent, startup, last_words, address, *sys.path[:] = sys.argv[1:]; "
+    "import sys; parent, startup, error_file, address, *sys.path[:] = sys.argv[1:]; "
     "from gpuload._server.main import main; "
-    "main(int(parent), int(startup), int(last_words), address)"
+    "main(int(parent), int(startup), int(error_file), address)"
 )
 # The workers are the parallelism; thread pools inside them would only fight over the cores.
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -26,23 +30,25 @@ _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(256 << 20), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 _GRACE_S = 1.0
 _STOPPED_S = 1.0
-_PERMANENT = 2
 
 
 class LoaderProcess:
-    """The kernel kills it when the thread that started it ends, so a thread is kept for that."""
+    """The kernel kills it when the thread that started it ends, so a thread is kept for that.
+
+    That thread alone reaps it, and sets `_code` and `_cause` before `_ended`.
+    """
 
     def __init__(self, settings: Settings, work: bytes, address: str) -> None:
         self._ended = threading.Event()
         self._code = 0
         self._cause = ""
-        self._owner = os.getpid()
+        self.owner = os.getpid()
         may_use_gpu = settings.gpu is not None or (settings.service and settings.service.uses_gpu)
         self._grace_s = _GRACE_S + (DRAIN_S if may_use_gpu else 0)
         started: queue.SimpleQueue[int | OSError] = queue.SimpleQueue()
-        arguments = pickle.dumps(settings), work, address, started
+        arguments = pickle.dumps(settings) + work, address, started
         threading.Thread(
-            target=self._keep, args=arguments, name="gpuload-keeper", daemon=True
+            target=self._run, args=arguments, name="gpuload-parent", daemon=True
         ).start()
         pid = started.get()
         if isinstance(pid, OSError):
@@ -51,20 +57,14 @@ class LoaderProcess:
         self._watch = ProcessWatch(pid)
         self._stopped = Stopwatch()
 
-    def _keep(
-        self,
-        settings: bytes,
-        work: bytes,
-        address: str,
-        started: "queue.SimpleQueue[int | OSError]",
-    ) -> None:
+    def _run(self, pickles: bytes, address: str, started: queue.SimpleQueue[int | OSError]) -> None:
         try:
-            with open(os.memfd_create("gpuload-last-words"), "r+b") as last_words:
-                process = _spawn(settings + work, last_words.fileno(), address)
+            with open(os.memfd_create("gpuload-error"), "r+b") as error_file:
+                process = _spawn(pickles, error_file.fileno(), address)
                 started.put(process.pid)
                 self._code = process.wait()
-                last_words.seek(0)
-                self._cause = last_words.read().decode()
+                error_file.seek(0)
+                self._cause = error_file.read().decode()
         except OSError as error:
             started.put(error)
         finally:
@@ -82,14 +82,14 @@ class LoaderProcess:
 
     def error(self) -> LoaderError:
         """Why it ended: `LoaderLost` unless a restart would not help."""
-        if self._code == _PERMANENT and self._cause:
+        if self._code == PERMANENT_FAILURE and self._cause:
             return LoaderError(self._cause)
         what = f"failed ({self._cause})" if self._cause else describe_exit(self._code)
         return LoaderLost(f"the loader process {what}")
 
     def stop(self, *, gently: bool = True) -> None:
-        """On return it has exited, and so has closed every slot."""
-        if os.getpid() != self._owner or self._ended.is_set():
+        """On return it has exited, unless even SIGKILL failed. In a fork, this does nothing."""
+        if os.getpid() != self.owner or self._ended.is_set():
             return
         if gently:
             with suppress(ProcessLookupError):
@@ -101,11 +101,40 @@ class LoaderProcess:
             self._ended.wait(10 * _GRACE_S)
 
 
-def _spawn(pickles: bytes, last_words: int, address: str) -> "subprocess.Popen[bytes]":
+class PrivateProcess(LoaderProcess):
+    """A loader process that writes to this process's `reader`.
+
+    A restart makes both anew, so a slot that the old process half wrote is never delivered.
+    """
+
+    def __init__(
+        self, settings: Settings, work: bytes, context: Context | None, size: RingSize
+    ) -> None:
+        link, hello = Link(private_address(), bind=True), Hello(rank=settings.sharding.rank)
+        self.reader = Reader(link, context, size, hello, settings.timeout_s)
+        try:
+            super().__init__(settings, work, link.address)
+        except BaseException:
+            self.reader.close(writer_gone=True)
+            raise
+
+    def wait(self) -> News:
+        try:
+            return self.reader.wait(self.check)
+        except WriterLost:
+            self.stop()
+            raise self.error() from None
+
+    def close(self) -> None:
+        self.stop()
+        self.reader.close(writer_gone=True)
+
+
+def _spawn(pickles: bytes, error_file: int, address: str) -> subprocess.Popen[bytes]:
     with open(os.memfd_create("gpuload-startup"), "wb") as startup:
         startup.write(pickles)
         startup.flush()
-        numbers = os.getpid(), startup.fileno(), last_words
+        numbers = os.getpid(), startup.fileno(), error_file
         return subprocess.Popen(
             [sys.executable, "-c", _BOOTSTRAP, *map(str, numbers), address, *map(str, sys.path)],
             env=_KEEP_HEAP | dict(os.environ) | dict.fromkeys(_ONE_THREAD, "1"),

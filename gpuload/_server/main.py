@@ -9,7 +9,7 @@ import traceback
 from typing import NoReturn
 
 from gpuload._base.errors import LoaderError, describe
-from gpuload._base.processes import die_with_parent
+from gpuload._base.processes import PERMANENT_FAILURE, die_with_parent
 from gpuload._channel import messages as m
 from gpuload._channel.link import Link
 from gpuload._channel.reader_thread import OUT_OF_MEMORY_HINT
@@ -17,21 +17,18 @@ from gpuload._devices.cuda_driver import CudaError
 from gpuload._server.broadcast import BroadcastLoop
 from gpuload._server.fork_server import ForkServer, ForkServerLost
 from gpuload._server.loop import Loop
-from gpuload._server.private import PrivateLoop
+from gpuload._server.served import ServedLoop
 from gpuload._server.settings import Settings
-from gpuload._server.shared import ShardLoop
+from gpuload._server.trainers import PrivateLoop
 from gpuload._worker.cache import FrameCache
 from gpuload._worker.tasks import Work
 from gpuload._worker.worker import Worker
 
 
-def main(parent: int, startup: int, last_words: int, address: str) -> NoReturn:
-    """`startup` holds the pickles. Why the process gave up is written to `last_words`.
-
-    It exits with status 2 if starting it again would not help.
-    """
+def main(parent: int, startup: int, error_file: int, address: str) -> NoReturn:
+    """`startup` holds the pickles. Why the process gave up is written to `error_file`."""
     die_with_parent(parent)
-    os.set_inheritable(last_words, False)
+    os.set_inheritable(error_file, False)
     fork_server = loop = None
     status, cause = 0, ""
     try:
@@ -42,6 +39,7 @@ def main(parent: int, startup: int, last_words: int, address: str) -> NoReturn:
         cache = FrameCache(work.source, limits) if any(limits) else None
         gc.freeze()  # or a collection in each worker would copy every page
         fork_server = ForkServer(lambda connection: Worker(work, cache).serve(connection))
+        # Only after the fork, since ZeroMQ starts threads.
         link = Link(address, bind=settings.service is not None)
         loop = _kind_of_loop(settings)(
             work, settings, fork_server, link, cache.store if cache else None
@@ -51,13 +49,14 @@ def main(parent: int, startup: int, last_words: int, address: str) -> NoReturn:
     except ForkServerLost as error:
         status, cause = 1, str(error)
     except CudaError as error:
-        status, cause = (2, _no_memory(error)) if error.code == "OUT_OF_MEMORY" else (1, str(error))
+        full = error.code == "OUT_OF_MEMORY"
+        status, cause = (PERMANENT_FAILURE, _no_memory(error)) if full else (1, str(error))
     except MemoryError as error:
-        status, cause = 2, _no_memory(error)
+        status, cause = PERMANENT_FAILURE, _no_memory(error)
     except Exception as error:
-        status = 2
+        status = PERMANENT_FAILURE
         cause = describe(error) if isinstance(error, LoaderError) else traceback.format_exc()
-    os.write(last_words, m.wire_text(cause).encode())
+    os.write(error_file, m.wire_text(cause).encode())
     if fork_server:
         fork_server.close()
     if loop:
@@ -85,4 +84,4 @@ def _read_startup(descriptor: int) -> tuple[Settings, Work]:
 def _kind_of_loop(settings: Settings) -> type[Loop]:
     if settings.service is None:
         return PrivateLoop
-    return BroadcastLoop if settings.service.broadcast else ShardLoop
+    return BroadcastLoop if settings.service.broadcast else ServedLoop

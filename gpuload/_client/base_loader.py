@@ -2,12 +2,13 @@
 
 import abc
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any, Self
 
 from gpuload._base.errors import LoaderError
 from gpuload._channel import messages as m
-from gpuload._channel.reader import Delivery
+from gpuload._channel.reader import Delivery, News
 from gpuload._client.cursor import Cursor, fit_position, read_state
 from gpuload._client.placement import Placement
 from gpuload._client.stats import Stats, sample_error
@@ -16,7 +17,10 @@ from gpuload._plan.order import Position, Sharding
 Batch = dict[str, Any]
 
 
-class Stream(abc.ABC):
+class BaseLoader(abc.ABC):
+    """For one thread at a time. The position lives here, and each `_fetch` names the one that it
+    needs, so a loader process can be replaced at any moment."""
+
     # Training frameworks call `loader.sampler.set_epoch`, and then look for a batch sampler.
     batch_sampler = None
 
@@ -26,6 +30,7 @@ class Stream(abc.ABC):
         self._stats = Stats(max_skipped)
         self._copy = copy
         self._closed = False
+        self._epochs: dict[tuple[int, Sharding], tuple[int, str]] = {}
 
     @abc.abstractmethod
     def _placement(self) -> Placement: ...
@@ -34,7 +39,7 @@ class Stream(abc.ABC):
     def _sharding(self) -> Sharding: ...
 
     @abc.abstractmethod
-    def _epoch(self, number: int) -> tuple[int, str]:
+    def _describe(self, epoch: int, sharding: Sharding) -> tuple[int, str]:
         """The samples in an epoch over all ranks, and the name of its ordering."""
 
     @abc.abstractmethod
@@ -50,9 +55,9 @@ class Stream(abc.ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __iter__(self) -> "Pass":
+    def __iter__(self) -> "EpochIterator":
         """One epoch. The pass binds its epoch at its first `next()`, and ends older iterators."""
-        return Pass(self)
+        return EpochIterator(self)
 
     def __len__(self) -> int:
         """This rank's steps in a whole epoch, also after a resume."""
@@ -68,8 +73,8 @@ class Stream(abc.ABC):
         return self._placement().device
 
     @property
-    def sampler(self) -> "EpochSetter":
-        return EpochSetter(self._cursor)
+    def sampler(self) -> SimpleNamespace:
+        return SimpleNamespace(set_epoch=self._cursor.set_epoch)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass. Choosing a restored state's epoch keeps its offset."""
@@ -88,6 +93,12 @@ class Stream(abc.ABC):
         """Counts and times since construction. docs/api.md lists the keys."""
         return self._stats.summary()
 
+    def _epoch(self, number: int) -> tuple[int, str]:
+        key = number, self._sharding()
+        if key not in self._epochs:
+            self._epochs[key] = self._describe(*key)
+        return self._epochs[key]
+
     def _length(self, epoch: int) -> int:
         return self._epoch(epoch)[0]
 
@@ -99,16 +110,19 @@ class Stream(abc.ABC):
         if self._closed:
             raise LoaderError("this loader is closed; make a new one")
 
-    def _note(self, message: m.Welcome | m.Notice) -> None:
-        if isinstance(message, m.Notice):
-            (self._stats.restarted if message.restart else self._stats.warn)(message.warning)
-        elif self._placement().context is None:
-            self._stats.transfer = "shared memory"
-        elif message.path is None:
-            self._stats.transfer = "pinned memory"
-            self._stats.warn(no_ipc_warning(message))
-        else:
-            self._stats.transfer = f"CUDA IPC, {message.path}"
+    def _wait(self, wait: Callable[[], News]) -> Delivery | m.BatchFailed:
+        """The next batch. What arrives before it goes into the statistics."""
+        while isinstance(arrival := wait(), m.Welcome | m.Notice):
+            if isinstance(arrival, m.Notice):
+                (self._stats.restarted if arrival.restart else self._stats.warn)(arrival.warning)
+            elif self._placement().context is None:
+                self._stats.transfer = "shared memory"
+            elif arrival.path is None:
+                self._stats.transfer = "pinned memory"
+                self._stats.warn(no_ipc_warning(arrival))
+            else:
+                self._stats.transfer = f"CUDA IPC, {arrival.path}"
+        return arrival
 
 
 def no_ipc_warning(welcome: m.Welcome) -> str:
@@ -118,33 +132,25 @@ def no_ipc_warning(welcome: m.Welcome) -> str:
     )
 
 
-class EpochSetter:
-    def __init__(self, cursor: Cursor) -> None:
-        self.set_epoch = cursor.set_epoch
+class EpochIterator(Iterator[Batch]):
+    """After an error, the loader's state is still before the batch. Another `next()` goes on after
+    a batch that failed to load, and otherwise asks for the same one again."""
 
-
-class Pass:
-    """After an error, the loader's state is still before the failed batch, and another `next()`
-    goes on after it."""
-
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
+    def __init__(self, loader: BaseLoader) -> None:
+        self._loader = loader
         self._number: int | None = None
         self._offset = self._length = 0
 
-    def __iter__(self) -> Self:
-        return self
-
     def __next__(self) -> Batch:
-        stream, cursor = self._stream, self._stream._cursor
-        stream._check_open()
+        loader, cursor = self._loader, self._loader._cursor
+        loader._check_open()
         if self._number is None:
-            cursor.bind(stream._length)
-            self._length = stream._length(cursor.current.epoch)
+            cursor.bind(loader._length)
+            self._length = loader._length(cursor.current.epoch)
             self._number, self._offset = cursor.passes, cursor.current.offset
         if self._number != cursor.passes:
             raise StopIteration
-        sharding, epoch = stream._sharding(), cursor.current.epoch
+        sharding, epoch = loader._sharding(), cursor.current.epoch
         if not sharding.steps(self._length - self._offset):
             cursor.current = Position(epoch, self._length)
             raise StopIteration
@@ -152,10 +158,10 @@ class Pass:
         at = cursor.current = Position(epoch, self._offset)
         after = Position(epoch, sharding.after(at.offset, self._length))
         began = time.perf_counter()
-        arrival = stream._fetch(
+        arrival = loader._fetch(
             at, after if after.offset < self._length else Position(epoch + 1, 0)
         )
-        stream._stats.add("wait_s", time.perf_counter() - began)
+        loader._stats.add("wait_s", time.perf_counter() - began)
         if isinstance(arrival, m.BatchFailed):
             self._offset = after.offset
             cause = arrival.cause
@@ -165,7 +171,7 @@ class Pass:
                 f"the loader process and the trainer disagree about the length of epoch {epoch}; "
                 "order must give the same answer every time, so seed it from the epoch"
             )
-        stream._stats.count_batch(arrival.message.report, arrival.layout.rows, self._length)
-        batch = stream._placement().batch(arrival, copy=stream._copy)
+        loader._stats.count_batch(arrival.message.report, arrival.layout.rows, self._length)
+        batch = loader._placement().batch(arrival, copy=loader._copy)
         self._offset, cursor.current = after.offset, after
         return batch
