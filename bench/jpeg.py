@@ -35,11 +35,11 @@ class Clip:
 
         view = ViewPlan.whole(width, height)
         _CROP._apply(view, rng)
-        self.region = view_table.region([view], width, height)
+        self.region = view_table.region([view])
         axes = view_table.arrange(_RECIPE.layout, (1, 1, channels, len(paths), _SIZE, _SIZE), "V")
         table = view_table.ViewTable(_RECIPE)
         jobs = np.zeros(len(paths), records.JOB)
-        (jobs["view"],) = table.add(PixelField("rgb", "rgb", channels), view, axes, (width, height))
+        (jobs["view"],) = table.add(PixelField("rgb", "rgb", channels), view, axes)
         jobs["picture"] = np.arange(len(paths))
         jobs["out"] = jobs["picture"] * axes.strides["T"] * 4
         self.tables = table.tobytes(), jobs.tobytes()

@@ -6,7 +6,7 @@ from gpuload._client.connection import connect
 from gpuload._client.loader import Loader
 from gpuload._client.serve import serve
 from gpuload._client.shared_buffer import SharedBuffer
-from gpuload._client.views import record_stream
+from gpuload._client.slot_array import record_stream
 from gpuload._plan.frames import Dense, Segments
 from gpuload._sources.audio.windows import AudioWindows
 from gpuload._sources.clips import Clips

@@ -152,7 +152,7 @@ class Ping(_Message, frozen=True):
     """The writer answers with a Ping of its own."""
 
 
-class MakeRoom(_Message, frozen=True):
+class FreeIdleMemory(_Message, frozen=True):
     """The writer's GPU is full. The reader empties its frameworks' caches, and answers in kind."""
 
 
@@ -177,7 +177,7 @@ Message = (
     | AskEpoch
     | EpochFacts
     | Ping
-    | MakeRoom
+    | FreeIdleMemory
     | Goodbye
 )
 

@@ -144,7 +144,7 @@ class ReaderThread(threading.Thread):
             self.arrivals.put(message)
         elif isinstance(message, m.Terms | m.EpochFacts) and not self._link.bound:
             self.answers.put(message)
-        elif isinstance(message, m.MakeRoom):
+        elif isinstance(message, m.FreeIdleMemory):
             with self._context.current() if self._context else nullcontext():
                 idle_memory.give_back()
             self.send(message)

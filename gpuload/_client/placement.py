@@ -14,7 +14,7 @@ from gpuload._base.errors import LoaderError, LoaderWarning
 from gpuload._channel.reader import Delivery
 from gpuload._client.frameworks import FRAMEWORKS
 from gpuload._client.frameworks.base import Framework
-from gpuload._client.views import View
+from gpuload._client.slot_array import SlotArray
 from gpuload._devices.choice import DeviceRequest, device_text, gpu_is_present
 from gpuload._devices.cuda_driver import Context, CudaError
 from gpuload._plan.layout import Layout
@@ -97,7 +97,9 @@ class Placement:
             field.name: framework.from_host(small[field.name].copy())
             if field.kind == "small"
             else make(
-                View(lease, layout.offsets[field.name], field.batch_shape(layout.rows), field.dtype)
+                SlotArray(
+                    lease, layout.offsets[field.name], field.batch_shape(layout.rows), field.dtype
+                )
             )
             for field in layout.fields
         }

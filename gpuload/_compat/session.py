@@ -84,7 +84,7 @@ class Session:
     def _handle(self, message: m.Message) -> None:
         if isinstance(message, m.Notice):
             warnings.warn(message.warning, LoaderWarning, stacklevel=1)
-        elif isinstance(message, m.MakeRoom):
+        elif isinstance(message, m.FreeIdleMemory):
             self._link.send(message, self._peer)  # this process holds no GPU memory
         elif isinstance(message, m.BatchFailed) and isinstance(bad := message.cause, m.BadSample):
             place = bad.index // self._source.rows_a_clip

@@ -30,7 +30,7 @@ class Selection(NamedTuple):
 class Decoder(abc.ABC):
     """Numbered pictures: of a video, of image files, in memory or in the cache.
 
-    Whoever opens it closes it. A selection is decoded before the next is made, and before that.
+    Whoever opens it closes it. A selection holds only until the next is made, or the close.
     """
 
     info: MediaInfo

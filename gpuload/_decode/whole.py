@@ -22,7 +22,7 @@ def whole_frames(decoder: Decoder, numbers: NDArray[np.int64], channels: int) ->
     distinct, places = np.unique(numbers, return_inverse=True)
     size, decode = decoder.select(distinct.tolist())
     fields = [PixelField("frames", channels=channels)]
-    clip = ClipPlan(fields, every_frame(numbers.size), size, [ViewPlan.whole(*size)])
+    clip = ClipPlan(fields, every_frame(numbers.size), [ViewPlan.whole(*size)])
     plan = plan_sample([clip], (), _STORED_LEVELS, BatchShape(1))
 
     _arena.clear()

@@ -21,7 +21,7 @@ _MOST_URGENT = -100  # the driver clamps it
 
 # Called when the driver runs out of memory, before it is asked once more. The loader process, which
 # has no framework, puts its own request to the trainers here.
-make_room: Callable[[], None] = idle_memory.give_back
+free_idle_memory: Callable[[], None] = idle_memory.give_back
 
 
 class CudaError(LoaderError):
@@ -52,7 +52,7 @@ def api() -> Any:
 def call(name: str, *arguments: Any) -> Any:
     result, *values = getattr(api(), name)(*arguments)
     if result and result.name == "CUDA_ERROR_OUT_OF_MEMORY":
-        make_room()
+        free_idle_memory()
         result, *values = getattr(api(), name)(*arguments)
     if result:
         raise CudaError(f"{name} failed: {result.name}", result.name.removeprefix("CUDA_ERROR_"))

@@ -70,7 +70,7 @@ class FileBlob(Blob):
             FileBlob._open_files += 1
         data = os.pread(self._descriptor, count, self.start + offset)
         if FileBlob._open_files > _MOST_OPEN_FILES:
-            self.__del__()
+            self._close()
         return data
 
     def part(self, start: int, stop: int, name: str) -> Blob:
@@ -79,11 +79,13 @@ class FileBlob(Blob):
     def open(self) -> BinaryIO:
         return open(_open_regular(self.path), "rb") if self.stop is None else super().open()
 
-    def __del__(self) -> None:
+    def _close(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
-            type(self)._open_files -= 1
+            FileBlob._open_files -= 1
+
+    __del__ = _close
 
 
 def _open_regular(path: str) -> int:

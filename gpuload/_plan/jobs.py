@@ -35,7 +35,7 @@ def kernel_tables(
                 first = number // recipe.views * count
                 jobs += _native.clip_jobs(
                     pictures[field.name][first : first + count],
-                    table.add(field, view, axes, clip.size),
+                    table.add(field, view, axes),
                     layout.offsets[field.name] + start,
                     *steps,
                     field.role == "flow" and bool(view.flip),

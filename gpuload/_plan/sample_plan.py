@@ -18,21 +18,12 @@ _ADDED_BY_THE_LOADER = ("index", "valid")
 
 
 class ClipPlan(NamedTuple):
-    """Fields that show one scene, and so share their frames and their views.
-
-    `views` goes clip by clip. Its boxes are in a frame of `size`, and the kernels scale them to
-    any picture of another size, such as flow that was stored smaller.
-    """
+    """Fields that show one scene, and so share their frames and their views."""
 
     fields: Sequence[PixelField]
     frames: FramePlan
-    size: tuple[int, int]
-    views: list[ViewPlan]
+    views: list[ViewPlan]  # clip by clip
     still: bool = False  # no time axis
-
-    def region(self) -> tuple[float, float, float, float]:
-        """The part of each picture that has to be decoded, in fractions."""
-        return view_table.region(self.views, *self.size)
 
     def axes(self, field: PixelField, layout: str, rows: int) -> view_table.Axes:
         views, time = self.views, self.frames.shown.shape[1]

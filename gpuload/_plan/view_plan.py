@@ -58,9 +58,12 @@ def diagonal(scale: Any, bias: Any = 0.0) -> NDArray[np.float64]:
 class ViewPlan:
     """A box of the source, the size that it is resampled to, and the colour steps that follow.
 
-    Geometric calls take coordinates of the picture as it stands after the calls before them.
+    The kernels scale the box from `frame_size` to a picture of any other size, such as flow that
+    was stored smaller. Geometric calls take coordinates of the picture as it stands after the
+    calls before them.
     """
 
+    frame_size: tuple[int, int]
     left: float
     top: float
     width: float
@@ -74,7 +77,7 @@ class ViewPlan:
 
     @classmethod
     def whole(cls, width: int, height: int) -> "ViewPlan":
-        return cls(0, 0, width, height, width, height)
+        return cls((width, height), 0, 0, width, height, width, height)
 
     def copy(self) -> "ViewPlan":
         return replace(self, steps=list(self.steps))

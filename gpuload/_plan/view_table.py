@@ -35,12 +35,13 @@ def arrange(layout: str, sizes: tuple[int, ...], absent: str) -> Axes:
     return Axes(tuple(size[axis] for axis in kept if axis != "N"), kept.index("N"), strides)
 
 
-def region(views: Sequence[ViewPlan], width: int, height: int) -> tuple[float, float, float, float]:
+def region(views: Sequence[ViewPlan]) -> tuple[float, float, float, float]:
     """The fractions of the frame that the views read, with the filter's reach past each box.
 
     A filter whose centre lies outside the frame is moved to the edge, and reads inwards. The CUDA
     kernel moves all the taps of a filter inside the frame, so an edge keeps a whole filter's width.
     """
+    width, height = views[0].frame_size
     left, top, right, bottom = float(width), float(height), 0.0, 0.0
     for view in views:
         across, down = view.width / view.out_width, view.height / view.out_height
@@ -66,7 +67,6 @@ class ViewTable:
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        self._frame_size = (0, 0)
         self._records: list[bytes] = []
         self.needs_mean = False
         self.tiles: set[int] = set()
@@ -74,11 +74,8 @@ class ViewTable:
     def tobytes(self) -> bytes:
         return b"".join(self._records)
 
-    def add(
-        self, field: PixelField, view: ViewPlan, axes: Axes, frame_size: tuple[int, int]
-    ) -> list[int]:
+    def add(self, field: PixelField, view: ViewPlan, axes: Axes) -> list[int]:
         """Returns the record for each part of a frame."""
-        self._frame_size = frame_size
         if field.role == "flow":
             return self._add_flow(view, axes, field.channels)
         return [self._add_colour(view, axes, field.channels // field.parts)] * field.parts
@@ -127,7 +124,7 @@ class ViewTable:
         record = records.VIEW_START.pack(
             *(axes.strides["C"], axes.strides["H"], axes.strides["W"]),
             *(view.left, view.top, view.width, view.height),
-            *self._frame_size,
+            *view.frame_size,
             *(view.out_width, view.out_height, view.flip, channels),
             *(dtypes.PIXEL_DTYPES.index(self._recipe.dtype), len(steps), mean_step, tile),
             *scale,

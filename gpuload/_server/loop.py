@@ -30,7 +30,7 @@ from gpuload._worker.tasks import Reply, Work
 
 _TICK_S = 0.1
 _GPU_PATIENCE_S = 30.0
-_ROOM_PATIENCE_S = 10.0  # freeing memory waits for the queued steps of the trainer
+_FREEING_PATIENCE_S = 10.0  # freeing memory waits for the queued steps of the trainer
 
 
 class Loop(abc.ABC):
@@ -110,21 +110,21 @@ class Loop(abc.ABC):
         rows, has_pixels = settings.sharding.batch_size, bool(self.work.source._pixel_fields())
         return CudaRoute(context, rows, self.mailbox, self._device_cache, has_pixels=has_pixels)
 
-    def _ask_for_room(self) -> None:
+    def _ask_for_memory(self) -> None:
         """Have the trainers give back their idle GPU memory. Their other messages are kept."""
         asked, waited = self.peers(), Stopwatch()
         for peer in asked:
-            self.link.send(m.MakeRoom(), peer)
-        while asked and self.running and waited.read() < _ROOM_PATIENCE_S:
+            self.link.send(m.FreeIdleMemory(), peer)
+        while asked and self.running and waited.read() < _FREEING_PATIENCE_S:
             self.link.socket.poll(int(_TICK_S * 1000))
             for peer, message in self.link.receive():
                 self._unread.append((peer, message))
-                if isinstance(message, m.MakeRoom | m.Goodbye):
+                if isinstance(message, m.FreeIdleMemory | m.Goodbye):
                     asked.discard(peer)
         self.mailbox.post(self._read_link)
 
     def run(self) -> None:
-        cuda_driver.make_room = self._ask_for_room
+        cuda_driver.free_idle_memory = self._ask_for_memory
         self.start()
         ticked = time.monotonic()
         while self.running:
@@ -152,7 +152,7 @@ class Loop(abc.ABC):
     def _read_link(self) -> None:
         arriving = self.link.receive()
         while entry := self._unread.popleft() if self._unread else next(arriving, None):
-            if not isinstance(entry[1], m.MakeRoom):
+            if not isinstance(entry[1], m.FreeIdleMemory):
                 self.handle(*entry)
 
     def _next_assignment(self) -> Assignment | None:

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from gpuload._channel.messages import wire_text
 from gpuload._devices.host_memory import HostHandle, HostMemory
 from gpuload._plan.layout import Layout
+from gpuload._plan.view_table import region
 from gpuload._worker.sample import Sample
 from gpuload._worker.tasks import Loaded, Measured, Target
 
@@ -26,7 +27,7 @@ def measure(sample: Sample) -> Measured:
         return Measured(sample.plan.fields, 0)
     share = 1.0
     for clip in sample.plan.clips:
-        left, top, right, bottom = np.clip(clip.region(), 0, 1) if clip.views else (0, 0, 1, 1)
+        left, top, right, bottom = np.clip(region(clip.views), 0, 1) if clip.views else (0, 0, 1, 1)
         share = min(share, (right - left) * (bottom - top))
     return Measured(sample.plan.fields, int(sample.arena.size / max(share, 0.05) * _PLAN_HEADROOM))
 

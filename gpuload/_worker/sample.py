@@ -16,6 +16,7 @@ from gpuload._plan.jobs import kernel_tables
 from gpuload._plan.launch import Launch
 from gpuload._plan.recipe import Recipe
 from gpuload._plan.sample_plan import ClipPlan, for_each_view, plan_sample
+from gpuload._plan.view_table import region
 from gpuload._sources.request import ClipRequest, Media, SampleContext, SampleRequest
 
 # Opens the media of the named field by way of the cache, and says whether they were there.
@@ -104,14 +105,13 @@ class Sample:
             field.role: self._select(field, decoders[field.role], frames.pictures[field.role])
             for field in request.fields
         }
-        size, views = (0, 0), []
+        views = []
         if leading := chosen.get("rgb") or chosen.get("flow"):
-            size = leading.selection.size
             for _ in range(len(frames.shown)):
-                views += recipe.draw(*size, context.rng)
+                views += recipe.draw(*leading.selection.size, context.rng)
         for view in views if request.mirrored else ():
             view.flip = not view.flip
-        clip = ClipPlan(request.fields, frames, size, views, request.still)
+        clip = ClipPlan(request.fields, frames, views, request.still)
         self._scenes.append((clip, list(chosen.values()), request.where))
         return sounds
 
@@ -137,7 +137,7 @@ class Sample:
         try:
             for clip, fields, where in self._scenes:
                 if fields:
-                    arena.focus(*clip.region())
+                    arena.focus(*region(clip.views))
                 try:
                     for name, wanted, distinct, selection in fields:
                         pictures = selection.decode(arena)

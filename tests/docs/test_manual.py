@@ -72,3 +72,10 @@ def test_the_reference_has_every_name_argument_and_statistic():
     arguments = list(inspect.signature(gpuload.Loader).parameters)[1:]
     names = [*gpuload.__all__, *arguments, *gpuload.Loader([{}]).stats()]
     assert [name for name in names if f"`{name}`" not in page] == []
+
+
+def test_the_architecture_names_files_that_exist():
+    named = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text())
+    folders = ROOT, ROOT / "gpuload", ROOT / "kernels"
+    assert len(named) > 40
+    assert [name for name in named if not any((at / name).exists() for at in folders)] == []

@@ -31,7 +31,7 @@ BARRIERS = (ROOT / "kernels/cuda/tiled.cu").read_text().count("__syncthreads()")
     ],
 )
 def test_the_tile_suits_the_scale_and_the_width(box, out_size, tile):
-    assert tile_for(ViewPlan(0, 0, *box, *out_size)) == tile
+    assert tile_for(ViewPlan(box, 0, 0, *box, *out_size)) == tile
 
 
 def test_a_samples_bytes_do_not_depend_on_the_tiles_of_its_batch():

@@ -205,7 +205,7 @@ def test_crops_with_no_resize(seed, out_size, corner, margin):
     frame_size = [side + max(at, 0) + margin for side, at in zip(out_size, corner, strict=True)]
     case = random_case(seed, frame_size, out_size)
     case.view["box"] = *corner, *out_size
-    window = region([ViewPlan(*corner, *out_size, *out_size)], *frame_size)
+    window = region([ViewPlan(frame_size, *corner, *out_size, *out_size)])
     check_kernels(case, [case.plan(window)])
 
 
@@ -217,7 +217,7 @@ def test_a_crop_with_no_resize_is_exact(kernel, flip, left, width):
     view = plain_view((118, 20), (left, 2, width, 15), (width, 15))
     view["channels"], view["strides"], view["flip"] = 1, (0, width, 1), flip
     case = Case([([levels], FULL_RESOLUTION, FROM_GREY)], view, [0], [0], 15 * width)
-    plan = case.plan(region([ViewPlan(left, 2, width, 15, width, 15)], 118, 20))
+    plan = case.plan(region([ViewPlan((118, 20), left, 2, width, 15, width, 15)]))
     values = plans.run(kernel, [plan], case.blank())[GUARD:-GUARD].view(np.float32)
     crop = levels[2:17, left : left + width]
     np.testing.assert_array_equal(values.reshape(15, width), crop[:, ::-1] if flip else crop)
@@ -277,7 +277,7 @@ def test_cached_pictures_are_read_where_they_lie(seed, frame_size, out_size):
 
 
 def check_cut_to_window(case, frame_size, out_size):
-    window = region([ViewPlan(*case.view["box"].tolist(), *out_size)], *frame_size)
+    window = region([ViewPlan(frame_size, *case.view["box"].tolist(), *out_size)])
     for kernel, tile in (("cpu", WIDE), ("cuda", WIDE), ("cuda", NARROW)):
         both = in_tile([case.plan(), case.plan(window)], tile)
         whole, cut = (plans.run(kernel, [plan], case.blank()) for plan in both)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from gpuload._base import dtypes
 from gpuload._base.errors import LoaderError
 from gpuload._channel.lease import StreamRef
-from gpuload._client.views import View
+from gpuload._client.slot_array import SlotArray
 from gpuload._devices.choice import DeviceRequest
 from gpuload._devices.cuda_driver import LEGACY_STREAM, Context, CudaError, Stream
 
@@ -41,13 +41,13 @@ class Framework(abc.ABC):
         return Context(self.gpu)
 
     @abc.abstractmethod
-    def wrap(self, view: View) -> Any:
-        """An array over the slot that keeps `view`'s lease alive."""
+    def wrap(self, in_slot: SlotArray) -> Any:
+        """An array over the slot that keeps `in_slot`'s lease alive."""
 
-    def copy(self, view: View) -> Any:
+    def copy(self, in_slot: SlotArray) -> Any:
         if self.gpu is None:
-            return self._copy_on_host(view)
-        return self._queue("cuMemcpyDtoDAsync", view, view._address, view.dtype)
+            return self._copy_on_host(in_slot)
+        return self._queue("cuMemcpyDtoDAsync", in_slot, in_slot._address, in_slot.dtype)
 
     def from_host(self, array: NDArray[Any]) -> Any:
         if self.gpu is None:
@@ -64,8 +64,8 @@ class Framework(abc.ABC):
     def current_stream(self) -> StreamRef:
         return StreamRef(LEGACY_STREAM)
 
-    def _copy_on_host(self, view: View) -> Any:
-        return self.wrap(view).copy()
+    def _copy_on_host(self, in_slot: SlotArray) -> Any:
+        return self.wrap(in_slot).copy()
 
     @cached_property
     def _copy_stream(self) -> StreamRef:
@@ -77,7 +77,7 @@ class Framework(abc.ABC):
         memory must not come back here while the trainer's queued work still reads it."""
         raise NotImplementedError
 
-    def _queue(self, copy: str, source: View | NDArray[Any], address: int, dtype: str) -> Any:
+    def _queue(self, copy: str, source: SlotArray | NDArray[Any], address: int, dtype: str) -> Any:
         array, target = self._empty(source.shape, dtype)
         if nbytes := dtypes.nbytes(source.shape, dtype):
             self._being_copied.append(source)

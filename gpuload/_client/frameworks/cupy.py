@@ -6,7 +6,7 @@ from typing import Any
 from gpuload._base import dtypes
 from gpuload._channel.lease import Lease, StreamRef
 from gpuload._client.frameworks.base import Framework
-from gpuload._client.views import View
+from gpuload._client.slot_array import SlotArray
 from gpuload._devices.cuda_driver import CudaError
 from gpuload._devices.cuda_memory import DeviceSpan
 
@@ -23,9 +23,9 @@ class CuPy(Framework):
                 "CuPy cannot use the GPU; install the CuPy built for this driver's CUDA"
             )
 
-    def wrap(self, view: View) -> Any:
+    def wrap(self, in_slot: SlotArray) -> Any:
         with self._cupy.cuda.Device(self.gpu):
-            return self._cupy.from_dlpack(view)
+            return self._cupy.from_dlpack(in_slot)
 
     def current_stream(self) -> StreamRef:
         stream = self._cupy.cuda.get_current_stream(self.gpu)
@@ -43,7 +43,7 @@ class CuPy(Framework):
         # CuPy's pool knows nothing of other streams, so a lease decides when the block goes back.
         lease = Lease(DeviceSpan(self.context, block.ptr, nbytes, block))
         lease.follow(self.current_stream)
-        return self.wrap(View(lease, 0, shape, dtype)), block.ptr
+        return self.wrap(SlotArray(lease, 0, shape, dtype)), block.ptr
 
 
 @cache

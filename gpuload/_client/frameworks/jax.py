@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gpuload._channel.lease import Lease, StreamRef
 from gpuload._client.frameworks.base import Framework
-from gpuload._client.views import View
+from gpuload._client.slot_array import SlotArray
 from gpuload._devices.choice import DeviceRequest
 from gpuload._devices.cuda_driver import CudaError
 
@@ -44,14 +44,16 @@ class Jax(Framework):
         device = default if default in gpus else gpus[(local_rank or 0) % len(gpus)]
         return device.local_hardware_id
 
-    def wrap(self, view: View) -> Any:
-        memory = view._lease.memory
-        imported = View(_Import(memory), view._address - memory.address, view.shape, view.dtype)
+    def wrap(self, in_slot: SlotArray) -> Any:
+        memory = in_slot._lease.memory
+        imported = SlotArray(
+            _Import(memory), in_slot._address - memory.address, in_slot.shape, in_slot.dtype
+        )
         return self._jax.dlpack.from_dlpack(imported)
 
-    def copy(self, view: View) -> Any:
-        array, witness = _copier(self._jax)(self.wrap(view))
-        view._lease.hold_until(witness.is_ready)
+    def copy(self, in_slot: SlotArray) -> Any:
+        array, witness = _copier(self._jax)(self.wrap(in_slot))
+        in_slot._lease.hold_until(witness.is_ready)
         return array
 
     def from_host(self, array: NDArray[Any]) -> Any:

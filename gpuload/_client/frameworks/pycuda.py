@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuload._client.frameworks.base import Framework
-from gpuload._client.views import View
+from gpuload._client.slot_array import SlotArray
 from gpuload._devices.cuda_driver import CudaError
 
 
@@ -26,9 +26,9 @@ class PyCuda(Framework):
         elif current.get_device() != driver.Device(gpu):
             raise CudaError(f"PyCUDA's current context is not on cuda:{gpu}; make one there first")
 
-    def wrap(self, view: View) -> Any:
+    def wrap(self, in_slot: SlotArray) -> Any:
         return self._gpuarray.GPUArray(
-            view.shape, np.dtype(view.dtype), gpudata=view._address, base=view
+            in_slot.shape, np.dtype(in_slot.dtype), gpudata=in_slot._address, base=in_slot
         )
 
     def _empty(self, shape: tuple[int, ...], dtype: str) -> tuple[Any, int]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpuload._channel.lease import StreamRef, lease_at
 from gpuload._client.frameworks.base import Framework
-from gpuload._client.views import View, stream_ref
+from gpuload._client.slot_array import SlotArray, stream_ref
 from gpuload._devices.cuda_driver import Context, CudaError, Stream
 
 
@@ -26,8 +26,8 @@ class Torch(Framework):
             )
         extend_record_stream(self._torch)
 
-    def wrap(self, view: View) -> Any:
-        return self._torch.from_dlpack(view)
+    def wrap(self, in_slot: SlotArray) -> Any:
+        return self._torch.from_dlpack(in_slot)
 
     def from_host(self, array: NDArray[Any]) -> Any:
         return self._torch.from_numpy(array) if self.gpu is None else super().from_host(array)
@@ -36,8 +36,8 @@ class Torch(Framework):
         stream = self._torch.cuda.current_stream(self.gpu)
         return StreamRef(stream.cuda_stream, stream, self.gpu)
 
-    def _copy_on_host(self, view: View) -> Any:
-        return self.wrap(view).clone()
+    def _copy_on_host(self, in_slot: SlotArray) -> Any:
+        return self.wrap(in_slot).clone()
 
     @cached_property
     def _copy_stream(self) -> StreamRef:

@@ -16,7 +16,7 @@ _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 _NO_STREAM = -1
 
 
-class View:
+class SlotArray:
     """What `framework="dlpack"` hands out. It holds its slot, and so does any import of it."""
 
     def __init__(self, lease: Lease, offset: int, shape: tuple[int, ...], dtype: str) -> None:
@@ -88,7 +88,7 @@ class View:
 
 
 def _device_address(array: Any) -> int | None:
-    if isinstance(array, View):
+    if isinstance(array, SlotArray):
         return None if array._gpu is None else array._address
     if hasattr(array, "data_ptr"):
         return array.data_ptr() if array.is_cuda else None
