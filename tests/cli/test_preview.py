@@ -82,7 +82,7 @@ def test_options_are_spelt_as_in_python():
     assert parse_transforms(" ") == []
     assert parse_frames("3") == gpuload.Segments(3)
     assert parse_frames("Dense(4, stride=2, short='loop')") == gpuload.Dense(4, 2, short="loop")
-    assert parse_frames("0, -1").numbers == (0, -1)
+    assert parse_frames("0, -1").frames == (0, -1)
     assert parse_columns("path,,label") == ["path", None, "label"]
     assert parse_columns("path=id,labels=a+b") == {"path": "id", "labels": ["a", "b"]}
 
