@@ -42,9 +42,9 @@ def _read_all(decoder: Decoder, beat: Heartbeat) -> str:
     sizes = []
     for start in numbers[::_FRAMES_AT_ONCE]:
         arena.clear()
-        size, decode = decoder.select(numbers[start : start + _FRAMES_AT_ONCE])
-        decode(arena)
-        sizes.append(size)
+        selection = decoder.select(numbers[start : start + _FRAMES_AT_ONCE])
+        selection.decode(arena)
+        sizes.append(selection.size)
         beat()
     return "{}x{}".format(*sizes[0])
 

@@ -2,9 +2,10 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from gpuload._native import Arena
@@ -15,7 +16,7 @@ FROM_GREY = (1, 0, 0, 0) * 3
 FROM_RGB = (1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0)
 
 
-class Selection(NamedTuple):
+class Selection(Struct, frozen=True):
     """Chosen pictures, yet to be decoded.
 
     `size` is the upright width and height of the first. It belongs here and not in `MediaInfo`,

@@ -20,13 +20,14 @@ _arena = _native.Arena()
 def whole_frames(decoder: Decoder, numbers: NDArray[np.int64], channels: int) -> NDArray[np.uint8]:
     """Shape (*numbers.shape, H, W, channels), at the size of the earliest frame."""
     distinct, places = np.unique(numbers, return_inverse=True)
-    size, decode = decoder.select(distinct.tolist())
+    selection = decoder.select(distinct.tolist())
+    size = selection.size
     fields = [PixelField("frames", channels=channels)]
     clip = ClipPlan(fields, every_frame(numbers.size), [ViewPlan.whole(*size)])
-    plan = plan_sample([clip], (), _STORED_LEVELS, BatchShape(1))
+    plan = plan_sample([clip], [], _STORED_LEVELS, BatchShape(1))
 
     _arena.clear()
-    pictures = np.take(decode(_arena), places.ravel()).tolist()
+    pictures = np.take(selection.decode(_arena), places.ravel()).tolist()
     views, jobs, _ = kernel_tables(plan, _STORED_LEVELS, {"frames": pictures}, 0)
     _arena.seal(views, jobs)
     pixels = np.empty((*numbers.shape, *size[::-1], channels), np.uint8)

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from msgspec import Struct
 from numpy.typing import NDArray
-
-from gpuload._base import dtypes
-from gpuload._plan.layout import Field
 
 # "rgb" takes every transform. "flow" takes the geometry alone, and a mirror negates its x.
 PixelRole = Literal["rgb", "flow"]
@@ -34,15 +32,9 @@ def fields_of(modalities: Sequence[str], flow_stack: int) -> list[PixelField]:
     return [field for field in fields if field.name in modalities]
 
 
-class Value(NamedTuple):
+class Value(Struct, frozen=True):
     """A field that reaches the batch as it is."""
 
     name: str
     array: NDArray[Any]
     role: ValueRole
-
-    def field(self) -> Field:
-        name, array, role = self
-        kind: Any = "array" if role in ("array", "batch") else "small"
-        batch_axis = None if role == "batch" else 0
-        return Field(name, kind, dtypes.name_of(array.dtype), array.shape, batch_axis)

@@ -6,13 +6,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from gpuload._base.errors import BadData
 from gpuload._plan.fields import PixelRole
 from gpuload._plan.frames import Numbers, Sampler, Times
 
 
-class MediaInfo(NamedTuple):
+class MediaInfo(Struct, frozen=True):
     """What is known of a video or a run of images before any of it is decoded.
 
     `length` counts pictures. In flow, picture 2i is x of frame i, and 2i + 1 is its y.

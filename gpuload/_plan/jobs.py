@@ -1,7 +1,6 @@
 """From a sample's plan to the tables that the kernels run: one job for each output picture."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from gpuload import _native
 from gpuload._base import dtypes
@@ -12,16 +11,13 @@ from gpuload._plan.sample_plan import SamplePlan
 from gpuload._plan.view_table import ViewTable
 
 
-class KernelTables(NamedTuple):
-    views: bytes
-    jobs: bytes
-    launch: Launch
-
-
 def kernel_tables(
     plan: SamplePlan, recipe: Recipe, pictures: Mapping[str, Sequence[int]], row: int
-) -> KernelTables:
-    """`pictures` has, by field, the decoded picture for each of its `FramePlan.pictures`."""
+) -> tuple[bytes, bytes, Launch]:
+    """The view records, the job records, and what a launch must cover.
+
+    `pictures` has, by field, the decoded picture for each of its `FramePlan.pictures`.
+    """
     table, layout = ViewTable(recipe), plan.layout
     item_bytes = dtypes.storage(recipe.dtype).itemsize
     jobs, width, height = b"", 0, 0
@@ -43,4 +39,4 @@ def kernel_tables(
                 width, height = max(width, view.out_width), max(height, view.out_height)
     count = len(jobs) // records.JOB.itemsize
     launch = Launch(1, count, width, height, table.needs_mean, table.tiles)
-    return KernelTables(table.tobytes(), jobs, launch)
+    return table.tobytes(), jobs, launch

@@ -1,23 +1,25 @@
 """All that is decided about a sample before a pixel of it is decoded: pure functions of values."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
 from gpuload._plan import view_table
 from gpuload._plan.fields import PixelField, Value
 from gpuload._plan.frame_plan import FramePlan
-from gpuload._plan.layout import BatchShape, Field, Layout, encode_fields, layout_of
+from gpuload._plan.layout import BatchShape, Field, Kind, Layout, encode_fields, layout_of
 from gpuload._plan.recipe import Recipe
 from gpuload._plan.view_plan import ViewPlan
 
-_ADDED_BY_THE_LOADER = ("index", "valid")
+_LOADERS_OWN = ("index", "valid")
 
 
-class ClipPlan(NamedTuple):
+class ClipPlan(Struct, frozen=True):
     """Fields that show one scene, and so share their frames and their views."""
 
     fields: Sequence[PixelField]
@@ -31,7 +33,7 @@ class ClipPlan(NamedTuple):
         return view_table.arrange(layout, sizes, "V" * (len(views) == 1) + "T" * self.still)
 
 
-class SamplePlan(NamedTuple):
+class SamplePlan(Struct, frozen=True):
     """`layout` is that of a batch of such samples, and `fields` is the same, encoded."""
 
     clips: Sequence[ClipPlan]
@@ -46,38 +48,57 @@ def for_each_view(rows: NDArray[Any], views: int = 1) -> NDArray[Any]:
 
 
 def plan_sample(
-    clips: Sequence[ClipPlan], given: Sequence[Value], recipe: Recipe, batch: BatchShape
+    clips: Sequence[ClipPlan], given: list[Value], recipe: Recipe, batch: BatchShape
 ) -> SamplePlan:
-    fields, values = [], {}
-    for clip in clips:
-        for field in clip.fields:
-            shape, batch_axis, _ = clip.axes(field, recipe.layout, batch.rows)
-            fields.append(Field(field.name, "pixels", recipe.dtype, shape, batch_axis))
-    pixel_names = [field.name for field in fields]
-    for value in [*_params(clips, recipe.views), *given] if recipe.with_params else given:
-        name, array, role = value
-        if name in values or name in pixel_names:
-            ours = name in _ADDED_BY_THE_LOADER
-            hint = "; the loader adds it, so give yours another name" * ours
+    values = _params(clips, recipe.views) + given if recipe.with_params else given
+    layout = _lay_out(
+        tuple(
+            [
+                (field.name, clip.axes(field, recipe.layout, batch.rows)[:2])
+                for clip in clips
+                for field in clip.fields
+            ]
+        ),
+        tuple([(value.name, value.role, value.array.dtype, value.array.shape) for value in values]),
+        recipe.dtype,
+        batch.rows,
+    )
+    arrays = {value.name: value.array for value in values}
+    for value in given if recipe.swap_labels else ():
+        if value.role == "label":
+            arrays[value.name] = _swapped(value.array, recipe.swap_labels, clips)
+    return SamplePlan(clips, arrays, *layout)
+
+
+@lru_cache(maxsize=64)  # most samples of a data set have the same form
+def _lay_out(
+    pixels: tuple[Any, ...], values: tuple[Any, ...], dtype: str, rows: int
+) -> tuple[bytes, Layout]:
+    fields = [Field(name, "pixels", dtype, *axes) for name, axes in pixels]
+    for name, role, numpy_dtype, shape in values:
+        if any(field.name == name for field in fields):
+            hint = "; the loader adds it, so give yours another name" * (name in _LOADERS_OWN)
             raise BadData(f"the field {name!r} comes twice{hint}")
-        swaps = recipe.swap_labels if role == "label" else None
-        values[name] = _swapped(array, swaps, clips) if swaps else array
-        fields.append(value.field())
+        kind: Kind = "array" if role in ("array", "batch") else "small"
+        fields.append(Field(name, kind, numpy_dtype.name, shape, None if role == "batch" else 0))
     fields.sort(key=lambda field: (field.kind != "pixels", field.name))
     encoded = encode_fields(tuple(fields))
-    return SamplePlan(clips, values, encoded, layout_of(encoded, batch.rows))
+    return encoded, layout_of(encoded, rows)
 
 
-def _params(clips: Sequence[ClipPlan], views: int) -> Iterator[Value]:
-    several = sum(bool(clip.fields) for clip in clips) > 1
+def _params(clips: Sequence[ClipPlan], views: int) -> list[Value]:
+    values, several = [], len(clips) > 1 and sum(bool(clip.fields) for clip in clips) > 1
     for clip in clips:
         prefix = f"{clip.fields[0].name}_" if several and clip.fields else ""
-        yield Value(f"{prefix}frames", for_each_view(clip.frames.shown, views), "small")
-        if clip.fields:
-            boxes = np.array([(v.left, v.top, v.width, v.height) for v in clip.views], np.float32)
-            flips = np.array([view.flip for view in clip.views])
-            yield Value(f"{prefix}box", for_each_view(boxes), "small")
-            yield Value(f"{prefix}flipped", np.asarray(for_each_view(flips)), "small")
+        values.append(Value(prefix + "frames", for_each_view(clip.frames.shown, views), "small"))
+        boxes: Any = [(view.left, view.top, view.width, view.height) for view in clip.views]
+        flips: Any = [view.flip for view in clip.views]
+        if len(clip.views) == 1:
+            boxes, flips = boxes[0], flips[0]
+        if clip.views:
+            values.append(Value(prefix + "box", np.array(boxes, np.float32), "small"))
+            values.append(Value(prefix + "flipped", np.array(flips), "small"))
+    return values
 
 
 def _swapped(label: NDArray[Any], swaps: dict[int, int], clips: Sequence[ClipPlan]) -> NDArray[Any]:

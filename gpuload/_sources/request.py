@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from gpuload._decode.decoder import Decoder
@@ -19,7 +20,7 @@ Media = Callable[[], Decoder]
 Sound = Callable[[Times, Numbers], NDArray[Any]]
 
 
-class ClipRequest(NamedTuple):
+class ClipRequest(Struct, frozen=True):
     """One scene: its fields share one choice of frames and one draw of the transforms.
 
     It has at most one field of each role. Boxes are drawn in the RGB's pixels, if it has RGB.

@@ -23,7 +23,7 @@ def fits(layout: Layout, target: Target | None, plan_bytes: int = 0) -> bool:
 
 def measure(sample: Sample) -> Measured:
     """With room for whole frames, since the next sample's crop may be larger."""
-    if sample.arena is None or not sample.has_pixels:
+    if sample.arena is None or not any(clip.fields for clip in sample.plan.clips):
         return Measured(sample.plan.fields, 0)
     share = 1.0
     for clip in sample.plan.clips:
@@ -47,7 +47,7 @@ class Placer:
 
     def place(self, sample: Sample, target: Target | None, row: int) -> Loaded | None:
         """None if the batch has no memory yet, or too little."""
-        arena, (_, values, fields, layout) = sample.arena, sample.plan
+        arena, values, layout = sample.arena, sample.plan.values, sample.plan.layout
         if arena is None:
             return None
         launch = sample.seal(row)
@@ -70,7 +70,7 @@ class Placer:
             arena.render(memory, self._cached_planes)
         warnings = list(map(wire_text, sample.warnings))
         hit = sum(sample.cache_hits) / max(len(sample.cache_hits), 1)
-        return Loaded(fields, b"".join(small), plan_bytes, launch, warnings, hit)
+        return Loaded(sample.plan.fields, b"".join(small), plan_bytes, launch, warnings, hit)
 
     def _open(self, handle: HostHandle) -> NDArray[np.uint8]:
         if (memory := self._opened.get(handle)) is None:

@@ -1,9 +1,10 @@
 """One sample through the stages: open its media, plan, decode, and seal the kernel's tables."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from gpuload import _native
@@ -23,13 +24,20 @@ from gpuload._sources.request import ClipRequest, Media, SampleContext, SampleRe
 OpenCached = Callable[[str, Media], tuple[Decoder, bool]]
 
 
-class _Chosen(NamedTuple):
+class _Chosen(Struct, frozen=True):
     """A field's pictures: `wanted` as the batch shows them, and `distinct` as they are decoded."""
 
     name: str
     wanted: list[int]
     distinct: list[int]
     selection: Selection
+
+    def decode(self, arena: _native.Arena) -> list[int]:
+        pictures = self.selection.decode(arena)
+        if self.wanted == self.distinct:
+            return pictures
+        picture_of = dict(zip(self.distinct, pictures, strict=True))
+        return [picture_of[number] for number in self.wanted]
 
 
 class Sample:
@@ -70,10 +78,6 @@ class Sample:
         except BaseException:
             self.close()
             raise
-
-    @property
-    def has_pixels(self) -> bool:
-        return any(clip.fields for clip in self.plan.clips)
 
     def _open(self, request: ClipRequest) -> dict[PixelRole, Decoder]:
         names = {field.role: field.name for field in request.fields} if request.cacheable else {}
@@ -133,18 +137,14 @@ class Sample:
         self.arena = arena
         arena.clear()
         # An arena has one region, and a deferred JPEG is decoded with the last that was set.
-        arena.may_defer = may_defer and [len(fields) for _, fields, _ in self._scenes] == [1]
+        arena.may_defer = may_defer and len(self._scenes) == 1 == len(self._scenes[0][1])
         try:
             for clip, fields, where in self._scenes:
                 if fields:
                     arena.focus(*region(clip.views))
                 try:
-                    for name, wanted, distinct, selection in fields:
-                        pictures = selection.decode(arena)
-                        if wanted != distinct:
-                            picture_of = dict(zip(distinct, pictures, strict=True))
-                            pictures = [picture_of[number] for number in wanted]
-                        self._pictures[name] = pictures
+                    for chosen in fields:
+                        self._pictures[chosen.name] = chosen.decode(arena)
                 except (BadData, OSError) as error:
                     raise placed(where, error) from None
         finally:
@@ -152,7 +152,7 @@ class Sample:
 
     def seal(self, row: int) -> Launch | None:
         """Make the arena a plan that draws this row of the batch. None if there are no pixels."""
-        if self.arena is None or not self.has_pixels:
+        if self.arena is None or not self._pictures:
             return None
         views, jobs, launch = kernel_tables(self.plan, self._recipe, self._pictures, row)
         self.arena.seal(views, jobs)

@@ -50,9 +50,9 @@ def _black(clip: ClipRequest, context: SampleContext) -> ClipRequest:
         }
         media: dict[PixelRole, Media] = dict.fromkeys(decoders, partial(RawFrames, []))
         for field in clip.fields:
-            size, decode = decoders[field.role].select([int(pictures[field.role].min())])
-            decode(_native.Arena())
-            shape = 1, *size[::-1], field.channels // field.parts
+            selection = decoders[field.role].select([int(pictures[field.role].min())])
+            selection.decode(_native.Arena())
+            shape = 1, *selection.size[::-1], field.channels // field.parts
             media[field.role] = partial(RawFrames, [*np.full(shape, _LEVELS[field.role], np.uint8)])
     frames = FramePlan(0 * shown, {role: 0 * numbers for role, numbers in pictures.items()})
     return ClipRequest(clip.fields, media, frames, sounds, clip.still)

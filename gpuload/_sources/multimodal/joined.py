@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from gpuload._base import checks
 from gpuload._base.errors import BadData, placed
@@ -168,7 +169,7 @@ class Joined(Source):
             try:
                 for entry in part.describe(index, context):
                     if isinstance(entry, ClipRequest):
-                        yield entry._replace(where=": ".join(filter(None, [where, entry.where])))
+                        yield replace(entry, where=": ".join(filter(None, [where, entry.where])))
                     elif entry.name != "label" or not relabelled or part is self._loading[-1]:
                         yield entry
             except (BadData, OSError) as error:

@@ -85,6 +85,7 @@ class Records(Source):
             self._check_against_a_record()
         finally:
             self._close()
+        self._fields = [] if pixels is None else [PixelField(pixels, "rgb", self._channels)]
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -152,7 +153,7 @@ class Records(Source):
         return f"Records:{len(self)}:{digest.hexdigest()[:16]}"
 
     def _pixel_fields(self) -> Sequence[PixelField]:
-        return () if self._pixels is None else [PixelField(self._pixels, "rgb", self._channels)]
+        return self._fields
 
     def _where(self, index: int) -> str:
         return f"record {self._locate(index)[1]}"
@@ -196,10 +197,11 @@ class Records(Source):
             raise placed(self._where(index), error) from None
 
     def _describe(self, index: int, context: SampleContext) -> SampleRequest:
-        values, where = self._values(index), self._where(index)
+        where = self._where(index)
         request: list[Value | ClipRequest] = []
         try:
-            for field in self._pixel_fields():
+            values = self._named(self._read(index))
+            for field in self._fields:
                 pixels = values.pop(field.name)
                 request.append(pixel_field.record_clip(field, pixels, self._shape, where))
             if self._one_hot:
