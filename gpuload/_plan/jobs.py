@@ -23,8 +23,8 @@ def kernel_tables(
     jobs, width, height = b"", 0, 0
     for clip in plan.clips:
         for field in clip.fields:
-            axes = clip.axes(field, recipe.layout, layout.rows)
-            stride, count = axes.strides, clip.frames.shown.shape[1] * field.parts
+            axes = plan.axes[field.name]
+            stride, count = axes.strides, len(pictures[field.name]) // len(clip.frames.shown)
             steps = stride["T"] * item_bytes, stride["C"] * item_bytes
             for number, view in enumerate(clip.views):
                 start = (row * stride["N"] + number * stride["V"]) * item_bytes

@@ -9,12 +9,12 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._plan import view_table
 from gpuload._plan.fields import PixelField, Value
 from gpuload._plan.frame_plan import FramePlan
 from gpuload._plan.layout import BatchShape, Field, Kind, Layout, encode_fields, layout_of
 from gpuload._plan.recipe import Recipe
 from gpuload._plan.view_plan import ViewPlan
+from gpuload._plan.view_table import Axes, arrange
 
 _LOADERS_OWN = ("index", "valid")
 
@@ -27,11 +27,6 @@ class ClipPlan(Struct, frozen=True):
     views: list[ViewPlan]  # clip by clip
     still: bool = False  # no time axis
 
-    def axes(self, field: PixelField, layout: str, rows: int) -> view_table.Axes:
-        views, time = self.views, self.frames.shown.shape[1]
-        sizes = rows, len(views), field.channels, time, views[0].out_height, views[0].out_width
-        return view_table.arrange(layout, sizes, "V" * (len(views) == 1) + "T" * self.still)
-
 
 class SamplePlan(Struct, frozen=True):
     """`layout` is that of a batch of such samples, and `fields` is the same, encoded."""
@@ -40,6 +35,7 @@ class SamplePlan(Struct, frozen=True):
     values: dict[str, NDArray[Any]]
     fields: bytes
     layout: Layout
+    axes: dict[str, Axes]  # of each pixel field
 
 
 def for_each_view(rows: NDArray[Any], views: int = 1) -> NDArray[Any]:
@@ -51,18 +47,19 @@ def plan_sample(
     clips: Sequence[ClipPlan], given: list[Value], recipe: Recipe, batch: BatchShape
 ) -> SamplePlan:
     values = _params(clips, recipe.views) + given if recipe.with_params else given
-    layout = _lay_out(
-        tuple(
-            [
-                (field.name, clip.axes(field, recipe.layout, batch.rows)[:2])
-                for clip in clips
-                for field in clip.fields
-            ]
-        ),
-        tuple([(value.name, value.role, value.array.dtype, value.array.shape) for value in values]),
-        recipe.dtype,
-        batch.rows,
-    )
+    pixels = [
+        (
+            field,
+            len(clip.views),
+            None if clip.still else clip.frames.shown.shape[1],
+            clip.views[0].out_height,
+            clip.views[0].out_width,
+        )
+        for clip in clips
+        for field in clip.fields
+    ]
+    forms = [(value.name, value.role, value.array.dtype, value.array.shape) for value in values]
+    layout = _lay_out(tuple(pixels), tuple(forms), recipe.dtype, recipe.layout, batch.rows)
     arrays = {value.name: value.array for value in values}
     for value in given if recipe.swap_labels else ():
         if value.role == "label":
@@ -72,9 +69,13 @@ def plan_sample(
 
 @lru_cache(maxsize=64)  # most samples of a data set have the same form
 def _lay_out(
-    pixels: tuple[Any, ...], values: tuple[Any, ...], dtype: str, rows: int
-) -> tuple[bytes, Layout]:
-    fields = [Field(name, "pixels", dtype, *axes) for name, axes in pixels]
+    pixels: tuple[Any, ...], values: tuple[Any, ...], dtype: str, order: str, rows: int
+) -> tuple[bytes, Layout, dict[str, Axes]]:
+    axes = {}
+    for (name, _, channels), views, time, height, width in pixels:
+        absent = "V" * (views == 1) + "T" * (time is None)
+        axes[name] = arrange(order, (rows, views, channels, time or 1, height, width), absent)
+    fields = [Field(name, "pixels", dtype, *each[:2]) for name, each in axes.items()]
     for name, role, numpy_dtype, shape in values:
         if any(field.name == name for field in fields):
             hint = "; the loader adds it, so give yours another name" * (name in _LOADERS_OWN)
@@ -83,7 +84,7 @@ def _lay_out(
         fields.append(Field(name, kind, numpy_dtype.name, shape, None if role == "batch" else 0))
     fields.sort(key=lambda field: (field.kind != "pixels", field.name))
     encoded = encode_fields(tuple(fields))
-    return encoded, layout_of(encoded, rows)
+    return encoded, layout_of(encoded, rows), axes
 
 
 def _params(clips: Sequence[ClipPlan], views: int) -> list[Value]:

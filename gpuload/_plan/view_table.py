@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +24,6 @@ class Axes(NamedTuple):
     strides: dict[str, int]
 
 
-@lru_cache(maxsize=64)
 def arrange(layout: str, sizes: tuple[int, ...], absent: str) -> Axes:
     """`sizes` is in the order NVCTHW. Letters in `absent` have size 1 and get no axis."""
     size = dict(zip("NVCTHW", sizes, strict=True))
@@ -78,7 +76,8 @@ class ViewTable:
         """Returns the record for each part of a frame."""
         if field.role == "flow":
             return self._add_flow(view, axes, field.channels)
-        return [self._add_colour(view, axes, field.channels // field.parts)] * field.parts
+        parts = field.parts
+        return [self._add_colour(view, axes, field.channels // parts)] * parts
 
     def _add_colour(self, view: ViewPlan, axes: Axes, channels: int) -> int:
         steps = view.steps

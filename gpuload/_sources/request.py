@@ -1,7 +1,6 @@
 """What a source says of one sample: its values, and where its pixels can be had."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -44,12 +43,12 @@ SampleRequest = Iterable[Value | ClipRequest]
 
 def whole_clip(field: PixelField, decoder: Decoder, *, still: bool, where: str = "") -> ClipRequest:
     """Every frame of pictures that are in memory."""
-    frames = every_frame(decoder.info.length // field.parts, field.parts)
+    parts = field.parts
+    frames = every_frame(decoder.info.length // parts, parts)
     return ClipRequest((field,), {"rgb": lambda: decoder}, frames, still=still, where=where)
 
 
-@dataclass
-class SampleContext:
+class SampleContext(Struct):
     """All that a sample depends on, besides its index.
 
     `generator` may be a function, since making one costs more than loading a cheap sample.
@@ -59,7 +58,7 @@ class SampleContext:
     random: bool = False  # whether samplers draw by default
     seed: int = 0
     epoch: int = 0
-    batch: BatchShape = BatchShape(1)  # noqa: RUF009 (it is immutable)
+    batch: BatchShape = BatchShape(1)
     progress: float | None = None  # of the epoch, if the order is the source's own arrangement
 
     @property

@@ -9,8 +9,6 @@ import pickle
 import subprocess
 import sys
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -60,26 +58,24 @@ class _Database:
             self._environment.close()
             raise BadData(f"it is cut short, with {size:,} of {needed:,} bytes; copy it again")
 
-    @contextmanager
-    def reading(self) -> Iterator[Any]:
+    def get(self, key: bytes) -> bytes | None:
         try:
             with self._environment.begin(buffers=True) as transaction:
-                yield transaction
+                if (mapped := transaction.get(key)) is None:
+                    return None
+                plain.check_record_size(len(mapped))
+                return bytes(mapped)
         except self._error as error:
-            raise BadData(f"the LMDB is damaged ({error})") from None
-
-    def get(self, key: bytes) -> bytes | None:
-        with self.reading() as transaction:
-            if (mapped := transaction.get(key)) is None:
-                return None
-            plain.check_record_size(len(mapped))
-            return bytes(mapped)
+            raise _damaged(error) from None
 
     def keys(self) -> list[bytes]:
         """In the order of `__keys__`, or without that, in LMDB's own."""
         if (listed := self.get(lmdb_probe.KEY_LIST)) is None:
-            with self.reading() as transaction:
-                keys = [bytes(key) for key in transaction.cursor().iternext(values=False)]
+            try:
+                with self._environment.begin() as transaction:
+                    keys = list(transaction.cursor().iternext(values=False))
+            except self._error as error:
+                raise _damaged(error) from None
         else:
             try:
                 keys = _decode(listed)
@@ -99,6 +95,10 @@ def _open(path: str) -> _Database:
     inode = status.st_dev, status.st_ino
     database = _OPEN[inode] = _OPEN.get(inode) or _Database(path)
     return database
+
+
+def _damaged(error: Exception) -> BadData:
+    return BadData(f"the LMDB is damaged ({error})")
 
 
 def _probe(path: str, keys: list[bytes] | None = None) -> None:
