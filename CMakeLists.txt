@@ -16,13 +16,17 @@ include_directories(kernels)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE
   kernels/arena.cpp kernels/module.cpp
   kernels/jpeg/baseline.cpp kernels/jpeg/codes.cpp kernels/jpeg/file_decoder.cpp
   kernels/jpeg/frame.cpp kernels/jpeg/jpeg.cpp kernels/jpeg/library.cpp kernels/jpeg/tables.cpp
+  kernels/nvdec/api.cpp kernels/nvdec/decoders.cpp kernels/nvdec/engines.cpp
+  kernels/nvdec/session.cpp
   kernels/pickle/machine.cpp
   kernels/render/render.cpp kernels/render/taps.cpp)
+target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 function(add_inner_loops isa)
   add_library(loops_${isa} OBJECT kernels/jpeg/loops.cpp kernels/render/fused.cpp)

@@ -18,7 +18,7 @@ endif
 demo: $(VENV)/.installed$(EXTRA:%=-%)
 	$(PYTHON) -m gpuload demo
 
-test: $(VENV)/.installed-test standin pycuda
+test: $(VENV)/.installed-test standin pycuda nvdec-layout
 	$(PYTHON) -m pytest -q -n 2
 
 lint: $(VENV)/.installed-test

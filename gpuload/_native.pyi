@@ -27,10 +27,12 @@ class Arena:
         to_rgb: Sequence[float],
         luma: Sequence[float] = (0, 0, 1, 1),
         size: tuple[int, int] | None = None,
+        copy: bool = True,
     ) -> int:
         """Copy one or three planes. `chroma` is (left, top, step x, step y) of the last two.
 
         `luma` is that of the first, and `size` the picture's, if it is not the first plane's.
+        Without `copy`, room is made for planes of these shapes, and left for another to fill.
         """
     def add_frames(
         self, clip: NDArray[np.uint8], numbers: Sequence[int], to_rgb: Sequence[float]
@@ -67,6 +69,34 @@ class Arena:
         """As the function `render`, on the sealed plan."""
     def data(self) -> NDArray[np.uint8]:
         """The bytes in use. Valid only until the arena is next changed."""
+
+class Engines:
+    """Threads that decode on a GPU's video engines. kernels/nvdec/clip.h explains the values."""
+
+    def submit(
+        self,
+        ticket: tuple[int, int],
+        codec: int,
+        size: tuple[int, int],
+        orientation: Sequence[bool],
+        data: bytes,
+        packets: bytes,
+        pictures: bytes,
+        plan: int,
+        /,
+    ) -> None:
+        """Of the clips that wait, the one with the least ticket goes first."""
+    def collect(self) -> list[tuple[tuple[int, int], int, str, float]]:
+        """The ticket, outcome, cause and seconds of each clip that has ended since."""
+    def running(self) -> list[tuple[int, int]]: ...
+    def cancel(self) -> None:
+        """Forget the clips that have not begun."""
+
+def start_engines(count: int, context: int, unpack: int, wake: int, /) -> Engines:
+    """They last as long as the process, and write to the eventfd `wake` when a clip ends."""
+
+def nvdec_limits(codec: int, /) -> tuple[int, int, int]:
+    """Engines, largest width and largest height, in the current context. Raises `RuntimeError`."""
 
 def clip_jobs(
     pictures: Sequence[int],

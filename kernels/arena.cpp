@@ -96,14 +96,14 @@ int Arena::add(const Picture& picture) {
 }
 
 int Arena::add_planes(const PlaneSource* planes, int count, int width, int height,
-                      const float* to_rgb) {
+                      const float* to_rgb, bool copy) {
   Picture picture = empty_picture(count, width, height, to_rgb);
   for (int p = 0; p < count; ++p) {
     const PlaneSource& source = planes[p];
     Plane& plane = picture.planes[p] = window_of(source, picture, region);
     plane.stride = kept_stride(source, plane.x1 - plane.x0);
     plane.offset = allocate(size_t(plane.stride) * (plane.y1 - plane.y0));
-    copy_window(source, plane, at(plane.offset));
+    if (copy) copy_window(source, plane, at(plane.offset));
   }
   return add(picture);
 }

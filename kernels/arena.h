@@ -48,8 +48,9 @@ class Arena {
   size_t size() const { return used_; }
 
   int add(const Picture& picture);
-  // Copies what `region` needs of the planes.
-  int add_planes(const PlaneSource* planes, int count, int width, int height, const float* to_rgb);
+  // Copies what `region` needs of the planes. Without `copy` it only makes room for that.
+  int add_planes(const PlaneSource* planes, int count, int width, int height, const float* to_rgb,
+                 bool copy = true);
   // As add_planes, for one plane of `memory`. With `may_borrow`, it is mostly left where it lies.
   int borrow_plane(const PlaneSource& plane, const float* to_rgb, const Byte* memory, size_t bytes);
   // Appends the tables and writes the header: the arena then holds a complete plan.

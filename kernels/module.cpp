@@ -1,7 +1,7 @@
 // gpuload._native: the Python face of the kernels. gpuload/_native.pyi documents each call.
 //
-// No call lets go of the GIL: the parallelism comes from worker processes. The kernels' scratch
-// memory is thread_local, and is kept from call to call.
+// No call lets go of the GIL: the parallelism comes from worker processes, and from the threads of
+// nvdec/engines.cpp. The kernels' scratch memory is thread_local, and is kept from call to call.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
@@ -14,6 +14,7 @@
 #include "isa.h"
 #include "jpeg/file_reader.h"
 #include "jpeg/jpeg.h"
+#include "nvdec/engines.h"
 #include "pickle/machine.h"
 #include "render/fused.h"
 
@@ -36,7 +37,7 @@ const Record* records(const nb::bytes& table) {
 
 int add_planes(Arena& arena, const std::vector<Samples>& planes, const Siting& chroma,
                const std::array<float, 12>& to_rgb, const Siting& luma,
-               std::optional<std::pair<int, int>> size) {
+               std::optional<std::pair<int, int>> size, bool copy) {
   if (planes.size() != 1 && planes.size() != 3)
     throw std::invalid_argument("a picture has 1 or 3 planes");
   PlaneSource sources[3];
@@ -55,7 +56,7 @@ int add_planes(Arena& arena, const std::vector<Samples>& planes, const Siting& c
                   at[3]};
   }
   const auto [width, height] = size.value_or(std::pair(sources[0].width, sources[0].height));
-  return arena.add_planes(sources, int(planes.size()), width, height, to_rgb.data());
+  return arena.add_planes(sources, int(planes.size()), width, height, to_rgb.data(), copy);
 }
 
 std::vector<int> add_frames(Arena& arena, Clip clip, const std::vector<size_t>& numbers,
@@ -162,7 +163,7 @@ NB_MODULE(_native, m) {
       .def("focus", [](Arena& arena, double left, double top, double right,
                        double bottom) { arena.region = {left, top, right, bottom}; })
       .def("add_planes", add_planes, "planes"_a, "chroma"_a, "to_rgb"_a,
-           "luma"_a = Siting{0, 0, 1, 1}, "size"_a = nb::none())
+           "luma"_a = Siting{0, 0, 1, 1}, "size"_a = nb::none(), "copy"_a = true)
       .def("add_frames", add_frames, "clip"_a.noconvert(), "numbers"_a, "to_rgb"_a)
       .def_rw("may_borrow", &Arena::may_borrow)
       .def_rw("may_defer", &Arena::may_defer)
@@ -207,4 +208,5 @@ NB_MODULE(_native, m) {
       "plan"_a, "batch"_a.noconvert(), "cache"_a = nb::none(), "avx2"_a = true);
   m.def("run_pickle", run_pickle);
   m.def("export_array", export_array, nb::rv_policy::reference);
+  nvdec::bind(m);
 }

@@ -33,12 +33,13 @@ def pytest_configure(config):
         os.environ["GPULOAD_TEST_REAL_GPU"] = "1"
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         return
-    library = standin.FOLDER / "libcuda.so.1"
-    if not library.exists():
+    libraries = standin.FOLDER / "libcuda.so.1", standin.FOLDER / "video" / "libnvcuvid.so.1"
+    if not all(library.exists() for library in libraries):
         raise pytest.UsageError("the stand-in driver is not built; run `make standin`")
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)
     os.environ.update(standin.environment(), JAX_PLATFORMS="cpu")
-    ctypes.CDLL(str(library))  # this process has read its LD_LIBRARY_PATH already
+    for library in libraries:
+        ctypes.CDLL(str(library))  # this process has read its LD_LIBRARY_PATH already
 
 
 def forbid_skipping(report):

@@ -14,7 +14,7 @@ from gpuload._channel.reader import Delivery
 from gpuload._client.base_loader import BaseLoader
 from gpuload._client.options import Options
 from gpuload._client.placement import Placement, PlacementRequest
-from gpuload._client.process import PrivateProcess
+from gpuload._client.process import WITHOUT_NVDEC, PrivateProcess
 from gpuload._plan.order import Ordering, Position, Sharding
 from gpuload._plan.recipe import Recipe
 from gpuload._sources.clips import Clips
@@ -44,6 +44,9 @@ class Loader(BaseLoader):
             CPU and CuPy on CUDA.
         dtype: "float32", "float16", "bfloat16" or "uint8", for the pixel fields.
         layout: Any order of the letters NCTHW. The arrays are contiguous in that order.
+        decoder: Who decodes video: "cpu" for the workers alone, "gpu" for the GPU's own engines
+            wherever they can, or "auto" for both whenever that makes training faster. The bytes are
+            the same.
         num_workers: Decode processes; by default this rank's share of the usable cores.
         prefetch: Batches prepared ahead; more if it takes more to keep the workers busy.
         max_slots: The most batches that may be held or prefetched at once.
@@ -80,6 +83,7 @@ class Loader(BaseLoader):
         framework: str | None = None,
         dtype: Any = "float32",
         layout: str = "NCTHW",
+        decoder: str = "auto",
         num_workers: int | None = None,
         prefetch: int = 2,
         max_slots: int = 64,
@@ -114,6 +118,7 @@ class Loader(BaseLoader):
             batch_size=checks.whole("batch_size", batch_size),
             drop_last=checks.flag("drop_last", drop_last),
             loader_device=loader_device,
+            decoder=checks.one_of("decoder", decoder, ("auto", "cpu", "gpu")),
             num_workers=None if num_workers is None else checks.whole("num_workers", num_workers),
             prefetch=checks.whole("prefetch", prefetch),
             # A loop holds its last batch while it asks for the next.
@@ -218,7 +223,9 @@ class Loader(BaseLoader):
                     raise LoaderError(
                         f"{error}, {restarts} times in a row with no batch between"
                     ) from None
-                self._stats.restarted(f"{error}, and was restarted")
+                how = WITHOUT_NVDEC if process.suspects_nvdec else ""
+                self._options.decoder = "cpu" if how else self._options.decoder
+                self._stats.restarted(f"{error}, and was restarted{how}")
                 continue
             process.reader.stands_at = self._cursor.seed, then
             return arrival

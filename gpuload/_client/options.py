@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuload._base import checks, ranks
 from gpuload._base.cores import rank_share, usable_cores
+from gpuload._base.errors import LoaderError
 from gpuload._channel.reader import RingSize
 from gpuload._client.placement import PlacementRequest
 from gpuload._devices.affinity import cores_near
@@ -21,6 +22,7 @@ class Options:
     batch_size: int
     drop_last: bool
     loader_device: Any
+    decoder: str
     num_workers: int | None
     prefetch: int
     max_slots: int
@@ -43,6 +45,10 @@ class Options:
         for name in ("loader_device", "device_cache"):
             if getattr(self, name) and self.placement.device.kind == "cpu":
                 raise ValueError(f"{name} needs batches on a GPU; remove it, or use device='cuda'")
+        if self.decoder == "gpu" and self.placement.device.kind == "cpu":
+            raise ValueError(
+                "decoder='gpu' needs batches on a GPU; remove it, or use device='cuda'"
+            )
 
     def sharding(self, rank: ranks.Rank) -> Sharding:
         return Sharding(self.batch_size, self.drop_last, rank.rank, rank.world_size)
@@ -59,13 +65,19 @@ class Options:
             skip_bad=self.skip_bad,
             timeout_s=self.timeout_s,
             gpu=gpu,
-            gpu_required=self.loader_device is not None,
+            gpu_required=self.loader_device is not None or self.decoder == "gpu",
+            decoder=self.decoder,
             cache_limits=(self.cache, self.device_cache if gpu else 0),
         )
 
     def for_trainer(self, rank: ranks.Rank, context: Context | None) -> tuple[Settings, RingSize]:
         share = rank_share(rank, device_count() if context else 0)
         settings = self._settings(rank, share.cores, 1, context.uuid if context else None)
+        if self.decoder == "gpu" and settings.gpu is None:
+            raise LoaderError(
+                "decoder='gpu' needs a GPU, and none is usable; `gpuload doctor` says why, and "
+                "decoder='auto' works without one"
+            )
         if isinstance(settings.gpu, str):
             cores = cores_near(find_device(settings.gpu), settings.workers, share.local_ranks)
             settings = dataclasses.replace(settings, cores=cores)

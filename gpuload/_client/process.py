@@ -28,6 +28,7 @@ _BOOTSTRAP = (
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # Or glibc hands a decoder's frame buffers back after every clip, and faults them in again.
 _KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(256 << 20), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
+WITHOUT_NVDEC = " without NVDEC, so software decodes all video from here on"
 _GRACE_S = 1.0
 _STOPPED_S = 1.0
 
@@ -35,13 +36,15 @@ _STOPPED_S = 1.0
 class LoaderProcess:
     """The kernel kills it when the thread that started it ends, so a thread is kept for that.
 
-    That thread alone reaps it, and sets `_code` and `_cause` before `_ended`.
+    That thread alone reaps it, and sets `_code`, `_cause` and `_used_nvdec` before `_ended`.
     """
 
     def __init__(self, settings: Settings, work: bytes, address: str) -> None:
         self._ended = threading.Event()
         self._code = 0
         self._cause = ""
+        self._used_nvdec = False
+        self._interfered_with = False
         self.owner = os.getpid()
         may_use_gpu = settings.gpu is not None or (settings.service and settings.service.uses_gpu)
         self._grace_s = _GRACE_S + (DRAIN_S if may_use_gpu else 0)
@@ -64,6 +67,7 @@ class LoaderProcess:
                 started.put(process.pid)
                 self._code = process.wait()
                 error_file.seek(0)
+                self._used_nvdec = error_file.read(1) == b"\1"
                 self._cause = error_file.read().decode()
         except OSError as error:
             started.put(error)
@@ -77,6 +81,7 @@ class LoaderProcess:
         if not self._watch.stopped():
             self._stopped.restart()
         elif self._stopped.read() > _STOPPED_S:
+            self._interfered_with = True
             self.stop(gently=False)
             raise LoaderLost("the loader process was stopped")
 
@@ -84,8 +89,14 @@ class LoaderProcess:
         """Why it ended: `LoaderLost` unless a restart would not help."""
         if self._code == PERMANENT_FAILURE and self._cause:
             return LoaderError(self._cause)
+        self._interfered_with = self._code in (-signal.SIGKILL, -signal.SIGTERM, 0)
         what = f"failed ({self._cause})" if self._cause else describe_exit(self._code)
         return LoaderLost(f"the loader process {what}")
+
+    @property
+    def suspects_nvdec(self) -> bool:
+        """Of one that has been lost and stopped: it crashed or hung, with NVDEC in use."""
+        return self._used_nvdec and not self._interfered_with
 
     def stop(self, *, gently: bool = True) -> None:
         """On return it has exited, unless even SIGKILL failed. In a fork, this does nothing."""

@@ -15,7 +15,7 @@ from gpuload._base import checks
 from gpuload._base.errors import LoaderError, LoaderLost, LoaderWarning
 from gpuload._channel.link import socket_path
 from gpuload._client.loader import RESTARTS_WITHOUT_PROGRESS, Loader
-from gpuload._client.process import LoaderProcess
+from gpuload._client.process import WITHOUT_NVDEC, LoaderProcess
 from gpuload._server.settings import Service, Settings
 
 _TICK_S = 0.1
@@ -40,13 +40,16 @@ def serve(loader: Loader, address: str | os.PathLike[str], *, trainers: int, mod
             restarts = 0
             while not stop.is_set():
                 began = time.monotonic()
+                process = LoaderProcess(settings, loader._work, f"ipc://{path}")
                 try:
-                    _supervise(LoaderProcess(settings, loader._work, f"ipc://{path}"), stop)
+                    _supervise(process, stop)
                 except LoaderLost as error:
                     restarts = 1 if time.monotonic() - began > _HEALTHY_S else restarts + 1
                     if restarts > RESTARTS_WITHOUT_PROGRESS:
                         raise LoaderError(f"{error}, {restarts} times in a row") from None
-                    warnings.warn(f"{error}, and was restarted", LoaderWarning, stacklevel=2)
+                    how = WITHOUT_NVDEC if process.suspects_nvdec else ""
+                    settings = dataclasses.replace(settings, decoder="cpu") if how else settings
+                    warnings.warn(f"{error}, and was restarted{how}", LoaderWarning, stacklevel=2)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(path)

@@ -8,7 +8,16 @@ from typing import Any
 from gpuload._base.errors import LoaderError, LoaderWarning, SampleError, printable
 from gpuload._channel.messages import BadSample, Report
 
-_STAGES = ("decode_s", "render_s", "upload_s", "kernel_s", "copy_s")
+_COUNTS = (
+    "batches",
+    "samples",
+    "restarts",
+    "skipped",
+    "uploaded_bytes",
+    "cache_hits",
+    "gpu_decoded",
+)
+_STAGES = ("decode_s", "gpu_decode_s", "render_s", "upload_s", "kernel_s", "copy_s")
 _SKIP_WINDOW = 400
 _MOST_REMEMBERED = 10_000
 
@@ -74,9 +83,8 @@ class Stats:
             )
 
     def summary(self) -> dict[str, Any]:
-        counts = ("batches", "samples", "restarts", "skipped", "uploaded_bytes", "cache_hits")
         return {
-            **{name: int(self.counters[name]) for name in counts},
+            **{name: int(self.counters[name]) for name in _COUNTS},
             **{name: float(self.counters[name]) for name in ("wait_s", *_STAGES)},
             "cache_hit_rate": self.counters["cache_hits"] / max(self.counters["samples"], 1),
             "skipped_samples": [dict(sample) for sample in self._skipped.values()],

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from gpuload._decode.video.coded import CodedClip
 from gpuload._native import Arena
 from gpuload._plan.frame_plan import MediaInfo
 
@@ -28,6 +29,13 @@ class Selection(Struct, frozen=True):
     decode: Callable[[Arena], list[int]]
 
 
+class Coded(Struct, frozen=True):
+    """Chosen pictures for a GPU's video engines. `empty` makes room for them, and fills none."""
+
+    clip: CodedClip
+    empty: Selection
+
+
 class Decoder(abc.ABC):
     """Numbered pictures: of a video, of image files, in memory or in the cache.
 
@@ -39,6 +47,10 @@ class Decoder(abc.ABC):
     @abc.abstractmethod
     def select(self, numbers: Sequence[int]) -> Selection:
         """`numbers` are ascending and distinct."""
+
+    def coded(self, numbers: Sequence[int]) -> Coded | None:
+        """As `select`, if the engines can give the very same pictures."""
+        return None
 
     def close(self) -> None:
         return

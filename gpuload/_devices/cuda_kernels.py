@@ -31,6 +31,7 @@ class Kernels:
             for name in ("render", "measure")
             for tile in TILES
         }
+        self.unpack = int(context.call("cuModuleGetFunction", module, b"unpack"))  # for NVDEC
         self._partial_sums = DeviceBuffer(context)
 
     def render(

@@ -1,8 +1,11 @@
 """One batch in the making: which rows are loaded, and what is done about those that fail."""
 
+import itertools
 import os
 from collections import Counter, deque
 from typing import Any
+
+from msgspec.structs import replace
 
 from gpuload._channel.messages import BadSample, Report, wire_text
 from gpuload._devices.host_memory import HostMemory
@@ -12,13 +15,14 @@ from gpuload._sources.source import Source
 from gpuload._worker.tasks import Again, Failed, Loaded, Measured, Outcome, Task
 
 _FILLER_ATTEMPTS = 32
+_turns = itertools.count()
 
 
 class Batch:
     """Each row is `waiting` for a worker, counted in `running`, `loaded`, or given up.
 
     A row that fails is tried once more, alone, before it counts as bad. Its buffer may be changed
-    or released only while `running` is 0, since workers write to it.
+    or released only while `running` is 0, since workers and the video engines write to it.
     """
 
     def __init__(
@@ -31,6 +35,8 @@ class Batch:
         self.waiting = deque(range(len(items)))
         self.running = 0
         self.alone: set[int] = set()  # rows under suspicion, which share no task
+        self.for_software: set[int] = set()  # rows that the engines have given back
+        self.turn = next(_turns)
         self.must_move = False  # it needs more size, or its rows have to move
         self.report = Report()
         self.buffer: Any = None  # the route's memory for it
@@ -70,7 +76,7 @@ class Batch:
         self.running += len(rows)
         return rows
 
-    def task(self, rows: list[int], on_gpu: bool) -> Task:
+    def task(self, rows: list[int], on_gpu: bool, offered: bool) -> Task:
         return Task(
             self.epoch.seed,
             self.epoch.number,
@@ -80,7 +86,24 @@ class Batch:
             HostMemory.closed,
             on_gpu,
             self.position.offset / len(self.epoch),
+            offered,
         )
+
+    def name(self, row: int) -> str:
+        return self._source._name(self.items[row].sample)
+
+    def count(self, name: str, amount: float) -> None:
+        self.report.counters[name] = self.report.counters.get(name, 0) + amount
+
+    def engines_finished(self, row: int, loaded: Loaded, decoded: bool, seconds: float) -> None:
+        """A proof has software's planes, and so stands whatever the engines made of it."""
+        self.count("gpu_decode_s", seconds)
+        if decoded or loaded.is_whole:
+            self.finish([row], [loaded if decoded else replace(loaded, jobs=[])])
+        else:
+            self.for_software.add(row)
+            self.alone.add(row)
+            self.lose([row], None)
 
     def finish(self, rows: list[int], outcomes: list[Outcome]) -> None:
         self.running -= len(rows)
@@ -139,8 +162,7 @@ class Batch:
             self.waiting = deque(row for row in self.waiting if row < first)
 
     def _named(self, row: int, cause: str, trace: str = "") -> BadSample:
-        index = self.items[row].sample
-        return BadSample(index, os.fsencode(self._source._name(index)), cause, trace)
+        return BadSample(self.items[row].sample, os.fsencode(self.name(row)), cause, trace)
 
     def conclude(self) -> Layout | BadSample:
         """The layout of a settled batch, or why there is no batch."""
@@ -151,9 +173,10 @@ class Batch:
         for row in range(len(self.items)):
             if self.loaded[row].fields != fields:
                 odd = layout_of(self.loaded[row].fields, 1).fields
-                other = wire_text(self._source._name(self.items[0].sample))
+                other = wire_text(self.name(0))
                 return self._named(row, _disagreement(odd, layout.fields, other))
         self.report.counters["cache_hits"] = sum(row.cache_hit for row in self.loaded.values())
+        self.count("gpu_decoded", sum(bool(row.jobs) for row in self.loaded.values()))
         bad = sorted(self._bad.items())
         self.report.skipped = [sample for row, sample in bad if self._asked_for[row].valid]
         return layout

@@ -9,6 +9,7 @@ import abc
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 import zmq
 
@@ -20,6 +21,8 @@ from gpuload._devices import cuda_driver
 from gpuload._devices.choice import DeviceRequest
 from gpuload._devices.cuda_driver import Context, CudaError, find_device
 from gpuload._server.fork_server import ForkServer, ForkServerLost
+from gpuload._server.nvdec.engines import Engines, Surroundings
+from gpuload._server.nvdec.switch import Switch
 from gpuload._server.pool import Assignment, WorkerPool
 from gpuload._server.routes.cuda import CudaRoute
 from gpuload._server.routes.device_cache import DeviceCache
@@ -27,9 +30,11 @@ from gpuload._server.scheduler import BatchScheduler
 from gpuload._server.settings import Settings
 from gpuload._worker.cache_store import DEVICE, CacheStore
 from gpuload._worker.tasks import Reply, Work
+from gpuload._worker.verdicts import Verdicts
 
 _TICK_S = 0.1
 _GPU_PATIENCE_S = 30.0
+_NVDEC_PATIENCE_S = 5.0  # making a decoder on a busy GPU takes its time
 _FREEING_PATIENCE_S = 10.0  # freeing memory waits for the queued steps of the trainer
 
 
@@ -43,6 +48,8 @@ class Loop(abc.ABC):
         fork_server: ForkServer,
         link: Link,
         store: CacheStore | None,
+        verdicts: Verdicts,
+        using_nvdec: Callable[[], object],
     ) -> None:
         self.work = work
         self.settings = settings
@@ -53,6 +60,16 @@ class Loop(abc.ABC):
         self._fork_server = fork_server
         self._store = store
         self._device_cache: DeviceCache | None = None
+        self._engines: dict[str, Engines] = {}  # by GPU
+        self._around = Surroundings(
+            take_all=settings.decoder == "gpu",
+            verdicts=verdicts,
+            switch=Switch(),
+            trainer_gpus=set(),
+            wake=self.mailbox.descriptor,
+            starting=using_nvdec,
+            warn=self._tell_trainers,
+        )
         self._turn = 0
         self._unread: deque[tuple[bytes, m.Message]] = deque()
         self._poller = zmq.Poller()
@@ -67,7 +84,7 @@ class Loop(abc.ABC):
             settings.timeout_s,
             too_slow,
             depth=2,
-            replaced=self._replaced,
+            replaced=partial(self._tell_trainers, restart=True),
         )
 
     @abc.abstractmethod
@@ -84,6 +101,8 @@ class Loop(abc.ABC):
         patience_s = max(self.settings.timeout_s, _GPU_PATIENCE_S)
         if any(scheduler.route.stalled_s() > patience_s for scheduler in self.schedulers):
             raise CudaError(f"the GPU did not finish a batch in {patience_s:g} s")
+        for engines in self._engines.values():
+            engines.check(max(self.settings.timeout_s, _NVDEC_PATIENCE_S))
 
     def open_gpu(self, gpu: str | int | None) -> tuple[Context | None, str]:
         """A context on that GPU, or why there is none."""
@@ -108,7 +127,10 @@ class Loop(abc.ABC):
         if self._store is not None and caches and self._device_cache is None:
             self._device_cache = DeviceCache(context, self._store)
         rows, has_pixels = settings.sharding.batch_size, bool(self.work.source._pixel_fields())
-        return CudaRoute(context, rows, self.mailbox, self._device_cache, has_pixels=has_pixels)
+        if settings.decoder != "cpu" and context.uuid not in self._engines:
+            self._engines[context.uuid] = Engines(context, self._around)
+        helpers = self._device_cache, self._engines.get(context.uuid)
+        return CudaRoute(context, rows, self.mailbox, *helpers, has_pixels=has_pixels)
 
     def _ask_for_memory(self) -> None:
         """Have the trainers give back their idle GPU memory. Their other messages are kept."""
@@ -134,6 +156,8 @@ class Loop(abc.ABC):
                 self.tick()
                 ticked = time.monotonic()
             self._pool.check()
+            for engines in self._engines.values():
+                engines.advance()
             for scheduler in self.schedulers:
                 scheduler.advance()
             self._pool.fill(self._next_assignment)
@@ -152,6 +176,8 @@ class Loop(abc.ABC):
     def _read_link(self) -> None:
         arriving = self.link.receive()
         while entry := self._unread.popleft() if self._unread else next(arriving, None):
+            if isinstance(entry[1], m.Hello):
+                self._around.trainer_gpus.add(entry[1].gpu)
             if not isinstance(entry[1], m.FreeIdleMemory):
                 self.handle(*entry)
 
@@ -162,11 +188,13 @@ class Loop(abc.ABC):
                 return assignment
         return None
 
-    def _replaced(self, warning: str) -> None:
+    def _tell_trainers(self, warning: str, *, restart: bool = False) -> None:
         for scheduler in self.schedulers:
             for writer in scheduler.dispatch.writers:
-                writer.send(m.Notice(warning, restart=True))
+                writer.send(m.Notice(m.wire_text(warning), restart))
 
     def close(self) -> None:
+        for engines in self._engines.values():
+            engines.close()
         for scheduler in self.schedulers:
             scheduler.route.close()

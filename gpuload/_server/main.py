@@ -6,6 +6,7 @@ import pickle
 import signal
 import sys
 import traceback
+from functools import partial
 from typing import NoReturn
 
 from gpuload._base.errors import LoaderError, describe
@@ -22,11 +23,13 @@ from gpuload._server.settings import Settings
 from gpuload._server.trainers import PrivateLoop
 from gpuload._worker.cache import FrameCache
 from gpuload._worker.tasks import Work
+from gpuload._worker.verdicts import Verdicts
 from gpuload._worker.worker import Worker
 
 
 def main(parent: int, startup: int, error_file: int, address: str) -> NoReturn:
-    """`startup` holds the pickles. Why the process gave up is written to `error_file`."""
+    """`startup` holds the pickles. Why the process gave up is written to `error_file`, after one
+    byte that is set before NVDEC is first used, and so outlasts a crash."""
     die_with_parent(parent)
     os.set_inheritable(error_file, False)
     fork_server = loop = None
@@ -37,13 +40,13 @@ def main(parent: int, startup: int, error_file: int, address: str) -> NoReturn:
             os.sched_setaffinity(0, settings.cores)
         limits = settings.cache_limits
         cache = FrameCache(work.source, limits) if any(limits) else None
+        verdicts = Verdicts()
         gc.freeze()  # or a collection in each worker would copy every page
-        fork_server = ForkServer(lambda connection: Worker(work, cache).serve(connection))
+        fork_server = ForkServer(lambda connection: Worker(work, cache, verdicts).serve(connection))
         # Only after the fork, since ZeroMQ starts threads.
         link = Link(address, bind=settings.service is not None)
-        loop = _kind_of_loop(settings)(
-            work, settings, fork_server, link, cache.store if cache else None
-        )
+        store, mark = cache.store if cache else None, partial(os.pwrite, error_file, b"\1", 0)
+        loop = _kind_of_loop(settings)(work, settings, fork_server, link, store, verdicts, mark)
         signal.signal(signal.SIGTERM, lambda *_: setattr(loop, "running", False))
         loop.run()
     except ForkServerLost as error:
@@ -56,7 +59,7 @@ def main(parent: int, startup: int, error_file: int, address: str) -> NoReturn:
     except Exception as error:
         status = PERMANENT_FAILURE
         cause = describe(error) if isinstance(error, LoaderError) else traceback.format_exc()
-    os.write(error_file, m.wire_text(cause).encode())
+    os.pwrite(error_file, m.wire_text(cause).encode(), 1)
     if fork_server:
         fork_server.close()
     if loop:

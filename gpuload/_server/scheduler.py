@@ -1,5 +1,6 @@
 """One stream of batches: planned ahead, loaded by the workers, and handed on in order."""
 
+import time
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
@@ -11,11 +12,12 @@ from gpuload._plan.layout import layout_of
 from gpuload._plan.order import Position, Sharding
 from gpuload._server.batch import Batch
 from gpuload._server.dispatch import Dispatch
+from gpuload._server.nvdec.sharing import Deal, Sharing
 from gpuload._server.pool import Assignment
 from gpuload._server.routes.route import BufferSize, Route
 from gpuload._server.settings import Settings
 from gpuload._server.steps import batches_from
-from gpuload._worker.tasks import Measured, Reply, Work
+from gpuload._worker.tasks import Loaded, Measured, Reply, Task, Work
 
 # Cheap samples share a task, so that messages cost little beside the work.
 _TASK_S = 0.03
@@ -30,7 +32,7 @@ class BatchScheduler:
     No file is opened in advance, so the first task only measures a sample, and buffers are made to
     that size. A later sample that is larger comes back measured too, and its batch starts over in
     a larger buffer. `_size` never shrinks. A batch that a seek has dropped waits in `_abandoned`
-    until no worker is writing to its buffer.
+    until no worker or engine is writing to its buffer.
     """
 
     def __init__(self, work: Work, settings: Settings, sharding: Sharding, route: Route) -> None:
@@ -44,7 +46,8 @@ class BatchScheduler:
         self._abandoned: list[Batch] = []
         self._failure: str | None = None  # follows the batches that are loading
         self._size: BufferSize | None = None
-        self._sample_s = _TASK_S
+        self._sample_s = _TASK_S  # in software
+        self._sharing = Sharing(route.engines, settings.workers)
         self._fair_share = -(-sharding.batch_size * settings.depth // (4 * settings.workers))
 
     @property
@@ -70,6 +73,8 @@ class BatchScheduler:
             self._release(batch)
         while self._loading and self._loading[0].is_settled:
             self.dispatch.add(self._loading.popleft())
+            if self.route.engines:
+                self.route.engines.switch.delivered(time.monotonic())
         self.dispatch.advance()
         self._plan()
         self._give_buffers()
@@ -106,23 +111,33 @@ class BatchScheduler:
             batch.buffer = None
 
     def next_assignment(self) -> Assignment | None:
-        for batch in self._loading:
-            if self._size is None and batch.running:
-                return None  # one sample at a time, until one has shown the size
-            if batch.has_work and (batch.buffer or self._size is None):
-                most = min(int(_TASK_S / self._sample_s), self._fair_share, _MOST_ROWS_A_TASK)
-                rows = batch.take(most)
-                task = batch.task(rows, self.route.on_gpu)
-                return Assignment(
-                    task, partial(self._finished, batch, rows), partial(batch.lose, rows)
-                )
-        return None
+        if self._size is None and any(batch.running for batch in self._loading):
+            return None  # one sample at a time, until one has shown the size
+        ready = [b for b in self._loading if b.has_work and (b.buffer or self._size is None)]
+        if not ready:
+            return None
+        most = min(int(_TASK_S / self._sample_s), self._fair_share, _MOST_ROWS_A_TASK)
+        deal = self._sharing.deal(ready, most, self._sample_s)
+        if deal is None:
+            return None
+        rows = deal.batch.take(deal.most_rows)
+        task = deal.batch.task(rows, self.route.on_gpu, deal.offered)
+        return Assignment(
+            task, partial(self._finished, deal, rows, task), partial(self._lost, deal, rows)
+        )
 
-    def _finished(self, batch: Batch, rows: list[int], reply: Reply) -> None:
-        counters = batch.report.counters
+    def _lost(self, deal: Deal, rows: list[int], cause: str | None) -> None:
+        self._sharing.ended(deal)
+        deal.batch.lose(rows, cause)
+
+    def _finished(self, deal: Deal, rows: list[int], task: Task, reply: Reply) -> None:
+        batch = deal.batch
         for name, amount in reply.counters.items():
-            counters[name] = counters.get(name, 0) + amount
-        if busy_s := reply.counters.get("decode_s", 0) + reply.counters.get("render_s", 0):
+            batch.count(name, amount)
+        taken = [isinstance(each, Loaded) and not each.is_whole for each in reply.outcomes]
+        self._sharing.ended(deal, taken)
+        busy_s = reply.counters.get("decode_s", 0) + reply.counters.get("render_s", 0)
+        if busy_s and not any(taken):
             self._sample_s += (busy_s / len(rows) - self._sample_s) / 8
         for outcome in reply.outcomes:
             if isinstance(outcome, Measured):
@@ -131,4 +146,11 @@ class BatchScheduler:
                 array_bytes = int(layout.array_bytes * (_HEADROOM if grows else 1))
                 needed = BufferSize(layout.nbytes, array_bytes, outcome.plan_bytes)
                 self._size = BufferSize(*map(max, needed, self._size or needed))
-        batch.finish(rows, reply.outcomes)
+        ended = dict(zip(rows, reply.outcomes, strict=True))
+        for (place, *_), row in zip(task.rows, rows, strict=True) if task.offered else ():
+            if isinstance(loaded := ended[row], Loaded) and loaded.jobs and self.route.engines:
+                del ended[row]
+                locate = partial(self.route.locate, batch.buffer, place)
+                done = partial(batch.engines_finished, row, loaded)
+                self.route.engines.submit(batch.turn, batch.name(row), loaded.jobs, locate, done)
+        batch.finish(list(ended), list(ended.values()))

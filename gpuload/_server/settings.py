@@ -36,4 +36,5 @@ class Settings:
     cores: tuple[int, ...] = ()
     cache_limits: tuple[int, int] = (0, 0)  # bytes on the host and on the GPU
     service: Service | None = None
+    decoder: str = "cpu"
     runs_ahead: bool = True  # or it makes just the one batch that each Seek names

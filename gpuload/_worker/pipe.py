@@ -26,7 +26,7 @@ class Pipe(Generic[Incoming]):
 
     def receive(self) -> list[Incoming]:
         """One read's worth of messages. Raises `ConnectionError` when the peer has gone."""
-        data = self.socket.recv(1 << 16)
+        data = self.socket.recv(1 << 18)
         if not data:
             raise ConnectionResetError
         self._buffer += data

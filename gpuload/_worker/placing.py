@@ -63,14 +63,19 @@ class Placer:
             elif field.kind == "array" and (field.batch_axis is not None or row == 0):
                 value, offset = values[field.name], layout.row_offset(field, row)
                 np.ndarray(value.shape, value.dtype, memory, offset)[...] = value
-        if target.plan_stride:
-            start = target.plans_at + row * target.plan_stride
-            memory[start : start + plan_bytes] = arena.data()[:plan_bytes]
-        elif launch:
-            arena.render(memory, self._cached_planes)
         warnings = list(map(wire_text, sample.warnings))
         hit = sum(sample.cache_hits) / max(len(sample.cache_hits), 1)
-        return Loaded(sample.plan.fields, b"".join(small), plan_bytes, launch, warnings, hit)
+        jobs = sample.handover.jobs if sample.handover else []
+        loaded = Loaded(
+            sample.plan.fields, b"".join(small), plan_bytes, launch, warnings, hit, jobs
+        )
+        if target.plan_stride:
+            plan, staged = arena.data(), memory[target.plan_at(row) :]
+            for start, stop in loaded.written():
+                staged[start:stop] = plan[start:stop]
+        elif launch:
+            arena.render(memory, self._cached_planes)
+        return loaded
 
     def _open(self, handle: HostHandle) -> NDArray[np.uint8]:
         if (memory := self._opened.get(handle)) is None:

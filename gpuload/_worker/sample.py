@@ -19,6 +19,7 @@ from gpuload._plan.recipe import Recipe
 from gpuload._plan.sample_plan import ClipPlan, for_each_view, plan_sample
 from gpuload._plan.view_table import region
 from gpuload._sources.request import ClipRequest, Media, SampleContext, SampleRequest
+from gpuload._worker.handover import Handover
 
 # Opens the media of the named field by way of the cache, and says whether they were there.
 OpenCached = Callable[[str, Media], tuple[Decoder, bool]]
@@ -53,7 +54,9 @@ class Sample:
         recipe: Recipe,
         context: SampleContext,
         open_cached: OpenCached | None = None,
+        handover: Handover | None = None,
     ) -> None:
+        self.handover = handover
         self.arena: _native.Arena | None = None
         self.warnings: list[str] = []
         self.cache_hits: list[bool] = []
@@ -127,7 +130,9 @@ class Sample:
             numbers = np.arange(numbers.size)
         wanted = numbers.ravel().tolist()
         distinct = sorted(set(wanted))
-        return _Chosen(field.name, wanted, distinct, decoder.select(distinct))
+        handover = self.handover
+        selection = handover.select(decoder, distinct) if handover else decoder.select(distinct)
+        return _Chosen(field.name, wanted, distinct, selection)
 
     def decode(self, arena: _native.Arena, *, may_defer: bool = False) -> None:
         """Only what the views read. With `may_defer`, a lone JPEG is left for `decode_deferred`.

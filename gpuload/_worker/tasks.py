@@ -1,9 +1,11 @@
 """What the loader process and a worker say to each other."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
 
+from gpuload._decode.video.coded import CodedClip
 from gpuload._devices.host_memory import HostHandle
 from gpuload._plan.launch import Launch
 from gpuload._plan.layout import BatchShape
@@ -34,12 +36,15 @@ class Target(msgspec.Struct, frozen=True, array_like=True):
     plans_at: int = 0
     plan_stride: int = 0
 
+    def plan_at(self, row: int) -> int:
+        return self.plans_at + row * self.plan_stride
+
 
 class Task(msgspec.Struct, frozen=True, array_like=True):
     """Load some rows of a batch or, with no target, only measure them.
 
-    Memory that was opened under
-    another `era` is no longer wanted.
+    Memory that was opened under another `era` is no longer wanted. With `offered`, video that the
+    GPU's engines can take is left to them.
     """
 
     seed: int
@@ -50,6 +55,19 @@ class Task(msgspec.Struct, frozen=True, array_like=True):
     era: int
     on_gpu: bool
     progress: float  # the share of the epoch that comes before the batch
+    offered: bool = False
+
+
+class EngineJob(msgspec.Struct, frozen=True, array_like=True):
+    """A clip, and its `pictures` in the sample's plan, whose planes fill the bytes of `span`.
+
+    In a proof the worker has filled them too.
+    """
+
+    clip: CodedClip
+    pictures: bytes
+    span: tuple[int, int]
+    is_proof: bool
 
 
 class Loaded(msgspec.Struct, frozen=True, array_like=True, tag=0):
@@ -59,6 +77,16 @@ class Loaded(msgspec.Struct, frozen=True, array_like=True, tag=0):
     launch: Launch | None
     warnings: list[str]
     cache_hit: float
+    jobs: list[EngineJob] = []
+
+    @property
+    def is_whole(self) -> bool:
+        return all(job.is_proof for job in self.jobs)
+
+    def written(self) -> Iterator[tuple[int, int]]:
+        """The start and stop of each part of the plan that the worker has filled."""
+        edges = [0, *(edge for job in self.jobs if not job.is_proof for edge in job.span)]
+        return zip(edges[::2], [*edges[1::2], self.plan_bytes], strict=True)
 
 
 class Measured(msgspec.Struct, frozen=True, array_like=True, tag=1):

@@ -24,10 +24,12 @@ from gpuload._sources.request import SampleContext, SampleRequest
 from gpuload._sources.samples import Fetched, Samples, collates
 from gpuload._worker.cache import FrameCache
 from gpuload._worker.cache_store import DEVICE, HOST
+from gpuload._worker.handover import Handover
 from gpuload._worker.pipe import Pipe
 from gpuload._worker.placing import Placer, fits, measure
 from gpuload._worker.sample import Sample
 from gpuload._worker.tasks import Again, Failed, Outcome, Reply, Row, Task, Work
+from gpuload._worker.verdicts import Verdicts
 
 _PICTURES_AT_ONCE = 4  # as many as the JPEG decoder works on together
 
@@ -35,7 +37,10 @@ Describe = Callable[[int, SampleContext], SampleRequest]
 
 
 class Worker:
-    def __init__(self, work: Work, cache: FrameCache | None = None) -> None:
+    def __init__(
+        self, work: Work, cache: FrameCache | None = None, verdicts: Verdicts | None = None
+    ) -> None:
+        self._verdicts = verdicts
         self._work = work
         self._cache = cache
         self._arenas = [_native.Arena() for _ in range(_PICTURES_AT_ONCE)]
@@ -66,7 +71,15 @@ class Worker:
         outcomes: dict[Row, Outcome] = {}
         waiting: list[tuple[Row, object, Sample]] = []
         for row, describer in rows:
-            identity = task.seed, task.epoch, row[1:], task.on_gpu, task.batch, describer
+            identity = (
+                task.seed,
+                task.epoch,
+                row[1:],
+                task.on_gpu,
+                task.offered,
+                task.batch,
+                describer,
+            )
             try:
                 sample = self._recalled(identity) or self._planned(task, row, describer)
                 # The plan alone gives the size of a batch. Staging for a GPU also holds decoded
@@ -124,7 +137,9 @@ class Worker:
         if self._cache is not None:
             reach = None if work.recipe.functions else DEVICE if task.on_gpu else HOST
             open_cached = partial(self._cache.open, index, reach)
-        return Sample(chain(describer(index, context), ours), work.recipe, context, open_cached)
+        handover = Handover(self._verdicts) if task.offered and self._verdicts else None
+        request = chain(describer(index, context), ours)
+        return Sample(request, work.recipe, context, open_cached, handover)
 
     def _placed(self, task: Task, row: Row, identity: object, sample: Sample) -> Outcome:
         started = time.perf_counter()

@@ -17,6 +17,7 @@
 #include "across.h"
 #include "down.h"
 #include "outputs.h"
+#include "unpack.h"
 
 #ifdef SOURCE_DIGEST
 // Lets whoever loads a compiled image tell which source it came from.

@@ -13,9 +13,10 @@ STANDIN_COMPILE = $(CXX) -std=c++20 -O2 -fPIC -pthread -Wall -Wextra -isystem $(
 # Where the processor has it; the C library's fmaf gives the same bits, as a call.
 STANDIN_FMA := $(shell grep -qw fma /proc/cpuinfo && echo -mfma)
 
-.PHONY: standin pycuda
+.PHONY: standin pycuda nvdec-layout
 
-standin: $(STANDIN_BUILD)/libcuda.so.1 $(STANDIN_BUILD)/libcuda.so
+standin: $(STANDIN_BUILD)/libcuda.so.1 $(STANDIN_BUILD)/libcuda.so \
+	$(STANDIN_BUILD)/video/libnvcuvid.so.1
 
 pycuda: standin
 	$(PYTHON) $(STANDIN_SOURCE)/install_pycuda.py $(STANDIN_BUILD)
@@ -58,5 +59,22 @@ $(STANDIN_BUILD)/libcuda.so.1: $(STANDIN_OBJECTS) $(STANDIN_SOURCE)/exports.map
 
 $(STANDIN_BUILD)/libcuda.so: | $(STANDIN_BUILD)/libcuda.so.1
 	ln -sf libcuda.so.1 $@
+
+# In a folder of its own, so that a test can leave it off the path.
+$(STANDIN_BUILD)/video/libnvcuvid.so.1: $(STANDIN_SOURCE)/video/entry.c
+	mkdir -p $(@D)
+	$(CC) -shared -fPIC -Wall -DTESTS='"$(CURDIR)/tests"' -Wl,-soname,libnvcuvid.so.1 $< -o $@
+
+# NVIDIA's headers: the installed ones, or else Debian's package, unpacked under build/.
+FFNVCODEC := $(firstword $(wildcard /usr/include/ffnvcodec) build/ffnvcodec/usr/include/ffnvcodec)
+PRIVATE_APT := apt-get -qq -o Dir::State::Lists=$(CURDIR)/build/ffnvcodec/lists -o Dir::Cache=
+
+nvdec-layout: | $(FFNVCODEC)
+	$(CXX) -std=c++17 -fsyntax-only -I kernels -I $(FFNVCODEC)/.. $(STANDIN_SOURCE)/video/layout.cpp
+
+build/ffnvcodec/usr/include/ffnvcodec:
+	mkdir -p build/ffnvcodec/lists/partial
+	$(PRIVATE_APT) update
+	cd build/ffnvcodec && $(PRIVATE_APT) download libffmpeg-nvenc-dev && dpkg -x *.deb .
 
 $(STANDIN_OBJECTS) $(addprefix $(STANDIN_BUILD)/,errors.inc symbols.inc): $(STANDIN_SOURCE)/standin.mk

@@ -13,6 +13,13 @@ from gpuload._decode.video.demux import Demuxer
 SILENT_CODECS = ("hevc", "mjpeg", "mpeg2video", "mpeg1video")
 
 
+def padded_packet(data: Any) -> Any:
+    """A copy, with the padding that FFmpeg reads into."""
+    packet = av.Packet(len(data))
+    packet.update(data)
+    return packet
+
+
 class Codec:
     """It has one thread, and lives only as long as `demuxer` is open, whose stream owns it.
 

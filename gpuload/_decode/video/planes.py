@@ -11,7 +11,7 @@ import numpy as np
 from av.sidedata.sidedata import SideDataContainer
 from numpy.typing import NDArray
 
-from gpuload._decode.decoder import FROM_RGB, FULL_RESOLUTION
+from gpuload._decode.decoder import FROM_RGB, FULL_RESOLUTION, Selection
 
 _PLANAR = re.compile(r"(?:yuv[aj]?(4\d\d)p|gray)(?:(\d+)le)?")
 _CHROMA_STEPS = {
@@ -72,6 +72,14 @@ class Planes(NamedTuple):
     samples: list[NDArray[np.uint8]]
     chroma: tuple[float, float, float, float]
     to_rgb: tuple[float, ...]
+
+    def room_for(self, count: int) -> Selection:
+        """Pictures like this one, whose planes are left empty."""
+        height, width = self.samples[0].shape
+        return Selection(
+            (width, height),
+            lambda arena: [arena.add_planes(*self, copy=False) for _ in range(count)],
+        )
 
 
 @cache

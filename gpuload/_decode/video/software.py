@@ -11,8 +11,9 @@ from av.bitstream import BitStreamFilterContext
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import Decoder, Selection
-from gpuload._decode.video.codec import Codec
+from gpuload._decode.decoder import Coded, Decoder, Selection
+from gpuload._decode.video.codec import Codec, padded_packet
+from gpuload._decode.video.coded import Packer, Unsuited
 from gpuload._decode.video.index import VideoIndex
 from gpuload._decode.video.index_store import find_index
 from gpuload._decode.video.packets import Astray, PacketReader
@@ -25,6 +26,7 @@ Packets = Iterator[tuple[int, Any]]
 # Their first packet may hold headers that later key frames do not repeat, and their decoders can
 # leave out the frames that nothing refers to.
 _MPEG_CODECS = ("h264", "hevc", "mpeg4", "mpeg2video", "mpeg1video")
+_ENGINE_FORMATS = ("yuv420p", "yuvj420p")
 _LONGEST_DELAY = 16
 _DRAIN = [(-1, None)]
 
@@ -72,6 +74,39 @@ class Video(Decoder):
             (width, height),
             lambda arena: [arena.add_planes(*each) for each in itertools.chain([first], rest)],
         )
+
+    def coded(self, numbers: Sequence[int]) -> Coded | None:
+        """Only the first key frame is decoded, for the clip's size, rotation and colour."""
+        rows = self.index.frames[list(numbers)]
+        if self.index.checksummed or rows["damaged"].any():
+            return None
+        try:
+            packer = Packer(self._reader.demuxer.codec, self._reader.demuxer.header)
+            first = None
+            for key in dict.fromkeys(rows["key"].tolist()):
+                run = np.flatnonzero(rows["key"] == key)
+                slots = dict(zip(rows["packet"][run].tolist(), run.tolist(), strict=True))
+                codec, packets = self._enter(key, max(slots))
+                times = self.index.packets["time"]
+                # The frames that lead an open GOP lack their references.
+                needed = self._needed(key, rows[run]) & (times[key : max(slots) + 1] >= times[key])
+                fed = {number: bytes(packet) for number, packet in packets if needed[number - key]}
+                places = [slots.get(number, -1) for number in fed]
+                packer.add_run(list(fed.values()), times[list(fed)].tolist(), places)
+                first = first or _key_frame(codec, fed[key])
+            assert first is not None
+            orientation = Orientation.of(first)
+            clip = packer.clip((first.width, first.height), orientation)
+        except (Unsuited, Astray, BadData):
+            self.close()
+            return None
+        return Coded(clip, upright_planes(first, codec.name, orientation).room_for(len(rows)))
+
+    def _needed(self, key: int, rows: NDArray[Any]) -> NDArray[np.bool_]:
+        """Of the packets from `key` on, those that these frames are, or may refer to."""
+        needed = ~self.index.packets["spare"][key : int(rows["last"].max()) + 1]
+        needed[rows["packet"] - key] = needed[0] = True
+        return needed
 
     def planes(self, numbers: Sequence[int]) -> Iterator[Planes]:
         """As `frames`, all turned as the first is."""
@@ -122,15 +157,13 @@ class Video(Decoder):
     def _by_time(self, key: int, rows: NDArray[Any]) -> Iterator[av.VideoFrame]:
         """Frames that share a key frame, leaving out every packet that none of them needs."""
         wanted, last = rows["packet"].tolist(), int(rows["last"].max())
-        table = self.index.packets[key : last + 1]
-        unneeded = table["spare"].copy()
-        unneeded[rows["packet"] - key] = unneeded[0] = False
-        left_out, times = unneeded.tolist(), table["time"].tolist()
+        needed = self._needed(key, rows).tolist()
+        times = self.index.packets["time"][key : last + 1].tolist()
         codec, packets = self._enter(key, last)
 
         given, shown, final = 0, times[0] - 1, None
         for number, packet in itertools.chain(packets, _DRAIN):
-            if packet is not None and left_out[number - key]:
+            if packet is not None and not needed[number - key]:
                 continue
             frames = codec.feed(packet, number)
             # The frames that lead an open GOP lack their references, and nothing needs them.
@@ -215,6 +248,14 @@ class Video(Decoder):
             yield final
         finally:
             self.close()
+
+
+def _key_frame(codec: Codec, data: bytes) -> av.VideoFrame:
+    """From a new packet, since an edit list may have marked the file's own as not to be shown."""
+    frames = [*(codec.feed(padded_packet(data)) or ()), *(codec.feed(None) or ())]
+    if len(frames) != 1 or frames[0].is_corrupt or frames[0].format.name not in _ENGINE_FORMATS:
+        raise Unsuited
+    return frames[0]
 
 
 def _unpacked(packets: Packets) -> Packets:

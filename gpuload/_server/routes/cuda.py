@@ -8,6 +8,9 @@ so it runs ahead on a stream of its own. The kernels wait until a slot is free, 
 with the copy, back to back on one stream. That stream's order is what lets one pixel buffer serve
 every batch.
 
+The video engines write planes straight into an input buffer, while workers are still loading the
+batch. Such a batch needs one of its own, and its upload leaves those planes out.
+
 All of this runs on the loop's thread. A second thread only waits for copies and posts their end.
 """
 
@@ -19,6 +22,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpuload._base.processes import Stopwatch
 from gpuload._channel.mailbox import Mailbox
 from gpuload._channel.slot_writer import RemoteSlot
@@ -28,6 +34,7 @@ from gpuload._devices.cuda_memory import DeviceBuffer, PinnedMemory, copy_on_dev
 from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.launch import Launch
 from gpuload._plan.layout import Layout, align
+from gpuload._server.nvdec.engines import Engines
 from gpuload._server.routes.device_cache import DeviceCache
 from gpuload._server.routes.route import BatchBuffer, BufferSize, Counters, Route
 from gpuload._server.settings import DRAIN_S
@@ -55,6 +62,7 @@ class _Staging(BatchBuffer):
     pinned: PinnedMemory
     size: BufferSize
     upload: _Upload | None = None
+    own_input: DeviceBuffer | None = None
 
 
 class CudaRoute(Route):
@@ -69,9 +77,11 @@ class CudaRoute(Route):
         rows: int,
         mailbox: Mailbox[Callable[[], None]],
         cache: DeviceCache | None,
+        engines: Engines | None,
         *,
         has_pixels: bool,
     ) -> None:
+        self.engines = engines
         self._cache = cache
         self._context = context
         self._rows = rows
@@ -100,15 +110,24 @@ class CudaRoute(Route):
             Target(memory.handle, plans_at, stride), PinnedMemory(self._context, memory), size
         )
 
+    def locate(self, staging: BatchBuffer, row: int) -> tuple[NDArray[np.uint8], int]:
+        assert isinstance(staging, _Staging)
+        buffer = staging.own_input or DeviceBuffer(self._context)
+        address = buffer.reserve(staging.pinned.nbytes, self._upload_stream.handle)
+        staging.own_input, start = buffer, staging.target.plan_at(row)
+        return staging.pinned.memory.array[start:], address + start
+
     def prepare(self, staging: BatchBuffer, layout: Layout, rows: Sequence[Loaded]) -> bool:
         assert isinstance(staging, _Staging)
-        if not self._free_inputs:
+        if not (staging.own_input or self._free_inputs):
             return False
-        buffer, target, stream = self._free_inputs.pop(), staging.target, self._upload_stream.handle
+        buffer = staging.own_input or self._free_inputs.pop()
+        target, stream = staging.target, self._upload_stream.handle
         address = buffer.reserve(staging.pinned.nbytes, stream)
         pieces = [(0, layout.array_bytes)] + [
-            (target.plans_at + number * target.plan_stride, row.plan_bytes)
+            (target.plan_at(number) + start, stop - start)
             for number, row in enumerate(rows)
+            for start, stop in row.written()
         ]
         total = sum(nbytes for _, nbytes in pieces) + (self._cache.catch_up() if self._cache else 0)
         began, ended = (Event(self._context, timed=True) for _ in range(2))
@@ -196,7 +215,8 @@ class CudaRoute(Route):
         assert isinstance(staging, _Staging)
         if staging.upload is not None:
             staging.upload.ended.wait()  # only that of a batch that was never copied can be running
-            self._free_inputs.append(staging.upload.buffer)
+            if staging.upload.buffer is not staging.own_input:
+                self._free_inputs.append(staging.upload.buffer)
             staging.upload = None
         self._stagings.append(staging)
 

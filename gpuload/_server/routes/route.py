@@ -5,9 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpuload._channel.slot_writer import RemoteSlot, SlotWriter
 from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.layout import Layout
+from gpuload._server.nvdec.engines import Engines
 from gpuload._worker.tasks import Loaded, Target
 
 Counters = dict[str, float]
@@ -34,9 +38,14 @@ class Route(abc.ABC):
 
     on_gpu = False
     buffers = 0  # batches that it holds beyond those that workers are loading
+    engines: Engines | None = None
 
     @abc.abstractmethod
     def acquire(self, size: BufferSize) -> BatchBuffer | None: ...
+
+    def locate(self, buffer: BatchBuffer, row: int) -> tuple[NDArray[np.uint8], int]:
+        """For `engines`: a row's plan in the buffer, and the address that it is uploaded to."""
+        raise NotImplementedError
 
     def prepare(self, buffer: BatchBuffer, layout: Layout, rows: Sequence[Loaded]) -> bool:
         """Start the work that needs no slot. False if it has to wait for an earlier batch."""

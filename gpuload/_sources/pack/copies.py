@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gpuload._base.errors import BadData, placed
-from gpuload._decode.decoder import Decoder
+from gpuload._decode.decoder import Coded, Decoder
 from gpuload._decode.images import Images
 from gpuload._decode.video.index import INDEX_VERSION, VideoIndex
 from gpuload._decode.video.software import Video
@@ -122,6 +122,10 @@ class PackedVideo(Video):
         self._check(self._blocks(numbers))
         with self._blaming_damage():
             yield from super().frames(numbers)
+
+    def coded(self, numbers: Sequence[int]) -> Coded | None:
+        self._check(self._blocks(numbers))
+        return super().coded(numbers)
 
     def _from_start(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
         # This counts frames, so one that was lost anywhere would shift the rest.

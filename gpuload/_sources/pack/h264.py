@@ -10,8 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import Decoder, Selection
+from gpuload._decode.decoder import Coded, Decoder, Selection
 from gpuload._decode.limits import MAX_PIXELS
+from gpuload._decode.video.codec import padded_packet
+from gpuload._decode.video.coded import coded_clip, run_table
+from gpuload._decode.video.planes import Orientation, Planes
 from gpuload._decode.video.software import video_info
 from gpuload._formats.pack.bundle import Bundle
 from gpuload._formats.pack.shards import ShardReader
@@ -65,8 +68,7 @@ class ReencodedVideo(Decoder):
         decoder = _idle_decoders.pop() if _idle_decoders else new_decoder()
         try:
             for number, payload in zip(needed, payloads, strict=True):
-                packet = av.Packet(len(payload))  # with the padding that FFmpeg reads into
-                packet.update(payload)  # type: ignore[arg-type]
+                packet = padded_packet(payload)
                 packet.pts = number
                 yield from decoder.decode(packet)
             yield from decoder.decode(None)
@@ -78,6 +80,23 @@ class ReencodedVideo(Decoder):
     def select(self, numbers: Sequence[int]) -> Selection:
         size = self._facts["width"], self._facts["height"]
         return Selection(size, partial(self._decode, numbers))
+
+    def coded(self, numbers: Sequence[int]) -> Coded:
+        """Our own encoder made the packets, so they need no looking into."""
+        width, height = self._facts["width"], self._facts["height"]
+        slots = {packet: n for n, packet in enumerate(self._packets[list(numbers)].tolist())}
+        needed = np.array(self._needed(list(slots)))
+        payloads = list(map(bytes, self._shard.read(self._pieces[needed])))
+        times, table = np.argsort(self._packets)[needed].tolist(), []
+        starts = np.flatnonzero(self._roles[needed] == KEY).tolist()
+        for run in map(slice, starts, [*starts[1:], None]):
+            places = [slots.get(packet, -1) for packet in needed[run].tolist()]
+            table += run_table(payloads[run], times[run], places)
+        size = width + width % 2, height + height % 2
+        shapes = (height, width), *[(size[1] // 2, size[0] // 2)] * 2
+        samples = [np.broadcast_to(np.uint8(0), shape) for shape in shapes]
+        empty = Planes(samples, self._facts["chroma"], self._facts["to_rgb"]).room_for(len(slots))
+        return Coded(coded_clip("h264", b"", size, Orientation(), payloads, table), empty)
 
     def _decode(self, numbers: Sequence[int], arena: Arena) -> list[int]:
         width, height = self._facts["width"], self._facts["height"]

@@ -1,0 +1,162 @@
+"""A clip as bare packets, in the form that a GPU's video engines take.
+
+A stream is given over only if nothing in it could make an engine and FFmpeg differ.
+"""
+
+import hashlib
+import re
+from collections.abc import Container, Iterator, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+CODECS = {"h264": 4, "hevc": 8, "vp9": 10}  # as NVIDIA numbers them
+_MOST_BYTES = 64 << 20
+_START_CODE = b"\0\0\0\1"
+_FORBIDDEN = re.compile(b"\0\0[\0-\2]")  # inside a unit; zeros are the usual mark of damage
+_MESSAGE_HEAD = re.compile(b"(\xff*[^\xff])(\xff*[^\xff])")
+_FILM_GRAIN, _TURNED = 19, 47  # messages that FFmpeg acts on, and the engines do not
+
+
+class Unsuited(Exception):
+    """Software is to decode this clip."""
+
+
+class CodedClip(Struct, frozen=True, array_like=True):
+    """The engine's `Clip` of kernels/nvdec/clip.h. Clips of one `kind` have the same headers."""
+
+    codec: int
+    kind: int
+    size: tuple[int, int]
+    orientation: tuple[bool, bool, bool]
+    data: bytes
+    packets: bytes
+
+
+class _Syntax(Struct, frozen=True):
+    """The types of a codec's units."""
+
+    shift: int
+    mask: int
+    slices: Container[int]
+    entries: Container[int]  # slices at which decoding can start with nothing missing
+    parameters: Container[int]
+    sequence: int  # the parameter set that holds size and colour
+    messages: tuple[int, ...]
+    idle: tuple[int, ...]  # delimiters and padding
+    header_bytes: int
+
+    def type_of(self, unit: bytes) -> int:
+        return unit[0] >> self.shift & self.mask
+
+
+_H264 = _Syntax(0, 31, (1, 5), (5,), (7, 8), 7, (6,), (9, 12), 1)
+_HEVC = _Syntax(1, 63, range(22), range(19, 22), range(32, 35), 33, (39, 40), (35, 38), 2)
+
+
+def _units(data: bytes, prefix: int, at: int = 0, count: int = -1) -> Iterator[tuple[bytes, int]]:
+    """Units that each follow their length, and where each ends."""
+    while at < len(data) and count:
+        start = at + prefix
+        at, count = start + int.from_bytes(data[at:start]), count - 1
+        unit = data[start:at].rstrip(b"\0")
+        if at > len(data) or len(unit) < 2 or _FORBIDDEN.search(unit):
+            raise Unsuited
+        yield unit, at
+
+
+def _header_units(codec: str, header: bytes) -> list[bytes]:
+    """avcC has two lists, whose counts take a byte. hvcC has any number, with longer counts."""
+    units: list[bytes] = []
+    lists, at, step = (2, 5, 1) if codec == "h264" else (int.from_bytes(header[22:23]), 23, 3)
+    for number in range(lists):
+        count = int.from_bytes(header[at + step // 2 : at + step])
+        count &= 31 if (codec, number) == ("h264", 0) else 0xFFFF
+        listed = list(_units(header, 2, at + step, count))
+        units += [unit for unit, _ in listed]
+        at = listed[-1][1] if listed else at + step
+    return units
+
+
+def _message_types(payload: bytes) -> Iterator[int]:
+    """Each message starts with its type and size, as sums of bytes that go on after a 255."""
+    payload, at = payload.replace(b"\0\0\3", b"\0\0"), 0
+    while head := _MESSAGE_HEAD.match(payload, at):
+        yield sum(head[1])
+        at = head.end() + sum(head[2])
+
+
+class Packer:
+    """Gathers a clip's packets. `header` is the container's record for the codec."""
+
+    def __init__(self, codec: str, header: bytes = b"") -> None:
+        if codec not in CODECS:
+            raise Unsuited
+        self._codec = codec
+        self._syntax = {"h264": _H264, "hevc": _HEVC}.get(codec)
+        self._prefix = (header[4 if codec == "h264" else 21] & 3) + 1 if self._syntax else 0
+        self._header = header
+        self._headers: dict[bytes, None] = {}  # whatever describes the stream
+        self._parts: list[bytes] = []
+        self._table: list[tuple[int, int, int]] = []
+
+    def add_run(self, packets: Sequence[bytes], times: Sequence[int], slots: Sequence[int]) -> None:
+        """Packets from a key frame on, each with the picture that it becomes, or -1."""
+        if self._syntax:
+            packets = [self._delimited(self._syntax, each, not n) for n, each in enumerate(packets)]
+        else:
+            self._headers[packets[0][1:8]] = None  # where a VP9 key frame has its colour and size
+        self._parts += packets
+        self._table += run_table(packets, times, slots)
+        if sum(map(len, self._parts)) > _MOST_BYTES:
+            raise Unsuited
+
+    def _delimited(self, syntax: _Syntax, packet: bytes, is_key: bool) -> bytes:
+        """With start codes, and only the units that decoding needs."""
+        units = _header_units(self._codec, self._header) if is_key else []
+        units += [unit for unit, _ in _units(packet, self._prefix)]
+        kept = []
+        for unit in units:
+            kind = syntax.type_of(unit)
+            if syntax is _HEVC and int.from_bytes(unit[:2]) & 0x1F8:
+                raise Unsuited  # a second layer, such as alpha
+            if kind in syntax.parameters:
+                self._headers[unit] = None
+                kept.append(unit)
+            elif kind in (syntax.entries if is_key else syntax.slices):
+                kept.append(unit)
+            elif kind in syntax.messages:
+                if {_FILM_GRAIN, _TURNED} & set(_message_types(unit[syntax.header_bytes :])):
+                    raise Unsuited
+            elif kind not in syntax.idle:
+                raise Unsuited
+        return _START_CODE.join([b"", *kept])
+
+    def clip(self, size: tuple[int, int], orientation: tuple[bool, bool, bool]) -> CodedClip:
+        """The first key frame speaks for the clip, so size and colour must be stated just once."""
+        syntax, headers = self._syntax, self._headers
+        stated = [each for each in headers if not syntax or syntax.type_of(each) == syntax.sequence]
+        if len(stated) != 1 or size[0] % 2 or size[1] % 2:
+            raise Unsuited
+        header = b"".join(headers)
+        return coded_clip(self._codec, header, size, orientation, self._parts, self._table)
+
+
+def run_table(
+    packets: Sequence[bytes], times: Sequence[int], slots: Sequence[int]
+) -> list[tuple[int, int, int]]:
+    ranks = np.argsort(np.argsort(times)).tolist()
+    return list(zip(map(len, packets), ranks, slots, strict=True))
+
+
+def coded_clip(
+    codec: str,
+    header: bytes,
+    size: tuple[int, int],
+    orientation: tuple[bool, bool, bool],
+    packets: Sequence[bytes],
+    table: Sequence[tuple[int, int, int]],
+) -> CodedClip:
+    kind = hashlib.blake2b(f"{codec}{size}".encode() + header, digest_size=7).digest()
+    data, records = b"".join(packets), np.array(table, "i4").tobytes()
+    return CodedClip(CODECS[codec], int.from_bytes(kind), size, orientation, data, records)

@@ -1,0 +1,1 @@
+"""Decoding on the GPU's video engines, beside the workers."""

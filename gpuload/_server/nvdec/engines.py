@@ -1,0 +1,186 @@
+"""One GPU's video engines, as the loop's thread sees them: clips go in, and verdicts come out.
+
+The engines never call a file bad. A clip that gives them any trouble goes back to software, and a
+kind of stream is trusted only once a clip of it has come out exactly as software made it.
+"""
+
+import itertools
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload import _native
+from gpuload._base.processes import Stopwatch
+from gpuload._decode.video.coded import CODECS
+from gpuload._devices.cuda_driver import Context, CudaError
+from gpuload._devices.cuda_kernels import Kernels
+from gpuload._devices.nvdec import NoEngines, video_limits
+from gpuload._plan.records import PICTURE
+from gpuload._server.nvdec.switch import Switch
+from gpuload._server.settings import DRAIN_S
+from gpuload._worker.tasks import EngineJob
+from gpuload._worker.verdicts import Verdicts
+
+_DECODED, _DOUBTFUL, _UNFIT, _BROKEN = range(4)  # kernels/nvdec/clip.h
+_TRIES_TO_PROVE = 8
+
+Ticket = tuple[int, int]
+Done = Callable[[bool, float], None]  # whether every clip was decoded, and the engines' seconds
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all the GPUs of a loader process share. `starting` comes before any use of NVDEC."""
+
+    take_all: bool
+    verdicts: Verdicts
+    switch: Switch
+    trainer_gpus: set[str | None]
+    wake: int  # an eventfd of the loop
+    starting: Callable[[], object]
+    warn: Callable[[str], None]
+
+
+@dataclass(eq=False)
+class _Row:
+    """`staged` is its plan in host memory, and `address` that on the GPU."""
+
+    name: str
+    staged: NDArray[np.uint8]
+    address: int
+    done: Done
+    jobs_left: int
+    decoded: bool = True
+    seconds: float = 0.0
+
+
+class Engines:
+    """They are started by the first clip, unless the user has asked for them."""
+
+    def __init__(self, context: Context, around: Surroundings) -> None:
+        self.take_all = around.take_all
+        self.switch = around.switch
+        self.count = 1
+        self.clip_s = math.inf  # of one engine, lately
+        self._context = context
+        self._around = around
+        self._threads: _native.Engines | None = None
+        self._usable = True
+        self._jobs: dict[Ticket, tuple[EngineJob, _Row]] = {}
+        self._numbers = itertools.count()
+        self._running: dict[Ticket, Stopwatch] = {}
+        self._refused: set[int] = set()
+        self._failed_proofs: Counter[int] = Counter()
+        if self.take_all:
+            self._start()
+
+    def _start(self) -> None:
+        self._around.starting()
+        self.count = max(limits.engines for limits in video_limits(self._context).values())
+        self._kernels = Kernels(self._context)
+        handles = int(self._context.handle), self._kernels.unpack
+        self._threads = _native.start_engines(self.count, *handles, self._around.wake)
+
+    @property
+    def are_wanted(self) -> bool:
+        is_free = self._context.uuid not in self._around.trainer_gpus
+        return self._usable and (self.take_all or is_free or self.switch.is_on)
+
+    @property
+    def backlog(self) -> int:
+        return len(self._jobs)
+
+    def submit(
+        self,
+        turn: int,
+        name: str,
+        jobs: Sequence[EngineJob],
+        locate: Callable[[], tuple[NDArray[np.uint8], int]],
+        done: Done,
+    ) -> None:
+        """One sample's clips. The least `turn` goes first, and `locate` gives its plan's places."""
+        try:
+            if self._usable and self._threads is None:
+                self._start()
+            places = locate() if self._usable else None
+        except (NoEngines, MemoryError) as error:
+            if self.take_all:
+                raise
+            if isinstance(error, MemoryError):
+                self._around.warn(f"NVDEC is not used, since there are no {error} for its frames")
+            places, self._usable = None, False
+        if places is None or self._threads is None:
+            return done(False, 0.0)
+        row = _Row(name, *places, done, len(jobs))
+        for job in jobs:
+            ticket, clip = (turn, next(self._numbers)), job.clip
+            self._jobs[ticket] = job, row
+            coded = clip.codec, clip.size, clip.orientation, clip.data, clip.packets
+            self._threads.submit(ticket, *coded, job.pictures, row.address)
+
+    def advance(self) -> None:
+        for ticket, outcome, cause, seconds in self._threads.collect() if self._threads else ():
+            job, row = self._jobs.pop(ticket)
+            if outcome == _DECODED:
+                known = self.clip_s < math.inf
+                self.clip_s = self.clip_s + (seconds - self.clip_s) / 8 if known else seconds
+            row.decoded &= self._judge(job, row, outcome, cause)
+            row.seconds += seconds
+            row.jobs_left -= 1
+            if not row.jobs_left:
+                row.done(row.decoded, row.seconds)
+
+    def _judge(self, job: EngineJob, row: _Row, outcome: int, cause: str) -> bool:
+        kind = job.clip.kind
+        if job.is_proof and outcome == _DECODED and not self._agrees(job, row):
+            outcome, cause = _BROKEN, "its pixels differ from software's"
+        elif job.is_proof and outcome == _DOUBTFUL:
+            self._failed_proofs[kind] += 1
+            outcome = _BROKEN if self._failed_proofs[kind] >= _TRIES_TO_PROVE else outcome
+        if outcome == _BROKEN and kind not in self._refused:
+            codec = next(name for name, code in CODECS.items() if code == job.clip.codec)
+            self._around.warn(
+                "NVDEC failed on {} ({}), so software decodes such {} video of {}x{}".format(
+                    row.name, cause, codec, *job.clip.size
+                )
+            )
+        if outcome in (_UNFIT, _BROKEN):
+            self._refused.add(kind)
+        if outcome != _DOUBTFUL:
+            self._around.verdicts[kind] = kind not in self._refused
+        return outcome == _DECODED and kind not in self._refused
+
+    def _agrees(self, job: EngineJob, row: _Row) -> bool:
+        start, stop = job.span
+        decoded, proof = np.empty(stop - start, np.uint8), row.staged[start:stop]
+        self._context.call("cuMemcpyDtoH", decoded.ctypes.data, row.address + start, stop - start)
+        for plane in np.frombuffer(job.pictures, PICTURE)["planes"].ravel():
+            left, top, right, bottom = plane["window"].tolist()
+            shape, strides = (bottom - top, right - left), (int(plane["stride"]), 1)
+            offset = int(plane["offset"]) - start
+            a, b = (np.ndarray(shape, np.uint8, each, offset, strides) for each in (decoded, proof))
+            if not np.array_equal(a, b):
+                return False
+        return True
+
+    def check(self, patience_s: float) -> None:
+        """Call this a few times a second."""
+        running = self._threads.running() if self._threads else ()
+        self._running = {ticket: self._running.get(ticket) or Stopwatch() for ticket in running}
+        if self._threads and any(clock.read() > patience_s for clock in self._running.values()):
+            self._threads.cancel()
+            self._threads = None  # there is no use in waiting for them
+            raise CudaError(f"NVDEC did not finish a clip in {patience_s:g} s")
+
+    def close(self) -> None:
+        """As for a route, no work should be left on the GPU."""
+        if self._threads:
+            self._threads.cancel()
+            waited = Stopwatch()
+            while self._threads.running() and waited.read() < DRAIN_S:
+                time.sleep(0.001)

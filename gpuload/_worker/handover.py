@@ -1,0 +1,37 @@
+"""Leaving a sample's video to the GPU's engines: its packets go, and its planes stay empty."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuload._decode.decoder import Decoder, Selection
+from gpuload._native import Arena
+from gpuload._plan.records import PICTURE
+from gpuload._worker.tasks import EngineJob
+from gpuload._worker.verdicts import Verdicts
+
+
+class Handover:
+    """For one sample. `jobs` is filled as its selections are decoded.
+
+    A kind of stream that has no verdict yet is decoded here too, to check the engine against.
+    """
+
+    def __init__(self, verdicts: Verdicts) -> None:
+        self.jobs: list[EngineJob] = []
+        self._verdicts = verdicts
+
+    def select(self, decoder: Decoder, numbers: Sequence[int]) -> Selection:
+        coded = decoder.coded(numbers)
+        if coded is None or (trusted := self._verdicts[coded.clip.kind]) is False:
+            return decoder.select(numbers)
+        selection = coded.empty if trusted else decoder.select(numbers)
+
+        def decode(arena: Arena) -> list[int]:
+            start = arena.size
+            added = selection.decode(arena)
+            pictures = np.frombuffer(arena.pictures(), PICTURE).take(added).tobytes()
+            self.jobs.append(EngineJob(coded.clip, pictures, (start, arena.size), not trusted))
+            return added
+
+        return Selection(selection.size, decode)
