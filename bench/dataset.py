@@ -3,6 +3,7 @@
     ROOT/frames/all/clip00/img_00001.jpg       quality 90, 4:2:0
     ROOT/flow/all/clip00/flow_x_00001.jpg      grey, 20 pixels at full scale
     ROOT/video/all/clip00.mp4                  x264's defaults
+    ROOT/720p, ROOT/1080p                      the same, enlarged
     ROOT/gop16/all/clip00.mp4                  video/, re-encoded for fast random access
     ROOT/pack                                  video/, through `gpuload pack --reencode`
 
@@ -106,8 +107,8 @@ def _write_flow(pictures: Pictures, folder: Path) -> None:
             Image.fromarray(levels[..., channel]).save(folder / flow_name(axis, index), quality=90)
 
 
-def _write_video(pictures: Pictures, path: Path) -> None:
-    _encode((av.VideoFrame.from_ndarray(picture, "rgb24") for picture in pictures), path, {})
+def _write_video(pictures: Pictures, path: Path, size: tuple[int, int] = (WIDTH, HEIGHT)) -> None:
+    _encode((av.VideoFrame.from_ndarray(picture, "rgb24") for picture in pictures), path, {}, size)
 
 
 def _write_gop16(pictures: Pictures, path: Path) -> None:
@@ -120,10 +121,15 @@ def _write_gop16(pictures: Pictures, path: Path) -> None:
     original.unlink()
 
 
-def _encode(frames: Iterable[av.VideoFrame], path: Path, options: dict[str, str]) -> None:
+def _encode(
+    frames: Iterable[av.VideoFrame],
+    path: Path,
+    options: dict[str, str],
+    size: tuple[int, int] = (WIDTH, HEIGHT),
+) -> None:
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=FPS, options=options)
-        stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, "yuv420p"
+        stream.width, stream.height, stream.pix_fmt = *size, "yuv420p"
         stream.thread_type = "FRAME"  # As x264 itself; PyAV's default cuts pictures into slices.
         for frame in frames:
             container.mux(stream.encode(frame))
@@ -134,5 +140,7 @@ _WRITERS = {
     "frames": (_write_frames, ""),
     "flow": (_write_flow, ""),
     "video": (_write_video, ".mp4"),
+    "720p": (partial(_write_video, size=(1280, 720)), ".mp4"),
+    "1080p": (partial(_write_video, size=(1920, 1080)), ".mp4"),
     "gop16": (_write_gop16, ".mp4"),
 }

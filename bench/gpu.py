@@ -1,8 +1,8 @@
-"""Measures gpuload on a real GPU, in under three minutes.
+"""Measures gpuload on a real GPU, in about five minutes.
 
 It reports the rate beside a CuPy baseline and the peers' GPU decoders, the fused kernel against a
 copy of the bytes that it reads and writes, the upload against the link, and for each workload the
-share of a training step that loading costs.
+share of a training step that loading costs. It also times NVDEC against software at three sizes.
 Exits with 1 if a part fails, and with 2 if there is no real GPU.
 """
 
@@ -20,12 +20,21 @@ from bench.workloads import WORKLOADS, Setup
 
 _BATCH_SIZE = 32
 _MAX_WORKERS = 16
+_PROBES = ("kernel", "stages", "training", "decoding")
 
 
 def main() -> int:
     parser = options.parser(__doc__, ON_CUDA)
     workers = min(max(len(os.sched_getaffinity(0)) - 2, 1), _MAX_WORKERS)
     parser.set_defaults(workloads=["frames", "video"], workers=workers, rounds=3, seconds=1.2)
+    parser.add_argument(
+        "--probes",
+        nargs="*",
+        choices=_PROBES,
+        default=_PROBES,
+        metavar="NAME",
+        help=" ".join(_PROBES),
+    )
     args = parser.parse_args()
     card = _card_name()
     if card is None:
@@ -52,7 +61,13 @@ def main() -> int:
     failed = race.any_failed(results["workloads"])
 
     if OURS in entrants:
-        from bench import gpu_kernel, gpu_probes
+        from bench import gpu_decode, gpu_kernel, gpu_probes
+
+        def decoding() -> Result:
+            dataset.prepare(
+                args.footage, (each for each, _ in gpu_decode.SIZES.values()), args.data
+            )
+            return gpu_decode.run(setups[0], 2 * args.seconds)
 
         probes = {
             "kernel": (gpu_kernel.run, gpu_kernel.show),
@@ -63,7 +78,10 @@ def main() -> int:
             # Programs that read the JSON find the first workload's step under the plain name.
             name = "training" if setup is setups[0] else f"training on {setup.workload.name}"
             probes[name] = training, _show_training
+        probes["decoding"] = decoding, gpu_decode.show
         for name, (probe, show) in probes.items():
+            if name.split()[0] not in args.probes:
+                continue
             results[name] = _probe(probe, show)
             report.save(results, args.json)
             failed |= results[name]["status"] == "failed"

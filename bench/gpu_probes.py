@@ -59,19 +59,19 @@ def training(setup: Setup, rounds: int, seconds: float) -> Result:
     The loader is at rest during the resident turns, so the difference holds both the waiting
     and the GPU time that loading takes from the trainer.
     """
-    step = _make_step(setup)
+    step = make_step(setup)
     with ours.make_loader(ours.make_clips(setup), setup) as loader:
         batches = ours.endless(loader)
         first = next(batches)
         resident = repeat({name: first[name].clone() for name in (setup.workload.field, "index")})
         del first
-        steps = max(10, round(seconds / _step_seconds(step, resident, 5)))
+        steps = max(10, round(seconds / step_seconds(step, resident, 5)))
         sources = {"resident": resident, "loaded": batches}
         times: dict[str, list[float]] = {name: [] for name in sources}
         for turn in range(rounds):
             for name in sorted(sources, reverse=turn % 2 == 0):
                 meter.settle()
-                times[name].append(1000 * _step_seconds(step, sources[name], steps))
+                times[name].append(1000 * step_seconds(step, sources[name], steps))
     return {
         "workload": setup.workload.name,
         "steps_per_turn": steps,
@@ -102,7 +102,7 @@ def _copy_seconds(source: torch.Tensor, device: str) -> float:
     return median(marks[index].elapsed_time(marks[index + 1]) for index in range(_COPIES)) / 1000
 
 
-def _step_seconds(step: Callable[[dict[str, Any]], None], batches: Batches, count: int) -> float:
+def step_seconds(step: Callable[[dict[str, Any]], None], batches: Batches, count: int) -> float:
     for _ in range(_WARM_UP_BATCHES):  # These also use up what was prefetched while at rest.
         step(next(batches))
     torch.cuda.synchronize()
@@ -113,7 +113,7 @@ def _step_seconds(step: Callable[[dict[str, Any]], None], batches: Batches, coun
     return (time.perf_counter() - start) / count
 
 
-def _make_step(setup: Setup) -> Callable[[dict[str, Any]], None]:
+def make_step(setup: Setup) -> Callable[[dict[str, Any]], None]:
     """Forward, backward and SGD on a ViT-S for video, in bfloat16."""
     model = _VideoTransformer(setup.workload.channels).to(setup.device)
     optimiser = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)

@@ -18,8 +18,8 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parents[1]
 STAGE = ROOT / "build" / "gpu-check"
 LIMIT_S = 570
-ALONE_S = 60
-BENCHMARK_S = 170
+ALONE_S = 40
+BENCHMARK_S = 290
 INSTALL = ["pip", "install", "-q", "--no-index", "--no-deps", "--target"]
 # Test files that import one of these are left out where it is absent, and the report names it.
 OPTIONAL = [

@@ -23,14 +23,15 @@ class Run:
     videos: bool
     packed: bool
     cache_hit_rate: float
+    engines_share: float = 0.0  # of the clips
 
 
 def limit(run: Run) -> str:
-    """A stage, "waiting" (workers are busy but get no CPU), or "overhead" (nothing is busy)."""
+    """A stage, "engines", "waiting" (workers are busy but get no CPU), or "overhead"."""
     working = sum(run.busy[stage] for stage in WORKER_STAGES)
     gpu_stage = max(GPU_STAGES, key=run.busy.__getitem__)
     if max(working, run.busy[gpu_stage]) < _SATURATED:
-        return "overhead"
+        return "engines" if run.engines_share > 0.5 else "overhead"
     if run.busy[gpu_stage] > working:
         return gpu_stage
     if run.cores_used < _SATURATED * working * min(run.workers, run.cores):
@@ -42,6 +43,7 @@ MEANINGS = {
     "decode": "the workers spend most of their time reading and decoding",
     "render": "the workers spend most of their time writing out pixels",
     "waiting": "the workers wait, for storage or for cores that other programs use",
+    "engines": "the GPU's video engines decode most clips, and the workers wait for them",
     "upload": "the link to the GPU is full",
     "kernel": "the fused kernel keeps the GPU busy",
     "copy": "the copy into the trainer's buffer takes the longest",
@@ -52,7 +54,7 @@ MEANINGS = {
 def advice(run: Run) -> list[str]:
     """The changes that can help, the cheapest first."""
     stage = limit(run)
-    reading = stage in ("decode", "waiting")
+    reading = stage in ("decode", "waiting", "engines")
     changes = [
         (
             stage in WORKER_STAGES and run.workers < run.cores,
@@ -88,7 +90,7 @@ def advice(run: Run) -> list[str]:
         ),
         (stage == "render" and not run.on_gpu, "device='cuda' moves this stage to the GPU"),
         (stage in ("kernel", "copy"), "ask for fewer or smaller frames"),
-        (stage == "overhead", "raise batch_size or prefetch"),
+        (stage in ("overhead", "engines"), "raise batch_size or prefetch"),
         (
             stage in WORKER_STAGES and run.workers >= run.cores,
             "give the job more cores: the rate grows with them",

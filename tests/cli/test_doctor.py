@@ -19,13 +19,17 @@ def test_what_works():
     found = findings()
     assert found["IPC on cuda:0"] == (True, "CUDA IPC, same GPU")
     assert found["cpu"][0] and found["cuda:0"][0]
+    assert found["NVDEC on cuda:0"][0] and "h264 to " in found["NVDEC on cuda:0"][1]
     with open("/proc/cpuinfo") as cpuinfo:
         assert found["SIMD"][0] == (" avx2 " in cpuinfo.read())
 
 
 @pytest.mark.standin
 def test_why_not():
-    works, detail = findings(env=standin.environment(no_ipc=1))["IPC on cuda:1"]
+    found = findings(env=standin.environment(no_ipc=1) | {"LD_LIBRARY_PATH": str(standin.FOLDER)})
+    assert not found["NVDEC on cuda:0"][0]
+    assert "NVIDIA_DRIVER_CAPABILITIES=compute,utility,video" in found["NVDEC on cuda:0"][1]
+    works, detail = found["IPC on cuda:1"]
     assert not works
     assert "cuIpcGetMemHandle failed" in detail
     result = run_gpuload("doctor", env=standin.environment() | {"CUDA_VISIBLE_DEVICES": ""})

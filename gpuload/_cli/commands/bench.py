@@ -21,6 +21,7 @@ def run(
     batch_size: Annotated[int, typer.Option(min=1, help="Clips in a batch.")] = 8,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     dtype: Annotated[str, typer.Option(help="float32, float16, bfloat16 or uint8.")] = "float32",
+    decoder: Annotated[str, typer.Option(help="Who decodes video: auto, cpu or gpu.")] = "auto",
     num_workers: options.Workers = None,
     cache: Annotated[str | None, typer.Option(help="Host memory for videos, such as 8GB.")] = None,
     device_cache: Annotated[str | None, typer.Option(help="GPU memory for videos.")] = None,
@@ -42,6 +43,7 @@ def run(
         order=streaming.repeating_order(len(clips), batch_size),
         device=device,
         dtype=dtype,
+        decoder=decoder,
         num_workers=workers,
         cache=cache,
         device_cache=device_cache,
@@ -67,6 +69,7 @@ def run(
         videos=is_video_name(clips.paths[0]),
         packed=not isinstance(clips._storage, LooseFiles),
         cache_hit_rate=timing.gains["cache_hits"] / timing.clips,
+        engines_share=timing.gains["gpu_decoded"] / timing.clips,
     )
     notes = [streaming.timing_caveat(description)]
     if totals["samples"] > 2 * len(clips):
@@ -86,6 +89,8 @@ def run(
         "first_batch_s": first_batch_s,
         "wait_s": timing.gains["wait_s"],
         "cache_hit_rate": measured.cache_hit_rate,
+        "engines_share": measured.engines_share,
+        "engines_busy": timing.gains["gpu_decode_s"] / timing.seconds,
         "stages": {
             stage: {"ms_per_clip": 1000 * spent[stage] / timing.clips, "busy": busy[stage]}
             for stage in (spent if measured.on_gpu else verdict.WORKER_STAGES)
@@ -106,6 +111,8 @@ def _show(report: Mapping[str, Any]) -> None:
     say(f"workers: {report['workers_reason']}")
     if report["cache_hit_rate"]:
         say(f"cache:   {report['cache_hit_rate']:.0%} hits")
+    if share := report["engines_share"]:
+        say(f"nvdec:   {share:.0%} of the clips, on {report['engines_busy']:.1f} engines at a time")
     say()
     say("stage    ms a clip   busy")
     for stage, times in report["stages"].items():

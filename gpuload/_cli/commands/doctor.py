@@ -2,10 +2,11 @@
 
 import importlib.metadata
 import platform
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -15,10 +16,15 @@ from gpuload import _native
 from gpuload._base.cores import usable_cores
 from gpuload._base.errors import LoaderError, LoaderWarning
 from gpuload._cli import options, streaming
-from gpuload._cli.terminal import print_json, say
+from gpuload._cli.terminal import counted, print_json, say
 from gpuload._client.loader import Loader
 from gpuload._devices import cuda_driver
 from gpuload._devices.cuda_kernels import Kernels
+from gpuload._devices.nvdec import video_limits
+from gpuload._plan.frames import Dense
+from gpuload._sources.clips import Clips
+
+_ALONE: dict[str, Any] = {"framework": "dlpack", "num_workers": 1, "rank": 0, "world_size": 1}
 
 
 class Finding(NamedTuple):
@@ -38,15 +44,7 @@ def _attempt(topic: str, trial: Callable[[], str]) -> Finding:
 
 def _send_a_batch(device: str, loader_device: str | None = None) -> str:
     sent = np.arange(1024)
-    with Loader(
-        [{"data": sent}],
-        device=device,
-        loader_device=loader_device,
-        framework="dlpack",
-        num_workers=1,
-        rank=0,
-        world_size=1,
-    ) as loader:
+    with Loader([{"data": sent}], device=device, loader_device=loader_device, **_ALONE) as loader:
         if (next(iter(loader))["data"]._to_host() != sent).any():
             raise LoaderError("a test batch arrived with wrong contents; do not train on this path")
         return loader.stats()["transfer"]
@@ -88,12 +86,34 @@ def _kernels(gpu: int) -> str:
     return f"{cuda_driver.device_name(gpu)}: the kernels compile and load"
 
 
+def _engines(gpu: int) -> str:
+    limits = video_limits(cuda_driver.Context(gpu))
+    sizes = ", ".join(f"{name} to {each.width}x{each.height}" for name, each in limits.items())
+    found = f"{counted(max(each.engines for each in limits.values()), 'engine')}: {sizes}"
+    if "libx264" not in av.codecs_available:
+        return f"{found}; not tried, since this PyAV cannot write H.264"
+    with tempfile.NamedTemporaryFile(suffix=".mp4") as file:
+        with av.open(file.name, "w") as container:
+            stream = container.add_stream("libx264", 25, width=176, height=144)
+            for number in range(8):
+                ramps = np.indices((144, 176, 3)).sum(axis=0) + 3 * number
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(ramps.astype(np.uint8))))
+            container.mux(stream.encode())
+        clips = Clips([file.name], frames=Dense(8))
+        with Loader(clips, device=f"cuda:{gpu}", decoder="gpu", **_ALONE) as loader:
+            next(iter(loader))
+            if not loader.stats()["gpu_decoded"]:
+                raise LoaderError(f"{found}; but a test clip had to go to software")
+    return found
+
+
 def _gpus() -> Iterator[Finding]:
     yield (driver := _attempt("CUDA", _driver))
     for gpu in range(cuda_driver.device_count() if driver.works else 0):
         device = f"cuda:{gpu}"
         yield _attempt(device, partial(_kernels, gpu))
         yield _attempt(f"IPC on {device}", partial(_send_a_batch, device))
+        yield _attempt(f"NVDEC on {device}", partial(_engines, gpu))
         if gpu:
             yield _attempt(f"{device} to cuda:0", partial(_send_a_batch, "cuda:0", device))
 
@@ -109,7 +129,7 @@ def _frameworks() -> Finding:
 
 
 def run(as_json: options.AsJson = False) -> None:
-    """Say which device, IPC and SIMD paths work here, and why the others do not."""
+    """Say which device, IPC, NVDEC and SIMD paths work here, and why the others do not."""
     findings = [*_host(), *_gpus(), _frameworks()]
     if as_json:
         print_json([finding._asdict() for finding in findings])

@@ -76,7 +76,7 @@ def test_a_loader_that_was_killed_keeps_the_engines(clips, expected):
 
 def test_without_the_library_only_gpu_is_an_error(clips, expected, variables):
     variables(LD_LIBRARY_PATH=standin.FOLDER)
-    with pytest.raises(gpuload.LoaderError, match="libnvcuvid.*NVIDIA_DRIVER_CAPABILITIES"):
+    with pytest.raises(gpuload.LoaderError, match=r"libnvcuvid.*NVIDIA_DRIVER_CAPABILITIES"):
         run(clips)
     assert_same(run(clips, decoder="auto", loader_device="cuda:1")[0], expected)
 
