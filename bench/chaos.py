@@ -1,6 +1,6 @@
 """Kill and stop a loader's processes at random, and compare its stream with an undisturbed one.
 
-For the stand-in driver: LD_LIBRARY_PATH=build/standin python -m bench.chaos --device cuda
+For the stand-in driver, give --device cuda with LD_LIBRARY_PATH=build/standin:build/standin/video.
 """
 
 import argparse
@@ -23,7 +23,7 @@ import numpy as np
 import psutil
 
 import gpuload
-from bench.synthetic import frame_folders
+from bench.synthetic import as_video, frame_folders
 from gpuload import transforms as T
 
 WORKERS = 2
@@ -41,14 +41,15 @@ RECOVERY_LIMIT_S = 2.0
 GROWTH_LIMIT_BYTES = 16 << 20
 
 
-def make_loader(folders: list[Path], device: str) -> gpuload.Loader:
+def make_loader(paths: list[Path], device: str, decoder: str) -> gpuload.Loader:
     return gpuload.Loader(
-        gpuload.Clips(folders, frames=gpuload.Segments(4)),
+        gpuload.Clips(paths, frames=gpuload.Segments(4)),
         transforms=[T.RandomResizedCrop(32), T.RandomHorizontalFlip()],
         batch_size=3,
         shuffle=True,
         num_workers=WORKERS,
         device=device,
+        decoder=decoder,
         framework="dlpack",
     )
 
@@ -105,6 +106,7 @@ def disturb(loader: gpuload.Loader, faults: int, seed: int) -> tuple[list[bytes]
     return seen, {
         "faults": dict(sorted(kinds.items())),
         "restarts": loader.stats()["restarts"],
+        "share_by_nvdec": loader.stats()["gpu_decoded"] / loader.stats()["samples"],
         "median_recovery_s": round(statistics.median(recoveries), 3),
         "longest_recovery_s": round(max(recoveries), 3),
         "memory_growth_bytes": int(growth[0]),
@@ -117,13 +119,15 @@ def main() -> int:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--nvdec", action="store_true", help="videos, decoded on the GPU")
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as root:
-        folders = frame_folders(Path(root), clips=20, frames=8, size=(96, 64))
-        with make_loader(folders, options.device) as loader:
+        paths = frame_folders(Path(root), clips=20, frames=8, size=(96, 64))
+        paths = list(map(as_video, paths)) if options.nvdec else paths
+        with make_loader(paths, options.device, "gpu" if options.nvdec else "cpu") as loader:
             seen, result = disturb(loader, options.faults, options.seed)
-        with make_loader(folders, options.device) as loader:
+        with make_loader(paths, options.device, "cpu") as loader:
             changed = sum(ours != calm for ours, calm in zip(seen, digests(loader), strict=False))
 
     result |= {"device": options.device, "batches": len(seen), "batches_changed": changed}

@@ -51,6 +51,7 @@ def main(parent: int, startup: int, error_file: int, address: str) -> NoReturn:
         loop.run()
     except ForkServerLost as error:
         status, cause = 1, str(error)
+        os.ftruncate(error_file, 0)  # NVDEC is not to blame
     except CudaError as error:
         full = error.code == "OUT_OF_MEMORY"
         status, cause = (PERMANENT_FAILURE, _no_memory(error)) if full else (1, str(error))

@@ -4,13 +4,16 @@ import json
 import subprocess
 import sys
 
+import pytest
 from support import ROOT
 
 
-def test_no_byte_changes(device):
-    command = [sys.executable, "-m", "bench.chaos", "--faults", "6", "--device", device]
+@pytest.mark.parametrize("options", ["--device=cpu", "--device=cuda --nvdec"])
+def test_no_byte_changes(options):
+    command = [sys.executable, "-m", "bench.chaos", "--faults", "6", *options.split()]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.stdout, result.stderr
     report = json.loads(result.stdout)
     assert report["batches_changed"] == 0
     assert report["restarts"] == sum(report["faults"].values()) == 6
+    assert report["share_by_nvdec"] == ("--nvdec" in options)

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 from support import on_real_gpu
 from support.loading import run_gpuload
+from support.videos import encode
 
 from gpuload._cli import verdict
 
@@ -25,6 +26,12 @@ def test_the_report_has_every_stage_of_the_device(dataset, device):
     assert any("mean nothing" in note for note in report["notes"]) == on_standin
 
 
+def test_it_says_what_the_engines_did(tmp_path):
+    path = encode(tmp_path / "a.mp4", "h264")
+    result = run_gpuload("bench", path, *QUICK, "--device=cuda", "--decoder=gpu")
+    assert "nvdec:   100% of the clips" in result.stdout, result.stderr
+
+
 def test_the_text_with_a_cache_and_one_clip(dataset):
     result = run_gpuload("bench", dataset / "jump" / "clip0", *QUICK, "--device=cpu", "--cache=8MB")
     assert result.returncode == 0, result.stderr
@@ -44,6 +51,7 @@ def test_the_text_with_a_cache_and_one_clip(dataset):
         ({"render": 0.9}, {"dtype": "uint8"}, "render", "device='cuda'", "dtype"),
         ({"decode": 0.5, "upload": 0.9}, {"on_gpu": True}, "upload", "device_cache=", "dtype"),
         ({"decode": 0.5, "copy": 0.9}, {"on_gpu": True}, "copy", "smaller dtype", "cache="),
+        ({"decode": 0.3}, {"engines_share": 0.9}, "engines", "--reencode", "more cores"),
         ({"decode": 0.3}, {}, "overhead", "batch_size", "cache="),
     ],
 )

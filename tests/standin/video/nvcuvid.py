@@ -14,7 +14,7 @@ from standin.video import parser, records
 from standin.video.records import Refused, log, require
 
 _cuda = c.CDLL("libcuda.so.1")
-_LARGEST = int(os.environ.get("STANDIN_VIDEO_LARGEST", 4096))
+_LARGEST = 4096
 _FAULT, _, _FROM = os.environ.get("STANDIN_VIDEO_FAULT", "").partition("@")
 _POISON = 0xFF
 _handles, _numbers, _pictures = {}, itertools.count(1), itertools.count(1)
@@ -81,7 +81,6 @@ def cuvidGetDecoderCaps(address):
     caps = records.Caps.at(address)
     caps.supported = caps.codec in records.CODECS and caps.chroma == 1 and not caps.extra_bits
     caps.engines = int(os.environ.get("STANDIN_VIDEO_ENGINES", 2))
-    caps.supported &= caps.engines > 0
     caps.min_width, caps.min_height, caps.max_width, caps.max_height = 48, 16, _LARGEST, _LARGEST
     caps.max_macroblocks = (_LARGEST // 16) ** 2
 
