@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -45,10 +45,13 @@ def recall(kind: str, key: str) -> bytes | None:
     return data if hashlib.sha256(data).digest() == digest else None
 
 
-def remember(kind: str, key: str, data: bytes) -> None:
-    """Keep `data` for later runs. A cache folder that cannot be written only costs time."""
+def remember(kind: str, key: str, data: bytes) -> str | None:
+    """Keep `data` for later runs. If that fails, which only costs time, it gives the cause."""
     path = _entry(kind, key)
-    with suppress(OSError):
+    try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as temporary:
             temporary.write_bytes(hashlib.sha256(data).digest() + data)
+    except OSError as error:
+        return error.strerror or str(error)
+    return None

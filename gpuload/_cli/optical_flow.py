@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gpuload._base.errors import LoaderError
-from gpuload._cli.parallel import Heartbeat
+from gpuload._base.reporting import beat
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.flow import to_levels
 from gpuload._decode.whole import whole_frames
@@ -63,7 +63,7 @@ def _flow_between(estimator: Any, first: NDArray[np.uint8], second: NDArray[np.u
     return estimator.calc(*padded, None)[:height, :width]
 
 
-def write_flow(video: Decoder, folder: Path, settings: Settings, beat: Heartbeat) -> None:
+def write_flow(video: Decoder, folder: Path, settings: Settings) -> None:
     """File n holds the motion from frame n to the next. A lone frame gets one still field."""
     cv2 = load_opencv()
     estimator = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)

@@ -2,7 +2,7 @@
 
 import pickle
 import socket
-import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
@@ -12,14 +12,13 @@ from typing import Any, TypeVar
 
 import zmq
 
-from gpuload._base import cores
-from gpuload._base.errors import describe
+from gpuload._base import cores, reporting
+from gpuload._base.errors import LoaderWarning, describe
 from gpuload._server.fork_server import ForkServer
 from gpuload._server.pool import Assignment, WorkerPool
 from gpuload._worker.pipe import Pipe
 
 Result = TypeVar("Result")
-Heartbeat = Callable[[], None]
 
 _TICK_S = 0.05
 
@@ -29,32 +28,35 @@ class Failure:
     cause: str
 
 
-def _serve(work: Callable[[int, Heartbeat], Any], connection: socket.socket) -> None:
-    pipe, last_beat = Pipe(connection, int), 0.0
-
-    def beat() -> None:
-        nonlocal last_beat
-        if time.monotonic() - last_beat > _TICK_S:
-            last_beat = time.monotonic()
-            pipe.send(None)
-
+def _serve(work: Callable[[int], Any], connection: socket.socket) -> None:
+    pipe = Pipe(connection, int)
     with suppress(ConnectionError):
         for number in pipe:
+            reporting.begin_task(partial(pipe.send, None), _TICK_S)
             try:
-                result = work(number, beat)
+                result = work(number)
             except Exception as error:
                 result = Failure(describe(error))
-            pipe.send(pickle.dumps(result))
+            pipe.send(pickle.dumps((result, reporting.take_notices())))
 
 
 def for_each(
-    work: Callable[[int, Heartbeat], Result], count: int, workers: int | None, timeout_s: float
+    work: Callable[[int], Result], count: int, workers: int | None, timeout_s: float
 ) -> Iterator[tuple[int, Result | Failure]]:
-    """`work(number, beat)` for each number below `count`, in the order in which they finish.
+    """`work(number)` for each number below `count`, in the order in which they finish.
 
-    Work that goes `timeout_s` without calling `beat` has failed.
+    Work that goes `timeout_s` without a `reporting.beat` has failed.
     """
     todo, results = deque(range(count)), deque[tuple[int, Any]]()
+    warned: set[str] = set()
+
+    def finished(number: int, data: bytes) -> None:
+        result, notices = pickle.loads(data)
+        results.append((number, result))
+        for text in notices:
+            if text not in warned:
+                warned.add(text)
+                warnings.warn(text, LoaderWarning, stacklevel=1)
 
     def lost(number: int, what: str | None) -> None:
         if what is None:
@@ -66,9 +68,7 @@ def for_each(
         if not todo:
             return None
         number = todo.popleft()
-        return Assignment(
-            number, lambda data: results.append((number, pickle.loads(data))), partial(lost, number)
-        )
+        return Assignment(number, partial(finished, number), partial(lost, number))
 
     with closing(ForkServer(partial(_serve, work))) as fork_server:
         size, poller = min(workers or cores.usable_cores(), count), zmq.Poller()

@@ -9,11 +9,13 @@ import numpy as np
 
 from gpuload import _native
 from gpuload._base.errors import BadData
-from gpuload._cli.parallel import Failure, Heartbeat, for_each
+from gpuload._base.reporting import beat, take_notices
+from gpuload._cli.parallel import Failure, for_each
 from gpuload._cli.terminal import progress_bar
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.video.software import Video
 from gpuload._plan.recipe import Recipe
+from gpuload._sources.catalogue import LabelSets
 from gpuload._sources.clips import Clips
 from gpuload._sources.request import SampleContext
 from gpuload._worker.sample import Sample
@@ -32,7 +34,7 @@ class Finding:
     bad_clips: dict[int, str] = field(default_factory=dict)
 
 
-def _read_all(decoder: Decoder, beat: Heartbeat) -> str:
+def _read_all(decoder: Decoder) -> str:
     """Returns the size of the first frame."""
     numbers, arena = range(decoder.info.length), _native.Arena()
     if isinstance(decoder, Video):
@@ -49,12 +51,12 @@ def _read_all(decoder: Decoder, beat: Heartbeat) -> str:
     return "{}x{}".format(*sizes[0])
 
 
-def _examine(clips: Clips, indices: Sequence[int], beat: Heartbeat) -> Finding:
+def _examine(clips: Clips, indices: Sequence[int]) -> Finding:
     """`indices` are the clips of one file, which are several if they are spans of it."""
     fields, sizes, infos = clips._pixel_fields(), [], []
     for each in fields:
         with clips._storage.open(each.role, indices[0]) as decoder:
-            sizes.append(_read_all(decoder, beat))
+            sizes.append(_read_all(decoder))
             infos.append(decoder.info)
     count, times = len(infos[0].numbers), infos[0].times
     seconds = None if times is None else float(np.ptp(times)) * count / max(count - 1, 1)
@@ -66,6 +68,7 @@ def _examine(clips: Clips, indices: Sequence[int], beat: Heartbeat) -> Finding:
         except BadData as error:
             finding.bad_clips[index] = str(error)
         beat()
+    finding.warnings += take_notices()
     return finding
 
 
@@ -78,15 +81,21 @@ def _spread(values: Sequence[float]) -> dict[str, float] | None:
 
 def _class_balance(clips: Clips, bad: Sequence[int]) -> dict[str, int]:
     """Good clips in each class. Float targets have no classes."""
-    if clips.labels is None:
+    labels, names = clips._catalogue.stored_labels, clips.classes
+    if labels is None:
         return {}
-    labels, names = np.delete(clips.labels, bad, axis=0), clips.classes
+    good = np.delete(np.arange(len(clips)), bad)
     counts: Counter[int] = Counter(dict.fromkeys(range(len(names)), 0))
-    if labels.dtype.kind == "i":
-        counts.update(dict.fromkeys(np.unique(clips.labels).tolist(), 0))
-        counts.update(labels.tolist())
-    elif labels.ndim == 2 and np.isin(clips.labels, (0, 1)).all():
-        counts.update(dict(enumerate(np.count_nonzero(labels, axis=0).tolist())))
+    if isinstance(labels, LabelSets):  # a table of clips by classes would not fit in memory
+        sizes = np.diff(labels.starts)
+        uses = np.bincount(labels.chosen[good], minlength=len(sizes))
+        totals = np.bincount(labels.members, np.repeat(uses, sizes), labels.width)
+        counts.update(dict(enumerate(totals.astype(int).tolist())))
+    elif labels.dtype.kind == "i":
+        counts.update(dict.fromkeys(np.unique(labels).tolist(), 0))
+        counts.update(labels[good].tolist())
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all():
+        counts.update(dict(enumerate(np.count_nonzero(labels[good], axis=0).tolist())))
     return {names[n] if 0 <= n < len(names) else str(n): counts[n] for n in sorted(counts)}
 
 
@@ -101,7 +110,7 @@ def survey(clips: Clips, workers: int | None, timeout_s: float) -> dict[str, Any
     causes: dict[int, str] = {}
     with progress_bar("Reading", len(files)) as advance:
         for number, result in for_each(
-            lambda number, beat: _examine(clips, files[number], beat),
+            lambda number: _examine(clips, files[number]),
             len(files),
             workers,
             timeout_s,
@@ -122,6 +131,6 @@ def survey(clips: Clips, workers: int | None, timeout_s: float) -> dict[str, Any
         "frames": _spread([finding.frames for finding in found]),
         "seconds": _spread([f.seconds for f in found if f.seconds is not None]),
         "classes": _class_balance(clips, bad),
-        "warnings": sorted(warning for finding in found for warning in finding.warnings),
+        "warnings": sorted({warning for finding in found for warning in finding.warnings}),
         "bad": [{"index": i, "path": clips.paths[i], "cause": causes[i]} for i in bad],
     }

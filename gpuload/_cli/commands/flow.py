@@ -14,7 +14,7 @@ from gpuload._base import checks, files, ranks
 from gpuload._base.cores import rank_share
 from gpuload._cli import optical_flow, options
 from gpuload._cli.optical_flow import FIRST_FILE, Settings
-from gpuload._cli.parallel import Failure, Heartbeat, for_each
+from gpuload._cli.parallel import Failure, for_each
 from gpuload._cli.terminal import counted, progress_bar, say
 from gpuload._sources.clips import Clips
 from gpuload._sources.files.search import is_video_name
@@ -63,8 +63,8 @@ def run(
     _claim(out, settings)
     todo = [(folder, index) for folder, index in share if not (folder / FIRST_FILE).exists()]
 
-    def work(number: int, beat: Heartbeat) -> str | None:
-        return _compute(clips, *todo[number], settings, beat)
+    def work(number: int) -> str | None:
+        return _compute(clips, *todo[number], settings)
 
     workers = num_workers or rank_share(rank).cores
     problems, failed = [], 0
@@ -130,14 +130,12 @@ def _unfinished(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.part")
 
 
-def _compute(
-    clips: Clips, folder: Path, index: int, settings: Settings, beat: Heartbeat
-) -> str | None:
+def _compute(clips: Clips, folder: Path, index: int, settings: Settings) -> str | None:
     """The folder appears whole or not at all. Returns the video's warning."""
     unfinished = _unfinished(folder)
     shutil.rmtree(unfinished, ignore_errors=True)
     with clips._storage.open("rgb", index) as video:
         unfinished.mkdir(parents=True)
-        optical_flow.write_flow(video, unfinished, settings, beat)
+        optical_flow.write_flow(video, unfinished, settings)
     unfinished.rename(folder)
     return video.info.warning

@@ -14,7 +14,7 @@ from gpuload._base import ranks
 from gpuload._base.cores import rank_share
 from gpuload._base.errors import BadData
 from gpuload._cli import options
-from gpuload._cli.parallel import Failure, Heartbeat, for_each
+from gpuload._cli.parallel import Failure, for_each
 from gpuload._cli.terminal import counted, progress_bar, say
 from gpuload._formats.tables.rows import spread
 from gpuload._plan.fields import PixelRole
@@ -163,9 +163,9 @@ def _pack_all(
     files, writer = clips._storage, job.writer()
     assert isinstance(files, LooseFiles)
 
-    def work(number: int, beat: Heartbeat) -> Packed | OSError:
+    def work(number: int) -> Packed | OSError:
         try:
-            return pack_one(files, *todo[number], settings, writer, beat)
+            return pack_one(files, *todo[number], settings, writer)
         except OSError as error:
             if error.errno not in _CANNOT_WRITE:
                 raise

@@ -1,18 +1,21 @@
 """Opening a container, and reading the packets of its video. Nothing here decodes."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import av
 
+from gpuload._base import reporting
 from gpuload._base.errors import BadData
 from gpuload._decode.limits import MAX_PIXELS, check_size
+from gpuload._decode.video.tracks import shown_track
 from gpuload._io.blob import Blob, FileBlob
 
 # Containers that hold their own media. Playlists and the like would open other files.
 _DEMUXERS = (
     "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif,apng,mxf,nut,dv,rm,ivf,yuv4mpegpipe,"
-    "h264,hevc,m4v,mpegvideo,obu"
+    "wtv,gxf,dhav,h261,h263,h264,hevc,vvc,vc1,m4v,mpegvideo,obu,av1,mjpeg,mpjpeg"
 )
 # Before 19, PyAV must be told to open a file whose tags are not UTF-8. 19 has no such option.
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
@@ -35,6 +38,8 @@ def _evident_format(blob: Blob) -> str | None:
         return "mov"
     if head[:4] == b"RIFF" and head[8:] == b"AVI ":
         return "avi"
+    if head[:3] == b"\xff\xd8\xff":  # by its name, FFmpeg might take it for a single picture
+        return "mjpeg"
     return "matroska" if head[:4] == b"\x1a\x45\xdf\xa3" else None
 
 
@@ -61,13 +66,13 @@ def open_container(blob: Blob, *, probe: bool = True) -> Any:
 
 
 class Demuxer:
-    """The first video stream of a blob. `header` is the container's record for the codec."""
+    """The video stream that a player shows. `header` is the container's record for the codec."""
 
     def __init__(self, blob: Blob, *, probe: bool) -> None:
         self.blob = blob
         self.container = open_container(blob, probe=probe)
         try:
-            self.stream = self._first_stream()
+            self.stream = self._shown_stream()
         except BaseException:
             self.close()
             raise
@@ -79,15 +84,12 @@ class Demuxer:
             if stream is not self.stream:
                 stream.discard = av.stream.Discard.all
 
-    def _first_stream(self) -> Any:
-        for stream in self.container.streams.video:
-            if stream.disposition & av.stream.Disposition.attached_pic:
-                continue
-            if stream.codec_context is None:
-                raise BadData("there is no decoder for its video codec")
-            check_size(stream.codec_context.width, stream.codec_context.height)
-            return stream
-        raise BadData("it has no video stream")
+    def _shown_stream(self) -> Any:
+        stream = shown_track(self.container, partial(open_container, self.blob, probe=False))
+        if stream.codec_context is None:
+            raise BadData("there is no decoder for its video codec")
+        check_size(stream.codec_context.width, stream.codec_context.height)
+        return stream
 
     def close(self) -> None:
         self.container.close()
@@ -96,11 +98,12 @@ class Demuxer:
         """The packets with data from here on. They end where the container stops making sense."""
         try:
             for packet in self.container.demux(self.stream):
+                reporting.beat()
                 if packet.size:
                     yield packet
                 elif not packet.buffer_ptr:
                     return
         except av.InvalidDataError:
-            self.stopped_early = True
+            self.stopped_early = self.format != "mpjpeg"  # whose last boundary has nothing after it
         except av.FFmpegError as error:
             raise BadData(f"it cannot be read ({error.strerror})") from None

@@ -5,8 +5,11 @@ import zlib
 from dataclasses import dataclass, field
 
 from gpuload._base.errors import BadData
+from gpuload._base.reporting import beat
 from gpuload._decode.images import Images
 from gpuload._decode.video.software import Video
+from gpuload._decode.webp import AnimatedWebp
+from gpuload._formats.pack.bundle import Bundle
 from gpuload._formats.pack.shards import ShardWriter
 from gpuload._plan.fields import PixelRole
 from gpuload._sources.files.storage import LooseFiles
@@ -47,7 +50,6 @@ def pack_one(
     clip: int,
     settings: Settings,
     writer: ShardWriter,
-    beat: copies.Beat,
 ) -> Packed:
     path, result = files.paths[clip], Packed()
     before = stamp(files, modality, clip)
@@ -55,6 +57,9 @@ def pack_one(
         writer.begin()
         if isinstance(decoder, Images):
             table, result.warnings = copies.copy_images(decoder, writer, beat)
+        elif isinstance(decoder, AnimatedWebp):
+            writer.add(decoder.blob.whole())
+            table = Bundle({"kind": "webp"}, {})
         elif not isinstance(decoder, Video):
             table = copies.copy_levels(decoder, files.flow_bound, writer, beat)
         else:

@@ -7,7 +7,7 @@ import pytest
 from support.media import panning
 from support.videos import encode, read, samples, sequential
 
-from gpuload._base.errors import BadData
+from gpuload._base.errors import BadData, LoaderWarning
 from gpuload._base.recent import Recent
 from gpuload._decode.video import index_store
 from gpuload._decode.video.index import VideoIndex
@@ -83,9 +83,14 @@ def test_a_damaged_entry_is_replaced(tmp_path, cache, made):
     assert len(made) == 2
 
 
-def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path, cache):
-    cache.write_text("a file stands where the folder should be")
-    assert_right(encode(tmp_path / "video.avi", "mpeg4"))
+def test_a_cache_that_cannot_be_written_is_named_and_memory_stands_in(tmp_path, monkeypatch, made):
+    paths = [encode(tmp_path / f"{name}.avi", "mpeg4") for name in "ab"]
+    monkeypatch.setenv("GPULOAD_CACHE_DIR", str(paths[0] / "cache"))
+    monkeypatch.setattr(index_store, "_recent", Recent(1))
+    with pytest.warns(LoaderWarning, match=r"a\.avi/cache cannot be written.*GPULOAD_CACHE_DIR"):
+        for path in paths * 2:
+            assert_right(path)
+    assert len(made) == 2
 
 
 @pytest.mark.parametrize(("codec", "suffix"), [("h264", "mp4"), ("vp9", "webm"), ("hevc", "ts")])

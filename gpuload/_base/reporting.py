@@ -1,0 +1,43 @@
+"""What code deep in a worker tells the process that gave it the work, whatever that work is.
+
+In any other process a beat does nothing, and a notice is an ordinary warning.
+"""
+
+import math
+import time
+import warnings
+from collections.abc import Callable
+
+from gpuload._base.errors import LoaderWarning
+
+_send_beat: Callable[[], object] | None = None
+_interval_s = 0.0
+_next_beat = math.inf
+_notices: dict[str, None] = {}
+
+
+def begin_task(send_beat: Callable[[], object], interval_s: float) -> None:
+    """A worker calls this for each task, so one that is quicker than `interval_s` sends nothing."""
+    global _send_beat, _interval_s, _next_beat
+    _send_beat, _interval_s, _next_beat = send_beat, interval_s, time.monotonic() + interval_s
+
+
+def beat() -> None:
+    """One more step of a long job is done, so the worker has not hung."""
+    if time.monotonic() > _next_beat and _send_beat:
+        begin_task(_send_beat, _interval_s)
+        _send_beat()
+
+
+def notice(text: str) -> None:
+    """The user is warned once for each distinct text."""
+    if _send_beat is None:
+        warnings.warn(text, LoaderWarning, stacklevel=2)
+    else:
+        _notices[text] = None
+
+
+def take_notices() -> list[str]:
+    taken = list(_notices)
+    _notices.clear()
+    return taken
