@@ -65,6 +65,27 @@ int check_and_decode(Arena& arena, Bytes file, bool luma_only, int short_side) {
   return decode_with_library(arena, file, luma_only, shrink_for(header, short_side));
 }
 
+// libjpeg, and so Pillow, interpolates chroma of half the resolution, and repeats the samples of
+// any coarser. The kernel always interpolates, so such a plane is brought to full size here.
+void repeat_coarse_chroma(Arena& arena, Picture& picture) {
+  if (picture.planes[0].step_x != 1 || picture.planes[0].step_y != 1) return;
+  for (int p = 1; p < picture.plane_count; ++p) {
+    const Plane coarse = picture.planes[p];
+    const int across = int(coarse.step_x), down = int(coarse.step_y);
+    if (std::max(across, down) <= 2 || across != coarse.step_x || down != coarse.step_y) continue;
+    Plane& full = picture.planes[p];
+    full.step_x = full.step_y = 1;
+    fit_window(full, picture.width, picture.height, picture, arena.region);
+    full.stride = full.x1 - full.x0;
+    full.offset = arena.allocate(size_t(full.stride) * (full.y1 - full.y0));
+    Byte* to = arena.at(full.offset);
+    for (int y = full.y0; y < full.y1; ++y) {
+      const Byte* row = arena.at(coarse.offset) + Offset(y / down - coarse.y0) * coarse.stride;
+      for (int x = full.x0; x < full.x1; ++x) *to++ = row[x / across - coarse.x0];
+    }
+  }
+}
+
 bool defer(const JpegRequest& request) {
   DeferredJpeg& deferred = request.arena->deferred;
   Frame frame;
@@ -132,6 +153,7 @@ std::vector<int> add_jpegs(Arena& arena, size_t count, const FileOf& file_of, bo
         added[i] = arena.add(*pictures[i]);
       else if (use_library)
         added[i] = check_and_decode(arena, file_of(i), luma_only, short_side);
+      if (added[i] >= 0) repeat_coarse_chroma(arena, arena.pictures[added[i]]);
     } catch (JpegError& error) {
       error.file = i;
       throw;
@@ -149,7 +171,8 @@ std::vector<bool> decode_deferred(const std::vector<Arena*>& arenas) {
   std::vector<bool> decoded(arenas.size());
   for (size_t i = 0; i < arenas.size(); ++i) {
     if (!(decoded[i] = pictures[i].has_value())) continue;
-    arenas[i]->pictures[arenas[i]->deferred.picture] = *pictures[i];
+    Picture& picture = arenas[i]->pictures[arenas[i]->deferred.picture] = *pictures[i];
+    repeat_coarse_chroma(*arenas[i], picture);
     arenas[i]->deferred.file.clear();
   }
   return decoded;
