@@ -1,5 +1,7 @@
 """The sound under the frames of a clip, placed by the timestamps that the two streams share."""
 
+import math
+import re
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from gpuload._base.errors import BadData
 from gpuload._base.extras import library
 from gpuload._decode.sound.resampling import Wave, mono, resampled
 from gpuload._decode.video.demux import open_container
+from gpuload._decode.video.tracks import shown_track
 from gpuload._io.blob import Blob
 
 # Decoding starts this long before a span, since a decoder's first frames lack their history.
@@ -22,6 +25,10 @@ _RUN_UP_S = 0.25
 _WORTH_SEEKING_S = 0.5
 # Timestamps are rounded, so sound is taken to be unbroken unless they are further off than this.
 _JITTER_S = 0.01
+# These index only their pictures, so a seek by the sound would read the file from its start.
+_INDEXED_BY_VIDEO = ("matroska", "flv")
+# Sound may be stored somewhat before the pictures that it goes with.
+_SEEK_MARGINS_S = (0, 2, 16)
 
 
 @dataclass(frozen=True)
@@ -72,31 +79,49 @@ class _Stream:
                 "it has no sound that can be decoded; leave it out, or give the loader "
                 "on_error='skip'"
             )
+        self._format = self._container.format.name.partition(",")[0]
+        self._video = shown_track(self._container, self._open).index
 
     def close(self) -> None:
         self._container.close()
 
     def lost_start(self, times: NDArray[np.float64]) -> float:
         """Frames whose own timestamps are unusable are timed from 0, not from the video's start."""
-        video = self._container.streams.video[0]
-        if times[0] or self._container.format.name == "avi":
+        video = self._container.streams[self._video]
+        if times[0] or self._format == "avi":
             return 0.0
         return max(float((video.start_time or 0) * video.time_base), 0.0)
 
     def read(self, start: int, stop: int) -> Wave:
         """Samples [start, stop), with silence wherever the stream has none."""
         stream = self._container.streams.audio[0]
+        begins = float((stream.start_time or 0) * stream.time_base)
         run_up = start - round(_RUN_UP_S * self.rate)
-        if run_up > (stream.start_time or 0) * stream.time_base * self.rate:
+        if run_up / self.rate > begins + self._stated_duration(stream) + _SEEK_MARGINS_S[1]:
+            return np.zeros(stop - start, np.float32)
+        by_video = self._format in _INDEXED_BY_VIDEO
+        guide = self._container.streams[self._video] if by_video else stream
+        for margin in _SEEK_MARGINS_S:
+            if (seconds := run_up / self.rate - margin) <= begins:
+                break
             self._fresh = False
             with suppress(av.FFmpegError, _TooLate):
-                self._container.seek(int(run_up / self.rate / stream.time_base), stream=stream)
+                self._container.seek(int(seconds / guide.time_base), stream=guide)
                 return self._gather(start, stop, (run_up + start) // 2)
         if not self._fresh:
             self.close()
             self._container = self._open()
         self._fresh = False
         return self._gather(start, stop, None)
+
+    def _stated_duration(self, stream: Any) -> float:
+        """In seconds, where the container records it. Others only estimate."""
+        if self._format == "mov" and stream.duration and stream.frames >= len(stream.index_entries):
+            return float(stream.duration * stream.time_base)
+        clock = re.fullmatch(r"(\d+):(\d\d):(\d\d\.\d+)", stream.metadata.get("DURATION", ""))
+        if self._format == "matroska" and clock:
+            return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3]) or math.inf
+        return math.inf
 
     def _gather(self, start: int, stop: int, latest: int | None) -> Wave:
         """From where the container stands, which after a seek must be no later than `latest`."""

@@ -2,6 +2,7 @@
 
 import av
 import numpy as np
+import psutil
 import pytest
 from support import media
 from support.loading import joined, load, run_gpuload
@@ -10,6 +11,8 @@ from support.sound import RATE, fields, tones, write_video
 from gpuload import Clips, Dense, Segments
 from gpuload import transforms as T
 from gpuload._base.errors import BadData
+from gpuload._decode.sound.soundtrack import Soundtrack
+from gpuload._io.blob import FileBlob
 
 BOTH = ("rgb", "audio")
 
@@ -104,3 +107,25 @@ def test_what_has_no_sound(video, tmp_path):
     assert run_gpuload("pack", video.parent, tmp_path / "pack").returncode == 0
     with pytest.raises(ValueError, match="pack serves no sound"):
         Clips(tmp_path / "pack", modalities=BOTH)
+
+
+@pytest.mark.parametrize(("suffix", "sound_until"), [("mkv", 99), ("mkv", 9), ("mp4", 9)])
+def test_late_sound_is_found_without_reading_what_comes_before(tmp_path, suffix, sound_until):
+    path = tmp_path / f"long.{suffix}"
+    with av.open(str(path), "w") as container:
+        video = container.add_stream(
+            "libx264", 1, {"g": "1", "qp": "0", "preset": "ultrafast"}, width=128, height=128
+        )
+        audio = container.add_stream("pcm_s16le", RATE, layout="mono")
+        noise = np.random.default_rng(0).integers(0, 256, (128, 128, 3), np.uint8)
+        for second in range(99):
+            container.mux(video.encode(av.VideoFrame.from_ndarray(noise)))
+            if second < sound_until:
+                level = np.full((1, RATE), 256 * second, np.int16)
+                sound = av.AudioFrame.from_ndarray(level, "s16", "mono")
+                sound.rate, sound.pts = RATE, second * RATE
+                container.mux(audio.encode(sound))
+    before = psutil.Process().io_counters().read_chars
+    found = Soundtrack(RATE, 640).read(FileBlob(str(path)), np.arange(99.0), np.array([[80]]))
+    assert psutil.Process().io_counters().read_chars - before < path.stat().st_size / 4
+    assert (found == 80 / 128 * (sound_until > 80)).all()
