@@ -1,5 +1,6 @@
 """Optical flow as grey frames: number 2i is x of flow frame i, and 2i + 1 is its y."""
 
+import re
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -18,6 +19,8 @@ from gpuload._plan.frame_plan import MediaInfo
 _UNKNOWN_ABOVE = 1e9
 _PNG_EXTRAS_BYTES = 1 << 20
 _PNG_16_BIT_RGB = b"\x10\x02"
+# The kind, width and height, and a scale whose sign gives the byte order.
+_PFM_HEADER = re.compile(rb"P([Ff])\s+(\d{1,9})\s+(\d{1,9})\s+(-?)[-+.\deE]+[ \r]*\s")
 
 
 def to_levels(flow: NDArray[Any], bound: float) -> NDArray[np.uint8]:
@@ -29,10 +32,28 @@ def _read_middlebury(blob: Blob) -> NDArray[np.float32]:
     magic, width, height = struct.unpack("<4sii", blob.read(0, 12).ljust(12))
     if magic != b"PIEH" or min(width, height) < 1:
         raise BadData("it is not a Middlebury .flo file")
+    return _stored_floats(blob, 12, (height, width, 2), "<f4")
+
+
+def _read_pfm(blob: Blob) -> NDArray[np.float32]:
+    header = _PFM_HEADER.match(blob.read(0, 128))
+    if header is None or not (int(header[2]) and int(header[3])):
+        raise BadData("it is not a PFM file")
+    if header[1] == b"f":
+        raise BadData("it is a PFM of one channel, such as depth; give flow_root= the flow's tree")
+    shape, dtype = (int(header[3]), int(header[2]), 3), "<f4" if header[4] else ">f4"
+    return _stored_floats(blob, header.end(), shape, dtype)[::-1]  # its rows go upwards
+
+
+def _stored_floats(
+    blob: Blob, start: int, shape: tuple[int, int, int], dtype: str
+) -> NDArray[np.float32]:
+    height, width, channels = shape
     check_size(width, height)
-    if blob.size < 12 + width * height * 8:
+    size = width * height * channels * 4
+    if blob.size < start + size:
         raise BadData("it is cut short")
-    flow = np.frombuffer(blob.read(12, width * height * 8), "<f4").reshape(height, width, 2)
+    flow = np.frombuffer(blob.read(start, size), dtype).reshape(shape)[..., :2]
     return np.where((np.abs(flow) <= _UNKNOWN_ABOVE).all(axis=2, keepdims=True), flow, 0)
 
 
@@ -56,6 +77,9 @@ def _read_kitti(blob: Blob) -> NDArray[np.float32]:
     return np.where(values[..., 2:] > 0, (values[..., :2] - 32768) / 64, 0)
 
 
+_READERS = {".flo": _read_middlebury, ".pfm": _read_pfm}
+
+
 class FlowFields(Decoder):
     """Files that each hold both directions, in pixels. Unknown flow reads as none."""
 
@@ -66,7 +90,7 @@ class FlowFields(Decoder):
 
     def _levels(self, frame: int) -> NDArray[np.uint8]:
         blob = self._blob_of(frame)
-        read = _read_middlebury if blob.name.lower().endswith(".flo") else _read_kitti
+        read = _READERS.get(blob.name[-4:].lower(), _read_kitti)
         try:
             return to_levels(read(blob).astype(np.float64), self._bound)
         except BadData as error:

@@ -1,15 +1,18 @@
 """Still images: JPEG to planes natively, and everything else through Pillow."""
 
 import os
+import struct
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from gpuload import _native
+from gpuload._base import reporting
 from gpuload._base.errors import BadData, placed
 from gpuload._decode.decoder import Decoder, Selection, add_array
 from gpuload._decode.limits import MAX_PIXELS, check_size
@@ -18,6 +21,38 @@ from gpuload._plan.frame_plan import MediaInfo
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF")
 _LEFT_TO_PILLOW = -1
+_TIFF_FLOATS = 3  # a sample format
+_HIGHEST_UNIT_VALUE = 2  # filters leave pictures of 0..1 a little outside that range
+
+
+def _float_levels(values: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """Floats do not say what white is. It is 1, unless they are plainly levels up to 255."""
+    values = np.nan_to_num(values, nan=0, posinf=0, neginf=0)
+    low, high = float(values.min()), float(values.max())
+    white = 1 if high <= _HIGHEST_UNIT_VALUE else 255
+    if low < -white / 4 or high > 2 * white or 0 < high < white / 16:
+        reporting.notice(
+            "some float images are neither in 0..1 nor in 0..255, so they come out clipped or "
+            "nearly black; scale them to 0..1, or save them with 8 or 16 bits"
+        )
+    return (values.clip(0, white) * (255 / white) + 0.5).astype(np.uint8)
+
+
+def _why_unread(blob: Blob) -> str:
+    with (
+        suppress(OSError, SyntaxError, ValueError, struct.error),
+        warnings.catch_warnings(action="ignore"),
+        blob.open() as opened,
+    ):
+        tags = TiffImagePlugin.ImageFileDirectory_v2(opened.read(8))
+        opened.seek(tags.next)
+        tags.load(opened)
+        if _TIFF_FLOATS in tags.get(TiffImagePlugin.SAMPLEFORMAT, ()):
+            return (
+                "is a TIFF of floats, which is read only with one channel of 32 bits; save it so, "
+                "or with whole numbers of 8 or 16 bits"
+            )
+    return f"is not a whole {', '.join(_FORMATS)} image"
 
 
 def read_image(blob: Blob, grey: bool) -> NDArray[np.uint8]:
@@ -33,15 +68,19 @@ def read_image(blob: Blob, grey: bool) -> NDArray[np.uint8]:
             ImageOps.exif_transpose(image, in_place=True)
             if image.mode.startswith("I"):
                 return (np.asarray(image).clip(0, 65535) / 257 + 0.5).astype(np.uint8)
-            return np.asarray(image.convert("L" if grey or image.mode in ("L", "LA") else "RGB"))
+            if image.mode != "F":
+                mode = "L" if grey or image.mode in ("L", "LA") else "RGB"
+                return np.asarray(image.convert(mode))
+            floats = np.asarray(image)
     except UnidentifiedImageError:
-        raise BadData(f"{name} is not a whole {', '.join(_FORMATS)} image") from None
+        raise BadData(f"{name} {_why_unread(blob)}") from None
     except Image.DecompressionBombError:
         raise BadData(
             f"{name} is past the limit of {MAX_PIXELS:,} pixels; store it smaller"
         ) from None
     except (OSError, SyntaxError, ValueError, BadData) as error:
         raise BadData(f"{name}: {getattr(error, 'strerror', None) or error}") from None
+    return _float_levels(floats)
 
 
 class Images(Decoder):

@@ -1,5 +1,6 @@
 """From the `source` and `annotations` of `Clips` to a catalogue."""
 
+import io
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -31,13 +32,13 @@ _NOT_CLIPS = {
 
 def existing(what: str, path: Any) -> str:
     if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"{what} must be a path, not {path!r}")
+        raise TypeError(f"{what} must be a path, not {path!r:.80}")
     absolute = os.path.abspath(os.path.expanduser(path))
     if not os.path.exists(absolute):
         if "://" in str(path):
             raise FileNotFoundError(f"{what} {path} is a URL; download it, or mount its storage")
         hint = "; for a pattern, give its folder or sorted(glob.glob(...))" * ("*" in str(path))
-        raise FileNotFoundError(f"{what} {absolute} does not exist{hint}")
+        raise FileNotFoundError(f"{what} {absolute:.1000} does not exist{hint}")
     return absolute
 
 
@@ -50,11 +51,19 @@ def _listed_files(source: Any) -> Catalogue:
         return catalogue.from_paths([source])
     if not isinstance(source, Iterable) or isinstance(source, bytes | Mapping):
         raise TypeError(f"source must be a folder or a list of paths, not {source!r:.80}")
-    found = catalogue.from_paths(list(source))
+    paths = list(source)
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            held = isinstance(path, bytes | bytearray | memoryview | io.IOBase)
+            advice = "write each video to a file" if held else "give labels with labels=[...]"
+            raise TypeError(f"a list source holds paths, not {path!r:.60}; {advice}")
+    found = catalogue.from_paths(paths)
     # Missing files are bad samples, but a list whose every probe misses is a wrong path.
     probes = np.unique(np.linspace(0, len(found.paths) - 1, 64).astype(int)).tolist()
     if not any(os.path.exists(found.paths[i]) for i in probes):
-        raise FileNotFoundError(f"the listed paths do not exist, starting with {found.paths[0]}")
+        raise FileNotFoundError(
+            f"the listed paths do not exist, starting with {found.paths[0]:.1000}"
+        )
     return found
 
 

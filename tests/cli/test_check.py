@@ -1,12 +1,14 @@
 import json
 import shutil
 import subprocess
+import tracemalloc
 
 import pytest
 from support import AWKWARD, media
 from support.loading import python_command, run_gpuload
 
 import gpuload
+from gpuload._cli.survey import _class_balance
 
 ODD_NAME = "[bold]x\x1b[2J.mp4"
 
@@ -25,6 +27,8 @@ def mixed(tmp_path_factory):
     (root / "swim").mkdir()
     (root / "swim" / "empty.avi").touch()
     (root / "swim" / ODD_NAME).write_text("not a video")
+    for name in ("walk/e.xyz", "jump/f.XYZ", "walk/c/notes.txt", "README", ".hidden"):
+        (root / name).touch()
     return root
 
 
@@ -37,6 +41,7 @@ def test_the_report_and_the_clean_list(mixed, tmp_path):
     assert report["frames"] == {"min": 10, "median": 25, "max": 30, "total": 90}
     assert (report["seconds"]["min"], report["seconds"]["max"]) == (1, 3)
     assert report["classes"] == {"jump": 2, "swim": 0, "walk": 2}
+    assert report["passed_over"] == {".xyz": 2, "": 1}
     assert len(report["warnings"]) == 1 and "cut_download.mp4" in report["warnings"][0]
     bad = [mixed / "swim" / ODD_NAME, mixed / "swim" / "empty.avi", mixed / "walk" / "d"]
     assert [entry["path"] for entry in report["bad"]] == list(map(str, bad))
@@ -52,6 +57,7 @@ def test_names_stay_plain_text(mixed):
     text = run_gpuload("check", mixed).stdout
     assert r"[bold]x\x1b[2J.mp4" in text and "\x1b" not in text
     assert "7 (4 good, 3 bad)" in text and "jump (2), walk (2), swim (0)" in text
+    assert "3 files passed over: .xyz (2), no suffix (1)" in text
 
 
 def test_flow_is_read_and_paired(dataset, tmp_path):
@@ -101,3 +107,14 @@ def test_a_crash_or_a_hang_costs_only_that_file(dataset):
     causes = {entry["index"]: entry["cause"] for entry in json.loads(result.stdout)["bad"]}
     assert causes.keys() == {2, 5, 9}
     assert "SIGKILL" in causes[2] and "no progress for 2 s" in causes[5]
+
+
+def test_several_labels_a_clip_are_counted_without_a_table_of_clips_by_classes(mixed, tmp_path):
+    rows = [f"jump/a.mp4,{n};{n + 1}" for n in range(3000)]
+    (tmp_path / "list.csv").write_text("\n".join(["path,labels", *rows, rows[0]]))
+    clips = gpuload.Clips(mixed, annotations=tmp_path / "list.csv")
+    tracemalloc.start()
+    counts = _class_balance(clips, [2999])
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert list(counts.values()) == [2, 3, *[2] * 2997, 1, 0] and peak < 3000 * 3000 / 4

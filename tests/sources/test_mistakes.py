@@ -49,3 +49,18 @@ def test_a_list_of_paths_in_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "a.mp4").touch()
     assert list(gpuload.Clips(["~/a.mp4"]).paths) == [str(tmp_path / "a.mp4")]
+
+
+@pytest.mark.parametrize(
+    "entry", [bytes(10**5), (bytes(10**5), 3), {"bytes": bytes(10**5)}], ids=type
+)
+def test_a_video_itself_in_the_place_of_its_path(entry):
+    with pytest.raises(TypeError, match="holds paths") as caught:
+        gpuload.Clips([entry])
+    assert len(str(caught.value)) < 200
+
+
+def test_a_folder_of_files_with_an_unknown_suffix(tmp_path):
+    (tmp_path / "a.bin").touch()
+    with pytest.raises(ValueError, match=r"if its \.bin files are videos, give a list"):
+        gpuload.Clips(tmp_path)

@@ -1,4 +1,4 @@
-"""Middlebury and KITTI flow files, written from their specifications."""
+"""Middlebury, KITTI and PFM flow files, written from their specifications."""
 
 import struct
 import zlib
@@ -28,3 +28,11 @@ def kitti_bytes(pixels, known=True):
     height, width, _ = pixels.shape
     values = np.dstack([np.rint(pixels * 64 + 32768), np.broadcast_to(known, (height, width))])
     return png_bytes(width, height, 16, [row.tobytes() for row in values.astype(">u2")])
+
+
+def pfm_bytes(pixels, order="<"):
+    height, width, _ = pixels.shape
+    header = f"PF\n{width} {height}\n{-1.0 if order == '<' else 1.0}\n".encode()
+    return (
+        header + np.dstack([pixels, np.zeros((height, width))])[::-1].astype(order + "f4").tobytes()
+    )

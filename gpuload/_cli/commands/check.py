@@ -1,5 +1,6 @@
 """`gpuload check`: what a data set holds, and what is wrong with it."""
 
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +14,8 @@ from gpuload._cli.survey import survey
 from gpuload._cli.terminal import counted, print_json, say
 from gpuload._sources.annotations.writing import write_list
 from gpuload._sources.clips import Clips
+from gpuload._sources.files.search import passed_over
+from gpuload._sources.pack.index import is_pack
 
 _MOST_LISTED = 8
 
@@ -37,6 +40,8 @@ def run(
     if out is not None:
         options.check_folder_of(out)
     report = survey(clips, num_workers, timeout)
+    searched = clip_options.get("annotations") is None and path.is_dir() and not is_pack(str(path))
+    report["passed_over"] = _passed_over(path, clips) if searched else {}
     if as_json:
         print_json(report)
     else:
@@ -45,6 +50,13 @@ def run(
         _write_good(clips, {bad["index"] for bad in report["bad"]}, out)
     if report["bad"]:
         raise typer.Exit(1)
+
+
+def _passed_over(path: Path, clips: Clips) -> dict[str, int]:
+    """Flow alone may be found in `u/`, of which `v/` is then the other half."""
+    return passed_over(
+        max(os.path.abspath(path), clips._catalogue.paths.root, key=len), clips.paths
+    )
 
 
 def _write_good(clips: Clips, bad: set[int], out: Path) -> None:
@@ -79,3 +91,6 @@ def _show(report: Mapping[str, Any]) -> None:
             say(f"{name + ':':9}{low} to {high}, median {median}, total {total}")
     if classes := report["classes"]:
         say(f"labels:  {counted(len(classes), 'class')}: {_listed(classes)}")
+    if others := report["passed_over"]:
+        named = {suffix or "no suffix": count for suffix, count in others.items()}
+        say(f"unused:  {counted(sum(others.values()), 'file')} passed over: {_listed(named)}")

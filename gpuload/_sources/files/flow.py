@@ -11,7 +11,7 @@ from gpuload._decode.images import Images
 from gpuload._io.blob import FileBlob
 from gpuload._plan.frame_plan import MediaInfo
 from gpuload._sources.files.frame_names import DIRECTION_FOLDERS, Series, list_folder
-from gpuload._sources.files.search import is_video_name
+from gpuload._sources.files.video_names import is_video_name
 
 
 class Flow(NamedTuple):
@@ -66,7 +66,7 @@ def _in_folder(folder: str, only_flow_here: bool) -> Flow | None:
             return flow
     if only_flow_here and listing.pictures and listing.pictures[0].path(0).lower().endswith(".png"):
         return Flow(listing.pictures[0], None)
-    return None
+    return Flow(listing.float_maps, None) if listing.float_maps else None
 
 
 def _in_twin_trees(path: str) -> Flow | None:
@@ -90,6 +90,8 @@ def _names_in_tree(path: str, name: str) -> Iterator[str]:
     parent, leaf = os.path.split(_without_suffix(path))
     yield os.path.join(os.path.basename(parent), leaf)
     yield leaf
+    if not os.path.isabs(name):  # FlyingThings3D, Monkaa and Driving
+        yield os.path.join(os.path.dirname(name), "into_future", leaf)
     yield os.path.basename(path) if os.path.isabs(name) else name
 
 
@@ -103,8 +105,8 @@ def find_flow(root: str, name: str, flow_root: str | None, *, with_rgb: bool) ->
             return flow
         raise BadData(
             f"no flow was found in {folder}: it should hold flow_x_00001.jpg and "
-            "flow_y_00001.jpg, u/ and v/, or .flo files; set flow_root= if it lies elsewhere, or "
-            "make it with `gpuload flow`"
+            "flow_y_00001.jpg, u/ and v/, or .flo or .pfm files; set flow_root= if it lies "
+            "elsewhere, or make it with `gpuload flow`"
         )
     names = list(dict.fromkeys(_names_in_tree(path, name)))
     for candidate in names:

@@ -17,8 +17,8 @@ _DIRECTION = re.compile(r"(?:(?<![a-z])|(?<=flow))([xu])(?=(?:_[pm]\d)?[^a-z]*$)
 _FLOW_NAME = re.compile(r"^[^a-z]*(flow[^a-z]*[xyuv]?|[xy]_)[^a-z]*$", re.IGNORECASE)
 _USUAL_RGB = re.compile(r"(img|image|frame|rgb|color)?[^a-z]*", re.IGNORECASE)
 _MOST_SERIES = 8
-_REMEMBERED_BYTES = 8 << 20
-_BYTES_A_SERIES, _BYTES_A_NAME = 600, 100
+_REMEMBERED_BYTES = 32 << 20
+_BYTES_A_LISTING = 600
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,9 @@ class Listing:
     x: Series | None
     y: Series | None
     fields: Series | None  # both directions in one file
+    float_maps: Series | None  # PFM, which may as well be depth
     ambiguous: bool
+    left_out: str | None  # a lone file that is named just as the frames are
 
     def rgb(self, folder: str) -> Series:
         if not self.pictures:
@@ -47,17 +49,21 @@ def _other_direction(text: str) -> str:
     return _DIRECTION.sub(lambda match: chr(ord(match[1]) + 1), text)
 
 
+def _not_named_flow(key: Key) -> bool:
+    return "flow" not in (key[0] + key[1]).lower()
+
+
 def _classify(series: dict[Key, Series]) -> Listing:
     ranked = sorted(series, key=lambda key: (-len(series[key]), key))
     found = {key: series[key] for key in ranked[:_MOST_SERIES]}
 
+    maps = sorted((key for key in found if key[2] == ".pfm"), key=_not_named_flow)
+    float_maps = next(iter([found.pop(key) for key in maps]), None)
+
     x = y = fields = None
     for key in list(found):
         before, after, is_flo = key
-        partners = {
-            (_other_direction(before), after, False),
-            (before, _other_direction(after), False),
-        }
+        partners = {(_other_direction(before), after, ""), (before, _other_direction(after), "")}
         partner = next((p for p in sorted(partners) if p != key and p in found), None)
         if is_flo:
             fields = fields or found[key]
@@ -74,11 +80,13 @@ def _classify(series: dict[Key, Series]) -> Listing:
         return len(found[key]), bool(_USUAL_RGB.fullmatch(key[0] + key[1]))
 
     keys = sorted(found, key=likelihood, reverse=True)[:2]
+    pictures = tuple(found[key] for key in keys)
+    alike = len(keys) > 1 and shape(keys[0]) == shape(keys[1])
     ambiguous = len(keys) > 1 and (
-        likelihood(keys[0]) == likelihood(keys[1])
-        or (shape(keys[0]) == shape(keys[1]) and len(found[keys[1]]) > 1)
+        likelihood(keys[0]) == likelihood(keys[1]) or (alike and len(pictures[1]) > 1)
     )
-    return Listing(tuple(found[key] for key in keys), flow_like[:1], x, y, fields, ambiguous)
+    left_out = pictures[1].path(0) if alike else None
+    return Listing(pictures, flow_like[:1], x, y, fields, float_maps, ambiguous, left_out)
 
 
 _recent: Recent[Listing] = Recent(_REMEMBERED_BYTES)
@@ -90,7 +98,6 @@ def list_folder(folder: str) -> Listing:
     if listing := _recent.get(key):
         return listing
     found = find_series(folder, os.listdir(folder))
-    listed = sum(len(s) for s in found.values() if s.names or isinstance(s.numbers, list))
     listing = _classify(found)
-    _recent.put(key, listing, (len(found) + 1) * _BYTES_A_SERIES + listed * _BYTES_A_NAME)
+    _recent.put(key, listing, _BYTES_A_LISTING + sum(map(Series.memory, found.values())))
     return listing

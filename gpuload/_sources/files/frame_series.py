@@ -7,17 +7,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from gpuload._io.paths import PathList
+from gpuload._sources.files import numbering
+from gpuload._sources.files.frame_times import NUMBER, counts_frames, is_one_time, rows_of
+
 # Text, the last number, more text, and the suffix. Names are joined by "/", which none contains.
 _FRAME = re.compile(
-    r"/(?!\.)((?:[^/]*[^/\d])?)(\d+)([^/\d]*)(\.(?:jpe?g|png|webp|bmp|p[pg]m|tiff?|flo))(?=/)",
+    r"/(?!\.)((?:[^/]*[^/\d])?)(\d+)([^/\d]*)(\.(?:jpe?g|png|webp|bmp|p[pgf]m|tiff?|flo))(?=/)",
     re.IGNORECASE | re.ASCII,
 )
-_NUMBER = re.compile(r"(\d+)", re.ASCII)
+_BEFORE_FRACTION = re.compile(r"\d[.,]$", re.ASCII)
+_FLOW_SUFFIXES = {".flo": ".flo", ".pfm": ".pfm"}
+_BYTES_A_SERIES = 600
 _USUAL_SERIES = 4  # RGB, x, y and one more
 _HIGHEST_USUAL_NUMBER = 1 << 14
 
-Key = tuple[str, str, bool]  # the text before the number, the text after it, and whether .flo
+Key = tuple[
+    str, str, str
+]  # the text before the number and after it, and a suffix that is no image's
 Files = list[tuple[str, str]]  # digits and suffix
+Family = dict[Key, Files]  # keys of one shape
 
 
 def is_frame_name(name: str) -> bool:
@@ -29,29 +38,36 @@ class Series:
     """Files that differ only in their number. Regular names are kept as a pattern alone."""
 
     folder: str
-    numbers: Sequence[int]
+    numbers: range | numbering.Runs
     pattern: tuple[str, int, str]  # text, digits, text
-    names: Sequence[str] | None
+    names: PathList | None
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def path(self, i: int) -> str:
         if self.names is not None:
-            return f"{self.folder}/{self.names[i]}"
+            return f"{self.folder}/{self.names.name(i)}"
         before, digits, after = self.pattern
         return f"{self.folder}/{before}{self.numbers[i]:0{digits}}{after}"
 
     def from_first(self) -> Sequence[int]:
         """The file numbers, counted from the first."""
-        if isinstance(self.numbers, range):
-            return range(len(self.numbers))
-        return [number - self.numbers[0] for number in self.numbers]
+        return numbering.from_first(self.numbers)
+
+    def memory(self) -> int:
+        """Roughly, in bytes."""
+        names = self.names.packed.nbytes + 4 * len(self) if self.names else 0
+        return _BYTES_A_SERIES + numbering.memory_of(self.numbers) + names
 
 
 def shape(key: Key) -> Key:
     """What is left of a key without the other numbers in its text."""
-    return _NUMBER.sub("0", key[0]), _NUMBER.sub("0", key[1]), key[2]
+    return NUMBER.sub("0", key[0]), NUMBER.sub("0", key[1]), key[2]
+
+
+def _key(before: str, after: str, suffix: str) -> Key:
+    return before, after, _FLOW_SUFFIXES.get(suffix.lower(), "")
 
 
 def find_series(folder: str, names: list[str]) -> dict[Key, Series]:
@@ -76,7 +92,7 @@ def _usual_series(folder: str, names: list[str]) -> dict[Key, Series] | None:
             start += 1
             continue
         before, digits, after, suffix = match.groups()
-        key, ending = (before, after, suffix.lower() == ".flo"), after + suffix
+        key, ending = _key(before, after, suffix), after + suffix
         stop = bisect_right(names, before + "9" * len(digits) + ending, start)
         numbers = range(int(digits), int(digits) + stop - start)
         if len(found) == _USUAL_SERIES or numbers.stop > _HIGHEST_USUAL_NUMBER:
@@ -89,35 +105,54 @@ def _usual_series(folder: str, names: list[str]) -> dict[Key, Series] | None:
             return None
         found[key] = Series(folder, numbers, (before, len(digits), ending), None)
         start = stop
-    return found
+    # Whole seconds may lack their fraction, and then belong with those that have one.
+    mixed = len(found) > 1 and any(_BEFORE_FRACTION.search(key[0]) for key in found)
+    return None if mixed else found
 
 
 def _any_series(folder: str, names: list[str]) -> dict[Key, Series]:
-    groups: dict[Key, Files] = defaultdict(list)
+    groups: Family = defaultdict(list)
     for before, digits, after, suffix in _FRAME.findall("/".join(["", *names, ""])):
-        groups[before, after, suffix.lower() == ".flo"].append((digits, suffix))
-    alike: dict[Key, dict[Key, Files]] = defaultdict(dict)
-    for key, files in groups.items():
-        alike[shape(key)][key] = files
+        groups[_key(before, after, suffix)].append((digits, suffix))
+    alike: dict[Key, Family] = defaultdict(dict)
+    for key, files in sorted(groups.items()):
+        alike[shape(key)][key] = sorted(files)
 
     found: dict[Key, Series] = {}
-    for family in alike.values():
-        if len(family) == 1 or any(map(_counts_frames, family.values())):
-            found |= {key: _by_last_number(folder, key, files) for key, files in family.items()}
-        else:
+    for form in sorted(alike, key=lambda form: -len(form[0])):
+        if not (family := alike[form]):
+            continue
+        decimal = bool(_BEFORE_FRACTION.search(form[0]))
+        wholes = alike.get((form[0][:-2], *form[1:]), {}) if decimal else {}
+        digits = {key[0]: [each for each, _ in files] for key, files in family.items()}
+        if _are_whole_seconds(wholes, digits):
+            found[min(family)] = _by_all_numbers(folder, family | wholes)
+            wholes.clear()
+        elif _is_one_series(digits, decimal):
             found[min(family)] = _by_all_numbers(folder, family)
+        else:
+            found |= {key: _by_last_number(folder, key, files) for key, files in family.items()}
     return found
 
 
-def _counts_frames(files: Files) -> bool:
-    """Whether these last numbers count something, and are not the end of a time or the like."""
-    numbers = {int(digits) for digits, _ in files}
-    return len(numbers) > 1 and sum(n + 1 in numbers for n in numbers) >= len(numbers) / 2
+def _is_one_series(digits: dict[str, list[str]], decimal: bool) -> bool:
+    """Whether the last number alone would put these names out of order, or split a series."""
+    if len(digits) == 1:
+        [(before, lasts)] = digits.items()
+        return decimal and len(set(map(len, lasts))) > 1 and not _ascend_as_counts(before, lasts)
+    return not any(map(counts_frames, digits.values())) or is_one_time(digits)
 
 
-def _compact(numbers: list[int]) -> Sequence[int]:
-    gapless = numbers[-1] - numbers[0] + 1 == len(numbers)
-    return range(numbers[0], numbers[-1] + 1) if gapless else numbers
+def _ascend_as_counts(before: str, lasts: list[str]) -> bool:
+    return [row[-1] for row in rows_of([before + last for last in lasts])] == list(map(int, lasts))
+
+
+def _are_whole_seconds(wholes: Family, fractions: dict[str, list[str]]) -> bool:
+    """As in 0.5, 1, 1.5. A lone `cam1.png` beside `cam1.0001.png` is none."""
+    seconds = {key[0] + digits for key, files in wholes.items() for digits, _ in files}
+    enough = len(seconds) <= 2 * sum(map(len, fractions.values()))
+    several = len(seconds | {before[:-1] for before in fractions}) > 1
+    return bool(seconds) and enough and several and is_one_time(fractions)
 
 
 def _by_last_number(folder: str, key: Key, files: Files) -> Series:
@@ -129,18 +164,19 @@ def _by_last_number(folder: str, key: Key, files: Files) -> Series:
     numbers = sorted(by_number)
     width = len(by_number[numbers[0]][0])
     regular = all(by_number[n] == (str(n).zfill(width), usual) for n in numbers)
-    names = None if regular else [before + after.join(by_number[n]) for n in numbers]
-    return Series(folder, _compact(numbers), (before, width, after + usual), names)
+    names = None if regular else PathList("", (before + after.join(by_number[n]) for n in numbers))
+    return Series(folder, numbering.compact(numbers), (before, width, after + usual), names)
 
 
-def _by_all_numbers(folder: str, family: dict[Key, Files]) -> Series:
+def _by_all_numbers(folder: str, family: Family) -> Series:
     """For names such as 0001_cam2.jpg and 1305031102.175304.png, in which the first counts most."""
-    by_numbers = {}
-    for (before, after, _), files in sorted(family.items()):
-        for digits, suffix in sorted(files, reverse=True):
-            name = before + digits + after + suffix
-            by_numbers[tuple(map(int, _NUMBER.findall(name)))] = name
+    names = [
+        before + digits + after + suffix
+        for (before, after, _), files in family.items()
+        for digits, suffix in reversed(files)
+    ]
+    by_numbers = dict(zip(rows_of(names), names, strict=True))
     rows = sorted(by_numbers)
     leading = next((list(c) for c in zip(*rows, strict=True) if c[0] != c[-1]), [0])
-    numbers = _compact(leading) if len(set(leading)) == len(rows) else range(len(rows))
-    return Series(folder, numbers, ("", 0, ""), [by_numbers[row] for row in rows])
+    numbers = numbering.compact(leading) if len(set(leading)) == len(rows) else range(len(rows))
+    return Series(folder, numbers, ("", 0, ""), PathList("", map(by_numbers.__getitem__, rows)))

@@ -2,21 +2,26 @@
 
 import os
 import warnings
+from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
 from gpuload._base.errors import LoaderWarning
 from gpuload._io.paths import PathList
-from gpuload._io.walking import Contents, is_folder, walk
+from gpuload._io.walking import Contents, is_folder, walk, with_suffix
 from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.files.frame_names import DIRECTION_FOLDERS, is_frame_name
-
-VIDEO_SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg"),
-    *(".flv", ".wmv", ".ogv", ".3gp", ".mxf", ".gif", ".y4m", ".h264", ".hevc"),
-    *(".vob", ".m2v", ".asf", ".ivf", ".264", ".h265", ".265", ".dv", ".rm", ".rmvb", ".nut"),
+from gpuload._sources.files.video_names import (
+    DOUBTFUL_SUFFIXES,
+    VIDEO_SUFFIX_PATTERN,
+    VIDEO_SUFFIXES,
+    is_video_name,
+    videos_among,
 )
-VIDEO_SUFFIX_PATTERN = rf"\.(?i:{'|'.join(suffix[1:] for suffix in VIDEO_SUFFIXES)})"
+
+__all__ = ["ARCHIVES", "VIDEO_SUFFIXES", "VIDEO_SUFFIX_PATTERN", "is_video_name", "search"]
+
 ARCHIVES = (".zip", ".rar", ".tar", ".tar.gz", ".tgz", ".7z")
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _NOT_DATA = ("__MACOSX", "lost+found", "@eaDir")
@@ -25,25 +30,38 @@ _NOT_DATA = ("__MACOSX", "lost+found", "@eaDir")
 _CONVINCING_FRAMES, _CONVINCING_AT_THE_TOP, _FAR = 8, 32, 4
 
 
-def is_video_name(name: str) -> bool:
-    return name.lower().endswith(VIDEO_SUFFIXES)
-
-
-def _contents(folder: str) -> Contents:
-    videos, folders, frames = [], [], 0
+def _contents(folder: str, *, flow_only: bool = False, at_the_top: bool = False) -> Contents:
+    videos, folders, doubtful, frames = [], [], [], 0
     with os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name
+            if name[0] == "." or name in _NOT_DATA:
+                continue
             if frames >= _CONVINCING_AT_THE_TOP and name.endswith((".jpg", ".png")):
                 frames += 1  # Most entries of a data set end here, unexamined.
-            elif name.startswith(".") or name in _NOT_DATA:
-                continue
+                if name[-2] == "n":
+                    doubtful.append(name)
             elif is_folder(entry):
                 folders.append(name)
             elif is_video_name(name):
                 videos.append(name)
             else:
-                frames += is_frame_name(name)
+                lower = name.lower()
+                frames += is_frame_name(name) and (flow_only or not lower.endswith(".pfm"))
+                if lower.endswith(DOUBTFUL_SUFFIXES):
+                    doubtful.append(name)
+    # An animation beside class folders, beside its own video or among frames only illustrates them.
+    if doubtful and not (at_the_top and folders):
+        stems = {name.rpartition(".")[0] for name in videos}
+        own = (
+            [name for name in doubtful if name.rpartition(".")[0] not in stems]
+            if stems
+            else doubtful
+        )
+        if moving := videos_among(folder, own):
+            stills = sum(map(is_frame_name, set(os.listdir(folder)).difference(moving)))
+            if stills <= len(moving) + len(videos):
+                return Contents(videos + moving, folders, stills)
     return Contents(videos, folders, frames)
 
 
@@ -59,13 +77,25 @@ def _is_clip(folder: str, contents: Contents, at_the_top: bool) -> bool:
     )
 
 
-def _walk(root: str) -> list[str]:
+def _walk(root: str, flow_only: bool) -> list[str]:
     def contents_of(folder: str) -> Contents:
-        contents = _contents(folder)
+        contents = _contents(folder, flow_only=flow_only, at_the_top=folder == root)
         # Whatever else lies in a clip's folder is not looked at.
         return Contents(frames=1) if _is_clip(folder, contents, folder == root) else contents
 
     return walk(root, contents_of)
+
+
+def passed_over(root: str, clips: Iterable[str]) -> dict[str, int]:
+    """How many files under `root` belong to none of the clips, by suffix, the commonest first."""
+    taken = set(clips)
+
+    def contents_of(folder: str) -> Contents:
+        unseen = folder in taken or os.path.basename(folder) in _NOT_DATA
+        return Contents() if unseen else with_suffix(folder, "")
+
+    left = (name for name in walk(root, contents_of) if os.path.join(root, name) not in taken)
+    return dict(Counter(os.path.splitext(name)[1].lower() for name in left).most_common())
 
 
 def _is_empty(folder: str) -> bool:
@@ -86,14 +116,15 @@ def search(root: str, *, flow_only: bool = False) -> Catalogue:
     """Every video and frame folder under `root`, in sorted order, labelled by class folders."""
     tree = _flow_tree(root) if flow_only else None
     root = os.path.join(root, tree) if tree else root
-    names = _walk(root)
+    names = _walk(root, flow_only)
     if not names:
         archive = next((n for n in sorted(os.listdir(root)) if n.lower().endswith(ARCHIVES)), None)
+        others = " or ".join([suffix for suffix in passed_over(root, ()) if suffix][:3])
+        advice = f"; if its {others} files are videos, give a list of their paths" * bool(others)
         raise ValueError(
             f"no clips were found under {root}: it should hold videos (.mp4, .avi, .mkv, .webm, "
             "...) or folders of numbered frames (img_00001.jpg, ...)"
-            + f"; extract {archive} first"
-            * bool(archive)
+            + (f"; extract {archive} first" if archive else advice)
         )
     if names == [""]:
         return Catalogue(PathList(os.path.dirname(root), [os.path.basename(root)]))
@@ -102,8 +133,8 @@ def search(root: str, *, flow_only: bool = False) -> Catalogue:
     class_names = [name.partition(os.sep)[0] for name in names if os.sep in name]
     if len(class_names) == len(names):
         # An empty class still takes its number, so that splits of a data set agree.
-        others = set(_contents(root).folders) - set(class_names)
-        empty = (name for name in others if _is_empty(os.path.join(root, name)))
+        unused = set(_contents(root, at_the_top=True).folders) - set(class_names)
+        empty = (name for name in unused if _is_empty(os.path.join(root, name)))
         catalogue.classes = sorted({*class_names, *empty})
         numbers = {name: number for number, name in enumerate(catalogue.classes)}
         catalogue.labels = np.array([numbers[name] for name in class_names], np.int64)

@@ -8,6 +8,7 @@ from gpuload._base.errors import BadData
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.images import Images
 from gpuload._decode.video.software import Video
+from gpuload._decode.webp import AnimatedWebp, is_animated_webp
 from gpuload._io.blob import FileBlob
 from gpuload._io.paths import PathList
 from gpuload._plan.fields import PixelRole
@@ -21,9 +22,15 @@ class Storage(Protocol):
 
 
 def open_frames(folder: str, short_side: int = 0) -> Images:
-    series = list_folder(folder).rgb(folder)
+    listing = list_folder(folder)
+    series, warning = listing.rgb(folder), None
+    if listing.left_out:
+        warning = (
+            f"{listing.left_out} is left out, as it differs from the frames in more than its last "
+            "number; rename it, or move it elsewhere"
+        )
     return Images(
-        MediaInfo(len(series), series.from_first()),
+        MediaInfo(len(series), series.from_first(), warning=warning),
         lambda numbers: [FileBlob(series.path(number)) for number in numbers],
         short_side=short_side,
     )
@@ -47,7 +54,8 @@ class LooseFiles:
             return open_frames(path, self.short_side)
         if not os.path.exists(path):
             raise BadData("there is no such file or folder")
-        return Video(FileBlob(path))
+        blob = FileBlob(path)
+        return AnimatedWebp(blob) if is_animated_webp(blob) else Video(blob)
 
     def flow_of(self, index: int) -> Flow:
         name = self.paths.name(index)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpuload._base.errors import BadData
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.images import Images
+from gpuload._decode.webp import AnimatedWebp
 from gpuload._formats.pack.shards import PIECE, REPAIR, ShardReader
 from gpuload._io.blob import Blob, BytesBlob, FileBlob
 from gpuload._io.paths import PathList, SharesArrays
@@ -80,6 +81,8 @@ class PackedFiles(SharesArrays):
         pieces = np.frombuffer(sections["pieces"], PIECE)
         if facts["kind"] in _VIDEO_KINDS:
             return _VIDEO_KINDS[facts["kind"]](paths[index], shard, pieces, table)
+        if facts["kind"] == "webp":
+            return AnimatedWebp(BytesBlob(b"".join(shard.read(pieces)), paths[index]))
         if facts["kind"] != "images":
             raise BadData(f"it is packed as {facts['kind']!r}, which is unknown; upgrade gpuload")
         if facts.get("flow_bound", loose.flow_bound) != loose.flow_bound:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support.decoders import flow_file
-from support.flow_formats import flo_bytes, kitti_bytes
+from support.flow_formats import flo_bytes, kitti_bytes, pfm_bytes
 from support.loading import joined, load
 from support.media import write_frames, write_video
 
@@ -25,6 +25,7 @@ BESIDE = [
     ("flow_x/flow_x_{n:05}.jpg", "flow_y/flow_y_{n:05}.jpg"),
     ("frame_{n:04}.flo", None),
     ("flow_{n:04}.png", None),
+    ("OpticalFlowIntoFuture_{n:04}_L.pfm", None),
 ]
 TREES = [
     *[("{clip}/" + x, y and "{clip}/" + y) for x, y in BESIDE],
@@ -52,7 +53,8 @@ def write_flow(root, layout, clip, name="", numbers=range(FLOW_COUNT)):
             )
         if len(paths) == 1:
             pixels = np.stack([flat(level) / 255 * 40 - 20 for level in levels(clip, frame)], -1)
-            paths[0].write_bytes((flo_bytes if paths[0].suffix == ".flo" else kitti_bytes)(pixels))
+            write = {".flo": flo_bytes, ".png": kitti_bytes, ".pfm": pfm_bytes}[paths[0].suffix]
+            paths[0].write_bytes(write(pixels))
 
 
 def write_rgb(folder, count=RGB_COUNT):
@@ -172,3 +174,34 @@ def test_flow_in_pixels_becomes_levels(tmp_path, suffix, bound):
     got = whole_frames(flow_file(path, bound), np.arange(2), 1)[..., 0]
     exact = 255 * (np.clip(pixels * known[..., None], -bound, bound) + bound) / (2 * bound)
     np.testing.assert_array_equal(got, np.round(exact).transpose(2, 0, 1))
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_pfm_is_upright_in_either_byte_order(tmp_path, order):
+    pixels, path = np.random.default_rng(0).uniform(-20, 20, (5, 7, 2)), tmp_path / "1.pfm"
+    path.write_bytes(data := pfm_bytes(pixels, order))
+    got = whole_frames(flow_file(path), np.arange(2), 1)[..., 0].transpose(1, 2, 0)
+    np.testing.assert_allclose(got / 127.5 * 20 - 20, pixels, atol=0.08)
+    for bad, message in [
+        (data[:-1], "cut short"),
+        (b"Pf" + data[2:], "one channel"),
+        (b"", "not a"),
+    ]:
+        path.write_bytes(bad)
+        with pytest.raises(BadData, match=message):
+            whole_frames(flow_file(path), np.arange(2), 1)
+
+
+def test_depth_in_pfm_is_neither_flow_nor_a_clip(tmp_path):
+    write_rgb(tmp_path / "left")
+    write_flow(tmp_path / "left", BESIDE[4], 0)
+    for folder in ("left", "depth"):
+        write_flow(tmp_path / folder, ("depth_{n}.pfm", None), 1, numbers=range(RGB_COUNT))
+    assert len(gpuload.Clips(tmp_path)) == 1
+    assert find_flow(str(tmp_path), "left", None, with_rgb=True).x.folder.endswith("left/u")
+
+
+def test_flying_things(tmp_path):
+    write_flow(tmp_path / "flow/A/0000/into_future/left", BESIDE[-1], 0)
+    flow = find_flow(str(tmp_path / "frames"), "A/0000/left", str(tmp_path / "flow"), with_rgb=True)
+    assert len(flow.x) == FLOW_COUNT

@@ -3,10 +3,13 @@
 import io
 import os
 import random
+from datetime import datetime, timedelta
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
+from support import jpegs
 from support.decoders import image_file
 from support.loading import joined, load
 from support.media import panning, scenery, write_frames
@@ -16,6 +19,7 @@ from gpuload._base.errors import BadData
 from gpuload._decode.images import Images
 from gpuload._decode.whole import whole_frames
 from gpuload._sources.files.frame_names import list_folder
+from gpuload._sources.files.storage import open_frames
 
 STRAYS = ["Thumbs.db", "n_frames", ".DS_Store", "._img_00001.jpg", "cover.jpg", "preview1.png"]
 
@@ -57,6 +61,70 @@ def test_frames_sort_by_number(tmp_path, names, strays):
     assert frames_among(tmp_path, names + strays) == names
 
 
+def seconds(pattern, start, step, count):
+    return [pattern.format(round(start + step * n, 6)) for n in range(count)]
+
+
+def clock(pattern, start, step_s, count):
+    moments = [datetime.fromisoformat(start) + timedelta(seconds=step_s * n) for n in range(count)]
+    return [f"{moment:{pattern}}.jpg" if pattern else f"{moment}.jpg" for moment in moments]
+
+
+@pytest.mark.parametrize("strays", [[], STRAYS])
+@pytest.mark.parametrize(
+    "names",
+    [
+        *[seconds("t_{}.png", 0, 0.1, count) for count in (11, 20, 125)],
+        *[seconds("{}.png", 0, step, 40) for step in (0.25, 0.04, 0.01, 1 / 30)],
+        *[seconds("{:g}s.jpg", 0, step, 23) for step in (0.1, 0.5, 1.5)],
+        seconds("{}.png", 0.25, 0.25, 3),
+        seconds("{}.png", 0.1, 0.01, 30),
+        seconds("{}.png", 1700000000.9, 0.0335, 10),
+        seconds("frame{:06.2f}.png", 0, 0.01, 230),
+        seconds("{}_cam2.png", 3.5, 0.125, 20),
+        [name.replace(".", ",", 1) for name in seconds("{}.png", 0, 0.05, 30)],
+        seconds("t{}.png", 0.3, 0.1, 4) + seconds("t{}.png", 7.2, 0.1, 4),
+        *[
+            clock(pattern, start, 1, count)
+            for pattern in ("%H-%M-%S", "cam1_%H.%M.%S", "%Hh%Mm%Ss", "%Y-%m-%dT%H:%M:%S", "%M_%S")
+            for start, count in [("2024-01-01 09:09:55", 6), ("2024-01-01 12:00:00", 120)]
+        ],
+        *[
+            clock(pattern, "2023-12-31 23:59:50", 1, 20)
+            for pattern in ("IMG_%Y%m%d_%H%M%S", "%Y-%m-%d_%H-%M-%S", "%H-%M-%S")
+        ],
+        clock("", "2024-01-01 12:00:58", 0.25, 20),
+        clock("%H.%M.%S.%f", "2024-01-01 12:00:58", 0.25, 20),
+        [f"12-00-{n // 25:02}_{n % 25:02}.jpg" for n in range(60)],
+        # These only look like fractions.
+        numbered("take1.{}.png"),
+        numbered("take1.{}.png", [7, 8, 9, 11, 12]),
+        numbered("1700000000.{}.png", range(33_000_000, 10**9, 33_000_000)),
+        numbered("2024.1.{}.png", [5, 15, 25]),
+    ],
+    ids=lambda names: f"{names[0]}-{names[-1]}",
+)
+def test_frames_named_by_time_come_in_time_order(tmp_path, names, strays):
+    assert frames_among(tmp_path, names + strays) == names
+
+
+def test_a_lone_file_named_like_the_frames_is_not_lost_in_silence(tmp_path):
+    frames_among(tmp_path, [*numbered("take1_{}.jpg"), "take2_1.jpg"])
+    info = open_frames(str(tmp_path)).info
+    assert info.length == 12 and "take2_1.jpg is left out" in info.warning
+
+
+@pytest.mark.parametrize("step", [1, 5])
+def test_gaps_cost_no_memory_for_each_frame(tmp_path, monkeypatch, step):
+    numbers = [n for n in range(7, 20_000 * step, step) if n not in (12, 17, 9007)]
+    monkeypatch.setattr(os, "listdir", lambda _: numbered("{:07}.jpg", numbers))
+    series = list_folder(str(tmp_path)).rgb("")
+    assert series.memory() < 2000
+    offsets = series.from_first()
+    assert list(offsets) == [offsets[i] for i in range(len(offsets))] == [n - 7 for n in numbers]
+    assert series.path(-1) == f"{tmp_path}/{numbers[-1]:07}.jpg"
+
+
 @pytest.mark.parametrize(
     "others",
     [
@@ -65,6 +133,8 @@ def test_frames_sort_by_number(tmp_path, names, strays):
         numbered("mask_{:05}.png"),
         numbered("img_{:05}.png"),
         numbered("img_{:05}.flo", range(14)),
+        numbered("img_{:05}.pfm", range(14)),
+        ["img_00003.1.jpg"],
         numbered("img_{:05} (1).jpg", [3, 4]),
         numbered("img_{:05}.jpg.tmp", [13]),
     ],
@@ -80,6 +150,9 @@ def test_other_series_are_not_the_frames(tmp_path, others):
     [
         (numbered("left_{}.jpg") + numbered("right_{}.jpg"), "two series.*left_1.jpg"),
         (numbered("take1_{}.jpg") + numbered("take2_{}.jpg", range(5)), "two series.*take2_0"),
+        (numbered("cam1.{:04}.jpg") + numbered("cam2.{:04}.jpg"), "two series"),
+        (numbered("cam1_12-00-{:02}.jpg") + numbered("cam2_12-00-{:02}.jpg"), "two series"),
+        (numbered("2024-01-01_{:02}.jpg") + numbered("2024-01-02_{:02}.jpg"), "two series"),
         (["a.jpg", "notes1.txt"], "no numbered RGB frames"),
         ([], "no numbered RGB frames"),
     ],
@@ -132,6 +205,39 @@ def test_sixteen_bit_grey_is_scaled(tmp_path):
     levels = scenery(40, 30)[..., 0]
     Image.fromarray(levels.astype(np.uint16) * 257).save(tmp_path / "1.png")
     np.testing.assert_array_equal(both_ways(tmp_path / "1.png")[..., 1], levels)
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_floats_are_scaled(tmp_path, white):
+    levels = scenery(40, 30)[..., 0]
+    values = levels * np.float32(white / 255)
+    values[0, :3], levels[0, :3] = (np.nan, -0.02 * white, 1.03 * white), (0, 0, 255)
+    Image.fromarray(values).save(tmp_path / "1.tif")
+    np.testing.assert_array_equal(both_ways(tmp_path / "1.tif")[..., 1], levels)
+
+
+@pytest.mark.parametrize(("low", "high"), [(-1, 1), (0, 4095), (0, 0.001), (0.5, 8)])
+def test_floats_of_another_range_get_a_warning(tmp_path, low, high):
+    Image.fromarray(np.linspace([low], [high], 8, dtype=np.float32)).save(tmp_path / "1.tif")
+    with pytest.warns(gpuload.LoaderWarning, match="float images are neither in 0..1"):
+        both_ways(tmp_path / "1.tif")
+
+
+@pytest.mark.parametrize("values", [np.ones((4, 4, 3), np.float32), np.ones((4, 4), np.float64)])
+def test_floats_that_cannot_be_read_are_named_as_the_cause(tmp_path, values):
+    cv2.imwrite(str(tmp_path / "1.tif"), values, [cv2.IMWRITE_TIFF_COMPRESSION, 1])
+    with pytest.raises(BadData, match=r"1\.tif is a TIFF of floats"):
+        both_ways(tmp_path / "1.tif")
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("sampling", jpegs.SAMPLINGS)
+def test_strong_colour_at_every_subsampling(tmp_path, sampling, progressive):
+    y, x = np.mgrid[:45, :67]
+    picture = np.dstack([128 + 100 * np.sin(x / 5), 128 + 100 * np.cos(y / 5), 3 * x + y])
+    path = tmp_path / "1.jpg"
+    path.write_bytes(jpegs.encode(picture.astype(np.uint8), 95, sampling, progressive=progressive))
+    assert np.abs(both_ways(path) - np.asarray(Image.open(path))).mean() < 0.7
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
