@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <new>
 #include <stdexcept>
 #include <string>
 
@@ -77,15 +78,22 @@ void Arena::clear() {
   std::memset(at(allocate(sizeof(Header))), 0, sizeof(Header));
 }
 
+// For a large block, realloc moves pages and copies none, and the spare room is never touched. So
+// a clip of large frames costs their size, and not that of an old and a new arena together.
+void Arena::grow(size_t capacity) {
+  const size_t old_lead = base_ - storage_.get();
+  Byte* larger = static_cast<Byte*>(std::realloc(storage_.get(), capacity + kAlign));
+  if (!larger) throw std::bad_alloc();
+  storage_.release();
+  storage_.reset(larger);
+  capacity_ = capacity;
+  base_ = reinterpret_cast<Byte*>(align_up(reinterpret_cast<uintptr_t>(larger)));
+  if (base_ != larger + old_lead) std::memmove(base_, larger + old_lead, used_);
+}
+
 Offset Arena::allocate(size_t bytes) {
   const size_t start = used_, end = align_up(start + bytes);
-  if (end + kReadSlack + kAlign > storage_.size()) {
-    std::vector<Byte> larger(end + end / 2 + kReadSlack + kAlign);
-    Byte* base = reinterpret_cast<Byte*>(align_up(reinterpret_cast<uintptr_t>(larger.data())));
-    if (start) std::memcpy(base, base_, start);
-    storage_.swap(larger);
-    base_ = base;
-  }
+  if (end + kReadSlack > capacity_) grow(end + end / 2 + kReadSlack);
   used_ = end;
   return start;
 }

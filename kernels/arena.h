@@ -6,6 +6,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdlib>
+#include <memory>
 #include <vector>
 
 #include "plan.h"
@@ -65,9 +67,15 @@ class Arena {
   const Byte* borrowed = nullptr;
 
  private:
-  Offset append(const void* data, size_t bytes);
+  struct Free {
+    void operator()(Byte* bytes) const { std::free(bytes); }
+  };
 
-  std::vector<Byte> storage_;
+  Offset append(const void* data, size_t bytes);
+  void grow(size_t capacity);
+
+  std::unique_ptr<Byte, Free> storage_;
+  size_t capacity_ = 0;
   Byte* base_ = nullptr;
   size_t used_ = 0;
 };
