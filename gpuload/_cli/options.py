@@ -39,6 +39,9 @@ FlowBound = Annotated[float, _about_data("The displacement in pixels that flow i
 DecodeShortSide = Annotated[
     int | None, _about_data("Decode large JPEGs at 1/2, 1/4 or 1/8, down to this short side.")
 ]
+SquarePixels = Annotated[
+    bool, _about_data("Apply each video's pixel aspect tag, as a player does.")
+]
 
 Transforms = Annotated[
     str, typer.Option(help="Calls from gpuload.transforms, such as 'Resize(256), CenterCrop(224)'.")
@@ -73,6 +76,7 @@ def open_clips(
     flow_step: FlowStep = 1,
     flow_bound: FlowBound = 20.0,
     decode_short_side: DecodeShortSide = None,
+    square_pixels: SquarePixels = False,
 ) -> Clips:
     if modalities is None:
         modalities = "rgb" if flow_root is None else "rgb,flow"
@@ -90,6 +94,7 @@ def open_clips(
         flow_step=flow_step,
         flow_bound=flow_bound,
         decode_short_side=decode_short_side,
+        square_pixels=square_pixels,
     )
 
 

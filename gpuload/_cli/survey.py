@@ -12,7 +12,7 @@ from gpuload._base.errors import BadData
 from gpuload._base.reporting import beat, take_notices
 from gpuload._cli.parallel import Failure, for_each
 from gpuload._cli.terminal import progress_bar
-from gpuload._decode.decoder import Decoder
+from gpuload._decode.decoder import SQUARE, Decoder, Traits
 from gpuload._decode.video.software import Video
 from gpuload._plan.recipe import Recipe
 from gpuload._sources.catalogue import LabelSets
@@ -30,6 +30,7 @@ class Finding:
     size: str
     frames: int
     seconds: float | None
+    traits: Traits
     warnings: list[str]
     bad_clips: dict[int, str] = field(default_factory=dict)
 
@@ -44,7 +45,7 @@ def _read_all(decoder: Decoder) -> str:
     sizes = []
     for start in numbers[::_FRAMES_AT_ONCE]:
         arena.clear()
-        selection = decoder.select(numbers[start : start + _FRAMES_AT_ONCE])
+        selection = decoder.shown(decoder.select(numbers[start : start + _FRAMES_AT_ONCE]))
         selection.decode(arena)
         sizes.append(selection.size)
         beat()
@@ -53,14 +54,16 @@ def _read_all(decoder: Decoder) -> str:
 
 def _examine(clips: Clips, indices: Sequence[int]) -> Finding:
     """`indices` are the clips of one file, which are several if they are spans of it."""
-    fields, sizes, infos = clips._pixel_fields(), [], []
+    fields, sizes, infos, traits = clips._pixel_fields(), [], [], []
     for each in fields:
-        with clips._storage.open(each.role, indices[0]) as decoder:
+        with clips._open(each.role, indices[0]) as decoder:
             sizes.append(_read_all(decoder))
             infos.append(decoder.info)
+            traits.append(decoder.traits())
     count, times = len(infos[0].numbers), infos[0].times
     seconds = None if times is None else float(np.ptp(times)) * count / max(count - 1, 1)
-    finding = Finding(sizes[0], count, seconds, [info.warning for info in infos if info.warning])
+    warnings = [info.warning for info in infos if info.warning]
+    finding = Finding(sizes[0], count, seconds, traits[0], warnings)
     for index in indices:  # a plan checks the pairing of RGB and flow, the span and the frames
         context = SampleContext(np.random.default_rng(0))
         try:
@@ -131,6 +134,8 @@ def survey(clips: Clips, workers: int | None, timeout_s: float) -> dict[str, Any
         "frames": _spread([finding.frames for finding in found]),
         "seconds": _spread([f.seconds for f in found if f.seconds is not None]),
         "classes": _class_balance(clips, bad),
+        "hdr": sum(finding.traits.hdr for finding in found),
+        "non_square_pixels": sum(finding.traits.stretch != SQUARE for finding in found),
         "warnings": sorted({warning for finding in found for warning in finding.warnings}),
         "bad": [{"index": i, "path": clips.paths[i], "cause": causes[i]} for i in bad],
     }

@@ -2,12 +2,13 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from gpuload._decode.limits import check_size
 from gpuload._decode.video.coded import CodedClip
 from gpuload._native import Arena
 from gpuload._plan.frame_plan import MediaInfo
@@ -15,6 +16,21 @@ from gpuload._plan.frame_plan import MediaInfo
 FULL_RESOLUTION = (0.0, 0.0, 1.0, 1.0)
 FROM_GREY = (1, 0, 0, 0) * 3
 FROM_RGB = (1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0)
+
+
+HDR_NOTICE = (
+    "some videos are HDR (PQ or HLG), which is not tone-mapped, so they look washed out; convert "
+    "them to SDR first. `gpuload check` counts them"
+)
+Stretch = tuple[float, float]
+SQUARE = (1.0, 1.0)
+
+
+class Traits(NamedTuple):
+    """What a player would do with the pictures, and a decoder leaves undone."""
+
+    stretch: Stretch = SQUARE  # of the upright width and height, which makes its pixels square
+    hdr: bool = False
 
 
 class Selection(Struct, frozen=True):
@@ -43,6 +59,22 @@ class Decoder(abc.ABC):
     """
 
     info: MediaInfo
+    stretch: Stretch = SQUARE
+
+    def traits(self) -> Traits:
+        return Traits()
+
+    def make_pixels_square(self) -> None:
+        self.stretch = self.traits().stretch
+
+    def shown(self, selection: Selection) -> Selection:
+        """At the size that boxes are drawn in. The kernel scales a box to each stored picture."""
+        if self.stretch == SQUARE:
+            return selection
+        (width, height), (across, down) = selection.size, self.stretch
+        size = max(round(width * across), 1), max(round(height * down), 1)
+        check_size(*size)
+        return Selection(size, selection.decode)
 
     @abc.abstractmethod
     def select(self, numbers: Sequence[int]) -> Selection:

@@ -20,7 +20,7 @@ _arena = _native.Arena()
 def whole_frames(decoder: Decoder, numbers: NDArray[np.int64], channels: int) -> NDArray[np.uint8]:
     """Shape (*numbers.shape, H, W, channels), at the size of the earliest frame."""
     distinct, places = np.unique(numbers, return_inverse=True)
-    selection = decoder.select(distinct.tolist())
+    selection = decoder.shown(decoder.select(distinct.tolist()))
     size = selection.size
     fields = [PixelField("frames", channels=channels)]
     clip = ClipPlan(fields, every_frame(numbers.size), [ViewPlan.whole(*size)])

@@ -8,11 +8,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gpuload._base import checks
+from gpuload._decode.decoder import Decoder
 from gpuload._decode.sound.resampling import checked_rate
 from gpuload._decode.sound.soundtrack import Soundtrack
 from gpuload._io.blob import FileBlob
 from gpuload._native import MAX_SIDE
-from gpuload._plan.fields import PixelField, Value, fields_of
+from gpuload._plan.fields import PixelField, PixelRole, Value, fields_of
 from gpuload._plan.frame_plan import Sampling
 from gpuload._plan.frames import FrameChoice, Segments, as_sampler
 from gpuload._sources import finding
@@ -55,6 +56,7 @@ class Clips(Source):
         audio_window: Samples of sound for each chosen frame, from its timestamp on.
         decode_short_side: Decode each JPEG at the smallest of 1/2, 1/4 and 1/8 whose short side is
             at least this. That changes pixels; boxes stay in the file's own pixels.
+        square_pixels: Apply a video's pixel aspect tag, as a player does, by scaling its width.
 
     >>> import os
     >>> from PIL import Image
@@ -86,6 +88,7 @@ class Clips(Source):
         audio_rate: int = 16_000,
         audio_window: int = 640,
         decode_short_side: int | None = None,
+        square_pixels: bool = False,
     ) -> None:
         self._modalities = _checked_modalities(modalities)
         sound = checked_rate("audio_rate", audio_rate), checks.whole("audio_window", audio_window)
@@ -100,6 +103,7 @@ class Clips(Source):
         short_side = 0
         if decode_short_side is not None:
             short_side = checks.whole("decode_short_side", decode_short_side, most=MAX_SIDE)
+        self._square_pixels = checks.flag("square_pixels", square_pixels)
         if flow_root is not None:
             flow_root = finding.existing("flow_root", flow_root)
         checks.one_of("missing", missing, POLICIES)
@@ -158,6 +162,16 @@ class Clips(Source):
     def _pixel_fields(self) -> Sequence[PixelField]:
         return self._fields
 
+    def _open(self, role: PixelRole, index: int) -> Decoder:
+        decoder = self._storage.open(role, index)
+        if self._square_pixels and self._fields:
+            try:
+                decoder.make_pixels_square()
+            except BaseException:
+                decoder.close()
+                raise
+        return decoder
+
     def _describe(self, index: int, context: SampleContext) -> SampleRequest:
         catalogue, frames = self._catalogue, self._sampling
         if catalogue.spans is not None:
@@ -165,7 +179,7 @@ class Clips(Source):
             frames = frames._replace(span=span, span_in_seconds=catalogue.spans_in_seconds)
         # Sound alone still needs the video, for its timestamps.
         roles = [field.role for field in self._fields] or ["rgb"]
-        media = {role: partial(self._storage.open, role, index) for role in roles}
+        media = {role: partial(self._open, role, index) for role in roles}
         sounds = {}
         if self._soundtrack:
             sounds["audio"] = partial(self._soundtrack.read, FileBlob(self.paths[index]))

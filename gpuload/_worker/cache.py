@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._base import reporting
 from gpuload._base.errors import BadData
 from gpuload._decode.decoder import Decoder, Selection
 from gpuload._native import Arena
@@ -18,8 +19,8 @@ from gpuload._sources.request import Media
 from gpuload._sources.source import Source
 from gpuload._worker.cache_store import DEVICE, HOST, CacheStore
 
-# A record: this header (tier, then the length of each table), pictures, numbers, times, warning.
-_HEADER = struct.Struct("<5q")
+# A record: a header (tier, stretch, each table's length), pictures, numbers, times, warning.
+_HEADER = struct.Struct("<q2d4q")
 _TABLES: tuple[np.dtype[Any], ...] = (
     PICTURE,
     np.dtype(np.int64),
@@ -94,7 +95,7 @@ class FrameCache:
         record = self.store.record(entry)
         if record is None:
             return None
-        tier, *lengths = _HEADER.unpack_from(record.data)
+        tier, across, down, *lengths = _HEADER.unpack_from(record.data)
         if tier == DEVICE and reach != DEVICE:
             return None
         tables, offset = [], _HEADER.size
@@ -110,7 +111,9 @@ class FrameCache:
             warning.tobytes().decode(errors="surrogateescape") or None,
         )
         planes = None if tier == reach else self.store.planes[HOST].array
-        return _CachedFrames(info, pictures, planes)
+        cached = _CachedFrames(info, pictures, planes)
+        cached.stretch = across, down
+        return cached
 
     def _fill(self, entry: int, decoder: Decoder, tiers: tuple[int, ...]) -> None:
         arena, info, count = Arena(), decoder.info, decoder.info.length
@@ -139,10 +142,11 @@ class FrameCache:
             pictures["planes"]["offset"] += offset
             pictures["cached"] = True
             chunks.append(pictures)
+            reporting.beat()
 
         times = np.asarray(() if info.times is None else info.times, np.float64)
         tables = np.concatenate(chunks), np.asarray(info.numbers, np.int64), times
-        header = _HEADER.pack(tier, *map(len, tables), len(warning))
+        header = _HEADER.pack(tier, *decoder.stretch, *map(len, tables), len(warning))
         self.store.publish(
             entry, b"".join([header, *(table.tobytes() for table in tables), warning])
         )

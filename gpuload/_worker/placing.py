@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._base import reporting
 from gpuload._channel.messages import wire_text
 from gpuload._devices.host_memory import HostHandle, HostMemory
 from gpuload._plan.layout import Layout
@@ -63,7 +64,7 @@ class Placer:
             elif field.kind == "array" and (field.batch_axis is not None or row == 0):
                 value, offset = values[field.name], layout.row_offset(field, row)
                 np.ndarray(value.shape, value.dtype, memory, offset)[...] = value
-        warnings = list(map(wire_text, sample.warnings))
+        warnings = list(map(wire_text, sample.warnings + reporting.take_notices()))
         hit = sum(sample.cache_hits) / max(len(sample.cache_hits), 1)
         jobs = sample.handover.jobs if sample.handover else []
         loaded = Loaded(

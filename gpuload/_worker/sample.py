@@ -132,7 +132,7 @@ class Sample:
         distinct = sorted(set(wanted))
         handover = self.handover
         selection = handover.select(decoder, distinct) if handover else decoder.select(distinct)
-        return _Chosen(field.name, wanted, distinct, selection)
+        return _Chosen(field.name, wanted, distinct, decoder.shown(selection))
 
     def decode(self, arena: _native.Arena, *, may_defer: bool = False) -> None:
         """Only what the views read. With `may_defer`, a lone JPEG is left for `decode_deferred`.

@@ -16,6 +16,7 @@ import msgspec
 import numpy as np
 
 from gpuload import _native
+from gpuload._base import reporting
 from gpuload._base.errors import BadData, describe
 from gpuload._channel.messages import wire_text
 from gpuload._plan.fields import Value
@@ -32,6 +33,7 @@ from gpuload._worker.tasks import Again, Failed, Outcome, Reply, Row, Task, Work
 from gpuload._worker.verdicts import Verdicts
 
 _PICTURES_AT_ONCE = 4  # as many as the JPEG decoder works on together
+_BEAT_S = 0.2  # longer than most tasks, which then send none
 
 Describe = Callable[[int, SampleContext], SampleRequest]
 
@@ -51,8 +53,10 @@ class Worker:
 
     def serve(self, connection: socket.socket) -> None:
         pipe = Pipe(connection, Task)
+        send_beat = partial(pipe.send, None)
         with suppress(ConnectionError):
             for task in pipe:
+                reporting.begin_task(send_beat, _BEAT_S)
                 pipe.send(self.run(task))
 
     def run(self, task: Task) -> Reply:

@@ -91,6 +91,10 @@ def _show(report: Mapping[str, Any]) -> None:
             say(f"{name + ':':9}{low} to {high}, median {median}, total {total}")
     if classes := report["classes"]:
         say(f"labels:  {counted(len(classes), 'class')}: {_listed(classes)}")
+    if count := report["hdr"]:
+        say(f"HDR:     {counted(count, 'video')}, not tone-mapped")
+    if count := report["non_square_pixels"]:
+        say(f"aspect:  {counted(count, 'video')} with non-square pixels; see square_pixels=True")
     if others := report["passed_over"]:
         named = {suffix or "no suffix": count for suffix, count in others.items()}
         say(f"unused:  {counted(sum(others.values()), 'file')} passed over: {_listed(named)}")

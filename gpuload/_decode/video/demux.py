@@ -9,7 +9,7 @@ import av
 from gpuload._base import reporting
 from gpuload._base.errors import BadData
 from gpuload._decode.limits import MAX_PIXELS, check_size
-from gpuload._decode.video.tracks import shown_track
+from gpuload._decode.video.tracks import shown_track, video_tracks
 from gpuload._io.blob import Blob, FileBlob
 
 # Containers that hold their own media. Playlists and the like would open other files.
@@ -76,6 +76,7 @@ class Demuxer:
         except BaseException:
             self.close()
             raise
+        self.track = video_tracks(self.container).index(self.stream)
         self.format: str = self.container.format.name.partition(",")[0]
         self.codec: str = self.stream.codec_context.codec.canonical_name
         self.header: bytes = self.stream.codec_context.extradata or b""

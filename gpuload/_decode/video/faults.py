@@ -20,7 +20,7 @@ _ELEMENTS = frozenset(
 _SEARCH_BYTES = 1 << 16
 
 
-def _element(read: Read, place: int) -> tuple[int, int, int | None]:
+def matroska_element(read: Read, place: int) -> tuple[int, int, int | None]:
     """The id of a Matroska element, and where its body starts and ends. The end may be unknown."""
     head = read(place, 18).ljust(18, b"\0")
     id_bytes = 9 - head[0].bit_length()
@@ -32,7 +32,7 @@ def _element(read: Read, place: int) -> tuple[int, int, int | None]:
 
 
 def _matroska_is_cut(read: Read, size: int) -> bool:
-    name, _, end = _element(read, _element(read, 0)[2] or 0)
+    name, _, end = matroska_element(read, matroska_element(read, 0)[2] or 0)
     return name == _SEGMENT and end is not None and end > size
 
 
@@ -121,9 +121,9 @@ def is_cut(file: Demuxer) -> bool:
 
 def _matroska_breaks(read: Read, size: int) -> Iterator[int]:
     """Where the chain of elements breaks. FFmpeg, too, goes on from the next cluster."""
-    place = _element(read, _element(read, 0)[2] or 0)[1]
+    place = matroska_element(read, matroska_element(read, 0)[2] or 0)[1]
     while place < size:
-        name, start, end = _element(read, place)
+        name, start, end = matroska_element(read, place)
         if name == _CLUSTER:
             place = start
         elif name in _ELEMENTS and end is not None and end <= size:

@@ -1,5 +1,6 @@
 """A decoded video frame as upright 8-bit planes, with its colour matrix and chroma siting."""
 
+import math
 import re
 import threading
 import zlib
@@ -12,6 +13,7 @@ from av.sidedata.sidedata import SideDataContainer
 from numpy.typing import NDArray
 
 from gpuload._decode.decoder import FROM_RGB, FULL_RESOLUTION, Selection
+from gpuload._decode.video.cropping import NO_CROP, Margins
 
 _PLANAR = re.compile(r"(?:yuv[aj]?(4\d\d)p|gray)(?:(\d+)le)?")
 _CHROMA_STEPS = {
@@ -32,6 +34,7 @@ _LUMA_WEIGHTS = {
     10: (0.2627, 0.0593),
 }
 _YCGCO = 8
+_HDR_TRANSFERS = (16, 18)  # PQ and HLG
 _LIMITED_RANGE, _FULL_RANGE = 1, 2
 _CENTRED_CHROMA = (
     *("mjpeg", "mpeg1video", "h261", "h263", "h263p", "flv1", "theora", "vp8"),
@@ -133,8 +136,30 @@ def _stored_planes(frame: av.VideoFrame, codec: str) -> Planes:
     return Planes(samples, (left, 0.0, step_x, step_y), _to_rgb(frame.colorspace, full_range, grey))
 
 
-def upright_planes(frame: av.VideoFrame, codec: str, orientation: Orientation) -> Planes:
-    samples, (left, top, step_x, step_y), to_rgb = _stored_planes(frame, codec)
+def is_hdr(frame: av.VideoFrame) -> bool:
+    return frame.color_trc in _HDR_TRANSFERS
+
+
+def _cropped(planes: Planes, crop: Margins) -> Planes:
+    """A crop that would leave nothing is wrong, and is ignored."""
+    (luma, *chroma), (left, top, step_x, step_y), to_rgb = planes
+    right, bottom = luma.shape[1] - crop.right, luma.shape[0] - crop.bottom
+    if crop == NO_CROP or right <= crop.left or bottom <= crop.top:
+        return planes
+    rows = slice(int(crop.top // step_y), math.ceil(bottom / step_y))
+    columns = slice(int(crop.left // step_x), math.ceil(right / step_x))
+    samples = [
+        luma[crop.top : bottom, crop.left : right],
+        *(each[rows, columns] for each in chroma),
+    ]
+    siting = left - crop.left % step_x, top - crop.top % step_y, step_x, step_y
+    return Planes(samples, siting, to_rgb)
+
+
+def upright_planes(
+    frame: av.VideoFrame, codec: str, orientation: Orientation, crop: Margins = NO_CROP
+) -> Planes:
+    samples, (left, top, step_x, step_y), to_rgb = _cropped(_stored_planes(frame, codec), crop)
     if orientation.transpose:
         samples = [plane.T for plane in samples]
         left, top, step_x, step_y = top, left, step_y, step_x

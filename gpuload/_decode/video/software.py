@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import av
@@ -10,14 +11,17 @@ import numpy as np
 from av.bitstream import BitStreamFilterContext
 from numpy.typing import NDArray
 
+from gpuload._base import reporting
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import Coded, Decoder, Selection
+from gpuload._base.recent import Recent
+from gpuload._decode.decoder import HDR_NOTICE, Coded, Decoder, Selection, Traits
 from gpuload._decode.video.codec import Codec, padded_packet
 from gpuload._decode.video.coded import Packer, Unsuited
+from gpuload._decode.video.cropping import NO_CROP, Margins, container_crop
 from gpuload._decode.video.index import VideoIndex
 from gpuload._decode.video.index_store import find_index
 from gpuload._decode.video.packets import Astray, PacketReader
-from gpuload._decode.video.planes import Orientation, Planes, checksum, upright_planes
+from gpuload._decode.video.planes import Orientation, Planes, checksum, is_hdr, upright_planes
 from gpuload._io.blob import Blob
 from gpuload._plan.frame_plan import MediaInfo
 
@@ -29,6 +33,9 @@ _MPEG_CODECS = ("h264", "hevc", "mpeg4", "mpeg2video", "mpeg1video")
 _ENGINE_FORMATS = ("yuv420p", "yuvj420p")
 _LONGEST_DELAY = 16
 _DRAIN = [(-1, None)]
+_REMEMBERED_TRAITS = 20_000
+
+_traits: Recent[Traits] = Recent(_REMEMBERED_TRAITS)
 
 
 def video_info(name: str, times: NDArray[np.float64], cut_short: bool) -> MediaInfo:
@@ -57,6 +64,30 @@ class Video(Decoder):
         self._reader.close()
         self._last_codec = self._last_key = None
 
+    @cached_property
+    def _crop(self) -> Margins:
+        return container_crop(self._reader.demuxer)
+
+    @property
+    def track(self) -> int:
+        """Which of the file's video tracks it is."""
+        return self._reader.demuxer.track
+
+    def traits(self) -> Traits:
+        """The first sound frame speaks for the video. The container's aspect tag beats its own."""
+        if traits := _traits.get(identity := self.blob.identity()):
+            return traits
+        for frame in self.frames([int(self.index.frames["damaged"].argmin())]):
+            stream = self._reader.demuxer.stream
+            wide = float(
+                stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio or 1
+            )
+            stretch = (1.0, wide) if Orientation.of(frame).transpose else (wide, 1.0)
+            traits = Traits(stretch, is_hdr(frame))
+        assert traits is not None
+        _traits.put(identity, traits, 1)
+        return traits
+
     def _codec(self) -> Codec:
         """The reader may have opened the file again, and a codec goes with its demuxer."""
         demuxer = self._reader.demuxer
@@ -81,6 +112,8 @@ class Video(Decoder):
         if self.index.checksummed or rows["damaged"].any():
             return None
         try:
+            if self._crop != NO_CROP:  # the engines know only the stream's own
+                return None
             packer = Packer(self._reader.demuxer.codec, self._reader.demuxer.header)
             first = None
             for key in dict.fromkeys(rows["key"].tolist()):
@@ -95,7 +128,7 @@ class Video(Decoder):
                 packer.add_run(list(fed.values()), times[list(fed)].tolist(), places)
                 first = first or _key_frame(codec, fed[key])
             assert first is not None
-            orientation = Orientation.of(first)
+            orientation = _orientation_of_clip(first)
             clip = packer.clip((first.width, first.height), orientation)
         except (Unsuited, Astray, BadData):
             self.close()
@@ -112,8 +145,8 @@ class Video(Decoder):
         """As `frames`, all turned as the first is."""
         orientation = None
         for frame in self.frames(numbers):
-            orientation = orientation or Orientation.of(frame)
-            yield upright_planes(frame, self._reader.demuxer.codec, orientation)
+            orientation = orientation or _orientation_of_clip(frame)
+            yield upright_planes(frame, self._reader.demuxer.codec, orientation, self._crop)
 
     def frames(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
         """The frames with these ascending, distinct numbers.
@@ -248,6 +281,13 @@ class Video(Decoder):
             yield final
         finally:
             self.close()
+
+
+def _orientation_of_clip(first: av.VideoFrame) -> Orientation:
+    """Every clip's first frame comes by here, so this is also where HDR is noticed."""
+    if is_hdr(first):
+        reporting.notice(HDR_NOTICE)
+    return Orientation.of(first)
 
 
 def _key_frame(codec: Codec, data: bytes) -> av.VideoFrame:

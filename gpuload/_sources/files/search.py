@@ -35,12 +35,13 @@ def _contents(folder: str, *, flow_only: bool = False, at_the_top: bool = False)
     with os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name
-            if name[0] == "." or name in _NOT_DATA:
+            if frames >= _CONVINCING_AT_THE_TOP and name.endswith(".jpg"):
+                frames += 1  # Most entries of a data set end here or with PNG, unexamined.
+            elif name[0] == "." or name in _NOT_DATA:
                 continue
-            if frames >= _CONVINCING_AT_THE_TOP and name.endswith((".jpg", ".png")):
-                frames += 1  # Most entries of a data set end here, unexamined.
-                if name[-2] == "n":
-                    doubtful.append(name)
+            elif frames >= _CONVINCING_AT_THE_TOP and name.endswith(".png"):
+                frames += 1
+                doubtful.append(name)
             elif is_folder(entry):
                 folders.append(name)
             elif is_video_name(name):

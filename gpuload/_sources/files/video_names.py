@@ -14,8 +14,8 @@ VIDEO_SUFFIXES = (
     *(".ts", ".mts", ".m2ts", ".m2t", ".tod", ".trp", ".mpg", ".mpeg", ".mpe", ".m2p", ".vob"),
     *(".vro", ".evo", ".flv", ".wmv", ".asf", ".wtv", ".dvr-ms", ".ogv", ".ogm", ".mxf", ".gxf"),
     *(".amv", ".dav", ".dv", ".dif", ".rm", ".rmvb", ".nut", ".ivf", ".y4m", ".gif", ".apng"),
-    *(".h264", ".264", ".avc", ".hevc", ".h265", ".265", ".vvc", ".h266", ".266", ".obu", ".av1"),
-    *(".h263", ".263", ".h261", ".vc1", ".m1v", ".m2v", ".mpv", ".mjpeg", ".mjpg"),
+    *(".h264", ".264", ".avc", ".hevc", ".h265", ".265", ".vvc", ".h266", ".obu", ".av1"),
+    *(".h263", ".h261", ".vc1", ".m1v", ".m2v", ".mpv", ".mjpeg", ".mjpg"),
 )
 VIDEO_SUFFIX_PATTERN = rf"\.(?i:{'|'.join(suffix[1:] for suffix in VIDEO_SUFFIXES)})"
 

@@ -1,7 +1,7 @@
 """Records that hold files as they were: images, and videos with their index."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gpuload._base.errors import BadData, placed
+from gpuload._base.reporting import beat
 from gpuload._decode.decoder import Coded, Decoder
 from gpuload._decode.images import Images
 from gpuload._decode.video.index import INDEX_VERSION, VideoIndex
@@ -19,8 +20,6 @@ from gpuload._decode.whole import whole_frames
 from gpuload._formats.pack.bundle import Bundle
 from gpuload._formats.pack.shards import ShardReader, ShardWriter
 from gpuload._native import Arena
-
-Beat = Callable[[], None]
 
 _BLOCK_BYTES = 1 << 18
 _MAX_IMAGE_BYTES = 1 << 30
@@ -34,7 +33,7 @@ def _images_table(numbers: Sequence[int], **facts: Any) -> Bundle:
     return Bundle({"kind": "images", **facts}, sections)
 
 
-def copy_images(images: Images, writer: ShardWriter, beat: Beat) -> tuple[Bundle, list[str]]:
+def copy_images(images: Images, writer: ShardWriter) -> tuple[Bundle, list[str]]:
     """Also gives the files that do not decode. They are kept, as the other frames still serve."""
     arena, faults = Arena(), []
     for number in range(images.info.length):
@@ -56,7 +55,7 @@ def copy_images(images: Images, writer: ShardWriter, beat: Beat) -> tuple[Bundle
     return _images_table(images.info.numbers), faults
 
 
-def copy_levels(flow: Decoder, bound: float, writer: ShardWriter, beat: Beat) -> Bundle:
+def copy_levels(flow: Decoder, bound: float, writer: ShardWriter) -> Bundle:
     """Flow in pixels, as the levels that the loader makes of it."""
     for pair in np.arange(flow.info.length).reshape(-1, 2):
         for levels in whole_frames(flow, pair, 1):
@@ -67,11 +66,12 @@ def copy_levels(flow: Decoder, bound: float, writer: ShardWriter, beat: Beat) ->
     return _images_table(flow.info.numbers, flow_bound=bound)
 
 
-def copy_video(video: Video, writer: ShardWriter, beat: Beat) -> Bundle:
+def copy_video(video: Video, writer: ShardWriter) -> Bundle:
     for offset in range(0, video.blob.size, _BLOCK_BYTES):
         writer.add(video.blob.read(offset, _BLOCK_BYTES))
         beat()
-    return Bundle({"kind": "video", "index_maker": _INDEX_MAKER}, {"index": video.index.tobytes()})
+    facts = {"kind": "video", "index_maker": _INDEX_MAKER, "track": video.track}
+    return Bundle(facts, {"index": video.index.tobytes()})
 
 
 class PackedVideo(Video):
@@ -88,6 +88,9 @@ class PackedVideo(Video):
         start, stop = int(pieces["offset"][0]), int(pieces["offset"][-1] + pieces["size"][-1])
         with self._blaming_damage():
             super().__init__(shard.blob.part(start, stop, name), index)
+            if index is not None and self.track != table.facts.get("track", 0):
+                self.close()  # The release that packed it chose another track.
+                super().__init__(self.blob)
 
     @contextmanager
     def _blaming_damage(self) -> Iterator[None]:

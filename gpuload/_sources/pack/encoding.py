@@ -8,11 +8,11 @@ import av
 import numpy as np
 
 from gpuload._base.errors import BadData
+from gpuload._base.reporting import beat
 from gpuload._decode.video.software import Video
 from gpuload._formats.pack.bundle import Bundle
 from gpuload._formats.pack.shards import ShardWriter
 from gpuload._sources.pack import h264
-from gpuload._sources.pack.copies import Beat
 from gpuload._sources.pack.reshaping import Samples, Shape
 
 DEFAULT_CRF = 21
@@ -113,7 +113,7 @@ class _Encoder:
 
 
 def reencode(
-    video: Video, short_side: int | None, crf: int, writer: ShardWriter, beat: Beat
+    video: Video, short_side: int | None, crf: int, writer: ShardWriter
 ) -> tuple[Bundle, Loss]:
     for number, planes in enumerate(video.planes(range(video.info.length))):
         if number == 0:
@@ -123,7 +123,7 @@ def reencode(
         beat()
     encoder.finish()
     facts = {"kind": "h264", "width": shape.width, "height": shape.height}
-    facts |= {"chroma": shape.chroma, "to_rgb": shape.to_rgb}
+    facts |= {"chroma": shape.chroma, "to_rgb": shape.to_rgb, **video.traits()._asdict()}
     sections = {
         "roles": bytes(encoder.roles),
         "packets": np.argsort(encoder.frame_of_packet).astype("<u4").tobytes(),

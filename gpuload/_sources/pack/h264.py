@@ -9,8 +9,9 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._base import reporting
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import Coded, Decoder, Selection
+from gpuload._decode.decoder import HDR_NOTICE, SQUARE, Coded, Decoder, Selection, Traits
 from gpuload._decode.limits import MAX_PIXELS
 from gpuload._decode.video.codec import padded_packet
 from gpuload._decode.video.coded import coded_clip, run_table
@@ -53,6 +54,12 @@ class ReencodedVideo(Decoder):
         self._packets = np.frombuffer(table.sections["packets"], "<u4")
         times = np.frombuffer(table.sections["seconds"], "<f8")
         self.info = video_info(name, times, table.facts["cut_short"])
+        if self.traits().hdr:
+            reporting.notice(HDR_NOTICE)
+
+    def traits(self) -> Traits:
+        across, down = self._facts.get("stretch", SQUARE)
+        return Traits((across, down), self._facts.get("hdr", False))
 
     def _needed(self, wanted: list[int]) -> list[int]:
         """The wanted packets, and the references before each, back to its key frame."""

@@ -5,7 +5,6 @@ import zlib
 from dataclasses import dataclass, field
 
 from gpuload._base.errors import BadData
-from gpuload._base.reporting import beat
 from gpuload._decode.images import Images
 from gpuload._decode.video.software import Video
 from gpuload._decode.webp import AnimatedWebp
@@ -56,18 +55,18 @@ def pack_one(
     with files.open(modality, clip) as decoder:
         writer.begin()
         if isinstance(decoder, Images):
-            table, result.warnings = copies.copy_images(decoder, writer, beat)
+            table, result.warnings = copies.copy_images(decoder, writer)
         elif isinstance(decoder, AnimatedWebp):
             writer.add(decoder.blob.whole())
             table = Bundle({"kind": "webp"}, {})
         elif not isinstance(decoder, Video):
-            table = copies.copy_levels(decoder, files.flow_bound, writer, beat)
+            table = copies.copy_levels(decoder, files.flow_bound, writer)
         else:
             result.source_bytes = decoder.blob.size
             if (crf := settings.crf) is None:
-                table = copies.copy_video(decoder, writer, beat)
+                table = copies.copy_video(decoder, writer)
             else:
-                table, result.loss = reencode(decoder, settings.short_side, crf, writer, beat)
+                table, result.loss = reencode(decoder, settings.short_side, crf, writer)
             table.facts["cut_short"] = decoder.index.cut_short
             if damaged := int(decoder.index.frames["damaged"].sum()):
                 result.warnings.append(f"{path} has {damaged:,} damaged frames")

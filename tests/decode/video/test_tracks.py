@@ -4,9 +4,10 @@ import av
 import numpy as np
 import pytest
 from support.media import panning
-from support.packs import pictures
+from support.packs import pack, pictures
 
 import gpuload
+from gpuload._decode.video import demux
 
 FILM = 20, 64, False  # frames, side, and whether it is flagged as the default
 
@@ -45,3 +46,12 @@ def write_tracks(path, tracks):
 def test_the_track(tmp_path, suffix, tracks, shown):
     lasts = write_tracks(path := tmp_path / f"talk.{suffix}", tracks)
     assert np.abs(pictures(gpuload.Clips(path, frames=[-1]), 0)[0] - lasts[shown]).mean() < 3
+
+
+def test_a_pack_that_indexed_the_thumbnail_serves_the_film(tmp_path, monkeypatch):
+    (tmp_path / "videos").mkdir()
+    lasts = write_tracks(tmp_path / "videos" / "talk.mp4", [(1, 96, False), FILM])
+    with monkeypatch.context() as earlier:
+        earlier.setattr(demux, "shown_track", lambda container, _: container.streams.video[0])
+        assert pack(tmp_path / "videos", tmp_path / "pack") == 0
+    assert np.abs(pictures(gpuload.Clips(tmp_path / "pack", frames=[-1]), 0) - lasts[1]).mean() < 3
