@@ -12,15 +12,18 @@ Row = tuple[int, ...]
 
 NUMBER = re.compile(r"(\d+)", re.ASCII)
 _DATE = r"\d{4}[-_.]?\d\d[-_.]?\d\d[-_T ]"
-_CLOCK = r"(?:\d\d[-_.hm]|\d:|\d\d:)[0-5]\d"
-_DECIMAL = r"\d+[.,]\d+"
+_SIXTY = r"[0-5]\d"
+_FRACTION = r"[.,]\d+"
+_CLOCK = rf"(?:\d\d?(?:-{_SIXTY}-|:{_SIXTY}:|\.{_SIXTY}\.|h{_SIXTY}m)|\d\d_{_SIXTY}_){_SIXTY}"
+_SHORT_CLOCK = rf"(?:\d\d?[:m]|\d\d-){_SIXTY}(?:{_FRACTION})?|\d\d[_.h]{_SIXTY}"
 # A time at the end of a text. After whole seconds, `counter` numbers the frames of that second.
 _TIME = re.compile(
-    rf"(?<![a-su-z\d])(?:(?:{_DATE})?{_CLOCK}[-_.:m][0-5]\d|{_DATE}\d{{6}})"
-    rf"(?:[.,]\d+|(?P<counter>[-_:;]\d\d?))?$|(?<!\d)(?:{_DATE})?{_CLOCK}$|(?<!\d){_DECIMAL}$",
+    rf"(?<![a-su-z\d])(?:(?:{_DATE})?{_CLOCK}|{_DATE}\d{{6}})"
+    rf"(?:{_FRACTION}|(?P<counter>[-_:;]\d\d?))?$"
+    rf"|(?<!\d)(?:(?:{_DATE})?(?:{_SHORT_CLOCK})|\d+{_FRACTION})$",
     re.IGNORECASE | re.ASCII,
 )
-_HOUR_FIRST = re.compile(rf"\D*{_CLOCK}[-_.:m][0-5]\d", re.ASCII)
+_HOUR_FIRST = re.compile(rf"\D*{_CLOCK}", re.ASCII)
 _AROUND_MIDNIGHT = {21, 22, 23, 0, 1, 2}
 
 

@@ -53,13 +53,9 @@ def _contents(folder: str, *, flow_only: bool = False, at_the_top: bool = False)
                     doubtful.append(name)
     # An animation beside class folders, beside its own video or among frames only illustrates them.
     if doubtful and not (at_the_top and folders):
-        stems = {name.rpartition(".")[0] for name in videos}
-        own = (
-            [name for name in doubtful if name.rpartition(".")[0] not in stems]
-            if stems
-            else doubtful
-        )
-        if moving := videos_among(folder, own):
+        if stems := {name.rpartition(".")[0] for name in videos}:
+            doubtful = [name for name in doubtful if name.rpartition(".")[0] not in stems]
+        if moving := videos_among(folder, doubtful):
             stills = sum(map(is_frame_name, set(os.listdir(folder)).difference(moving)))
             if stills <= len(moving) + len(videos):
                 return Contents(videos + moving, folders, stills)

@@ -93,6 +93,8 @@ def clock(pattern, start, step_s, count):
             clock(pattern, "2023-12-31 23:59:50", 1, 20)
             for pattern in ("IMG_%Y%m%d_%H%M%S", "%Y-%m-%d_%H-%M-%S", "%H-%M-%S")
         ],
+        clock("%-H-%M-%S", "2024-01-01 09:59:55", 1, 10),
+        [name[:7] + ".jpg" for name in clock("%M-%S.%f", "2024-01-01 12:00:58", 0.1, 40)],
         clock("", "2024-01-01 12:00:58", 0.25, 20),
         clock("%H.%M.%S.%f", "2024-01-01 12:00:58", 0.25, 20),
         [f"12-00-{n // 25:02}_{n % 25:02}.jpg" for n in range(60)],
@@ -152,6 +154,7 @@ def test_other_series_are_not_the_frames(tmp_path, others):
         (numbered("take1_{}.jpg") + numbered("take2_{}.jpg", range(5)), "two series.*take2_0"),
         (numbered("cam1.{:04}.jpg") + numbered("cam2.{:04}.jpg"), "two series"),
         (numbered("cam1_12-00-{:02}.jpg") + numbered("cam2_12-00-{:02}.jpg"), "two series"),
+        (numbered("cam_01_12-00-{:02}.jpg") + numbered("cam_02_12-00-{:02}.jpg"), "two series"),
         (numbered("2024-01-01_{:02}.jpg") + numbered("2024-01-02_{:02}.jpg"), "two series"),
         (["a.jpg", "notes1.txt"], "no numbered RGB frames"),
         ([], "no numbered RGB frames"),
