@@ -56,7 +56,7 @@ class Loader(BaseLoader):
         on_error: "raise" a `SampleError` for a bad sample, or "skip" it: a good one with
             `valid=False` then takes its place.
         max_skipped: The share of the last 400 samples that may be skipped before the run stops.
-        timeout: Seconds that one sample may take before its worker is replaced.
+        timeout: Seconds that a sample may go without progress before its worker is replaced.
         order: A function from epoch to sample indices, in place of `shuffle`. It is called in the
             trainer and in the loader process, and must give the same answer in both.
         rank, world_size: By default from the process group, then from torchrun's variables.

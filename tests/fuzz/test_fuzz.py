@@ -22,7 +22,7 @@ ROUNDS = int(os.environ.get("GPULOAD_FUZZ_ROUNDS", "1500"))
 SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 FLAGS = ["-std=c++17", "-Og", "-g1", "-ffp-contract=off", "-Wno-psabi", f"-I{KERNELS}", *SANITIZE]
 PER_ISA = [KERNELS / "jpeg/loops.cpp", KERNELS / "render/fused.cpp"]
-NEED_PYTHON = [KERNELS / "module.cpp", KERNELS / "pickle/machine.cpp"]
+NEED_PYTHON = [KERNELS / "module.cpp", KERNELS / "pickle/machine.cpp", *KERNELS.glob("nvdec/*.cpp")]
 ISAS = {"portable": []}
 if platform.machine() == "x86_64":
     ISAS["avx2"] = ["-mavx2", "-mf16c", "-mbmi", "-mbmi2"]

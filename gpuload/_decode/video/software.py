@@ -1,14 +1,11 @@
-"""Random access to a video that gives exactly the pictures of a sequential decode."""
+"""A video as a `Decoder`: its frames as a player shows them."""
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 import av
 import numpy as np
-from av.bitstream import BitStreamFilterContext
 from numpy.typing import NDArray
 
 from gpuload._base import reporting
@@ -19,20 +16,13 @@ from gpuload._decode.video.codec import Codec, padded_packet
 from gpuload._decode.video.coded import Packer, Unsuited
 from gpuload._decode.video.cropping import NO_CROP, Margins, container_crop
 from gpuload._decode.video.index import VideoIndex
-from gpuload._decode.video.index_store import find_index
-from gpuload._decode.video.packets import Astray, PacketReader
-from gpuload._decode.video.planes import Orientation, Planes, checksum, is_hdr, upright_planes
+from gpuload._decode.video.packets import Astray
+from gpuload._decode.video.planes import Orientation, Planes, is_hdr, upright_planes
+from gpuload._decode.video.seeking import FrameSeeker
 from gpuload._io.blob import Blob
 from gpuload._plan.frame_plan import MediaInfo
 
-Packets = Iterator[tuple[int, Any]]
-
-# Their first packet may hold headers that later key frames do not repeat, and their decoders can
-# leave out the frames that nothing refers to.
-_MPEG_CODECS = ("h264", "hevc", "mpeg4", "mpeg2video", "mpeg1video")
 _ENGINE_FORMATS = ("yuv420p", "yuvj420p")
-_LONGEST_DELAY = 16
-_DRAIN = [(-1, None)]
 _REMEMBERED_TRAITS = 20_000
 
 _traits: Recent[Traits] = Recent(_REMEMBERED_TRAITS)
@@ -43,26 +33,12 @@ def video_info(name: str, times: NDArray[np.float64], cut_short: bool) -> MediaI
     return MediaInfo(len(times), range(len(times)), times, warning)
 
 
-class Video(Decoder):
-    """An open video, decoded on the CPU. `index` spares the work of making one.
-
-    The index says which packets a frame needs, and the reader gives them. Every short cut is
-    checked against the index; one that goes `Astray` is repeated in a slower and surer way.
-    """
+class Video(FrameSeeker, Decoder):
+    """Its frames are decoded on the CPU, or given over as packets."""
 
     def __init__(self, blob: Blob, index: VideoIndex | None = None) -> None:
-        self.blob = blob
-        if index is None:
-            self.index, self._reader = find_index(blob)
-        else:
-            self.index, self._reader = index, PacketReader(blob, index)
+        super().__init__(blob, index)
         self.info = video_info(blob.name, self.index.frames["seconds"], self.index.cut_short)
-        self._last_codec: Codec | None = None
-        self._last_key: int | None = None  # where the decoder last started
-
-    def close(self) -> None:
-        self._reader.close()
-        self._last_codec = self._last_key = None
 
     @cached_property
     def _crop(self) -> Margins:
@@ -87,14 +63,6 @@ class Video(Decoder):
         assert traits is not None
         _traits.put(identity, traits, 1)
         return traits
-
-    def _codec(self) -> Codec:
-        """The reader may have opened the file again, and a codec goes with its demuxer."""
-        demuxer = self._reader.demuxer
-        if self._last_codec is None or self._last_codec.demuxer is not demuxer:
-            # Where checksums vouch for the frames, damage elsewhere is no reason to stop.
-            self._last_codec = Codec(demuxer, strict=not self.index.checksummed)
-        return self._last_codec
 
     def select(self, numbers: Sequence[int]) -> Selection:
         """Only a decoded frame is sure of its size and rotation, so the first is decoded now."""
@@ -135,152 +103,12 @@ class Video(Decoder):
             return None
         return Coded(clip, upright_planes(first, codec.name, orientation).room_for(len(rows)))
 
-    def _needed(self, key: int, rows: NDArray[Any]) -> NDArray[np.bool_]:
-        """Of the packets from `key` on, those that these frames are, or may refer to."""
-        needed = ~self.index.packets["spare"][key : int(rows["last"].max()) + 1]
-        needed[rows["packet"] - key] = needed[0] = True
-        return needed
-
     def planes(self, numbers: Sequence[int]) -> Iterator[Planes]:
         """As `frames`, all turned as the first is."""
         orientation = None
         for frame in self.frames(numbers):
             orientation = orientation or _orientation_of_clip(frame)
             yield upright_planes(frame, self._reader.demuxer.codec, orientation, self._crop)
-
-    def frames(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
-        """The frames with these ascending, distinct numbers.
-
-        Damage may show only after a frame that it spoils, but always before the last frame.
-        """
-        rows = self.index.frames[list(numbers)]
-        if rows["damaged"].any():
-            raise BadData(f"frame {numbers[int(rows['damaged'].argmax())]} is damaged")
-        keys = rows["key"].tolist()
-        ways = [self._by_checksum, self._with_care] if self.index.checksummed else [self._by_time]
-        given = 0
-        for way in ways:
-            with suppress(Astray):
-                for key, run in itertools.groupby(range(given, len(keys)), keys.__getitem__):
-                    for frame in way(key, rows[list(run)]):
-                        given += 1
-                        yield frame
-                return
-            self.close()
-        yield from self._from_start(numbers[given:])
-
-    def _enter(self, key: int, last: int) -> tuple[Codec, Packets]:
-        """A decoder that is ready for the packets from `key` to `last`, and those packets."""
-        if self._last_key is not None and key < self._last_key:
-            self.close()  # It would remember parameter sets from later in the stream.
-        first = None
-        if key and self.index.checksummed and self._reader.demuxer.codec in _MPEG_CODECS:
-            first = None if self._last_key else self._reader.first_packet()
-        packets = self._reader.packets(key, last)
-        codec, self._last_key = self._codec(), key
-        if not codec.context.is_open and codec.name == "h264":
-            codec.context.reorder_depth = self.index.reorder_depth
-        if first is not None:
-            codec.context.skip_frame = "ALL"
-            codec.feed(first)
-            codec.context.skip_frame = "DEFAULT"
-        codec.context.flush_buffers()
-        return codec, packets
-
-    def _by_time(self, key: int, rows: NDArray[Any]) -> Iterator[av.VideoFrame]:
-        """Frames that share a key frame, leaving out every packet that none of them needs."""
-        wanted, last = rows["packet"].tolist(), int(rows["last"].max())
-        needed = self._needed(key, rows).tolist()
-        times = self.index.packets["time"][key : last + 1].tolist()
-        codec, packets = self._enter(key, last)
-
-        given, shown, final = 0, times[0] - 1, None
-        for number, packet in itertools.chain(packets, _DRAIN):
-            if packet is not None and not needed[number - key]:
-                continue
-            frames = codec.feed(packet, number)
-            # The frames that lead an open GOP lack their references, and nothing needs them.
-            if frames is None and (packet is None or times[number - key] >= times[0]):
-                raise self._damage_near(max(number, key))
-            for frame in frames or ():
-                if frame.pts is None or not key <= frame.pts <= last:
-                    raise Astray
-                if (time := times[frame.pts - key]) < times[0]:
-                    continue
-                if time <= shown or (frame.pts == key and not frame.key_frame):
-                    raise Astray
-                if frame.is_corrupt:
-                    raise self._damage_near(frame.pts)
-                shown = time
-                if final is None and frame.pts == wanted[given]:
-                    given += 1
-                    if given < len(wanted):
-                        yield frame
-                    else:
-                        final = frame  # It waits until all that it refers to has been seen.
-        if final is None:
-            raise Astray
-        yield final
-
-    def _damage_near(self, packet: int) -> BadData:
-        frame = np.abs(self.index.frames["packet"] - packet).argmin()
-        return BadData(f"the stream is damaged near frame {frame}")
-
-    def _by_checksum(
-        self, key: int, rows: NDArray[Any], *, skip: bool = True
-    ) -> Iterator[av.VideoFrame]:
-        """Frames that share a key frame. Their checksums prove any short cut right or wrong."""
-        wanted, checksums = rows["packet"].tolist(), rows["checksum"].tolist()
-        last = int(rows["last"].max()) + (0 if skip else _LONGEST_DELAY)
-        codec, packets = self._enter(key, min(last, len(self.index.packets) - 1))
-        skip = skip and codec.name in _MPEG_CODECS
-        if skip and codec.name == "mpeg4":
-            packets = _unpacked(packets)
-        needed = {key, *wanted, *rows["last"].tolist()}
-        given = 0
-        for number, packet in itertools.chain(packets, _DRAIN):
-            if skip:
-                codec.context.skip_frame = "DEFAULT" if number in needed else "NONREF"
-            for frame in codec.feed(packet, number) or ():
-                if (frame.pts == wanted[given] or not skip) and checksum(frame) == checksums[given]:
-                    yield frame
-                    given += 1
-                    if given == len(wanted):
-                        return
-        raise Astray
-
-    def _with_care(self, key: int, rows: NDArray[Any]) -> Iterator[av.VideoFrame]:
-        """From one key frame earlier, and with nothing left out."""
-        keys = self.index.frames["key"]
-        return self._by_checksum(int(keys[keys < key].max(initial=0)), rows, skip=False)
-
-    def _from_start(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
-        """The definition of a frame number, for when the short cuts fail."""
-        demuxer, codec = self._reader.reopen(probe=True), self._codec()
-        packets = itertools.islice(demuxer.packets(), len(self.index.packets))
-        count = given = 0
-        try:
-            for number, packet in itertools.chain(enumerate(packets), _DRAIN):
-                frames = codec.feed(packet, number)
-                spoilt = frames is None or any(frame.is_corrupt for frame in frames)
-                if spoilt and not self.index.checksummed:
-                    raise BadData(f"the stream is damaged near frame {count}")
-                for frame in frames or ():
-                    if given < len(numbers) and count == numbers[given]:
-                        given += 1
-                        if given < len(numbers):
-                            yield frame
-                        final = frame
-                    count += 1
-                if given == len(numbers) and count > numbers[-1] + _LONGEST_DELAY:
-                    break
-            if given < len(numbers):
-                raise BadData(
-                    f"it decodes to {count} frames, but its index lists {self.info.length}"
-                )
-            yield final
-        finally:
-            self.close()
 
 
 def _orientation_of_clip(first: av.VideoFrame) -> Orientation:
@@ -296,11 +124,3 @@ def _key_frame(codec: Codec, data: bytes) -> av.VideoFrame:
     if len(frames) != 1 or frames[0].is_corrupt or frames[0].format.name not in _ENGINE_FORMATS:
         raise Unsuited
     return frames[0]
-
-
-def _unpacked(packets: Packets) -> Packets:
-    """DivX packs a B-frame into the packet before its own; this puts it back."""
-    unpacker = BitStreamFilterContext("mpeg4_unpack_bframes", "mpeg4")
-    for number, packet in packets:
-        for single in unpacker.filter(packet):
-            yield number, single
