@@ -8,7 +8,9 @@ import pickle
 import shutil
 import struct
 import sys
+import zlib
 
+import lmdb
 import msgspec
 import numpy as np
 import pytest
@@ -190,6 +192,46 @@ def test_damaged_gzip_and_lmdb_files_are_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(ValueError, match="not a regular file"):
         Records(tmp_path / "pipe")
+
+
+def test_zlib_and_joined_streams_are_read(tmp_path):
+    noise = [np.random.default_rng(seed).bytes(50_000) for seed in range(3)]
+    plain = [framed(example({"n": n, "noise": data})) for n, data in enumerate(noise)]
+    for name, data in {
+        "stored": zlib.compress(b"".join(plain), 0),
+        "small window": zlib.compress(b"".join(plain), 9, wbits=9),
+        "joined": b"".join(map(zlib.compress, plain)),
+        "padded": b"".join(gzip.compress(part) + bytes(512) for part in plain),
+    }.items():
+        (tmp_path / name).write_bytes(data)
+        records = Records(tmp_path / name)
+        assert [records._values(index)["noise"] for index in range(len(records))] == noise
+    (tmp_path / "cut").write_bytes(zlib.compress(b"".join(plain))[:-2])
+    with pytest.raises(ValueError, match="zlib stream is damaged"):
+        Records(tmp_path / "cut")
+
+
+def test_a_sound_lmdb_may_end_before_its_last_page(tmp_path):
+    path = tmp_path / "sound"
+    with lmdb.open(str(path), subdir=False, map_size=1 << 24, sync=False) as environment:
+        for number in range(4):
+            with environment.begin(write=True) as transaction:
+                transaction.put(b"%d" % number, pickle.dumps([number, b"%d" % number * 9000]))
+                transaction.put(b"never written", bytes(100_000 << number))
+                transaction.delete(b"never written")
+        page = environment.stat()["psize"]
+        assert path.stat().st_size <= environment.info()["last_pgno"] * page
+    records = Records(path)
+    assert [records._values(index)["0"] for index in range(len(records))] == [0, 1, 2, 3]
+    within_a_value = (data := path.read_bytes()).rindex(b"3" * 100)
+    for size in (within_a_value, within_a_value // page * page):
+        (tmp_path / str(size)).write_bytes(data[:size])
+        with pytest.raises(ValueError, match="cut short"):
+            Records(tmp_path / str(size))
+    records = pickle.loads(pickle.dumps(records))
+    os.truncate(path, 2 * page)
+    with pytest.raises(BadData, match="cut short"):
+        records._values(3)
 
 
 def deadly_lmdb(folder, key):

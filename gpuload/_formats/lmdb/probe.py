@@ -7,12 +7,14 @@ Its input is a pickle: the keys whose values to read, or None for the list of ke
 """
 
 import mmap
+import os
 import pickle
 import sys
 from contextlib import suppress
 from typing import Any
 
 KEY_LIST = b"__keys__"
+SHORT_AND_DAMAGED = 3  # an exit status
 
 
 def _touch_key_list(transaction: Any) -> None:
@@ -28,11 +30,28 @@ def _touch_value(transaction: Any, key: bytes) -> bool:
     return value is not None
 
 
+def _touch_all_if_short(environment: Any, path: str) -> None:
+    """LMDB never writes a page that one transaction takes and frees, so a file may be sound and
+    still end before its last page. Only reading each page in use tells it from one that was cut.
+    """
+    if os.path.getsize(path) >= (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]:
+        return
+    # A compacting copy walks the tree and the list of free pages, but not the large values.
+    with open(os.devnull, "wb") as nowhere:
+        environment.copyfd(nowhere.fileno(), compact=True)
+    for _, value in environment.begin(buffers=True).cursor():
+        bytes(value[-1:])
+
+
 def _touch(path: str, keys: list[bytes] | None) -> None:
     import lmdb
 
     environment = lmdb.open(path, subdir=False, readonly=True, lock=False)
     if keys is None:
+        try:
+            _touch_all_if_short(environment, path)
+        except lmdb.Error:
+            sys.exit(SHORT_AND_DAMAGED)
         _touch_key_list(environment.begin(buffers=True))
     for key in keys or ():
         # The trainer, too, goes on past a record that LMDB refuses.

@@ -52,11 +52,11 @@ class _Database:
         except lmdb.Error as error:
             hint = " Close it first." if "already open" in str(error) else ""
             raise BadData(f"LMDB cannot open it: {error}{hint}") from None
-        # To touch a mapped page past the end of the file would kill the process.
-        needed = (self._environment.info()["last_pgno"] + 1) * self._environment.stat()["psize"]
-        if (size := os.path.getsize(path)) < needed:
+        # The missing part of a page would read as zeros. For whole pages, there is the probe.
+        size, page = os.path.getsize(path), self._environment.stat()["psize"]
+        if size % page and size < (needed := (self._environment.info()["last_pgno"] + 1) * page):
             self._environment.close()
-            raise BadData(f"it is cut short, with {size:,} of {needed:,} bytes; copy it again")
+            raise _cut_short(size, needed)
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -97,19 +97,23 @@ def _open(path: str) -> _Database:
     return database
 
 
+def _cut_short(size: int, needed: int) -> BadData:
+    return BadData(f"it is cut short, with {size:,} of {needed:,} bytes; copy it again")
+
+
 def _damaged(error: Exception) -> BadData:
     return BadData(f"the LMDB is damaged ({error})")
 
 
 def _probe(path: str, keys: list[bytes] | None = None) -> None:
-    """Only a death counts: any other fault comes again here, where it has its own words."""
+    """A fault that does not count comes again in this process, where it has its own words."""
     code = subprocess.run(
         [sys.executable, "-P", "-S", lmdb_probe.__file__, path],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         input=pickle.dumps(keys),
         capture_output=True,
     ).returncode
-    if code < 0:
+    if code < 0 or code == lmdb_probe.SHORT_AND_DAMAGED:
         raise BadData(
             f"it is damaged or cut short: a process that read it {describe_exit(code)}; "
             "copy it again"
@@ -166,7 +170,11 @@ class LmdbShard(Shard):
 
     def read(self, number: int) -> Any:
         key = self._key(number)
-        self._database = self._database or _open(self._file)
+        if self._database is None:
+            # To touch a mapped page past the end of the file would kill the process.
+            if (size := os.path.getsize(self._file)) < self._size:
+                raise _cut_short(size, self._size)
+            self._database = _open(self._file)
         if (data := self._database.get(key)) is None:
             raise BadData(f"its key {key!r:.60} is listed in __keys__ but not stored")
         return _decode(data)

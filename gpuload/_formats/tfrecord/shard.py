@@ -10,7 +10,7 @@ import numpy as np
 from gpuload._base import files
 from gpuload._base.errors import LoaderWarning, printable
 from gpuload._formats.shard import Shard
-from gpuload._formats.tfrecord import framing, gzipped
+from gpuload._formats.tfrecord import compressed, framing
 from gpuload._formats.tfrecord.example import parse_example
 from gpuload._io.blob import FileBlob
 
@@ -18,10 +18,10 @@ _CACHE_KIND = "tfrecord-index-1"
 
 
 class TfrecordShard(Shard):
-    def __init__(self, path: str, *, gzip: bool) -> None:
+    def __init__(self, path: str, *, is_compressed: bool) -> None:
         self.path = path
-        self._plain = _unpacked(path) if gzip else path
-        self._bytes: FileBlob | gzipped.Stream | None = None
+        self._plain = _unpacked(path) if is_compressed else path
+        self._bytes: FileBlob | compressed.Stream | None = None
         identity = files.file_identity(path)
         if (index := files.recall(_CACHE_KIND, identity)) is None:
             index = np.fromiter(framing.record_ends(self._open().read), np.int64).tobytes()
@@ -37,10 +37,10 @@ class TfrecordShard(Shard):
     def identity(self) -> bytes:
         return os.fsencode(os.path.basename(self.path)) + hashlib.sha256(self._ends.data).digest()
 
-    def _open(self) -> FileBlob | gzipped.Stream:
+    def _open(self) -> FileBlob | compressed.Stream:
         if self._plain not in (None, self.path) and not os.path.exists(self._plain):
             self._plain = _unpacked(self.path)  # the cache was emptied, or is another machine's
-        return gzipped.Stream(self.path) if self._plain is None else FileBlob(self._plain)
+        return compressed.Stream(self.path) if self._plain is None else FileBlob(self._plain)
 
     def read(self, number: int) -> dict[str, Any]:
         self._bytes = self._bytes or self._open()
@@ -53,12 +53,12 @@ class TfrecordShard(Shard):
 
 def _unpacked(path: str) -> str | None:
     try:
-        return gzipped.unpack(path)
+        return compressed.unpack(path)
     except OSError as error:
         warnings.warn(
-            f"gzip shards cannot be unpacked into {printable(str(files.cache_folder()))} "
+            f"compressed shards cannot be unpacked into {printable(str(files.cache_folder()))} "
             f"({error.strerror or error}), so to read them out of order is very slow; set "
-            "GPULOAD_CACHE_DIR to a folder with room, or gunzip them",
+            "GPULOAD_CACHE_DIR to a folder with room, or store them uncompressed",
             LoaderWarning,
             stacklevel=1,
         )

@@ -9,7 +9,7 @@ from gpuload._base.errors import BadData, printable
 from gpuload._base.extras import library
 from gpuload._formats.lmdb.shard import LmdbShard, is_lmdb
 from gpuload._formats.shard import Shard
-from gpuload._formats.tfrecord import framing, gzipped
+from gpuload._formats.tfrecord import compressed, framing
 from gpuload._formats.tfrecord.shard import TfrecordShard
 from gpuload._io.blob import FileBlob
 
@@ -37,7 +37,7 @@ def holds_records(path: str) -> bool:
         return False
     # Without the extra, a header is known by the high bytes of its length and the first tag.
     like_tfrecord = head[4:8] == bytes(4) and head[12:13] in (b"\x0a", b"\x12")
-    return is_lmdb(head) or head.startswith(gzipped.MAGIC) or like_tfrecord
+    return is_lmdb(head) or compressed.is_compressed(head) or like_tfrecord
 
 
 def _matches(pattern: str) -> list[str]:
@@ -69,14 +69,14 @@ def _open(path: str) -> Shard:
             return LmdbShard(path, file)
         library("google_crc32c")
         library("google.protobuf")
-        # A length may begin with the same two bytes as gzip, so the checksum is asked first.
+        # A length may begin with the same two bytes as gzip or zlib, so the checksum comes first.
         if not head or framing.is_header(head):
-            return TfrecordShard(file, gzip=False)
-        if head.startswith(gzipped.MAGIC):
-            return TfrecordShard(file, gzip=True)
+            return TfrecordShard(file, is_compressed=False)
+        if compressed.is_compressed(head):
+            return TfrecordShard(file, is_compressed=True)
         raise BadData(
-            "it is not LMDB, TFRecord or gzipped TFRecord, or the checksum of its first length "
-            "is wrong"
+            "it is not LMDB, TFRecord, or TFRecord in gzip or zlib, or the checksum of its first "
+            "length is wrong"
         )
     except BadData as error:
         raise ValueError(printable(f"{path}: {error}")) from None

@@ -37,8 +37,8 @@ class Records(Source):
     unless `names` asks for them.
 
     Args:
-        paths: An LMDB file or folder, a TFRecord file (plain or gzip), a glob pattern, or a list
-            of these. A pattern's matches are taken in sorted order.
+        paths: An LMDB file or folder, a TFRecord file (plain, gzip or zlib), a glob pattern, or a
+            list of these. A pattern's matches are taken in sorted order.
         names: For list records, a name for each position, or None to leave it out; without
             `names` they are "0", "1" and so on. For records with named fields, those to take.
             A dict takes fields and renames them: `{"image/class/label": "label"}`.
