@@ -19,6 +19,7 @@ _FILLER = ' \t\xa0,;|"'
 # "#20_Rhythm.avi" is a clip of HMDB51, so a comment needs a space after its mark.
 _COMMENT = re.compile(r"#+(\s|$)")
 _DECLARED_SEPARATOR = re.compile(r'"?sep=([\t;,|])"?[\t;,|]*', re.IGNORECASE)
+_IN_QUOTES = re.compile(r"""\s*(?:"((?:[^"]|"")++)"|'([^']++)')[\s,;]*""")
 
 
 def content_lines(file: str, text: str) -> tuple[Rows, list[str]]:
@@ -53,6 +54,12 @@ def table_lines(file: str, text: str) -> tuple[Rows, list[str], str | None]:
         return rows, lines, None
     rows.lines = rows.lines[1:]
     return rows, lines[1:], declared[1]
+
+
+def unquoted(line: str) -> str | None:
+    """What a line holds if it is all in quotes, as a spreadsheet saves what it never split."""
+    found = _IN_QUOTES.fullmatch(line)
+    return found and (found[2] or found[1].replace('""', '"'))
 
 
 def cells_of(line: str, separator: str) -> list[str]:

@@ -15,6 +15,11 @@ T = TypeVar("T")
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 WHOLE = re.compile(r"[+-]?[0-9]{1,18}")  # fits int64
 NO_VALUE = ("", "nan", "null", "n/a", "na", "#n/a")
+# What a spreadsheet calls the row that sums up a table.
+SUMMARY = re.compile(
+    r"((grand |sub ?)?totals?|sum|average|avg|mean|median|count|summe|gesamt(ergebnis)?)\s*:?",
+    re.IGNORECASE,
+)
 MAX_NUMBERS = 1 << 28  # in all the targets of a table
 
 
@@ -35,7 +40,10 @@ def distinct(cells: list[str]) -> tuple[list[str], NDArray[np.int32]]:
 
 @dataclass
 class Rows:
-    """`cells` has the text of each column by its role, and `titles` what the file calls it."""
+    """`cells` has the text of each column by its role, and `titles` what the file calls it.
+
+    `stated` has the roles that the user gave, and `doubts` what the user should be warned of.
+    """
 
     file: str
     lines: Sequence[int]
@@ -43,12 +51,17 @@ class Rows:
     titles: dict[str, str] = field(default_factory=dict)
     unit: str = "line"
     separator: str = " "
+    stated: frozenset[str] = frozenset()
+    doubts: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def fail(self, row: int, message: str) -> NoReturn:
         raise ValueError(f"{self.file}, {self.unit} {self.lines[row]}: {message}") from None
+
+    def warn(self, row: int, message: str) -> None:
+        self.doubts.append(f"{self.file}, {self.unit} {self.lines[row]}: {message}")
 
     def fail_at(self, role: str, cell: str, message: str) -> NoReturn:
         """Blame the first row that has this cell."""

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from support.sequences import batch_of, mutations
 
-from gpuload import Targets
+from gpuload import LoaderWarning, Targets
 
 PAIRS = np.array([[0.5, 1], [-1.25, 2], [3, 4]], np.float32)
 BY_ID = {name: {"x": x, "y": y} for name, (x, y) in zip("abc", PAIRS.tolist(), strict=True)}
@@ -45,6 +45,9 @@ def assert_holds(targets, expected, ids="abc"):
         CSV[7:],
         CSV[2:],
         "sep=|\n" + CSV.replace(",", "|"),
+        CSV + "Total,2.25,7\nAverage,0.8,2.33\n",
+        CSV.replace("a,", "Grand Total,2.25,7\na,"),
+        "".join(f'"{line}"\n' for line in CSV.splitlines()),
         "Final scores\n" + CSV,
         ',x,"file",y\n0,0.5,"a",1\n1,-1.25,b,2\n2,3,c,4',
         'name,pair\na,"[0.5, 1]"\nb,-1.25 2\nc,[3 4]\n',
@@ -55,10 +58,18 @@ def assert_holds(targets, expected, ids="abc"):
         pickle.dumps(BY_ID, 2),
         pickle.dumps(dict(zip([b"a", b"b", b"c"], PAIRS, strict=True))),
     ],
-    ids=range(19),
+    ids=range(22),
 )
 def test_one_table_however_it_was_saved(read, content):
     assert_holds(read(content), PAIRS)
+
+
+def test_a_summary_that_does_not_add_up(read):
+    with pytest.warns(LoaderWarning, match="line 5: 'TOTAL:' is left out") as caught:
+        assert_holds(read(CSV + "TOTAL:,9,9\n"), PAIRS)
+    assert caught[0].filename == __file__
+    words = read("id,x\nlean,1\nmean,1\ntotal,5\nzeal,1\n")
+    assert_holds(words, np.array([1, 1, 5, 1]), ["lean", "mean", "total", "zeal"])
 
 
 def test_a_dict_of_columns(read):

@@ -10,9 +10,11 @@ from gpuload._formats.tables.delimited import (
     find_separator,
     split_columns,
     table_lines,
+    unquoted,
 )
 from gpuload._formats.tables.rows import NUMBER, Rows, spread
 from gpuload._sources.multimodal.targets.table import Column, Table, is_id_title
+from gpuload._sources.multimodal.targets.totals import without_totals
 
 _SPACES = re.compile(r"[ \t]+")
 _IN_AN_ID = re.compile(r"[0-9/]|\.\w{3,4}$")
@@ -56,6 +58,7 @@ def _columns(file: str, text: str) -> tuple[Rows, list[list[str]]]:
     rows, lines, declared = table_lines(file, text)
     if not lines:
         raise ValueError(f"{file} holds no targets")
+    lines = [unquoted(line) or line for line in lines] if unquoted(lines[-1]) else lines
     # A comma comes last, since numbers may hold one.
     separator = declared or find_separator(lines, "\t;|,", _rows_of_one_width)
     if separator is None:
@@ -82,6 +85,7 @@ def read_table(
     if not kept:
         rows.fail(0, "no targets follow the titles")
     rows, columns = rows.select(kept), [[column[row] for row in kept] for column in columns]
+    rows, columns = without_totals(rows, columns)
     for title, column in zip(titles[1:], columns[1:], strict=True):
         if not title and any(column) and not all(column):
             rows.fail(
