@@ -4,6 +4,7 @@ import csv
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpuload._base import checks
-from gpuload._formats.tables.delimited import content_lines
+from gpuload._formats.tables.delimited import content_lines, unquoted
 from gpuload._formats.tables.json_values import is_json, parse_json
 from gpuload._formats.tables.rows import WHOLE, quoted
 from gpuload._formats.tables.text import loose_name, read_text
@@ -19,6 +20,7 @@ from gpuload._sources.files.search import is_video_name
 
 MAX_CLASSES = 1_000_000
 OWN_MAP_SUFFIX = ".classes.json"
+CLASS_CODE = re.compile(r"c[0-9]{3}")  # Charades' c007 is class 7
 
 _MAX_BYTES = 16 << 20
 _MAP_NAME = re.compile(
@@ -50,7 +52,15 @@ class ClassMap:
         return loose | {name: place for place, name in enumerate(self.names)}
 
     def find(self, name: str) -> int | None:
-        return self._places.get(name, self._places.get(loose_name(name)))
+        place = self._places.get(name, self._places.get(loose_name(name)))
+        if (
+            place is None
+            and CLASS_CODE.fullmatch(name)
+            and not any(map(CLASS_CODE.match, self.names))
+        ):
+            place = int(name[1:]) - (self.first or 0)
+            return place if 0 <= place < self.count else None
+        return place
 
 
 def _from_names(names: Sequence[Any], origin: str, first: int | None = None) -> ClassMap:
@@ -97,6 +107,9 @@ def read_class_map(path: str) -> ClassMap:
         rows, lines = content_lines(path, text)
         if lines and len(longest := max(lines, key=len)) > 2000:
             rows.fail(lines.index(longest), f"{quoted(longest)} is too long for a class")
+        if None not in (inner := list(map(unquoted, lines))):
+            with suppress(ValueError):
+                return _from_lines([line.strip() for line in filter(None, inner)], path)
         return _from_lines([line.strip() for line in lines], path)
     data = parse_json(text, path)
     if isinstance(data, dict):

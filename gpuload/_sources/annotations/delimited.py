@@ -11,7 +11,7 @@ from gpuload._formats.tables.delimited import (
     split_columns,
 )
 from gpuload._formats.tables.rows import NUMBER, Rows, quoted, spread
-from gpuload._sources.annotations import roles
+from gpuload._sources.annotations import kinetics, roles
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import Columns
 from gpuload._sources.annotations.untitled import assign_roles
@@ -20,15 +20,16 @@ from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN, is_video_name
 _SPACE_AFTER_VIDEO = re.compile(VIDEO_SUFFIX_PATTERN + r'"? +[^\s,;|]')
 
 
-def separator_of(lines: list[str], columns: Columns) -> str | None:
+def separator_of(lines: list[str], columns: Columns, tree: Tree) -> str | None:
     """None for a list with spaces between its columns, or with one column."""
     sample = lines[:SAMPLE_LINES]
     if sum(bool(_SPACE_AFTER_VIDEO.search(line)) for line in sample) > len(sample) / 2:
         return None
 
-    def merit(rows: list[list[str]]) -> tuple[int, int, int]:
+    def merit(rows: list[list[str]]) -> tuple[int, ...]:
         titles = max(roles.known_titles(row, columns) for row in rows[:HEADER_WITHIN])
-        return titles, sum(any(map(is_video_name, row)) for row in rows), len(rows)
+        videos = sum(any(map(is_video_name, row)) for row in rows)
+        return titles, videos, len(rows), any(tree.has(row[0]) for row in rows)
 
     # A bar comes last, since it may part the classes within a cell.
     return find_separator(lines, "\t;,|", merit, lambda row: roles.known_titles(row, columns) > 1)
@@ -75,6 +76,9 @@ def _untitled(rows: Rows, table: list[list[str]], tree: Tree) -> Rows:
     if len(others) < 2:
         places = {"path": [place], "label": others} if others else {"path": [place]}
         return roles.fill(rows, table, places, None)
+    if places_of_kinetics := kinetics.untitled_places(samples, tree):
+        rows.titles["path"] = kinetics.ID_TITLE
+        return roles.fill(rows, table, places_of_kinetics, None)
     if place or not all(NUMBER.fullmatch(cell or "0") for p in others for cell in samples[p]):
         guess = [{place: "path", others[-1]: "label"}.get(p) for p in range(len(table))]
         rows.fail(

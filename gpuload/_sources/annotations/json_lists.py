@@ -13,24 +13,40 @@ from gpuload._sources.files.search import is_video_name
 _WRAPPERS = ("annotations", "data", "videos", "clips", "samples", "items", "records", "database")
 
 
-def _text(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, int):
         return str(int(value))
-    return "" if value is None else json.dumps(value)
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def _is_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
+def _is_wrapped(value: Any) -> bool:
+    """Whether this maps clips to their labels, and is not one clip's own object."""
+    return isinstance(value, dict) and (
+        len(value) > 1 or any(isinstance(entry, dict) for entry in value.values())
+    )
+
+
+def _are_actions(entries: list[Any], columns: Columns) -> bool:
+    """Whether these objects have a label but no path, as those listed under a video's name do."""
+    found = set(map(roles.role_of, entries[0]))
+    pathless = "path" not in found | columns.roles
+    return (
+        pathless and "label" in found and not any(map(is_video_name, map(str, entries[0].values())))
+    )
+
+
 def _entries(data: Any, columns: Columns) -> list[Any]:
     if not isinstance(data, dict):
         return data if isinstance(data, list) else []
-    tables = {key: value for key, value in data.items() if _is_records(value)}
+    tables = {k: v for k, v in data.items() if _is_records(v) and not _are_actions(v, columns)}
     for key in _WRAPPERS:
-        if key in tables or (isinstance(data.get(key), dict) and len(data[key]) > 1):
+        if key in tables or _is_wrapped(data.get(key)):
             return _entries(data[key], columns)
     if len(tables) == 1:
         return next(iter(tables.values()))
@@ -75,9 +91,9 @@ def read_json(file: str, text: str, columns: Columns) -> Rows:
             f"{MAX_COLUMNS:,} fields or {MAX_CELLS:,} cells; leave out those that are not needed"
         )
     if header:
-        table = [[_text(entry.get(key)) for entry in entries] for key in header]
+        table = [[cell_text(entry.get(key)) for entry in entries] for key in header]
     else:
-        table = [[_text(e[p]) if p < len(e) else "" for e in entries] for p in range(width)]
+        table = [[cell_text(e[p]) if p < len(e) else "" for e in entries] for p in range(width)]
     if header and not columns.in_order:
         places = roles.places_by_title(header, table, columns, f"{file}, entry 1")
     elif columns.in_order or width <= 2:

@@ -1,12 +1,12 @@
 """What the cells of a label column hold: one class, several, or numbers to predict."""
 
-import json
 import re
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._formats.tables.rows import MAX_NUMBERS, NO_VALUE, NUMBER, WHOLE, Rows, quoted
+from gpuload._sources.annotations.class_names import Mapped, read_names
 
 _BETWEEN_NUMBERS = re.compile(r"[\s,;|]+")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
@@ -22,16 +22,6 @@ def _numbers(cell: str) -> list[str] | None:
         return None
     words = [word.strip("'\"") for word in _BETWEEN_NUMBERS.split(cell.strip("[]() ")) if word]
     return words if all(map(NUMBER.fullmatch, words)) else None
-
-
-def _names(cell: str, several: bool) -> list[str]:
-    if cell[:2] in ('["', "['") and cell[-1] == "]":
-        try:
-            return [str(name) for name in json.loads(cell)]
-        except (ValueError, RecursionError):
-            return [name.strip("'\" ") for name in cell[1:-1].split(",")]
-    parts = re.split(r"[;|,]" if several else r"[;|]", cell)
-    return [name for part in parts if (name := part.strip())]
 
 
 def _targets(
@@ -52,7 +42,7 @@ def _targets(
 
 
 def read_cells(
-    rows: Rows, role: str, cells: list[str]
+    rows: Rows, role: str, cells: list[str], mapped: Mapped
 ) -> NDArray[np.float32] | tuple[list[list[int]] | list[list[str]], bool]:
     """Targets, or the classes in each of `cells` and whether a clip may have several."""
     title = rows.titles.get(role, role)
@@ -87,9 +77,7 @@ def read_cells(
                 f"the label {quoted(odd)} is a name, but others are numbers; correct it, or list "
                 "all the names in classes=",
             )
-        names = [_names(text, role == "labels") for text in texts]
-        listed = any(text[:2] in ('["', "['") for text in texts)
-        return names, role == "labels" or listed or max(map(len, names)) > 1
+        return read_names(rows, role, texts, mapped)
 
     values = [[float(word) for word in row] for row in words]
     whole = all(value.is_integer() and abs(value) < 2**53 for row in values for value in row)

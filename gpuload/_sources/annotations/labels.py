@@ -1,7 +1,8 @@
 """The labels of a list, from 0 and alike for every split of a data set."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpuload._formats.tables.rows import Rows, distinct, quoted, spread
 from gpuload._sources.annotations.class_maps import MAX_CLASSES, ClassMap, maps_beside
+from gpuload._sources.annotations.class_names import is_no_label
 from gpuload._sources.annotations.label_cells import read_cells
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.numbering import (
@@ -26,10 +28,17 @@ from gpuload._sources.catalogue import LabelSets
 Labels = NDArray[Any] | LabelSets | None
 
 
+def _is_mapped(file: str, given: ClassMap | None, names: Iterable[str]) -> bool:
+    maps, names = [given] if given else maps_beside(file), list(names)
+    return any(None not in map(found.find, names) for found in maps if found.names)
+
+
 def read_labels(
     rows: Rows, given: ClassMap | None, tree: Tree, kept: list[int] | None
 ) -> tuple[Labels, list[str]]:
     """The labels of the rows `kept`, or of all, and the names of the classes."""
+    if is_no_label(rows, partial(_is_mapped, rows.file, given)):
+        del rows.cells["label"]
     if kept is None:
         return _read_all(rows, given, tree)
     role = next((role for role in LABEL_ROLES if role in rows.cells), None)
@@ -54,7 +63,7 @@ def _read_all(rows: Rows, given: ClassMap | None, tree: Tree) -> tuple[Labels, l
     if given and not all(map(str.isdecimal, cells)) and set(cells) <= set(given.names):
         read: Any = [[cell] for cell in cells], False
     else:
-        read = read_cells(rows, role, cells)
+        read = read_cells(rows, role, cells, partial(_is_mapped, rows.file, given))
     if isinstance(read, np.ndarray):
         return read[chosen], list(given.names if given else ())
     sets, several = read

@@ -184,6 +184,13 @@ class Tree:
     def has(self, name: str) -> bool:
         return self._probe(name) is not None
 
+    def holds_any(self, names: Sequence[str]) -> bool:
+        """Whether any of these is a clip, in any layout."""
+        try:
+            return any(self.locate([name.replace("\\", "/") for name in names]))
+        except Ambiguous:
+            return True
+
     def frame_count(self, name: str) -> int:
         """How many frames the folder `name` holds, or 0 if that cannot be told."""
         found = self._probe(name)

@@ -2,20 +2,26 @@
 
 import os
 import re
+import warnings
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._base.errors import LoaderWarning
 from gpuload._formats.tables.rows import Rows, quoted, spread
 from gpuload._formats.tables.text import NOT_IN_A_PATH
 from gpuload._io.paths import PathList
+from gpuload._sources.annotations import kinetics
 from gpuload._sources.annotations.class_maps import given_class_map
+from gpuload._sources.annotations.events import unfold
 from gpuload._sources.annotations.labels import read_labels
 from gpuload._sources.annotations.locating import Ambiguous, Found, Tree
 from gpuload._sources.annotations.roles import check_columns
-from gpuload._sources.annotations.spans import read_spans, youtube_names
+from gpuload._sources.annotations.spans import read_spans
 from gpuload._sources.annotations.splits import read_rows
+from gpuload._sources.annotations.writing import ESCAPED_TITLE
 from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.files.search import is_video_name
 
@@ -29,18 +35,20 @@ def _tidy_paths(rows: Rows, tree: Tree) -> None:
     joined = "\n".join(["", *paths, ""])
     if "" in paths:
         rows.fail_at("path", "", "the path is missing; add it, or take the row out")
-    if not joined.isascii() or "\0" in joined:
-        for path in filter(NOT_IN_A_PATH.search, paths):
-            rows.fail_at("path", path, f"{quoted(path)} cannot be the name of a file")
     if "\\" in joined:
         paths, joined = [path.replace("\\", "/") for path in paths], joined.replace("\\", "/")
-    if _UNTIDY.search(joined):
-        paths = list(map(os.path.normpath, paths))
     if "~" in joined:
         paths = list(map(os.path.expanduser, paths))
+    if _UNTIDY.search(joined):
+        paths = list(map(os.path.normpath, paths))
     if "\n" + root in joined:
         paths = [path.removeprefix(root) for path in paths]
+    if escaped := rows.titles.get("path") == ESCAPED_TITLE:
+        paths = [unquote(path, errors="surrogateescape") for path in paths]
     rows.cells["path"] = paths
+    if escaped or not joined.isascii() or "\0" in joined:
+        for path in filter(NOT_IN_A_PATH.search, paths):
+            rows.fail_at("path", path, f"{quoted(path)} cannot be the name of a file")
 
 
 def _locate(rows: Rows, names: list[str], tree: Tree) -> Found:
@@ -55,6 +63,23 @@ def _locate(rows: Rows, names: list[str], tree: Tree) -> Found:
         )
 
 
+def _find(rows: Rows, tree: Tree) -> tuple[list[str], Found, bool]:
+    """The name of each clip, where it lies, and whether it is already cut to the list's times."""
+    listed = rows.cells["path"]
+    found = _locate(rows, listed, tree)
+    # Kinetics' clips lie under the names that their times give, or under their bare ids.
+    youtube = kinetics.has_youtube_ids(rows)
+    if (youtube or not any(found)) and (names := kinetics.cut_names(rows)):
+        cut = _locate(rows, names, tree)
+        if youtube or any(cut):
+            return names, [a or b for a, b in zip(cut, found, strict=True)], True
+    if not any(found):  # ActivityNet's files have a prefix that its ids lack.
+        names = [f"v_{name}" for name in listed]
+        if any(prefixed := _locate(rows, names, tree)):
+            return names, prefixed, False
+    return listed, found, False
+
+
 def read_annotations(
     path: str, tree: Tree, *, classes: Any = None, columns: Any = None, split: Any = None
 ) -> tuple[Catalogue, NDArray[np.bool_]]:
@@ -62,17 +87,12 @@ def read_annotations(
     if not isinstance(split, str | None):
         raise TypeError(f"split must be a name such as 'train' or 'test1', not {split!r}")
     given = None if classes is None else given_class_map(classes)
-    rows, kept = read_rows(path, check_columns(columns), split, tree)
+    rows, kept = unfold(*read_rows(path, check_columns(columns), split, tree))
     _tidy_paths(rows, tree)
     labels, names = read_labels(rows, given, tree, kept)
     rows = rows if kept is None else rows.select(kept)
 
-    listed = rows.cells["path"]
-    found = _locate(rows, listed, tree)
-    # Kinetics' clips lie under the names that their times give, or under their bare ids.
-    if cut_names := youtube_names(rows):
-        cut = _locate(rows, cut_names, tree)
-        found, listed = [a or b for a, b in zip(cut, found, strict=True)], cut_names
+    listed, found, cut_out = _find(rows, tree)
     present = list(filter(None, found))
     if not present:
         raise FileNotFoundError(
@@ -81,7 +101,9 @@ def read_annotations(
             "them as the source, or columns= if that is not a path"
         )
     of_videos = any(map(is_video_name, spread(present, 64)))
-    spans = (None, False) if cut_names else read_spans(rows, of_videos)
+    spans = (None, False) if cut_out else read_spans(rows, of_videos)
+    for doubt in rows.doubts:
+        warnings.warn(doubt, LoaderWarning, stacklevel=4)
     absent = np.zeros(len(rows), bool)
     if len(present) < len(rows):
         absent = np.array([name is None for name in found])

@@ -10,9 +10,9 @@ from gpuload._sources.files.search import is_video_name
 
 # Titles as `loose_name` spells them. Where a table has several for one role, the first here wins.
 _TITLES = {
-    "path": "path videopath filepath clippath relativepath framedir framesdir filename file "
-    "videofile videofilename video videoname youtubeid clip clipname videoid vid folder directory "
-    "dir clipid name id",
+    "path": "escapedpath path videopath filepath clippath relativepath framedir framesdir filename "
+    "file videofile videofilename video videoname youtubeid clip clipname videoid vid folder "
+    "directory dir clipid name id",
     "label": "template label labelid labelindex labelidx classid classindex classidx class "
     "classlabel classname labelname categoryid category action actionclass activity",
     "labels": "labels classes tags categories actions",
@@ -31,6 +31,12 @@ _RANK = {title: rank for rank, title in enumerate(_ROLE_OF)}
 _NEVER_LABELS = re.compile(
     r"|#|no|row|index|idx|unnamed:?\d*|iscc|fps|width|height|size|length|url|notes?|comments?"
 )
+_FREE_TEXT = re.compile(
+    r"(.*(caption|description|sentence|transcript|transcription|narration|summary|prompt|question"
+    r"|subtitle)s?(text)?|text|txt|script|desc|title|query)(\d*|en|zh)"
+)
+_HOLDS_EVENTS = ("annotations", "annotation", "segments", "events")
+SPAN_ROLES = ("start", "stop", "start_time", "stop_time")
 LABEL_ROLES = ("label", "labels", "target")
 TAKE_THE_REST = ("labels", "target")
 
@@ -40,6 +46,10 @@ class Columns(NamedTuple):
 
     in_order: tuple[str | None, ...]
     by_title: dict[str, list[str]]
+
+    @property
+    def roles(self) -> frozenset[str]:
+        return frozenset(filter(None, self.in_order or self.by_title))
 
 
 def check_columns(columns: Any) -> Columns:
@@ -83,6 +93,36 @@ def role_of(title: str) -> str | None:
     return _ROLE_OF.get(_key(title))
 
 
+def rank_of(title: str) -> int:
+    return _RANK.get(_key(title), len(_RANK))
+
+
+def says_label(title: str) -> bool:
+    return role_of(title) in LABEL_ROLES or _key(title).endswith(("class", "label"))
+
+
+def says_text(title: str) -> bool:
+    return _FREE_TEXT.fullmatch(_key(title)) is not None
+
+
+def as_argument(rows: Rows, role: str, new: str | None) -> str:
+    """For a message: the `columns` that gives the column of `role` the role `new`, or none."""
+    if title := rows.titles.get(role):
+        return f"columns={ {new: title} if new else {role: None} }"
+    return f"columns={tuple(new if old == role else old for old in rows.cells)}"
+
+
+def with_blank_span(cells: list[str], roles: Sequence[str | None]) -> list[str]:
+    """A cell for each role, if a line lacks just its span, or a stop at its end. Else `cells`."""
+    lacking = len(roles) - len(cells)
+    if lacking == 1 and roles[-1] in ("stop", "stop_time"):
+        return [*cells, ""]
+    if lacking != sum(role in SPAN_ROLES for role in roles):
+        return cells
+    given = iter(cells)
+    return ["" if role in SPAN_ROLES else next(given) for role in roles]
+
+
 def places_in_order(roles: Sequence[str | None], width: int) -> dict[str, list[int]]:
     places = {role: [place] for place, role in enumerate(roles) if role}
     if roles[-1] in TAKE_THE_REST:
@@ -105,7 +145,7 @@ def places_by_title(
     labelled = any(role in places for role in LABEL_ROLES)
     taken = {place for chosen in places.values() for place in chosen}
     free = [place for place in range(len(keys)) if place not in taken]
-    free.sort(key=lambda place: _RANK.get(keys[place], len(_RANK)))
+    free.sort(key=lambda place: rank_of(header[place]))
 
     # What `columns` names comes first, then a column of video names, then the known titles.
     videos = [p for p in free if any(map(is_video_name, spread(table[p], 16)))]
@@ -136,7 +176,12 @@ def places_by_title(
         and any(table[place])
     ]
     if others and not labelled:
-        likely = [p for p in others if keys[p].endswith(("class", "label"))] or others
+        likely = (
+            [p for p in others if says_label(header[p])]
+            or [p for p in others if keys[p] in _HOLDS_EVENTS]
+            or [p for p in others if not says_text(header[p])]
+            or others[:1]  # It is a label only if it turns out to name classes.
+        )
         if len(likely) > 1:
             choices = " or ".join(quoted(header[place]) for place in likely[:12])
             raise ValueError(

@@ -56,9 +56,20 @@ def _split_paths(lines: list[str]) -> tuple[list[str], list[str]]:
     return [path for path, _ in pairs], [rest for _, rest in pairs]
 
 
-def _split_by_roles(rows: Rows, lines: list[str], order: Sequence[str | None]) -> list[list[str]]:
+def _split_from_right(text: str, most: int, least: int, tree: Tree) -> list[str]:
+    """A path and `most` cells, or as few as `least` if the disk shows that the path is longer."""
+    if least == most:
+        return text.rsplit(None, most)
+    splits = [text.rsplit(None, count) for count in range(most, least - 1, -1)]
+    return next((cells for cells in splits if tree.has(cells[0])), splits[0])
+
+
+def _split_by_roles(
+    rows: Rows, lines: list[str], order: Sequence[str | None], tree: Tree
+) -> list[list[str]]:
     """A column for each role. Spare words belong to the path, unless its end can be seen."""
     before, after = order.index("path"), len(order) - 1 - order.index("path")
+    optional = sum(role in roles.SPAN_ROLES for role in order[before:])
     open_ended = order[-1] in roles.TAKE_THE_REST
     table = []
     for row, line in enumerate(lines):
@@ -69,7 +80,9 @@ def _split_by_roles(rows: Rows, lines: list[str], order: Sequence[str | None]) -
             path, rest = _split_path(rest)
             cells += [path, *rest.split(None, after - 1)]
         else:
-            cells += rest.rsplit(None, after)
+            cells += _split_from_right(rest, after, after - optional, tree)
+        if optional and not open_ended:
+            cells = roles.with_blank_span(cells, order)
         if len(cells) < len(order) - (order[-1] == "labels"):
             rows.fail(row, f"{quoted(line)} has too few columns for {tuple(order)}")
         table.append([*cells, ""][: len(order)])
@@ -109,13 +122,13 @@ def read_spaced(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -> R
     if header and not order:
         places = roles.places_by_title(header, [["?"]] * len(header), columns, where)
         role_at = {place: role for role in reversed(places) for place in places[role]}
-        table = _split_by_roles(rows, lines, list(map(role_at.get, range(len(header)))))
+        table = _split_by_roles(rows, lines, list(map(role_at.get, range(len(header)))), tree)
         return roles.fill(rows, table, places, header)
     if columns.by_title:
         rows.fail(0, "the columns have no titles; give their roles in order, as a tuple")
     if not order and any(_ends_in_its_label(line, tree) for line in spread(lines, 200)):
         order = "path", "label"
     if order:
-        table = _split_by_roles(rows, lines, order)
+        table = _split_by_roles(rows, lines, order, tree)
         return roles.fill(rows, table, roles.places_in_order(order, len(order)), header)
     return assign_roles(rows, *_split_paths(lines), tree)

@@ -6,50 +6,68 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._formats.tables.rows import NUMBER, Rows
+from gpuload._formats.tables.rows import NO_VALUE, NUMBER, Rows, quoted
 from gpuload._formats.tables.text import loose_name
 
 _CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:\.[0-9]*)?)")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
+_WITH_UNIT = re.compile(r":|[0-9] ?s")
+_FRACTION = re.compile(r"\.[0-9]*[1-9]|,(?![0-9]{3}\b)[0-9]*[1-9]")
+_DIGIT = re.compile(r"[0-9]")
+_NOT_GIVEN = (*NO_VALUE, "none", "-")
 _FRAME = "a frame number, from 0"
-_TIME = "seconds, or a time such as 00:01:30.5"
+TIME = "seconds, or a time such as 00:01:30.5"
 
 
-def _seconds(text: str) -> float:
+def seconds(text: str) -> float:
+    if text.lower() in _NOT_GIVEN:
+        return math.nan
     text = text.replace(",", ".").removesuffix("s").strip()
     if clock := _CLOCK.fullmatch(text):
         return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3])
-    if text and (not NUMBER.fullmatch(text) or not 0 <= float(text) < math.inf):
+    if not NUMBER.fullmatch(text) or not 0 <= float(text) < math.inf:
         raise ValueError(text)
-    return float(text or "nan")
+    return float(text)
 
 
 def _frame(text: str) -> float:
-    if text and not (NUMBER.fullmatch(text) and float(text) >= 0 and float(text).is_integer()):
+    if text.lower() in _NOT_GIVEN:
+        return math.nan
+    if not (NUMBER.fullmatch(text) and float(text) >= 0 and float(text).is_integer()):
         raise ValueError(text)
-    return float(text or "nan")
+    return float(text)
 
 
-def _holds_times(rows: Rows) -> bool:
+def _without_unit(rows: Rows, role: str) -> bool:
+    return loose_name(rows.titles.get(role, "")) in ("start", "begin", "offset", "stop", "end")
+
+
+def _holds_times(rows: Rows, of_videos: bool) -> bool:
     """Whether columns called just "start" and "stop" hold what cannot be frames."""
     roles = [role for role in ("start", "stop") if role in rows.cells]
-    if any(
-        loose_name(rows.titles.get(role, "frame")) not in ("start", "begin", "stop", "end")
-        for role in roles
-    ):
+    if not all(_without_unit(rows, role) for role in roles):
         return False
-    return any(re.search(r":|\.[0-9]*[1-9]", " ".join(rows.cells[role])) for role in roles)
-
-
-def youtube_names(rows: Rows) -> list[str] | None:
-    """Kinetics gives the times at which each clip was cut, and they go into its file's name."""
-    if loose_name(rows.titles.get("path", "")) != "youtubeid":
-        return None
-    if not {"start_time", "stop_time"} <= rows.cells.keys():
-        return None
-    starts, stops = (rows.convert(r, _seconds, _TIME).tolist() for r in ("start_time", "stop_time"))
-    clips = zip(rows.cells["path"], starts, stops, strict=True)
-    return [f"{name}_{start:06.0f}_{stop:06.0f}" for name, start, stop in clips]
+    spans = list(map(" ".join, zip(*(rows.cells[role] for role in roles), strict=True)))
+    if _WITH_UNIT.search(joined := "\n".join(spans)):
+        return True
+    in_seconds = bool(_FRACTION.search(joined))
+    # Whole numbers could be either, and "2.0" is no sign: pandas writes frames so too.
+    whole = (
+        row for row, span in enumerate(spans) if _DIGIT.search(span) and not _FRACTION.search(span)
+    )
+    settled = not of_videos or (not in_seconds and not rows.stated.isdisjoint(roles))
+    if not settled and (row := next(whole, None)) is not None:
+        frames = {role: rows.titles[role] for role in roles}
+        times = {f"{role}_time": title for role, title in frames.items()}
+        rows.warn(
+            row,
+            f"{quoted(spans[row])} is read as "
+            + ("seconds, as other rows have fractions" if in_seconds else "frames")
+            + f"; give columns={times} for seconds"
+            + f" or columns={frames} for frames" * (not in_seconds)
+            + ", or titles such as start_time or start_frame",
+        )
+    return in_seconds
 
 
 def read_spans(rows: Rows, of_videos: bool) -> tuple[NDArray[np.float64] | None, bool]:
@@ -58,20 +76,31 @@ def read_spans(rows: Rows, of_videos: bool) -> tuple[NDArray[np.float64] | None,
     Of a table with both, videos take the times: its frame numbers count frames that someone
     extracted, at a rate that need not be the video's.
     """
+    for role, other in (("start", "stop"), ("stop", "start")):
+        lacks_unit = _without_unit(rows, role) and role not in rows.stated
+        if lacks_unit and f"{other}_time" in rows.cells and other not in rows.cells:
+            rows.cells.setdefault(f"{role}_time", rows.cells.pop(role))
     has_frames = not rows.cells.keys().isdisjoint(("start", "stop"))
     has_times = not rows.cells.keys().isdisjoint(("start_time", "stop_time"))
     if has_times and (of_videos or not has_frames):
         start, stop, in_seconds = "start_time", "stop_time", True
     elif has_frames:
-        start, stop, in_seconds = "start", "stop", _holds_times(rows)
+        start, stop, in_seconds = "start", "stop", _holds_times(rows, of_videos)
     else:
         return None, False
     for role in (start, stop) if in_seconds and rows.separator == "," else ():
         if unclear := next(filter(_THOUSANDS.fullmatch, rows.cells.get(role, ())), None):
             rows.fail_at(role, unclear, f"{unclear} may have thousands or decimals; use a point")
     if in_seconds and not of_videos:
+        if rows.titles.get(start, "") == rows.titles.get("label"):  # The label's cell held them.
+            rows.warn(
+                0,
+                "folders of frames have no times, so each action stands for its whole folder; for "
+                f"one clip a folder, give columns={ {'labels': rows.titles['label']} }",
+            )
+            return None, False
         rows.fail(0, "the spans are times, but folders of frames have none; list frame numbers")
-    read, kind, length = (_seconds, _TIME, "duration") if in_seconds else (_frame, _FRAME, "count")
+    read, kind, length = (seconds, TIME, "duration") if in_seconds else (_frame, _FRAME, "count")
     spans = np.full((len(rows), 2), np.nan)
     if start in rows.cells:
         spans[:, 0] = rows.convert(start, read, kind)

@@ -3,19 +3,43 @@
 import os
 import re
 
-from gpuload._formats.tables.delimited import content_lines, table_lines
+from gpuload._formats.tables.delimited import content_lines, table_lines, unquoted
 from gpuload._formats.tables.json_values import is_json
-from gpuload._formats.tables.rows import Rows, quoted
+from gpuload._formats.tables.rows import SUMMARY, Rows, quoted, spread
 from gpuload._formats.tables.text import loose_name, read_text
 from gpuload._sources.annotations.delimited import read_delimited, separator_of
 from gpuload._sources.annotations.json_lists import read_json
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import Columns
 from gpuload._sources.annotations.spaced import read_spaced
+from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN
 
 _HMDB_FILE = re.compile(r"([^.].*)_test_split(\d)\.txt", re.IGNORECASE)
 _HMDB_SUBSETS = {"0": "unused", "1": "train", "2": "test"}
 _UCF_FILE = re.compile(r"(train|test)list0?(\d)\.txt", re.IGNORECASE)
+_MORE_THAN_A_PATH = re.compile(VIDEO_SUFFIX_PATTERN + r'[\s,;|]|"')
+
+
+def _without_quotes(lines: list[str], columns: Columns, tree: Tree) -> list[str]:
+    """Opens the lines that are wholly in quotes, unless those hold just paths."""
+    inner = {
+        row: text for row, line in enumerate(lines) if line[0] in "\"'" and (text := unquoted(line))
+    }
+    if len(inner) <= len(lines) / 2:
+        inner = {row: text for row, text in inner.items() if _MORE_THAN_A_PATH.search(text)}
+    if not inner or (len(columns.in_order) < 2 and tree.holds_any(spread([*inner.values()], 200))):
+        return lines
+    return [inner.get(row, line) for row, line in enumerate(lines)]
+
+
+def _without_totals(rows: Rows, tree: Tree) -> Rows:
+    paths, end = rows.cells["path"], len(rows)
+    while end > 1 and SUMMARY.fullmatch(paths[end - 1]) and not tree.holds_any([paths[end - 1]]):
+        end -= 1
+    if end == len(rows):
+        return rows
+    rows.warn(end, f"{quoted(paths[end])} is no clip, and is left out as the table's summary")
+    return rows.select(list(range(end)))
 
 
 def _read_list(file: str, columns: Columns, tree: Tree) -> Rows:
@@ -26,9 +50,10 @@ def _read_list(file: str, columns: Columns, tree: Tree) -> Rows:
     rows, lines, declared = table_lines(file, text)
     if not lines:
         raise ValueError(f"{file} lists no clips")
-    if separator := declared or separator_of(lines, columns):
+    lines = _without_quotes(lines, columns, tree)
+    if separator := declared or separator_of(lines, columns, tree):
         rows.separator = separator
-        return read_delimited(rows, lines, columns, tree)
+        return _without_totals(read_delimited(rows, lines, columns, tree), tree)
     return read_spaced(rows, list(map(str.strip, lines)), columns, tree)
 
 
@@ -65,7 +90,7 @@ def sibling_classes(file: str) -> set[str]:
 
 def _choose(offered: set[str], split: str | None, where: str) -> set[str]:
     """The names that `split` means: "train" also picks "train1" if there is no "train2"."""
-    if split is None and len(offered) == 1:
+    if split is None and len(set(map(loose_name, offered))) == 1:
         return offered
     wanted = loose_name(split or "")
     chosen = {name for name in offered if split and loose_name(name) == wanted}
@@ -73,9 +98,10 @@ def _choose(offered: set[str], split: str | None, where: str) -> set[str]:
         return offered
     if not chosen and split:
         numbered = {name for name in offered if loose_name(name).rstrip("0123456789") == wanted}
-        chosen = numbered if len(numbered) == 1 else set()
+        chosen = numbered if len(set(map(loose_name, numbered))) == 1 else set()
     if not chosen:
-        choices = ", ".join(quoted(name) for name in sorted(offered)[:12])
+        spellings = {loose_name(name): name for name in sorted(offered)}
+        choices = ", ".join(quoted(name) for name in sorted(spellings.values())[:12])
         problem = f"has no split {split!r}" if split else "holds several splits"
         raise ValueError(f"{where} {problem}; give split= one of {choices}")
     return chosen
@@ -117,6 +143,7 @@ def read_rows(
         split = split if "split" in rows.cells else None
     else:
         rows = (None if any(columns) else _hmdb_rows(path)) or _read_list(path, columns, tree)
+    rows.stated = columns.roles
     if "split" not in rows.cells:
         if split not in (None, "all"):
             raise ValueError(

@@ -4,10 +4,15 @@ from typing import NoReturn
 
 from gpuload._formats.tables.rows import NUMBER, WHOLE, Rows, quoted, spread
 from gpuload._sources.annotations.locating import Tree
+from gpuload._sources.annotations.roles import with_blank_span
 from gpuload._sources.files.search import is_video_name
 
 _PROBES = 16
 _COUNT_SLACK = 2  # lists often count the flow frames, of which there is one fewer
+_LABEL_FIRST, _LABEL_LAST = (
+    ("label", "start_time", "stop_time"),
+    ("start_time", "stop_time", "label"),
+)
 
 
 def _ambiguous(rows: Rows, row: int, line: str, *readings: tuple[str, ...]) -> NoReturn:
@@ -43,6 +48,27 @@ def _folder_roles(
     _ambiguous(rows, row, f"{paths[row]} {rests[row]}", *readings, ("labels",))
 
 
+def _with_some_spans(rows: Rows, paths: list[str], rests: list[str]) -> tuple[str, ...]:
+    """Some lines have one number and others three: a label with a span, or three labels."""
+    triples = [words for words in map(str.split, set(rests)) if len(words) == 3]
+    whole = [all(WHOLE.fullmatch(words[place]) for words in triples) for place in range(3)]
+    row = next(row for row, rest in enumerate(rests) if len(rest.split()) == 3)
+    line = f"{paths[row]} {rests[row]}"
+    if not all(whole):
+        if whole[0] == whole[2]:
+            _ambiguous(rows, row, line, _LABEL_FIRST, _LABEL_LAST)
+        return _LABEL_FIRST if whole[0] else _LABEL_LAST
+    for place, roles in ((1, ("label", "start", "stop")), (0, ("start", "stop", "label"))):
+        if all(int(words[place]) < int(words[place + 1]) for words in triples):
+            rows.warn(
+                row,
+                f"{quoted(line)} is read as three labels; give columns=('path', 'labels') if it "
+                f"is, or columns={('path', *roles)} for a label and a span",
+            )
+            break
+    return ("labels",)
+
+
 def _roles(rows: Rows, paths: list[str], rests: list[str], tree: Tree) -> tuple[str, ...]:
     different = set(rests)
     if different == {""}:
@@ -60,6 +86,8 @@ def _roles(rows: Rows, paths: list[str], rests: list[str], tree: Tree) -> tuple[
     lengths = {len(rest.split()) for rest in different}
     least, most = min(lengths), max(lengths)
     videos = any(map(is_video_name, spread(paths, 64)))
+    if videos and lengths == {1, 3}:
+        return _with_some_spans(rows, paths, rests)
     if not all(map(WHOLE.fullmatch, words)):
         if most == 1:
             return ("target",)
@@ -71,7 +99,7 @@ def _roles(rows: Rows, paths: list[str], rests: list[str], tree: Tree) -> tuple[
         if whole == [True, False] and not videos:
             return "count", "target"
         line = f"{paths[0]} {rests[0]}"
-        _ambiguous(rows, 0, line, ("target",), ("start_time", "stop_time", "label"))
+        _ambiguous(rows, 0, line, ("target",), _LABEL_FIRST if whole[0] else _LABEL_LAST)
     if most == 1:
         return ("label",)
     if not videos:
@@ -89,6 +117,10 @@ def assign_roles(rows: Rows, paths: list[str], rests: list[str], tree: Tree) -> 
     if len(roles) == 1:
         rows.cells[roles[0]] = rests
     elif roles:
+        if "start_time" in roles:
+            cells = zip(*(with_blank_span(rest.split(), roles) for rest in rests), strict=True)
+            rows.cells |= zip(roles, map(list, cells), strict=True)
+            return rows
         for place, role in enumerate(roles):
             if role != "count" or "start" in roles:
                 rows.cells[role] = [rest.split(None, len(roles) - 1)[place] for rest in rests]

@@ -3,12 +3,34 @@
 import csv
 import json
 import math
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 from gpuload._base import files
 from gpuload._sources.annotations.class_maps import own_map_path
 from gpuload._sources.catalogue import Catalogue, LabelSets
+from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN
+
+ESCAPED_TITLE = "escaped_path"
+
+# The first four start a spreadsheet's formula, and the others mean something in a list.
+_SPECIAL_STARTS = (*"=+-@", *"# ~'")
+# Backslashes part folders, cells are stripped, and a video's suffix ends a path.
+_LOST = re.compile(rf'\\| $|{VIDEO_SUFFIX_PATTERN}"? ')
+# With one column, nothing shows which separator the list has.
+_LOST_WHEN_ALONE = re.compile(rf'{_LOST.pattern}|[,;|"]')
+
+
+def _path_column(names: list[str], alone: bool) -> dict[str, list[str]]:
+    """Names that no list can hold as they are get percent signs, as in a URL, and another title."""
+    names = [f"./{name}" if name.startswith(_SPECIAL_STARTS) else name for name in names]
+    lost = _LOST_WHEN_ALONE if alone else _LOST
+    if all(name.isprintable() and not lost.search(name) for name in names):
+        return {"path": names}
+    return {ESCAPED_TITLE: [quote(os.fsencode(name)) for name in names]}
 
 
 def _label_column(catalogue: Catalogue) -> dict[str, list[str]]:
@@ -30,7 +52,8 @@ def _label_column(catalogue: Catalogue) -> dict[str, list[str]]:
 def _span_columns(catalogue: Catalogue) -> dict[str, list[str]]:
     if catalogue.spans is None:
         return {}
-    titles = ("start_time", "stop_time") if catalogue.spans_in_seconds else ("start", "stop")
+    unit = "time" if catalogue.spans_in_seconds else "frame"
+    titles = f"start_{unit}", f"stop_{unit}"
     return {
         title: ["" if math.isinf(value) else repr(value).removesuffix(".0") for value in column]
         for title, column in zip(titles, catalogue.spans.T.tolist(), strict=True)
@@ -43,8 +66,8 @@ def write_list(catalogue: Catalogue, keep: Sequence[int], out: Path) -> None:
     The classes go beside it, as `<stem>.classes.json`, since the rows may not use them all.
     """
     chosen = catalogue.select(keep)
-    names = [f"./{name}" if name[:1] in "# ~" else name for name in chosen.paths.names()]
-    columns = {"path": names} | _label_column(chosen) | _span_columns(chosen)
+    columns = _label_column(chosen) | _span_columns(chosen)
+    columns = _path_column(chosen.paths.names(), alone=not columns) | columns
     labels = chosen.stored_labels
     if "label" in columns or "labels" in columns:
         classes = chosen.classes or (labels.width if isinstance(labels, LabelSets) else 0)
@@ -52,7 +75,7 @@ def write_list(catalogue: Catalogue, keep: Sequence[int], out: Path) -> None:
             temporary.write_text(json.dumps(classes, indent=0) + "\n")
     with (
         files.replacing(out) as temporary,
-        temporary.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+        temporary.open("w", encoding="utf-8", newline="") as file,
     ):
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(columns)

@@ -1,5 +1,7 @@
 """General tables as programs save them, refusals, and lists that are written and read back."""
 
+import csv
+import io
 import json
 import os
 import random
@@ -41,6 +43,13 @@ def table(separator=",", header=("path", "label"), paths=PATHS):
     return "".join(separator.join(row) + "\n" for row in cells)
 
 
+def in_quotes(text):
+    csv.writer(out := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(
+        [line] for line in text.splitlines()
+    )
+    return out.getvalue()
+
+
 RECORDS = [{"path": path, "label": label} for path, label in zip(PATHS, LABELS, strict=True)]
 SAVED = {
     "plain": table(),
@@ -69,6 +78,12 @@ SAVED = {
     "windows-1252": table(";").encode("cp1252"),
     "windows-1252 from DOS": (table(";") + "\x1a").encode("cp1252"),
     "an accent far down": ("# made by a script\n" * 50_000 + table()).encode("cp1252"),
+    "quoted lines": in_quotes(table()),
+    "quoted lines in a column": in_quotes(table()).replace("\n", ";;\n"),
+    "quoted lines with spaces": in_quotes(table("\0", None).replace("\0", " ")),
+    "one quoted line": table().replace(
+        '"café/b, again.mp4",jump\n', in_quotes('"café/b, again.mp4",jump')
+    ),
     "json": json.dumps(RECORDS, indent=2).encode("utf-8-sig"),
     "json lines": "\n".join(map(json.dumps, RECORDS)),
     "json wrapped": json.dumps({"version": 1, "annotations": RECORDS}),
@@ -180,7 +195,7 @@ def test_a_huge_file_and_a_pipe_are_refused_unread(root, tmp_path):
         ("a.mp4 1.0\nb.mp4 0.1\nrun/c.mp4 2", {}),
         ("a.mp4\nb.mp4\nrun/c.mp4", {"labels": [[0.1], [1], [2]]}),
         ("a.mp4\nb.mp4\nrun/c.mp4", {"labels": [[0, 1], [1, 1], [1, 0]]}),
-        ("path,label,start,stop\na.mp4,1,0,5\nb.mp4,1,2,3\na.mp4,0,7,", {}),
+        ("path,label,start_frame,stop_frame\na.mp4,1,0,5\nb.mp4,1,2,3\na.mp4,0,7,", {}),
         ("path,start,stop\na.mp4,0.1,5\nb.mp4,2,3\na.mp4,7,1:00.25", {}),
         (json.dumps({"# odd.mp4": 1, PATHS[1]: 2, 'say "hi".mp4': 0}), {}),
     ],
@@ -194,6 +209,28 @@ def test_a_written_list_reads_back(read, root, tmp_path, text, options):
     assert (after.classes, after.spans_in_seconds) == (before.classes, before.spans_in_seconds)
     for old, new in ((before.labels, after.labels), (before.spans, after.spans)):
         np.testing.assert_array_equal(new, None if old is None else old[[2, 0]], strict=True)
+
+
+ODD_NAMES = [
+    *("=1+1", "+a", "-a", "@a", "\ta", "# a", " a", "a ", "~root", "'a'", '"a"', 'a "b"', "a\\b"),
+    *("a\rb", "a\nb", "a,b", "a;b", "a|b", "a.mp4 1", "50%41", "\ufeffa", "日本語", "{}", "Total"),
+    os.fsdecode(b"caf\xe9"),
+]
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize("suffix", [".mp4", ""])
+def test_odd_names_are_written_as_text_and_read_back(tmp_path, suffix, labelled):
+    paths = [tmp_path / (name + suffix) for name in ODD_NAMES]
+    for path in paths:
+        path.touch()
+    before = Clips(paths, labels=range(len(paths)) if labelled else None)._catalogue
+    everything = list(range(len(paths)))
+    for keep in [everything, *([row] for row in everything)]:
+        write_list(before, keep, out := tmp_path / "out.csv")
+        assert Clips(tmp_path, annotations=out).paths == [str(paths[row]) for row in keep]
+        with out.open(encoding="utf-8", newline="") as file:
+            assert not [row for row in csv.reader(file) if row[0][0] in "=+-@\t\r"]
 
 
 PIECES = [
@@ -218,6 +255,11 @@ SEEDS = [
     "run 5 1\nrun 5 3 5\n",
     "a.mp4 0.5 1\nb.mp4 1 2\n",
     "path start stop label\na.mp4 1 2 0\nb.mp4 2 3 1\n",
+    "id,actions\na,c002 0.10 0.50;c007 0.40 0.90\nb,\n",
+    '{"a": {"annotations": [{"label": "x", "segment": [0, 1.5]}]}, "b": {"annotations": []}}',
+    '{"a": {"annotations": {"label": "x", "segment": [10, 20]}, "duration": 10}}',
+    "x,Ab3dE_fGh1k,10,20,val,0\n",
+    "a.mp4 0\nb.mp4 1 0.5 2.5\n",
     "youtube_id,time_start,time_end,split,label\na,1,2,val,x\nb,0:03,4,val,y\n",
 ]
 MAPS = ["1 jump\n2 sauté\n", "id,name\n0,jump\n1,sauté\n", '{"jump": 0, "sauté": "1"}', '["jump"]']
