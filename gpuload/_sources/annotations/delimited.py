@@ -93,6 +93,8 @@ def _untitled(rows: Rows, table: list[list[str]], tree: Tree) -> Rows:
 def read_delimited(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -> Rows:
     top = [cells_of(line, rows.separator) for line in lines[:HEADER_WITHIN]]
     first, titled = _find_header(top, columns, tree)
+    if first and not titled and lines[first - 1][0] == '"' and lines[first - 1].count('"') == 1:
+        first -= 1  # That is no heading, but the first line of a quoted cell.
     where = f"{rows.file}, line {rows.lines[first]}"
     heading = lines[first]
     lines, rows.lines = lines[first + titled :], rows.lines[first + titled :]

@@ -179,9 +179,10 @@ def places_by_title(
         likely = (
             [p for p in others if says_label(header[p])]
             or [p for p in others if keys[p] in _HOLDS_EVENTS]
-            or [p for p in others if not says_text(header[p])]
-            or others[:1]  # It is a label only if it turns out to name classes.
+            or sorted(others, key=lambda place: says_text(header[place]))
         )
+        if says_text(header[likely[0]]):
+            del likely[1:]  # All are free text, and no label unless the cells show otherwise.
         if len(likely) > 1:
             choices = " or ".join(quoted(header[place]) for place in likely[:12])
             raise ValueError(

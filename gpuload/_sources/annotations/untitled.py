@@ -86,9 +86,10 @@ def _roles(rows: Rows, paths: list[str], rests: list[str], tree: Tree) -> tuple[
     lengths = {len(rest.split()) for rest in different}
     least, most = min(lengths), max(lengths)
     videos = any(map(is_video_name, spread(paths, 64)))
-    if videos and lengths == {1, 3}:
+    fractions = not all(map(WHOLE.fullmatch, words))
+    if lengths == {1, 3} and (videos or fractions):
         return _with_some_spans(rows, paths, rests)
-    if not all(map(WHOLE.fullmatch, words)):
+    if fractions:
         if most == 1:
             return ("target",)
         whole = [
@@ -96,7 +97,7 @@ def _roles(rows: Rows, paths: list[str], rests: list[str], tree: Tree) -> tuple[
         ]
         if not any(whole):
             return ("target",)
-        if whole == [True, False] and not videos:
+        if whole == [True, False] and not videos and least > 1:
             return "count", "target"
         line = f"{paths[0]} {rests[0]}"
         _ambiguous(rows, 0, line, ("target",), _LABEL_FIRST if whole[0] else _LABEL_LAST)

@@ -67,7 +67,9 @@ def test_free_text_is_no_label(clips_of):
     for title in ("caption", "Text", "short_description", "caption_en"):
         assert clips_of(labelled("a dog", "a cat", title=title)) == bare
     assert clips_of(labelled(SENTENCES, SENTENCES[:1], title="sentences")) == bare
-    assert labels(clips_of("path,caption,mood\na.mp4,A dog runs,glad")) == ["glad"]
+    assert clips_of("path,caption,title\na.mp4,A dog runs,Dog\nb.mp4,A cat,Cat") == bare
+    with pytest.raises(ValueError, match=r"columns={'label': 'source'}"):
+        clips_of("path,caption,source\na.mp4,A dog runs,web")
     for content in (
         labelled(*SENTENCES, title="Beschreibung"),
         labelled("一个男人正在厨房里切面包", "两个孩子沿着海滩奔跑", title="说明"),

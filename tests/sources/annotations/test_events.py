@@ -133,6 +133,7 @@ def test_kinetics(clips_of, content, stored):
 def test_cut_files_are_found_for_any_list_with_times(clips_of):
     files = ["p_000001_000004.mp4"]
     assert clips_of("p,1,4,test", files) == clips_of("p,1,4", files) == [(files[0],)]
+    assert clips_of('"x\ny",p,1,4', files) == [(files[0], "x\ny")]
     order = "label", "path", "start_time", "stop_time"
     assert clips_of("x p 1 4", files, columns=order) == [(files[0], "x")]
 
