@@ -94,7 +94,7 @@ def from_paths(paths: Sequence[Any]) -> Catalogue:
     for path in paths:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(
-                f"a list source holds paths, not {path!r}; give labels with labels=[...]"
+                f"a list source holds paths, not {path!r:.60}; give labels with labels=[...]"
             )
     if not paths:
         raise ValueError("the list of paths is empty")

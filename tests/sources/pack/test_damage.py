@@ -28,7 +28,7 @@ def source(tmp_path_factory):
         videos.encode(root / name, codec, media.panning(26, 48, 32))
     media.write_frames(root / "frames", media.panning(4, 16, 16))
     rows = [f"{name},0;{label},0,26" for label, name in enumerate([*CONTAINERS, "frames"], 1)]
-    (root / "list.csv").write_text("\n".join(["path,labels,start,stop", *rows]))
+    (root / "list.csv").write_text("\n".join(["path,labels,start_frame,stop_frame", *rows]))
     return root
 
 
