@@ -77,7 +77,8 @@ class BaseLoader(abc.ABC):
         return SimpleNamespace(set_epoch=self._cursor.set_epoch)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next pass. Choosing a restored state's epoch keeps its offset."""
+        """Choose the epoch of the next pass. Choosing a restored state's epoch keeps its offset, so
+        the pass is empty if that epoch was finished."""
         self._cursor.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -145,9 +146,10 @@ class EpochIterator(Iterator[Batch]):
         loader, cursor = self._loader, self._loader._cursor
         loader._check_open()
         if self._number is None:
-            cursor.bind(loader._length)
-            self._length = loader._length(cursor.current.epoch)
-            self._number, self._offset = cursor.passes, cursor.current.offset
+            start = cursor.next_pass(loader._length)
+            self._length = loader._length(start.epoch)
+            cursor.begin(start)
+            self._number, self._offset = cursor.passes, start.offset
         if self._number != cursor.passes:
             raise StopIteration
         sharding, epoch = loader._sharding(), cursor.current.epoch

@@ -27,6 +27,7 @@ class Cursor:
         self.seed = seed
         self.current = Position(0, 0)  # of the latest pass
         self._chosen: Position | None = Position(0, 0)  # for the next pass
+        self._named = False  # whether `set_epoch` has asked for the chosen epoch
         self.passes = 0  # an iterator ends when this moves
 
     @property
@@ -38,17 +39,22 @@ class Cursor:
         epoch, offset = self.position
         return Position(epoch + 1, 0) if 0 < offset >= length(epoch) else self.position
 
-    def bind(self, length: Callable[[int], int]) -> None:
-        """Begin a pass."""
-        following = Position(self.current.epoch + 1, 0)
-        self.current = following if self._chosen is None else self.upcoming(length)
-        self._chosen = None
+    def next_pass(self, length: Callable[[int], int]) -> Position:
+        """Where a new pass starts. One of a finished epoch that was asked for by number is empty,
+        since the loop will ask for the next one itself."""
+        if self._chosen is None:
+            return Position(self.current.epoch + 1, 0)
+        return self._chosen if self._named else self.upcoming(length)
+
+    def begin(self, start: Position) -> None:
+        self.current, self._chosen = start, None
         self.passes += 1
 
     def set_epoch(self, epoch: int) -> None:
         epoch = checks.whole("epoch", epoch, least=0, most=MAX_NUMBER)
         if self._chosen is None or self._chosen.epoch != epoch:
             self._chosen = Position(epoch, 0)
+        self._named = True
 
     def state(self, identity: Mapping[str, str]) -> dict[str, Any]:
         epoch, consumed = self.position
@@ -61,7 +67,7 @@ class Cursor:
         }
 
     def restore(self, seed: int, position: Position) -> None:
-        self.seed, self._chosen = seed, position
+        self.seed, self._chosen, self._named = seed, position, False
         self.passes += 1
 
 
@@ -98,7 +104,7 @@ def fit_position(
                 f"the state belongs to another {what} ({state.get(name)!r}, not "
                 f"{identity[name]!r}); build the loader as it was, or start afresh with set_epoch()"
             )
-    if not (regrouped and saved and position.offset):
+    if not (regrouped and saved and own and position.offset):
         return position
     if position.offset < int(saved["length"]):
         raise StateError(
@@ -106,4 +112,4 @@ def fit_position(
             f"global batch of {saved['step']}; resume with that batch size times world size and "
             "the same drop_last, or go on at the next epoch with set_epoch()"
         )
-    return Position(position.epoch + 1, 0)
+    return Position(position.epoch, int(own["length"]))

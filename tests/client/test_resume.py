@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from support.loading import assert_same, joined, load, make_loader, on_host
 from support.sources import Logged, Numbers
@@ -70,6 +71,36 @@ def test_nothing_is_replayed_and_setting_the_same_epoch_keeps_the_offset(tmp_pat
         loader.load_state_dict(saved(loader))
         loader.set_epoch(4)
         assert next(iter(loader))["index"].tolist() == [0, 1]
+
+
+def train(loader, first):
+    """The usual loop. It gives each step's rows, and the epoch and state that it would save."""
+    steps = []
+    for epoch in range(first, 3):
+        loader.set_epoch(epoch)
+        steps += [(batch["index"].tolist(), epoch, saved(loader)) for batch in loader]
+    return steps
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_a_loop_that_sets_each_epoch_resumes_from_every_step(drop_last):
+    with make_loader(Numbers(10), batch_size=4, shuffle=True, drop_last=drop_last) as loader:
+        whole = train(loader, 0)
+        assert len(whole) == 3 * len(loader)
+        for done, (_, epoch, state) in enumerate(whole, 1):
+            loader.load_state_dict(state)
+            assert train(loader, epoch) == whole[done:]
+
+
+def test_a_finished_epoch_of_groups_stays_finished_with_another_batch_size(tmp_path):
+    np.save(tmp_path / "steps.npy", np.arange(55))
+    source = gpuload.Sequences(tmp_path / "steps.npy", offsets=np.cumsum(range(11)), bucket=True)
+    with make_loader(source, batch_size=4, shuffle=True) as loader:
+        _, epoch, state = train(loader, 1)[len(loader) - 1]
+    with make_loader(source, batch_size=3, shuffle=True) as loader:
+        last_epoch = train(loader, 2)
+        loader.load_state_dict(state)
+        assert (epoch, train(loader, epoch)) == (1, last_epoch)
 
 
 def test_another_data_set_or_ordering_is_refused(dataset, tmp_path):
