@@ -20,8 +20,10 @@ class Mailbox(Generic[Item]):
         weakref.finalize(self, os.close, self.descriptor).atexit = False
 
     def post(self, item: Item) -> None:
-        self._items.put(item)
-        os.eventfd_write(self.descriptor, 1)
+        try:
+            self._items.put(item)
+        finally:  # also after Ctrl-C
+            os.eventfd_write(self.descriptor, 1)
 
     def collect(self) -> Iterator[Item]:
         """Call this when the descriptor is readable."""

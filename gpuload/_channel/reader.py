@@ -2,23 +2,20 @@
 
 import gc
 import os
-import queue
 import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from gpuload._base.errors import LoaderError, LoaderLost
 from gpuload._base.processes import Stopwatch
 from gpuload._channel import messages as m
 from gpuload._channel import release
-from gpuload._channel.lease import Lease
+from gpuload._channel.inbox import Inbox
 from gpuload._channel.link import Link
-from gpuload._channel.mailbox import Item, Mailbox
-from gpuload._channel.reader_thread import Command, FilledSlot, ReaderThread
+from gpuload._channel.reader_thread import Delivery as Delivery
+from gpuload._channel.reader_thread import ReaderThread, post
 from gpuload._devices.cuda_driver import Context
-from gpuload._plan.layout import Layout
 from gpuload._plan.order import Position
 
 _TICK_S = 0.1
@@ -30,14 +27,6 @@ _RETRY_S = 0.002  # while a postponed release may be all that the next batch wai
 # Waiting for the GPU to finish with a slot is ordinary back pressure. Past this, the stream may
 # be waiting for the trainer in turn, so the ring grows.
 _STALLED_S = 2.0
-
-
-@dataclass(frozen=True)
-class Delivery:
-    message: m.CopyFinished
-    layout: Layout
-    lease: Lease
-
 
 News = Delivery | m.BatchFailed | m.Notice | m.Welcome
 
@@ -51,30 +40,15 @@ class RingSize:
     most: int
 
 
-def _take(items: queue.SimpleQueue[Item], timeout_s: float) -> Item | None:
-    """So that what follows a quiet tick, an error or Ctrl-C, is not chained to `Empty`."""
-    try:
-        return items.get(timeout=timeout_s)
-    except queue.Empty:
-        return None
-
-
-def _post(mailbox: "weakref.ref[Mailbox[Command]]", command: Command) -> None:
-    if (commands := mailbox()) is not None:
-        commands.post(command)
-
-
-def _release(unreleased: set[int], mailbox: "weakref.ref[Mailbox[Command]]", slot: int) -> None:
-    unreleased.discard(slot)
-    _post(mailbox, lambda thread: thread.offer(slot))
-
-
 class Reader:
     """Slots are on `context`'s GPU, or on the host if it is None.
 
     One thread consumes, but `close` and a lease's callbacks may run on any. A delivered slot is
     offered to the writer again only after its lease is released. A batch from before the latest
     `seek` is never delivered. After a Goodbye or the channel's failure, every `receive` repeats it.
+
+    Ctrl-C may end any method at any call. So a batch, or its failure, is received again and again
+    until it is taken, and each method changes last what says that its work is done.
     """
 
     def __init__(
@@ -86,14 +60,12 @@ class Reader:
         self._size = size
         self._timeout_s = timeout_s
         self._slots = size.slots
-        self._held: set[int] = set()  # by a view
-        self._unreleased: set[int] = set()  # by a view, or by work on the GPU
         self._starved = Stopwatch()
         self.welcomed = False
         self._last: m.Goodbye | LoaderError | None = None
         self._pid = os.getpid()
         self._thread = ReaderThread(link, context, hello, size.slots)
-        # Weak, so that the descriptor closes with the thread although batches are still held.
+        self._loans = self._thread.loans
         self._mailbox = weakref.ref(self._thread.commands)
         self._thread.start()
         release.open_readers.add(id(self))
@@ -113,11 +85,12 @@ class Reader:
         self._grow_to(size.slots)
 
     def send(self, message: m.Message) -> None:
-        _post(self._mailbox, lambda thread: thread.send(message))
+        post(self._mailbox, lambda thread: thread.send(message))
 
     def seek(self, seed: int, position: Position) -> None:
         """Have the stream go on at `position`, unless that is where it stands."""
         if self.stands_at != (seed, position):
+            self.stands_at = None
             self.generation += 1
             self.send(m.Seek(self.generation, seed, position))
             self.stands_at = seed, position
@@ -125,12 +98,12 @@ class Reader:
     def answer(self, check: Callable[[], None] = lambda: None) -> m.Terms | m.EpochFacts:
         """A server's next answer. `check` runs on every quiet tick, and raises to end the wait."""
         while True:
-            if (answer := _take(self._thread.answers, _TICK_S)) is None:
+            if (answer := self._thread.answers.first(_TICK_S)) is None:
                 check()
                 continue
             if isinstance(answer, m.Terms | m.EpochFacts):
+                self._thread.answers.take()
                 return answer
-            self._thread.answers.put(answer)
             if isinstance(answer, m.Goodbye):
                 raise LoaderError(answer.error or "the server has left")
             raise type(answer)(*answer.args)
@@ -158,52 +131,54 @@ class Reader:
         if os.getpid() != self._pid:
             raise LoaderError("this belongs to the parent process; open another after the fork")
         tick_s = _RETRY_S if release.retry_postponed(between_batches=True) else _TICK_S
-        self._grow_to(len(self._held) + self._size.spare)
+        self._grow_to(len(self._loans.held) + self._size.spare)
         if self._last is None:
-            waits = len(self._held) < self._size.most
-            if (arrival := _take(self._thread.arrivals, tick_s if waits else 0)) is None:
+            arrivals, waits = self._thread.arrivals, len(self._loans.held) < self._size.most
+            if (arrival := arrivals.first(tick_s if waits else 0)) is None:
                 self._check_starvation()
                 return None
             self._starved.restart()
-            if isinstance(arrival, FilledSlot):
-                return self._lend(arrival)
-            if isinstance(arrival, m.BatchFailed):
-                return arrival if arrival.generation == self.generation else None
+            if isinstance(arrival, Delivery | m.BatchFailed):
+                return self._if_current(arrival)
             if isinstance(arrival, m.Notice | m.Welcome):
                 self.welcomed |= isinstance(arrival, m.Welcome)
+                arrivals.take()
                 return arrival
             self._last = arrival
         if isinstance(self._last, LoaderError):
             raise type(self._last)(*self._last.args)
         return self._last
 
-    def _lend(self, filled: FilledSlot) -> Delivery | None:
-        number = filled.message.slot
-        released = partial(_release, self._unreleased, self._mailbox, number)
-        if filled.message.generation != self.generation:
-            released()
+    def take(self, stands_at: tuple[int, Position] | None = None) -> None:
+        """Move past the batch or failure that was received. It is done whole or not at all."""
+        self._thread.arrivals.take()
+        self.stands_at = stands_at
+
+    def _if_current(self, arrival: Delivery | m.BatchFailed) -> Delivery | m.BatchFailed | None:
+        message = arrival.message if isinstance(arrival, Delivery) else arrival
+        if message.generation != self.generation:
+            self._thread.arrivals.take()
             return None
-        lease = Lease(filled.slot.memory, partial(self._held.discard, number), released)
-        self._held.add(number)
-        self._unreleased.add(number)
-        return Delivery(filled.message, filled.layout, lease)
+        if isinstance(message, m.CopyFinished):
+            self._loans.hand_out(message.slot)
+        return arrival
 
     def _grow_to(self, slots: int) -> None:
         slots = min(slots, self._size.most)
         if slots > self._slots:
+            post(self._mailbox, lambda thread: thread.grow(slots))
             self._slots = slots
-            _post(self._mailbox, lambda thread: thread.grow(slots))
 
     def _check_starvation(self) -> None:
         most = self._size.most
-        if len(self._held) >= most:
+        if len(self._loans.held) >= most:
             gc.collect()
-        if len(self._held) >= most:
+        if len(self._loans.held) >= most:
             raise LoaderError(
                 f"the trainer holds all {most} slots, so no batch can arrive; drop the batches "
                 "that you no longer need, pass copy=True to keep them, or raise max_slots"
             )
-        if len(self._unreleased) < self._slots:
+        if len(self._loans.unreleased) < self._slots:
             self._starved.restart()
         elif self._slots < most and self._starved.read() > _STALLED_S:
             self._grow_to(self._slots + 1)
@@ -219,9 +194,9 @@ class Reader:
         if os.getpid() != self._pid:
             return
         self._last = self._last or LoaderError("the buffer is closed")
-        _post(self._mailbox, lambda thread: thread.close(writer_gone=writer_gone))
+        post(self._mailbox, lambda thread: thread.close(writer_gone=writer_gone))
         if self._thread.ident != threading.get_ident():
             self._thread.join(1.0)
-        self._thread.arrivals = queue.SimpleQueue()  # unread batches hold slots
+        self._thread.arrivals = Inbox()  # unread batches hold slots
         release.open_readers.discard(id(self))
         release.retry_postponed(between_batches=False)

@@ -1,10 +1,10 @@
 """The reader's side of the conversation. It runs on a thread of its own, which owns the socket."""
 
 import os
-import queue
 import threading
 import time
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +15,10 @@ import zmq
 from gpuload._base.errors import LoaderError, describe
 from gpuload._base.processes import ProcessWatch
 from gpuload._channel import messages as m
+from gpuload._channel.inbox import Inbox
+from gpuload._channel.lease import Lease
 from gpuload._channel.link import Link
+from gpuload._channel.loans import Loans
 from gpuload._channel.mailbox import Mailbox
 from gpuload._channel.slots import CudaSlot, HostSlot, PinnedSlot, Ring, Slot
 from gpuload._devices import idle_memory
@@ -32,16 +35,22 @@ class WriterLost(LoaderError):
     """The writer ended without a word."""
 
 
-@dataclass
-class FilledSlot:
+@dataclass(frozen=True)
+class Delivery:
     message: m.CopyFinished
     layout: Layout
-    slot: Slot
+    lease: Lease
 
 
 # Nothing after an exception or a Goodbye is read.
-Arrival = FilledSlot | m.BatchFailed | m.Notice | m.Welcome | m.Goodbye | LoaderError
+Arrival = Delivery | m.BatchFailed | m.Notice | m.Welcome | m.Goodbye | LoaderError
 Command = Callable[["ReaderThread"], None]
+
+
+def post(mailbox: "weakref.ref[Mailbox[Command]]", command: Command) -> None:
+    """Weak, so that the descriptor closes with the thread although batches are still held."""
+    if (commands := mailbox()) is not None:
+        commands.post(command)
 
 
 class ReaderThread(threading.Thread):
@@ -49,15 +58,15 @@ class ReaderThread(threading.Thread):
 
     Other threads post to `commands`, read `heard` and `writer`, and empty `arrivals` and `answers`.
     If the writer leaves or dies, or a message or command fails, both queues are told.
+    Leases are made here, where no signal's handler can come between a slot and its lease.
     """
 
     def __init__(self, link: Link, context: Context | None, hello: m.Hello, slots: int) -> None:
         super().__init__(name="gpuload-reader", daemon=True)
         self.commands: Mailbox[Command] = Mailbox()
-        self.arrivals: queue.SimpleQueue[Arrival] = queue.SimpleQueue()
-        self.answers: queue.SimpleQueue[m.Terms | m.EpochFacts | m.Goodbye | LoaderError] = (
-            queue.SimpleQueue()
-        )
+        self.arrivals: Inbox[Arrival] = Inbox()
+        self.answers: Inbox[m.Terms | m.EpochFacts | m.Goodbye | LoaderError] = Inbox()
+        self.loans = Loans()
         self.heard = 0  # messages from the writer so far
         self.writer: ProcessWatch | None = None
         self._link = link
@@ -137,9 +146,11 @@ class ReaderThread(threading.Thread):
             self._ring.resize(message)
         elif isinstance(message, m.CopyFinished) and self._ring:
             layout = layout_of(message.fields, message.rows)
-            self.arrivals.put(
-                FilledSlot(message, layout, self._ring.filled(message.slot, layout.nbytes))
-            )
+            memory = self._ring.filled(message.slot, layout.nbytes).memory
+            offer = partial(ReaderThread._offer, once=iter([message.slot]))
+            give_back = partial(post, weakref.ref(self.commands), offer)
+            lend = partial(self.loans.lease, message.slot, memory, give_back)
+            self.arrivals.put(Delivery(message, layout, lend()))  # a lease must not end here
         elif isinstance(message, m.BatchFailed | m.Notice):
             self.arrivals.put(message)
         elif isinstance(message, m.Terms | m.EpochFacts) and not self._link.bound:
@@ -185,9 +196,11 @@ class ReaderThread(threading.Thread):
         elif self._peer is not None:
             self._link.send(message, self._peer)
 
-    def offer(self, slot: int) -> None:
-        if self._ring and not self._closing:
-            self._ring.offer(slot)
+    def _offer(self, once: Iterator[int]) -> None:
+        """A lease may report its end again, when its slot is already another's."""
+        for slot in once:
+            if self._ring and not self._closing:
+                self._ring.offer(slot)
 
     def grow(self, slots: int) -> None:
         self._slots = slots

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from gpuload._base.errors import LoaderError
 from gpuload._channel import messages as m
-from gpuload._channel.reader import Delivery, News
+from gpuload._channel.reader import Delivery, News, Reader
 from gpuload._client.cursor import Cursor, fit_position, read_state
 from gpuload._client.placement import Placement
 from gpuload._client.stats import Stats, sample_error
@@ -43,8 +43,8 @@ class BaseLoader(abc.ABC):
         """The samples in an epoch over all ranks, and the name of its ordering."""
 
     @abc.abstractmethod
-    def _fetch(self, at: Position, then: Position) -> Delivery | m.BatchFailed:
-        """The batch at `at`. Unless told otherwise, the stream goes on at `then`."""
+    def _fetch(self, at: Position) -> tuple[Reader, Delivery | m.BatchFailed]:
+        """The batch at `at`, and the reader in which it waits to be taken."""
 
     @abc.abstractmethod
     def close(self) -> None: ...
@@ -135,7 +135,11 @@ def no_ipc_warning(welcome: m.Welcome) -> str:
 
 class EpochIterator(Iterator[Batch]):
     """After an error, the loader's state is still before the batch. Another `next()` goes on after
-    a batch that failed to load, and otherwise asks for the same one again."""
+    a batch that failed to load, and otherwise asks for the same one again.
+
+    That holds for Ctrl-C too: nothing moves until `take`, and no call lies between it and the
+    batch's return.
+    """
 
     def __init__(self, loader: BaseLoader) -> None:
         self._loader = loader
@@ -159,21 +163,22 @@ class EpochIterator(Iterator[Batch]):
 
         at = cursor.current = Position(epoch, self._offset)
         after = Position(epoch, sharding.after(at.offset, self._length))
+        then = cursor.seed, after if after.offset < self._length else Position(epoch + 1, 0)
         began = time.perf_counter()
-        arrival = loader._fetch(
-            at, after if after.offset < self._length else Position(epoch + 1, 0)
-        )
+        reader, arrival = loader._fetch(at)
         loader._stats.add("wait_s", time.perf_counter() - began)
         if isinstance(arrival, m.BatchFailed):
-            self._offset = after.offset
-            cause = arrival.cause
+            reader.take(then)
+            self._offset, cause = after.offset, arrival.cause
             raise LoaderError(cause) if isinstance(cause, str) else sample_error(cause)
         if arrival.message.position != at:
+            reader.take(then)
             raise LoaderError(
                 f"the loader process and the trainer disagree about the length of epoch {epoch}; "
                 "order must give the same answer every time, so seed it from the epoch"
             )
         loader._stats.count_batch(arrival.message.report, arrival.layout.rows, self._length)
         batch = loader._placement().batch(arrival, copy=loader._copy)
+        reader.take(then)
         self._offset, cursor.current = after.offset, after
         return batch

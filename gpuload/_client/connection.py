@@ -130,7 +130,7 @@ class Connection(BaseLoader):
         self._latest = None
         self._stats.restarted("the server's loader process was restarted")
 
-    def _fetch(self, at: Position, then: Position) -> Delivery | m.BatchFailed:
+    def _fetch(self, at: Position) -> tuple[Reader, Delivery | m.BatchFailed]:
         while True:
             if self._terms.broadcast:
                 self._check_match(at)
@@ -145,8 +145,8 @@ class Connection(BaseLoader):
             self._latest = position
             # A broadcast also sends the rest of an epoch that this trainer has broken off.
             if position is None or position >= at:
-                self._reader.stands_at = self._cursor.seed, then
-                return arrival
+                return self._reader, arrival
+            self._reader.take(self._reader.stands_at)
             del arrival  # or its slot is held through the next wait
 
     def _check_match(self, at: Position) -> None:

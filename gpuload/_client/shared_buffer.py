@@ -103,7 +103,11 @@ class SharedBuffer:
         while True:
             arrival = self._reader.receive()
             if isinstance(arrival, Delivery):
-                return self._arrays(arrival)
+                arrays = self._arrays(arrival)
+                self._reader.take()
+                return arrays
+            if isinstance(arrival, m.BatchFailed):  # only a loader process has cause to send one
+                self._reader.take()
             if isinstance(arrival, m.Goodbye):
                 if arrival.error:
                     raise LoaderError(f"the writer failed: {arrival.error}")
@@ -125,6 +129,7 @@ class SharedBuffer:
                 if (sent.name, sent.kind, sent.batch_axis) != (field.name, "array", None):
                     raise ValueError(f"it has no field like {sent}")
         except (TypeError, ValueError) as error:
+            self._reader.take()
             raise LoaderError(f"the writer sent what this buffer does not carry: {error}") from None
         arrays = self._placement.batch(delivery, copy=self._copy)
         return arrays.get(UNNAMED, arrays)

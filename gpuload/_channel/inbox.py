@@ -1,0 +1,27 @@
+"""A queue that loses nothing when Ctrl-C interrupts its reader."""
+
+import queue
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+
+class Inbox(Generic[Item]):
+    """Any thread may `put`. One thread looks at the first item, which stays until it is taken."""
+
+    def __init__(self) -> None:
+        self._items: queue.SimpleQueue[Item] = queue.SimpleQueue()
+        self._first: list[Item] = []
+        # No Python frame of the sender's may still hold an item that the reader has discarded.
+        self.put = self._items.put
+
+    def first(self, timeout_s: float) -> Item | None:
+        if not self._first:
+            with suppress(queue.Empty):
+                # A signal's handler runs when a call returns, so one call both gets and stores.
+                self._first.extend(map(self._items.get, [True], [timeout_s]))
+        return next(iter(self._first), None)
+
+    def take(self) -> None:
+        self._first = []

@@ -1,0 +1,31 @@
+"""Which of a reader's slots are with the trainer, and their way back."""
+
+from collections.abc import Callable
+from functools import partial
+
+from gpuload._channel.lease import Lease
+from gpuload._devices.cuda_memory import DeviceSpan
+from gpuload._devices.host_memory import HostMemory
+
+
+class Loans:
+    """It takes no lock, since a lease may end on any thread, and may report its end twice."""
+
+    def __init__(self) -> None:
+        self.held: set[int] = set()  # by a view
+        self.unreleased: set[int] = set()  # by a view, or by work on the GPU
+
+    def lease(
+        self, slot: int, memory: HostMemory | DeviceSpan, give_back: Callable[[], None]
+    ) -> Lease:
+        """`give_back` is called at least once, when nothing reads the slot any more."""
+        released = partial(self._released, slot, give_back)
+        return Lease(memory, partial(self.held.discard, slot), released)
+
+    def hand_out(self, slot: int) -> None:
+        self.held.add(slot)
+        self.unreleased.add(slot)
+
+    def _released(self, slot: int, give_back: Callable[[], None]) -> None:
+        self.unreleased.discard(slot)
+        give_back()
