@@ -10,7 +10,7 @@ import cloudpickle
 from gpuload._base import checks, ranks
 from gpuload._base.errors import LoaderError, LoaderLost, describe
 from gpuload._channel import messages as m
-from gpuload._channel.reader import Delivery
+from gpuload._channel.reader import Delivery, Reader
 from gpuload._client.base_loader import BaseLoader
 from gpuload._client.options import Options
 from gpuload._client.placement import Placement, PlacementRequest
@@ -203,7 +203,7 @@ class Loader(BaseLoader):
             self._close_process = weakref.finalize(self, self._process.close)
         return self._process
 
-    def _fetch(self, at: Position, then: Position) -> Delivery | m.BatchFailed:
+    def _fetch(self, at: Position) -> tuple[Reader, Delivery | m.BatchFailed]:
         restarts = 0
         while True:
             process = self._running()
@@ -220,8 +220,7 @@ class Loader(BaseLoader):
                     ) from None
                 self._stats.restarted(f"{error}, and was restarted")
                 continue
-            process.reader.stands_at = self._cursor.seed, then
-            return arrival
+            return process.reader, arrival
 
 
 def _checked_ordering(source: Source, seed: int, shuffle: Any, window: Any, order: Any) -> Ordering:
