@@ -1,11 +1,26 @@
 """Which of a reader's slots are with the trainer, and their way back."""
 
+import os
+import weakref
 from collections.abc import Callable
 from functools import partial
 
 from gpuload._channel.lease import Lease
 from gpuload._devices.cuda_memory import DeviceSpan
 from gpuload._devices.host_memory import HostMemory
+
+_leases: dict[int, "weakref.ref[Lease]"] = {}  # by address, of all readers
+
+
+def _before_fork() -> None:
+    """A child may keep any batch that is alive now, and nobody would hear when it lets go. So
+    those slots become ordinary memory of this process, and the ring replaces them."""
+    for reference in _leases.copy().values():
+        if (lease := reference()) and isinstance(lease.memory, HostMemory):
+            lease.memory.unshare()
+
+
+os.register_at_fork(before=_before_fork)
 
 
 class Loans:
@@ -20,7 +35,9 @@ class Loans:
     ) -> Lease:
         """`give_back` is called at least once, when nothing reads the slot any more."""
         released = partial(self._released, slot, give_back)
-        return Lease(memory, partial(self.held.discard, slot), released)
+        lease = Lease(memory, partial(self.held.discard, slot), released)
+        _leases[memory.address] = weakref.ref(lease, partial(_leases.pop, memory.address))
+        return lease
 
     def hand_out(self, slot: int) -> None:
         self.held.add(slot)

@@ -63,8 +63,11 @@ class Resize(_Message, frozen=True):
 
 
 class AddSlot(_Message, frozen=True):
+    """`replaces` is a slot that the reader was given full, and will never offer again."""
+
     slot: Count
     memory: HostHandle | CudaHandle
+    replaces: Count | None = None
 
 
 class CalcFinished(_Message, frozen=True):

@@ -65,13 +65,13 @@ class SlotWriter:
 
     def handle(self, message: m.AddSlot | m.CalcFinished) -> None:
         if isinstance(message, m.CalcFinished):
-            if message.slot not in self._lent:
-                raise LoaderError(f"the reader offered slot {message.slot} out of turn")
-            self._lent.remove(message.slot)
-            self._free.append(self._slots[message.slot])
+            self._free.append(self._take_over(message.slot))
             return
         if message.slot in self._slots:
             raise LoaderError(f"the reader added slot {message.slot} twice")
+        if message.replaces is not None:
+            self._take_over(message.replaces).close()
+            del self._slots[message.replaces]
         memory: HostMemory | ImportedMemory
         if isinstance(message.memory, HostHandle):
             memory = HostMemory.open(message.memory)
@@ -81,6 +81,12 @@ class SlotWriter:
             raise LoaderError("the reader offered device memory to a writer that has no GPU")
         self._slots[message.slot] = RemoteSlot(message.slot, memory)
         self._lent.add(message.slot)
+
+    def _take_over(self, number: int) -> RemoteSlot:
+        if number not in self._lent:
+            raise LoaderError(f"the reader offered slot {number} out of turn")
+        self._lent.remove(number)
+        return self._slots[number]
 
     def take(self, nbytes: int) -> RemoteSlot | None:
         """A free slot of at least `nbytes`, if there is one. Smaller ones are exchanged."""

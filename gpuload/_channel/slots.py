@@ -67,10 +67,14 @@ class Ring:
     def grow(self, count: int) -> None:
         self._count = max(self._count, count)
         while self._nbytes is not None and len(self._slots) < self._count:
-            number, self._made = self._made, self._made + 1
-            self._slots[number] = self._make(self._nbytes)
-            self._send(AddSlot(number, self._slots[number].handle))
-            self.offer(number)
+            self._add()
+
+    def _add(self, replaces: int | None = None) -> None:
+        assert self._nbytes is not None
+        number, self._made = self._made, self._made + 1
+        self._slots[number] = self._make(self._nbytes)
+        self._send(AddSlot(number, self._slots[number].handle, replaces))
+        self.offer(number)
 
     def resize(self, request: Resize) -> None:
         for number in request.dropped:
@@ -80,8 +84,13 @@ class Ring:
         self.grow(self._count)
 
     def offer(self, number: int) -> None:
-        self._offered.add(number)
-        self._send(CalcFinished(number))
+        memory = self._slots[number].memory
+        if isinstance(memory, HostMemory) and not memory.is_shared:
+            del self._slots[number]
+            self._add(replaces=number)
+        else:
+            self._offered.add(number)
+            self._send(CalcFinished(number))
 
     def filled(self, number: int, nbytes: int) -> Slot:
         slot = self._take_back(number)

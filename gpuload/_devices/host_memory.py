@@ -1,5 +1,6 @@
 """Shared memory with no name: it ignores the size of /dev/shm and dies with its holders."""
 
+import ctypes
 import fcntl
 import mmap
 import os
@@ -12,6 +13,9 @@ from gpuload._base.errors import LoaderError
 from gpuload._plan.layout import align
 
 _FIXED_SIZE = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
+_MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
+_mmap = ctypes.CDLL(None).mmap
+_mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64
 
 
 class HostHandle(msgspec.Struct, frozen=True, array_like=True, tag=True):
@@ -46,6 +50,18 @@ class HostMemory:
             raise MemoryError(f"{self.nbytes:,} bytes of shared memory: {error.strerror}") from None
         self.array = np.frombuffer(self._mapping, np.uint8)
         self.address: int = self.array.ctypes.data
+        self.is_shared = True
+
+    def unshare(self) -> None:
+        """Make it copy-on-write in place, so that a fork treats it as it does any array.
+
+        No other process may write to it afterwards, since pages not yet copied would show that.
+        """
+        if self.is_shared:
+            self.is_shared = False
+            access = mmap.PROT_READ | mmap.PROT_WRITE
+            flags = mmap.MAP_PRIVATE | _MAP_FIXED | _MAP_NORESERVE
+            _mmap(self.address, self.nbytes, access, flags, self.descriptor, 0)
 
     def discard(self, offset: int, nbytes: int) -> None:
         """Give the pages back to the system. `offset` is a multiple of the page size."""

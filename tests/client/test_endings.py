@@ -116,6 +116,35 @@ def test_a_trainer_that_forks(device):
     run_python(code, device)
 
 
+def test_a_forked_child_keeps_its_batch_as_it_would_any_array():
+    """Neither a refill nor the parent's own writes reach it, and the ring does not grow."""
+    code = """
+        import os, psutil
+        from support.loading import make_loader
+        from support.processes import family
+        from support.sources import Numbers, is_whole
+
+        go_on, let_go = os.pipe()
+        with make_loader(Numbers(60, 5000), framework="numpy", max_slots=3) as loader:
+            for step, batch in enumerate(loader):
+                assert is_whole(batch)
+                batch["data"][0, 0] = -1
+                for _ in range(2 * (step < 6)):
+                    if os.fork() == 0:
+                        os.close(let_go)
+                        os.read(go_on, 1)
+                        os._exit(batch["data"][0].tolist() != [-1] + [step] * 4999)
+                assert batch["data"][0, 0] == -1
+                batch["data"][:] = -2
+            for process in [psutil.Process(), *family(loader.pid)]:
+                slots = [m for m in process.memory_maps(grouped=False) if "gpuload-slot" in m.path]
+                assert len(slots) <= 3
+            os.close(let_go)
+            assert [os.wait()[1] for _ in range(12)] == [0] * 12
+    """
+    run_python(code)
+
+
 def test_two_loaders_side_by_side_and_use_after_close(device):
     options = {"device": device, "batch_size": 5}
     with (
