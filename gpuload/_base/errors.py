@@ -1,5 +1,9 @@
 """The exceptions and the warning that users see."""
 
+import errno
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -65,11 +69,31 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def is_out_of_descriptors(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno == errno.EMFILE
+
+
 def describe(error: BaseException) -> str:
     """One line about `error`."""
     if isinstance(error, BadData | LoaderError):
         return str(error)
+    if is_out_of_descriptors(error):
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        return (
+            f"too many open files (the limit is {limit}); raise it with `ulimit -n`, or keep fewer "
+            "open: each batch that you hold takes two, unless you pass copy=True"
+        )
     return f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def naming_the_descriptor_limit() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if is_out_of_descriptors(error):
+            raise LoaderError(describe(error)) from None
+        raise
 
 
 def placed(where: str, error: Exception) -> Exception:

@@ -5,6 +5,8 @@ import os
 import signal
 import time
 
+from gpuload._base.errors import naming_the_descriptor_limit
+
 PERMANENT_FAILURE = 2  # a loader process's exit status if starting it again would not help
 _PR_SET_PDEATHSIG = 1
 _LONGEST_TICK_S = 1.0
@@ -36,7 +38,7 @@ class ProcessWatch:
 
     def _read(self) -> tuple[bytes, bytes]:
         try:
-            with open(f"/proc/{self.pid}/stat", "rb", buffering=0) as file:
+            with naming_the_descriptor_limit(), open(f"/proc/{self.pid}/stat", "rb", 0) as file:
                 fields = file.read().rpartition(b")")[2].split()
             state, threads, started = fields[0], fields[17], fields[19]
             # It shows as a zombie while another of its threads is still releasing its memory.

@@ -3,16 +3,17 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import zmq
 
-from gpuload._base.errors import LoaderError
+from gpuload._base.errors import LoaderError, naming_the_descriptor_limit
 from gpuload._channel import messages
 from gpuload._channel.messages import Message
 
 _RECONNECT_MS = 20
 _MAX_PATH_BYTES = 107
+_DESCRIPTORS = 8  # of a context, its socket, a connection and a mailbox
 # Plain numbers: arithmetic on the enums would cost more than the calls.
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 _NO_WAIT, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
@@ -50,12 +51,20 @@ def socket_path(address: object) -> str:
     return path
 
 
+def _check_descriptors() -> None:
+    """libzmq aborts the process if they run out while it starts its threads."""
+    with naming_the_descriptor_limit(), ExitStack() as opened:
+        for _ in range(_DESCRIPTORS):
+            opened.callback(os.close, os.eventfd(0))
+
+
 class Link:
     """The bound end talks to many peers, known by bytes. The connecting end's one peer is b""."""
 
     def __init__(self, address: str, *, bind: bool) -> None:
         self.address = address
         self.bound = bind
+        _check_descriptors()
         self._context = zmq.Context()
         self.socket = self._context.socket(zmq.ROUTER if bind else zmq.DEALER)
         self.socket.maxmsgsize = messages.MAX_MESSAGE_BYTES

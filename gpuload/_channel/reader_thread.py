@@ -101,10 +101,16 @@ class ReaderThread(threading.Thread):
                 # One tick later, so that the last messages of a writer that has exited are read.
                 if seen_dead and not self._finished:
                     self._end(WriterLost(f"the writer, process {self.writer.pid}, has died"))
-                seen_dead, checked = not self.writer.alive(), time.monotonic()
+                seen_dead, checked = not self._writer_lives(), time.monotonic()
         self._ring = self._probe = None
-        self._link.close(0.2 if self.writer and self.writer.alive() else 0)
+        self._link.close(0.2 if self._writer_lives() else 0)
         del self.commands
+
+    def _writer_lives(self) -> bool:
+        try:
+            return self.writer is not None and self.writer.alive()
+        except LoaderError:  # no descriptor is free to look with; a later tick will tell
+            return True
 
     def _guarded(self, action: Callable[[], None]) -> None:
         try:

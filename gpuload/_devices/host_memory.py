@@ -9,7 +9,7 @@ import weakref
 import msgspec
 import numpy as np
 
-from gpuload._base.errors import LoaderError
+from gpuload._base.errors import LoaderError, is_out_of_descriptors, naming_the_descriptor_limit
 from gpuload._plan.layout import align
 
 _FIXED_SIZE = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
@@ -47,6 +47,8 @@ class HostMemory:
         try:
             self._mapping = mmap.mmap(descriptor, self.nbytes, flags)
         except OSError as error:
+            if is_out_of_descriptors(error):  # a mapping takes one of its own
+                raise
             raise MemoryError(f"{self.nbytes:,} bytes of shared memory: {error.strerror}") from None
         self.array = np.frombuffer(self._mapping, np.uint8)
         self.address: int = self.array.ctypes.data
@@ -68,6 +70,7 @@ class HostMemory:
         self._mapping.madvise(mmap.MADV_REMOVE, offset, nbytes)
 
     @classmethod
+    @naming_the_descriptor_limit()
     def create(cls, nbytes: int, name: str) -> "HostMemory":
         descriptor = os.memfd_create(f"gpuload-{name}", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         os.fchmod(descriptor, 0o600)
@@ -76,6 +79,7 @@ class HostMemory:
         return cls(descriptor)
 
     @classmethod
+    @naming_the_descriptor_limit()
     def open(cls, handle: HostHandle, *, populate: bool = False) -> "HostMemory":
         path = f"/proc/{handle.pid}/fd/{handle.descriptor}"
         gone = MemoryGone(f"process {handle.pid} no longer holds the shared memory that it offered")

@@ -199,3 +199,26 @@ def test_pycuda(context):
             for row, index in rows:
                 assert isinstance(row, gpuarray.GPUArray) and (row.get() == index.get()[1]).all()
     """)
+
+
+def test_running_out_of_descriptors_names_the_limit_and_ends_no_thread():
+    """At the start, and where a slot lacks the first or the second of its two."""
+    code = """
+        import os, resource, threading
+        import pytest, gpuload
+        from support.loading import make_loader
+        from support.sources import Numbers
+
+        died = []
+        threading.excepthook = died.append
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        for spare in (*range(1, 11), 30, 31):
+            resource.setrlimit(resource.RLIMIT_NOFILE, most)
+            limit = len(os.listdir("/proc/self/fd")) + spare
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, most[1]))
+            with pytest.raises(gpuload.LoaderError, match=f"limit is {limit}.*ulimit -n"):
+                with make_loader(Numbers(40)) as loader:
+                    list(loader)
+        assert not died
+    """
+    run_python(code)
