@@ -9,7 +9,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from gpuload._base.errors import LoaderError, LoaderLost
+from gpuload._base.errors import LoaderError, LoaderLost, describe
 from gpuload._base.processes import PERMANENT_FAILURE, ProcessWatch, Stopwatch, describe_exit
 from gpuload._channel.link import Link, private_address
 from gpuload._channel.messages import Hello
@@ -52,7 +52,7 @@ class LoaderProcess:
         ).start()
         pid = started.get()
         if isinstance(pid, OSError):
-            raise LoaderError(f"the loader process cannot be started: {pid}")
+            raise LoaderError(f"the loader process cannot be started: {describe(pid)}")
         self.pid = pid
         self._watch = ProcessWatch(pid)
         self._stopped = Stopwatch()

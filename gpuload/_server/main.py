@@ -8,7 +8,7 @@ import sys
 import traceback
 from typing import NoReturn
 
-from gpuload._base.errors import LoaderError, describe
+from gpuload._base.errors import LoaderError, describe, is_out_of_descriptors
 from gpuload._base.processes import PERMANENT_FAILURE, die_with_parent
 from gpuload._channel import messages as m
 from gpuload._channel.link import Link
@@ -55,7 +55,8 @@ def main(parent: int, startup: int, error_file: int, address: str) -> NoReturn:
         status, cause = PERMANENT_FAILURE, _no_memory(error)
     except Exception as error:
         status = PERMANENT_FAILURE
-        cause = describe(error) if isinstance(error, LoaderError) else traceback.format_exc()
+        known = isinstance(error, LoaderError) or is_out_of_descriptors(error)
+        cause = describe(error) if known else traceback.format_exc()
     os.write(error_file, m.wire_text(cause).encode())
     if fork_server:
         fork_server.close()
