@@ -1,9 +1,11 @@
 """Watching other processes, and ending with them."""
 
 import ctypes
+import glob
 import os
 import signal
 import time
+from contextlib import suppress
 
 from gpuload._base.errors import naming_the_descriptor_limit
 
@@ -12,11 +14,24 @@ _PR_SET_PDEATHSIG = 1
 _LONGEST_TICK_S = 1.0
 
 
-def die_with_parent(parent: int) -> None:
-    """Have the kernel kill this process when the thread that started it ends."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+def die_with_parent(parent: int, blow: int = signal.SIGKILL) -> None:
+    """Have the kernel send this process `blow` when the thread that started it ends."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, blow, 0, 0, 0)
     if os.getppid() != parent:
         os._exit(0)
+
+
+def kill_family(pid: int) -> None:
+    """Kill a process, its descendants, and the groups that they lead, which hold their orphans."""
+    children: list[int] = []
+    for listing in glob.glob(f"/proc/{pid}/task/*/children"):
+        with suppress(OSError), open(listing) as file:
+            children += map(int, file.read().split())
+    for kill in (os.killpg, os.kill):
+        with suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+    for child in children:
+        kill_family(child)
 
 
 def describe_exit(code: int) -> str:

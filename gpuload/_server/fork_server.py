@@ -3,6 +3,9 @@
 It is itself forked before the loader process starts any thread or touches CUDA, so a worker can
 be replaced at any time, in milliseconds, with the data set already in memory. It is the workers'
 parent, so it alone can reap them, and they die with it.
+
+A worker ends together with whatever its data set has started. So each leads a process group, and
+the fork server outlives its parent, in a group of its own, for as long as it takes to end them.
 """
 
 import os
@@ -18,7 +21,7 @@ from functools import partial
 from typing import NoReturn
 
 from gpuload._base.errors import LoaderError
-from gpuload._base.processes import die_with_parent
+from gpuload._base.processes import die_with_parent, kill_family
 
 _NUMBER = struct.Struct("<q")
 _START = 0  # any other request is the id of a worker to end
@@ -33,19 +36,20 @@ class ForkServerLost(LoaderError):
         super().__init__("the process that starts its workers was lost")
 
 
-def _fork(main: Callable[[], None]) -> int:
+def _fork(main: Callable[[], None], when_orphaned: int) -> int:
     parent = os.getpid()
     sys.stdout.flush()  # or the child would print it again
     pid = os.fork()
     if pid == 0:
-        _child(parent, main)
+        _child(parent, main, when_orphaned)
     return pid
 
 
-def _child(parent: int, main: Callable[[], None]) -> NoReturn:
+def _child(parent: int, main: Callable[[], None], when_orphaned: int) -> NoReturn:
     status = 1
     try:
-        die_with_parent(parent)
+        os.setpgid(0, 0)
+        die_with_parent(parent, when_orphaned)
         main()
         status = 0
     except Exception:
@@ -58,7 +62,7 @@ def _child(parent: int, main: Callable[[], None]) -> NoReturn:
 
 def _reap(pid: int, patience_s: float) -> int:
     """Kill a child, and give its return code."""
-    os.kill(pid, signal.SIGKILL)
+    kill_family(pid)
     deadline = time.monotonic() + patience_s
     while time.monotonic() < deadline:
         reaped, status = os.waitpid(pid, os.WNOHANG)
@@ -84,7 +88,7 @@ def _tend(
             if request == _START:
                 (descriptor,) = received[1]
                 os.set_inheritable(descriptor, False)
-                answer = _fork(partial(start, descriptor))
+                answer = _fork(partial(start, descriptor), signal.SIGKILL)
                 os.close(descriptor)
                 workers.add(answer)
             else:
@@ -92,7 +96,7 @@ def _tend(
                 workers.remove(request)
             control.send(_NUMBER.pack(answer))
     for pid in workers:
-        os.kill(pid, signal.SIGKILL)
+        kill_family(pid)
     for pid in workers:
         _reap(pid, 0.5)
 
@@ -102,7 +106,9 @@ class ForkServer:
 
     def __init__(self, work: Callable[[socket.socket], None]) -> None:
         self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self.pid = _fork(partial(_tend, theirs, self.control, work))
+        # It learns of a death by the end of its socket, so it only needs to be awake.
+        self.pid = _fork(partial(_tend, theirs, self.control, work), signal.SIGCONT)
+        self._workers: set[int] = set()
         theirs.close()
         self.control.settimeout(2 * _REAP_S)
 
@@ -116,11 +122,14 @@ class ForkServer:
     def start_worker(self) -> tuple[int, socket.socket]:
         ours, theirs = socket.socketpair()
         with theirs:
-            return self._ask(_START, [theirs.fileno()]), ours
+            pid = self._ask(_START, [theirs.fileno()])
+        self._workers.add(pid)
+        return pid, ours
 
     def end_worker(self, pid: int) -> int:
         """Returns its return code once it is reaped, and so can write to no memory any more."""
         code = self._ask(pid, [])
+        self._workers.discard(pid)
         if code == _UNKILLABLE:
             raise LoaderError(
                 f"worker {pid} is stuck in the kernel and cannot be killed; check the disk or "
@@ -131,4 +140,6 @@ class ForkServer:
     def close(self) -> None:
         self.control.close()
         os.kill(self.pid, signal.SIGCONT)
-        os.waitpid(self.pid, 0)
+        if os.waitpid(self.pid, 0)[1]:  # it was killed before it could end them
+            for pid in self._workers:
+                kill_family(pid)

@@ -79,6 +79,42 @@ def test_a_trainer_that_just_exits(tmp_path, device):
         wait_until_gone(processes)
 
 
+def test_what_a_data_set_starts_ends_with_its_worker():
+    """Each try of the sample starts a child, an orphan, and a child in a new session."""
+    code = """
+        import os, subprocess, warnings
+        from support.loading import make_loader
+
+        class Shells:
+            def __len__(self):
+                return 1
+
+            def __getitem__(self, index):
+                started = [subprocess.Popen(["sleep", "100"]).pid]
+                started += [subprocess.getoutput("sleep 100 >/dev/null 2>&1 & echo $!")]
+                apart = subprocess.Popen(["sleep", "100"], start_new_session=True)
+                print(os.getpid(), apart.pid, *started, flush=True)
+                apart.wait()
+
+        warnings.simplefilter("ignore")
+        list(make_loader(Shells(), timeout=100))
+    """
+    with script(code) as trainer:
+
+        def started():
+            return [psutil.Process(int(pid)) for pid in trainer.stdout.readline().split()]
+
+        for step in range(5):
+            worker, apart, *others = started()
+            fork_server, loader = worker.parents()[:2]
+            blows = worker.suspend, worker.kill, fork_server.kill, loader.kill, trainer.kill
+            blows[step]()  # a stopped worker is replaced as a hung one is
+            wait_until_gone([worker, *others])
+            if step in (1, 2):
+                apart.kill()  # nothing ties it to a worker that has died already
+            wait_until_gone([apart])
+
+
 def test_the_loader_works_on_after_ctrl_c(tmp_path):
     notebook = """
     try:
