@@ -82,11 +82,15 @@ class BadSample(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Report(msgspec.Struct, array_like=True):
-    """What happened while a batch was made. `counters` add to the loader's statistics."""
+    """What happened while a batch was made. `counters` add to the loader's statistics.
+
+    `order` is the length and name of what the user's function gave for its epoch.
+    """
 
     counters: dict[str, float] = {}
     warnings: list[str] = []
     skipped: list[BadSample] = []
+    order: tuple[Count, str] | None = None
 
 
 class CopyFinished(_Message, frozen=True):

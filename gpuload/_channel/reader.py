@@ -80,6 +80,11 @@ class Reader:
         assert self._thread.writer is not None
         return self._thread.writer.pid
 
+    @property
+    def patience_s(self) -> float:
+        """How long a loader process that is running may stay silent."""
+        return max(self._timeout_s, _LEAST_PATIENCE_S)
+
     def resize(self, size: RingSize) -> None:
         self._size = size
         self._grow_to(size.slots)
@@ -95,7 +100,7 @@ class Reader:
             self.send(m.Seek(self.generation, seed, position))
             self.stands_at = seed, position
 
-    def answer(self, check: Callable[[], None] = lambda: None) -> m.Terms | m.EpochFacts:
+    def answer(self, check: Callable[[], None]) -> m.Terms | m.EpochFacts:
         """A server's next answer. `check` runs on every quiet tick, and raises to end the wait."""
         while True:
             if (answer := self._thread.answers.first(_TICK_S)) is None:
@@ -110,7 +115,7 @@ class Reader:
 
     def wait(self, check: Callable[[], None] = lambda: None) -> News:
         """A loader process's next arrival. It may take any time while the process answers pings."""
-        patience_s = max(self._timeout_s, _LEAST_PATIENCE_S if self.welcomed else _START_PATIENCE_S)
+        patience_s = max(self.patience_s, 0 if self.welcomed else _START_PATIENCE_S)
         silent, pinged, heard = Stopwatch(), Stopwatch(), self.heard
         while (arrival := self.receive()) is None:
             check()

@@ -16,6 +16,10 @@ from gpuload._plan.order import Position, Sharding
 
 Batch = dict[str, Any]
 
+_SEED_THE_ORDER = (
+    "order must give the same answer every time, so draw from np.random.default_rng(epoch)"
+)
+
 
 class BaseLoader(abc.ABC):
     """For one thread at a time. The position lives here, and each `_fetch` names the one that it
@@ -107,6 +111,17 @@ class BaseLoader(abc.ABC):
         """What a state from within `epoch` must match."""
         return {"source": self._source_identity, "order": self._epoch(epoch)[1]}
 
+    def _check_order(self, epoch: int, used: tuple[int, str] | None) -> None:
+        """`used` describes what the loader process got from `order`."""
+        if used is None or used == self._epoch(epoch):
+            return
+        sharding, fault = self._sharding(), "two calls of order for one epoch gave other indices"
+        if sharding.world_size > 1:
+            raise LoaderError(f"{fault}, so ranks would repeat and miss samples; {_SEED_THE_ORDER}")
+        # Otherwise the end of the epoch is an error.
+        if sharding.steps(used[0]) == sharding.steps(self._length(epoch)):
+            self._stats.warn(f"{fault}, so a saved state will not resume; {_SEED_THE_ORDER}")
+
     def _check_open(self) -> None:
         if self._closed:
             raise LoaderError("this loader is closed; make a new one")
@@ -175,8 +190,9 @@ class EpochIterator(Iterator[Batch]):
             reader.take(then)
             raise LoaderError(
                 f"the loader process and the trainer disagree about the length of epoch {epoch}; "
-                "order must give the same answer every time, so seed it from the epoch"
+                + _SEED_THE_ORDER
             )
+        loader._check_order(epoch, arrival.message.report.order)
         loader._stats.count_batch(arrival.message.report, arrival.layout.rows, self._length)
         batch = loader._placement().batch(arrival, copy=loader._copy)
         reader.take(then)

@@ -111,16 +111,26 @@ class Connection(BaseLoader):
         return Sharding(terms.batch_size, terms.drop_last, 0, terms.world_size)
 
     def _describe(self, epoch: int, sharding: Sharding) -> tuple[int, str]:
+        waited, patience_s = Stopwatch(), self._reader.patience_s
+
+        def check() -> None:
+            if waited.read() > patience_s:
+                raise LoaderError(
+                    f"the server at {self._path} did not give the order of epoch {epoch} in "
+                    f"{patience_s:g} s; check its order function, or raise timeout in connect()"
+                )
+
         while self._terms.every_epoch is None:
             self._check_open()
+            waited.restart()
             self._reader.send(m.AskEpoch(epoch))
             try:
-                facts = self._reader.answer()
+                facts = self._reader.answer(check)
             except WriterLost:
                 self._reconnect(self._cursor.position)
                 continue
             assert isinstance(facts, m.EpochFacts)
-            if facts.epoch == epoch:  # or it answers a question that Ctrl-C broke off
+            if facts.epoch == epoch:  # or it answers a question that was broken off
                 return facts.length, facts.order
         return self._terms.every_epoch
 

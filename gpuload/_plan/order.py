@@ -74,6 +74,10 @@ class Epoch:
     def __len__(self) -> int:
         return len(self.indices)
 
+    def describe(self) -> tuple[int, str]:
+        """As `Ordering.describe`, for an order that a function gave."""
+        return len(self), f"function:{hashlib.sha256(self.indices.tobytes()).hexdigest()[:16]}"
+
     def items(self, start: int, stop: int) -> list[Item]:
         indices = self.indices[start:stop].tolist()
         repeats = [0] * len(indices) if self.repeats is None else self.repeats[start:stop].tolist()
@@ -157,8 +161,7 @@ class Ordering:
         The name of an order that groups samples ends in "@step/length".
         """
         if self.function is not None:
-            indices = self.epoch(number, sharding).indices
-            return len(indices), f"function:{hashlib.sha256(indices.tobytes()).hexdigest()[:16]}"
+            return self.epoch(number, sharding).describe()
         name = "shuffled" if self.shuffle else "sequential"
         if self.arrangement is None:
             return self.size, name if self.window is None else f"window:{self.window}"

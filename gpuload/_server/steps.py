@@ -21,7 +21,10 @@ def batches_from(
     last_used = number
     while number - last_used < _EMPTY_EPOCHS:
         epoch = ordering.epoch(number, sharding)
+        order = epoch.describe() if ordering.function else None
         while sharding.steps(len(epoch) - offset):
-            yield kind(work.source, epoch, offset, sharding.items(epoch, offset), skip_bad)
+            batch = kind(work.source, epoch, offset, sharding.items(epoch, offset), skip_bad)
+            batch.report.order = order
+            yield batch
             offset, last_used = sharding.after(offset, len(epoch)), number
         number, offset = number + 1, 0

@@ -78,6 +78,17 @@ def test_order_and_bad_samples_reach_the_trainer(socket_path, tmp_path):
             epochs(stream)
 
 
+def test_a_served_order_that_is_unseeded_or_hangs_is_an_error(socket_path, monkeypatch):
+    loader = "make_loader(Numbers(40), order=careless_order)"
+    with server(socket_path, "shard", loader), connect(socket_path, 0) as stream:
+        with pytest.raises(gpuload.LoaderError, match="ranks would repeat"):
+            epochs(stream)
+        monkeypatch.setattr("gpuload._channel.reader.Reader.patience_s", 0.2)
+        stream.set_epoch(5)
+        with pytest.raises(gpuload.LoaderError, match=r"order of epoch 5 in 0\.2 s"):
+            len(stream)
+
+
 def test_a_broadcast_decodes_once(socket_path, tmp_path, device):
     source = Logged(tmp_path / "log", 21)
     loader = f"make_loader(Faulty({str(source.log)!r}, [], count=21), device='auto', **{OPTIONS})"

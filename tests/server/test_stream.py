@@ -106,6 +106,17 @@ def test_an_order_that_is_not_pure_is_caught():
         load(Numbers(), epochs=2, order=lambda epoch: range(2 + (os.getpid() != trainer)))
 
 
+def test_an_unseeded_order_is_an_error_for_ranks_and_a_warning_alone():
+    def order(epoch):
+        return np.random.default_rng().permutation(40)
+
+    with pytest.raises(gpuload.LoaderError, match=r"ranks would repeat.*default_rng\(epoch\)"):
+        load(Numbers(40), order=order, rank=1, world_size=2)
+    with pytest.warns(gpuload.LoaderWarning, match="will not resume") as warned:
+        batches = load(Numbers(40), epochs=2, order=order)
+    assert len(warned) == 1 and sorted(indices(batches)) == sorted([*range(40)] * 2)
+
+
 def test_prefetch_runs_into_the_next_epoch_and_reads_nothing_twice(tmp_path, device):
     source = Logged(tmp_path / "log", count=6)
     with make_loader(source, batch_size=2, device=device) as loader:

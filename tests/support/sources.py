@@ -57,6 +57,12 @@ class Faulty(Logged):
         return sample
 
 
+def careless_order(epoch):
+    """It is unseeded, and hangs from epoch 5 on."""
+    time.sleep(1000 * (epoch >= 5))
+    return np.random.default_rng().permutation(40)
+
+
 class OnArrival:
     """Calls `function(*arguments)` in whichever process unpickles it."""
 
