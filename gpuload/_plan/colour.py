@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuload._base import checks
+from gpuload._base.generators import global_generators
 from gpuload._plan.geometry import aspect_range, draw_sides, per_channel
 from gpuload._plan.view_plan import Affine, Fill, Hue, Transform, ViewPlan, diagonal
 
@@ -214,7 +215,8 @@ class Lambda(Transform):
     """Run `fn(clip, rng)` on the uint8 RGB clip (T, H, W, C), in a worker.
 
     It sees whole frames, so it stands first in the list. It returns a uint8 clip with as many
-    frames and channels. Draw from `rng` to keep the stream repeatable.
+    frames and channels. `rng` is the sample's own generator, and Python's, NumPy's and torch's
+    global ones are seeded for each sample.
 
     >>> transforms = [T.Lambda(lambda clip, rng: clip[:, ::2, ::2])]
     >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=transforms)
@@ -226,6 +228,10 @@ class Lambda(Transform):
         if not callable(fn):
             raise TypeError(f"Lambda takes a function (clip, rng), not {fn!r}")
         self.fn = fn
+
+    def _run(self, clip: Any, rng: np.random.Generator) -> Any:
+        global_generators.ensure_seeded(rng)
+        return self.fn(clip, rng)
 
     def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
         """The function has run before any view is drawn."""

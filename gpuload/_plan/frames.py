@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpuload._base import checks
 from gpuload._base.errors import BadData
+from gpuload._base.generators import global_generators
 
 Numbers = NDArray[np.int64]
 Times = NDArray[np.float64] | None
@@ -133,7 +134,10 @@ class _Given(Sampler):
     frames: tuple[int, ...] | Callable[[int, np.random.Generator], Any]
 
     def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
-        given = self.frames(count, rng) if callable(self.frames) else self.frames
+        given = self.frames
+        if callable(given):
+            global_generators.ensure_seeded(rng)
+            given = given(count, rng)
         if (numbers := checks.as_indices(given)) is None or not len(numbers):
             raise BadData(f"the frames function must give whole numbers in a list, not {given!r}")
         signed = numbers.astype(np.int64)

@@ -37,7 +37,7 @@ class Recipe:
             raise ValueError("this source has no pixel field for the transforms to act on")
 
         flows = [field.name for field in fields if field.role == "flow"]
-        self.functions = [t.fn for t in listed if isinstance(t, Lambda)]
+        self.functions = [t._run for t in listed if isinstance(t, Lambda)]
         self.flow_norms = [t for t in listed if isinstance(t, Normalize) and t.field in flows]
         _check_order(listed, self.flow_norms)
         self.transforms = [t for t in listed if t not in self.flow_norms]

@@ -1,7 +1,5 @@
 """Any object with `__len__` and `__getitem__`, as a source."""
 
-import random
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from itertools import starmap
 from typing import Any, NamedTuple, TypeGuard
@@ -11,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpuload._base import checks, dtypes
 from gpuload._base.errors import BadData
+from gpuload._base.generators import global_generators
 from gpuload._plan.fields import PixelField, Value
 from gpuload._sources.held_pixels import held_clip
 from gpuload._sources.request import SampleContext, SampleRequest
@@ -23,15 +22,6 @@ def as_source(source: Any) -> Source:
 
 def collates(source: Source) -> TypeGuard["Samples"]:
     return isinstance(source, Samples) and source._collate is not None
-
-
-def seed_global_generators(rng: np.random.Generator) -> None:
-    """So that code which draws from Python, NumPy or torch is repeatable for each sample."""
-    python_seed, numpy_seed, torch_seed = rng.integers(2**32, size=3).tolist()
-    random.seed(python_seed)
-    np.random.seed(numpy_seed)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(torch_seed)
 
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
@@ -138,7 +128,7 @@ class Samples(Source):
         return [*clips, *starmap(as_value, _as_fields("__getitem__", fetched.item).items())]
 
     def _fetch(self, index: int, rng: np.random.Generator) -> Fetched:
-        seed_global_generators(rng)
+        global_generators.seed(rng)
         item = self._dataset[index]
         if self._names is not None:
             if not isinstance(item, tuple | list) or len(item) != len(self._names):
@@ -154,6 +144,7 @@ class Samples(Source):
     def _collated(self, batch: list[Fetched]) -> dict[str, NDArray[Any]]:
         assert self._collate is not None
         fields = _as_fields("it", self._collate([fetched.item for fetched in batch]))
+        global_generators.forget()
         return {name: as_array(name, value) for name, value in fields.items()}
 
     def _describe_collated(
