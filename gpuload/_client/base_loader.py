@@ -53,6 +53,13 @@ class BaseLoader(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None: ...
 
+    def _shown(self, what: str) -> str:
+        """A `repr`. It asks nothing of CUDA, of `order` or of another process."""
+        epoch, offset = self._cursor.position
+        where = "closed" if self._closed else f"at sample {offset} of epoch {epoch}"
+        name = type(self).__name__
+        return f"<{name}: {what}, batch_size={self.batch_size}, seed={self._cursor.seed}, {where}>"
+
     def __enter__(self) -> Self:
         return self
 

@@ -93,6 +93,10 @@ class Connection(BaseLoader):
         self._terms = terms
         return terms
 
+    def __repr__(self) -> str:
+        mode = "broadcast" if self._terms.broadcast else "shard"
+        return self._shown(f"rank {self._rank} of {self._path}, {mode}, on {self.device}")
+
     @property
     def pid(self) -> int:
         """The id of the server's loader process."""

@@ -82,6 +82,15 @@ class Recipe:
                 f"{' or '.join(map(str, sorted(allowed)))}"
             )
 
+    def check_labelled_clips(self, clips: int) -> None:
+        """`clips` share the one label of a sample, and each draws its own flip."""
+        flips = (t for t in self.transforms if isinstance(t, RandomHorizontalFlip))
+        if self.swap_labels and clips > 1 and any(0 < flip.p < 1 for flip in flips):
+            raise ValueError(
+                f"each of clips={clips} is flipped on its own, but a sample has one label for "
+                "swap_labels to swap; use clips=1, or give each flip p=0 or p=1"
+            )
+
     def draw(self, width: int, height: int, rng: np.random.Generator) -> list[ViewPlan]:
         """The views of one clip whose frames are `width` x `height`."""
         views = [ViewPlan.whole(width, height)]

@@ -26,6 +26,7 @@ class ClipPlan(Struct, frozen=True):
     frames: FramePlan
     views: list[ViewPlan]  # clip by clip
     still: bool = False  # no time axis
+    source_size: tuple[int, int] | None = None  # width and height before any `Lambda`
 
 
 class SamplePlan(Struct, frozen=True):
@@ -92,7 +93,7 @@ def _params(clips: Sequence[ClipPlan], views: int) -> list[Value]:
     for clip in clips:
         prefix = f"{clip.fields[0].name}_" if several and clip.fields else ""
         values.append(Value(prefix + "frames", for_each_view(clip.frames.shown, views), "small"))
-        boxes: Any = [(view.left, view.top, view.width, view.height) for view in clip.views]
+        boxes: Any = [view.box(clip.source_size or view.frame_size) for view in clip.views]
         flips: Any = [view.flip for view in clip.views]
         if len(clip.views) == 1:
             boxes, flips = boxes[0], flips[0]

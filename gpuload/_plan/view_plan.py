@@ -82,6 +82,11 @@ class ViewPlan:
     def copy(self) -> "ViewPlan":
         return replace(self, steps=list(self.steps))
 
+    def box(self, size: tuple[int, int]) -> tuple[float, float, float, float]:
+        """Left, top, width and height in the same picture at another size."""
+        x, y = size[0] / self.frame_size[0], size[1] / self.frame_size[1]
+        return self.left * x, self.top * y, self.width * x, self.height * y
+
     def to_source(self, x: float, y: float, width: float, height: float) -> Rectangle:
         if self.flip:
             x = self.out_width - x - width
