@@ -31,6 +31,7 @@ class _Chosen(Struct, frozen=True):
     wanted: list[int]
     distinct: list[int]
     selection: Selection
+    source_size: tuple[int, int] | None = None  # if a `Lambda` has run
 
     def decode(self, arena: _native.Arena) -> list[int]:
         pictures = self.selection.decode(arena)
@@ -109,25 +110,28 @@ class Sample:
             field.role: self._select(field, decoders[field.role], frames.pictures[field.role])
             for field in request.fields
         }
-        views = []
+        views, source_size = [], None
         if leading := chosen.get("rgb") or chosen.get("flow"):
+            source_size = leading.source_size
             for _ in range(len(frames.shown)):
                 views += recipe.draw(*leading.selection.size, context.rng)
         for view in views if request.mirrored else ():
             view.flip = not view.flip
-        clip = ClipPlan(request.fields, frames, views, request.still)
+        clip = ClipPlan(request.fields, frames, views, request.still, source_size)
         self._scenes.append((clip, list(chosen.values()), request.where))
         return sounds
 
     def _select(self, field: PixelField, decoder: Decoder, numbers: Numbers) -> _Chosen:
+        source_size = None
         if self._recipe.functions and field.role == "rgb":
             # What a function returns sets the geometry, so these frames cannot wait for the plan.
             clips = whole_frames(decoder, numbers[..., 0], field.channels)
+            source_size = clips.shape[-2], clips.shape[-3]
             decoder = RawFrames(_through(self._recipe.functions, clips, self._context.rng))
             numbers = np.arange(numbers.size)
         wanted = numbers.ravel().tolist()
         distinct = sorted(set(wanted))
-        return _Chosen(field.name, wanted, distinct, decoder.select(distinct))
+        return _Chosen(field.name, wanted, distinct, decoder.select(distinct), source_size)
 
     def decode(self, arena: _native.Arena, *, may_defer: bool = False) -> None:
         """Only what the views read. With `may_defer`, a lone JPEG is left for `decode_deferred`.
