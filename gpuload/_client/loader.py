@@ -135,6 +135,12 @@ class Loader(BaseLoader):
             raise ValueError(
                 "Lambda needs its frames on the host; use cache= instead of device_cache="
             )
+        for clips in source._members():
+            if isinstance(clips, Clips) and (
+                clips.labels is not None or "label" in getattr(source, "parts", ())
+            ):
+                recipe.check_labelled_clips(clips._sampling.sampler.clips)
+        self._source_kind = type(source).__name__
         self._work = _pickled(Work(source, recipe, self._ordering))
         self._forget_process()
 
@@ -151,6 +157,14 @@ class Loader(BaseLoader):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _ordering=cloudpickle.loads(state["_ordering"]))
+
+    def __repr__(self) -> str:
+        ordering = self._ordering
+        order = "by order=" if ordering.function else "shuffled" if ordering.shuffle else "in order"
+        where = self._resolved.device if self._resolved else self._options.placement.device.kind
+        return self._shown(
+            f"{ordering.size:,} samples of {self._source_kind}, {order}, device={where}"
+        )
 
     @property
     def batch_size(self) -> int:
