@@ -95,7 +95,7 @@ class Connection(BaseLoader):
 
     def __repr__(self) -> str:
         mode = "broadcast" if self._terms.broadcast else "shard"
-        return self._shown(f"rank {self._rank} of {self._path}, {mode}, on {self.device}")
+        return self._shown(f"rank {self._rank} of {self._path}, {mode}, device={self.device}")
 
     @property
     def pid(self) -> int:

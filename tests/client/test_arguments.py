@@ -90,3 +90,16 @@ def test_sizes_in_bytes(text, nbytes):
 def test_importing_needs_no_extra_and_loads_no_framework():
     printed = run_python("import gpuload; print(*sys.modules)").split()
     assert not {"torch", "cupy", "jax", "pycuda", "cuda", "cv2", "typer"} & set(printed)
+
+
+def test_a_loader_shows_what_it_reads_and_where_it_stands_without_starting():
+    loader = gpuload.Loader(gpuload.Synthetic(1200), batch_size=4, shuffle=True, seed=3)
+    loader.load_state_dict(loader.state_dict() | {"epoch": 2, "consumed": 8})
+    assert repr(loader) == (
+        "<Loader: 1,200 samples of Synthetic, shuffled, device=auto, batch_size=4, seed=3, "
+        "at sample 8 of epoch 2>"
+    )
+    assert loader._process is None
+    loader.close()
+    assert repr(loader).endswith("closed>")
+    assert "by order=" in repr(gpuload.Loader([{}], order=lambda epoch: 1 / 0))

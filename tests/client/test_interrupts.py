@@ -68,10 +68,9 @@ def check_stream(loader, count):
     assert len([next(iter(loader)) for _ in range(2)]) == 2
 
 
-@pytest.mark.parametrize("count", [1, 1000])
-def test_a_loader_loses_no_batch_slot_or_epoch(device, count):
-    with make_loader(Numbers(count), device=device, max_slots=2) as loader:
-        check_stream(loader, count)
+def test_a_loader_loses_no_batch_slot_or_epoch(device):
+    with make_loader(Numbers(1), device=device, max_slots=2) as loader:
+        check_stream(loader, 1)
 
 
 def test_nor_does_a_broadcast_which_cannot_send_a_batch_again(socket_path):

@@ -74,6 +74,7 @@ def test_order_and_bad_samples_reach_the_trainer(socket_path, tmp_path):
     )
     with server(socket_path, "shard", loader, trainers=1), connect(socket_path, 0) as stream:
         assert (len(stream), len(epochs(stream)), len(stream)) == (3, 3, 5)
+        assert f"rank 0 of {socket_path}, shard" in repr(stream)
         with pytest.raises(gpuload.SampleError, match="sample 4"):
             epochs(stream)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import media, oracle
 from support.loading import load
-from support.plans import render, transformed
+from support.plans import render, render_sample, transformed
 
 import gpuload
 from gpuload import transforms as T
@@ -91,6 +91,14 @@ def test_geometry_follows_the_size_that_lambda_gives():
     np.testing.assert_array_equal(pixels, CLIP.transpose(0, 2, 1, 3)[:, 1:11])
 
 
+def test_the_box_after_a_lambda_that_resizes_is_in_source_pixels():
+    enlarge = T.Lambda(lambda clip, rng: clip.repeat(2, axis=1).repeat(4, axis=2))
+    sample = transformed(CLIP, [enlarge, T.CenterCrop((8, 16))], dtype="uint8")
+    left, top, width, height = sample["box"].astype(int)
+    shown = CLIP[:, top : top + height, left : left + width]
+    np.testing.assert_array_equal(sample["rgb"][:, ::2, ::4], shown)
+
+
 def test_lambda_in_a_loader_is_repeatable_and_fresh_each_epoch(tmp_path):
     folder = media.write_frames(tmp_path, CLIP, "{}.png")
     paint = T.Lambda(lambda clip, rng: np.full_like(clip, rng.integers(256)))
@@ -121,6 +129,20 @@ def test_a_flip_swaps_paired_labels():
         flip = T.RandomHorizontalFlip(swap_labels=pairs)
         samples = [transformed(CLIP, [flip], label=1, seed=seed) for seed in range(10)]
         assert {(s["flipped"].item(), s["label"].item()) for s in samples} == {(0, 1), (1, 3)}
+
+
+def test_labels_cannot_be_swapped_for_clips_that_flip_on_their_own(dataset):
+    frames, random_swap = gpuload.Dense(2, clips=2), T.RandomHorizontalFlip(swap_labels=[(0, 1)])
+    labelled = gpuload.Clips(dataset, frames=frames)
+    bare = gpuload.Clips([labelled.paths[0]], frames=frames)
+    joined = gpuload.Joined({"video": bare, "label": gpuload.Targets({"clip0": 1})})
+    for source in (labelled, joined):
+        for transforms in ([random_swap], [SWAP, T.RandomHorizontalFlip()]):
+            with pytest.raises(ValueError, match=r"clips=2 is flipped on its own.*p=0 or p=1"):
+                gpuload.Loader(source, transforms=transforms)
+    assert len(gpuload.Loader(bare, transforms=[random_swap])) == 1
+    assert len(gpuload.Loader(joined, transforms=[SWAP])) == 1
+    assert render_sample(joined, 0, [SWAP])["label"] == 3
 
 
 @pytest.mark.parametrize(
