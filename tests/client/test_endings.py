@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -110,8 +111,9 @@ def test_what_a_data_set_starts_ends_with_its_worker():
             blows = worker.suspend, worker.kill, fork_server.kill, loader.kill, trainer.kill
             blows[step]()  # a stopped worker is replaced as a hung one is
             wait_until_gone([worker, *others])
-            if step in (1, 2):
-                apart.kill()  # nothing ties it to a worker that has died already
+            if step in (1, 2):  # nothing ties it to a worker that has died already
+                with suppress(psutil.NoSuchProcess):
+                    apart.kill()
             wait_until_gone([apart])
 
 

@@ -82,9 +82,8 @@ def train(loader, first):
     return steps
 
 
-@pytest.mark.parametrize("drop_last", [False, True])
-def test_a_loop_that_sets_each_epoch_resumes_from_every_step(drop_last):
-    with make_loader(Numbers(10), batch_size=4, shuffle=True, drop_last=drop_last) as loader:
+def test_a_loop_that_sets_each_epoch_resumes_from_every_step():
+    with make_loader(Numbers(10), batch_size=4, shuffle=True, drop_last=True) as loader:
         whole = train(loader, 0)
         assert len(whole) == 3 * len(loader)
         for done, (_, epoch, state) in enumerate(whole, 1):

@@ -1,0 +1,167 @@
+"""The real `transformers.Trainer` and accelerate, on a tiny model."""
+
+import doctest
+import multiprocessing
+import os
+
+import accelerate  # noqa: F401  (a GPU machine without it leaves this file out)
+import numpy as np
+import pytest
+import torch
+import transformers
+from support.loading import make_loader
+from support.manual import code_by_heading
+from support.sources import Logged
+
+import gpuload
+from gpuload import huggingface
+
+pytestmark = pytest.mark.standin
+
+COUNT, EPOCHS = 10, 2
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_thread():
+    """torch's threads are slow beside other tests, and do not survive a fork."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+class Recorder(torch.nn.Module):
+    """A classifier with dropout, which notes the samples that it is trained on."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layers = torch.nn.Sequential(torch.nn.Dropout(0.3), torch.nn.Linear(64, 3))
+        self.seen = []
+
+    def forward(self, data, draw, labels):
+        self.seen += [data[:, 0].tolist()] * self.training
+        logits = self.layers(data / COUNT + draw[:, None])
+        return {"loss": torch.nn.functional.cross_entropy(logits, labels), "logits": logits}
+
+
+def trainer_for(loader, folder, compute_metrics=None, **arguments):
+    quiet = {"report_to": [], "disable_tqdm": True, "use_cpu": True, "learning_rate": 0.1}
+    args = transformers.TrainingArguments(folder, num_train_epochs=EPOCHS, **quiet, **arguments)
+    return huggingface.Trainer(
+        Recorder(), args, train_dataset=loader, eval_dataset=loader, compute_metrics=compute_metrics
+    )
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return Logged(tmp_path_factory.mktemp("source") / "log", COUNT)
+
+
+def torch_loader(source, **options):
+    return make_loader(source, **{"framework": "torch", "batch_size": 2, "shuffle": True} | options)
+
+
+@pytest.fixture(scope="module")
+def loader(source):
+    with torch_loader(source, seed=5) as loader:
+        yield loader
+
+
+@pytest.fixture(scope="module")
+def whole(loader, tmp_path_factory):
+    """Five batches an epoch, in three steps. The same loader is evaluated after each."""
+    folder = tmp_path_factory.mktemp("checkpoints")
+    every_step = {"save_steps": 1, "eval_steps": 1, "eval_strategy": "steps"}
+    trainer = trainer_for(loader, folder, gradient_accumulation_steps=2, **every_step)
+    trainer.train()
+    return trainer.model, folder
+
+
+def test_it_trains_on_the_plain_stream(loader, whole):
+    loader.set_epoch(0)
+    assert whole[0].seen == [batch["index"].tolist() for _ in range(EPOCHS) for batch in loader]
+
+
+def test_it_resumes_exactly_from_every_step_and_reads_nothing_before(source, whole, tmp_path):
+    model, folder = whole
+    fresh = Logged(tmp_path / "log", COUNT)
+    with torch_loader(fresh) as loader:  # the seed comes from the checkpoint
+        for step, batches in {2: 4, 1: 2, 3: 5, 4: 7, 5: 9}.items():
+            trainer = trainer_for(loader, tmp_path, gradient_accumulation_steps=2)
+            trainer.train(str(folder / f"checkpoint-{step}"))
+            assert trainer.model.seen == model.seen[batches:]
+            assert trainer.model.layers[1].weight.equal(model.layers[1].weight)
+        assert loader.stats()["batches"] == 6 + 8 + 5 + 3 + 1
+    assert fresh.asked()[:2] == model.seen[4]
+
+
+def test_a_resume_that_cannot_be_exact_says_so(source, loader, whole, tmp_path):
+    checkpoint = str(whole[1] / "checkpoint-2")
+    with pytest.raises(gpuload.LoaderWarning, match=r"stopped at sample 8 .* at sample 4"):
+        trainer_for(loader, tmp_path).train(checkpoint)
+    with pytest.raises(gpuload.LoaderError, match=r"(?s)another ordering.*ignore_data_skip"):
+        trainer_for(torch_loader(source, shuffle=False), tmp_path).train(checkpoint)
+
+
+def test_loaders_that_do_not_fit_are_refused(source, tmp_path):
+    with pytest.raises(ValueError, match="framework='torch'"):
+        trainer_for(make_loader(source), tmp_path).train()
+    growing = torch_loader(source, shuffle=False, order=lambda epoch: range(2 + 2 * epoch))
+    with growing, pytest.raises(gpuload.LoaderError, match="epoch 1 has 2"):
+        trainer_for(growing, tmp_path).train()
+
+
+def test_metrics_by_batch_learn_which_is_the_last(loader, tmp_path):
+    def note(prediction, compute_result):
+        return calls.append((len(prediction.label_ids), compute_result)) or {}
+
+    calls = []
+    trainer_for(loader, tmp_path, note, batch_eval_metrics=True).evaluate()
+    assert calls == [(2, False)] * 4 + [(2, True)]
+
+
+def predict_as_rank(rank, source, folder):
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+    os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    with torch_loader(source, shuffle=False) as loader:
+        output = trainer_for(loader, folder).predict(loader)
+    np.savez(folder / f"{rank}.npz", logits=output.predictions, loss=output.metrics["test_loss"])
+
+
+@pytest.mark.filterwarnings("ignore:os.fork")
+def test_two_ranks_evaluate_each_sample_once(tmp_path):
+    """The last step has one sample and a filler."""
+    source = Logged(tmp_path / "log", 5)
+    fork = multiprocessing.get_context("fork")  # a new interpreter would spend long on imports
+    ranks = [fork.Process(target=predict_as_rank, args=(r, source, tmp_path)) for r in (0, 1)]
+    try:
+        for process in ranks:
+            process.start()
+        with torch_loader(source, shuffle=False, batch_size=5) as loader:
+            [batch] = loader
+        expected = Recorder().eval()(batch["data"], batch["draw"], batch["label"])
+        for rank, process in enumerate(ranks):
+            process.join()
+            found = np.load(tmp_path / f"{rank}.npz")
+            np.testing.assert_allclose(found["logits"], expected["logits"].detach(), atol=1e-6)
+            assert found["loss"] == pytest.approx(expected["loss"].item(), abs=1e-6)
+    finally:
+        for process in ranks:
+            process.kill()
+
+
+def test_the_manual_and_the_docstring(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("gpuload._client.placement.gpu_is_present", lambda: False)
+    names = {"gpuload": gpuload}
+    test = doctest.DocTestParser().get_doctest(huggingface.Trainer.__doc__, names, "", None, None)
+    assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test, clear_globs=False) == (
+        0,
+        6,
+    )
+
+    names = test.globs | {"train_clips": test.globs["clips"], "val_clips": test.globs["clips"]}
+    exec(code_by_heading("distributed.md")["Hugging Face"], names | {"transforms": []})
+    assert "gpuload" in (tmp_path / "run/checkpoint-3/trainer_state.json").read_text()
