@@ -153,8 +153,8 @@ class ReaderThread(threading.Thread):
         elif isinstance(message, m.CopyFinished) and self._ring:
             layout = layout_of(message.fields, message.rows)
             memory = self._ring.filled(message.slot, layout.nbytes).memory
-            offer = partial(ReaderThread._offer, once=iter([message.slot]))
-            give_back = partial(post, weakref.ref(self.commands), offer)
+            once = iter([message.slot])
+            give_back = partial(post, weakref.ref(self.commands), lambda thread: thread.offer(once))
             lend = partial(self.loans.lease, message.slot, memory, give_back)
             self.arrivals.put(Delivery(message, layout, lend()))  # a lease must not end here
         elif isinstance(message, m.BatchFailed | m.Notice):
@@ -202,7 +202,7 @@ class ReaderThread(threading.Thread):
         elif self._peer is not None:
             self._link.send(message, self._peer)
 
-    def _offer(self, once: Iterator[int]) -> None:
+    def offer(self, once: Iterator[int]) -> None:
         """A lease may report its end again, when its slot is already another's."""
         for slot in once:
             if self._ring and not self._closing:
