@@ -23,6 +23,7 @@ BENCHMARK_S = 170
 INSTALL = ["pip", "install", "-q", "--no-index", "--no-deps", "--target"]
 # Test files that import one of these are left out where it is absent, and the report names it.
 OPTIONAL = [
+    "accelerate",
     "cv2",
     "google",
     "google_crc32c",
@@ -32,6 +33,7 @@ OPTIONAL = [
     "soundfile",
     "soxr",
     "torchvision",
+    "transformers",
 ]
 
 
