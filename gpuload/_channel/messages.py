@@ -63,8 +63,11 @@ class Resize(_Message, frozen=True):
 
 
 class AddSlot(_Message, frozen=True):
+    """`replaces` is a slot that the reader was given full, and will never offer again."""
+
     slot: Count
     memory: HostHandle | CudaHandle
+    replaces: Count | None = None
 
 
 class CalcFinished(_Message, frozen=True):
@@ -79,11 +82,15 @@ class BadSample(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Report(msgspec.Struct, array_like=True):
-    """What happened while a batch was made. `counters` add to the loader's statistics."""
+    """What happened while a batch was made. `counters` add to the loader's statistics.
+
+    `order` is the length and name of what the user's function gave for its epoch.
+    """
 
     counters: dict[str, float] = {}
     warnings: list[str] = []
     skipped: list[BadSample] = []
+    order: tuple[Count, str] | None = None
 
 
 class CopyFinished(_Message, frozen=True):

@@ -8,13 +8,17 @@ from typing import Any, Self
 
 from gpuload._base.errors import LoaderError
 from gpuload._channel import messages as m
-from gpuload._channel.reader import Delivery, News
+from gpuload._channel.reader import Delivery, News, Reader
 from gpuload._client.cursor import Cursor, fit_position, read_state
 from gpuload._client.placement import Placement
 from gpuload._client.stats import Stats, sample_error
 from gpuload._plan.order import Position, Sharding
 
 Batch = dict[str, Any]
+
+_SEED_THE_ORDER = (
+    "order must give the same answer every time, so draw from np.random.default_rng(epoch)"
+)
 
 
 class BaseLoader(abc.ABC):
@@ -43,11 +47,18 @@ class BaseLoader(abc.ABC):
         """The samples in an epoch over all ranks, and the name of its ordering."""
 
     @abc.abstractmethod
-    def _fetch(self, at: Position, then: Position) -> Delivery | m.BatchFailed:
-        """The batch at `at`. Unless told otherwise, the stream goes on at `then`."""
+    def _fetch(self, at: Position) -> tuple[Reader, Delivery | m.BatchFailed]:
+        """The batch at `at`, and the reader in which it waits to be taken."""
 
     @abc.abstractmethod
     def close(self) -> None: ...
+
+    def _shown(self, what: str) -> str:
+        """A `repr`. It asks nothing of CUDA, of `order` or of another process."""
+        epoch, offset = self._cursor.position
+        where = "closed" if self._closed else f"at sample {offset} of epoch {epoch}"
+        name = type(self).__name__
+        return f"<{name}: {what}, batch_size={self.batch_size}, seed={self._cursor.seed}, {where}>"
 
     def __enter__(self) -> Self:
         return self
@@ -77,7 +88,8 @@ class BaseLoader(abc.ABC):
         return SimpleNamespace(set_epoch=self._cursor.set_epoch)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next pass. Choosing a restored state's epoch keeps its offset."""
+        """Choose the epoch of the next pass. Choosing a restored state's epoch keeps its offset, so
+        the pass is empty if that epoch was finished."""
         self._cursor.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -105,6 +117,17 @@ class BaseLoader(abc.ABC):
     def _identity(self, epoch: int) -> Mapping[str, str]:
         """What a state from within `epoch` must match."""
         return {"source": self._source_identity, "order": self._epoch(epoch)[1]}
+
+    def _check_order(self, epoch: int, used: tuple[int, str] | None) -> None:
+        """`used` describes what the loader process got from `order`."""
+        if used is None or used == self._epoch(epoch):
+            return
+        sharding, fault = self._sharding(), "two calls of order for one epoch gave other indices"
+        if sharding.world_size > 1:
+            raise LoaderError(f"{fault}, so ranks would repeat and miss samples; {_SEED_THE_ORDER}")
+        # Otherwise the end of the epoch is an error.
+        if sharding.steps(used[0]) == sharding.steps(self._length(epoch)):
+            self._stats.warn(f"{fault}, so a saved state will not resume; {_SEED_THE_ORDER}")
 
     def _check_open(self) -> None:
         if self._closed:
@@ -134,7 +157,11 @@ def no_ipc_warning(welcome: m.Welcome) -> str:
 
 class EpochIterator(Iterator[Batch]):
     """After an error, the loader's state is still before the batch. Another `next()` goes on after
-    a batch that failed to load, and otherwise asks for the same one again."""
+    a batch that failed to load, and otherwise asks for the same one again.
+
+    That holds for Ctrl-C too: nothing moves until `take`, and no call lies between it and the
+    batch's return.
+    """
 
     def __init__(self, loader: BaseLoader) -> None:
         self._loader = loader
@@ -145,9 +172,10 @@ class EpochIterator(Iterator[Batch]):
         loader, cursor = self._loader, self._loader._cursor
         loader._check_open()
         if self._number is None:
-            cursor.bind(loader._length)
-            self._length = loader._length(cursor.current.epoch)
-            self._number, self._offset = cursor.passes, cursor.current.offset
+            start = cursor.next_pass(loader._length)
+            self._length = loader._length(start.epoch)
+            cursor.begin(start)
+            self._number, self._offset = cursor.passes, start.offset
         if self._number != cursor.passes:
             raise StopIteration
         sharding, epoch = loader._sharding(), cursor.current.epoch
@@ -157,21 +185,23 @@ class EpochIterator(Iterator[Batch]):
 
         at = cursor.current = Position(epoch, self._offset)
         after = Position(epoch, sharding.after(at.offset, self._length))
+        then = cursor.seed, after if after.offset < self._length else Position(epoch + 1, 0)
         began = time.perf_counter()
-        arrival = loader._fetch(
-            at, after if after.offset < self._length else Position(epoch + 1, 0)
-        )
+        reader, arrival = loader._fetch(at)
         loader._stats.add("wait_s", time.perf_counter() - began)
         if isinstance(arrival, m.BatchFailed):
-            self._offset = after.offset
-            cause = arrival.cause
+            reader.take(then)
+            self._offset, cause = after.offset, arrival.cause
             raise LoaderError(cause) if isinstance(cause, str) else sample_error(cause)
         if arrival.message.position != at:
+            reader.take(then)
             raise LoaderError(
                 f"the loader process and the trainer disagree about the length of epoch {epoch}; "
-                "order must give the same answer every time, so seed it from the epoch"
+                + _SEED_THE_ORDER
             )
+        loader._check_order(epoch, arrival.message.report.order)
         loader._stats.count_batch(arrival.message.report, arrival.layout.rows, self._length)
         batch = loader._placement().batch(arrival, copy=loader._copy)
+        reader.take(then)
         self._offset, cursor.current = after.offset, after
         return batch

@@ -10,7 +10,7 @@ import cloudpickle
 from gpuload._base import checks, ranks
 from gpuload._base.errors import LoaderError, LoaderLost, describe
 from gpuload._channel import messages as m
-from gpuload._channel.reader import Delivery
+from gpuload._channel.reader import Delivery, Reader
 from gpuload._client.base_loader import BaseLoader
 from gpuload._client.options import Options
 from gpuload._client.placement import Placement, PlacementRequest
@@ -140,6 +140,12 @@ class Loader(BaseLoader):
             raise ValueError(
                 "Lambda needs its frames on the host; use cache= instead of device_cache="
             )
+        for clips in source._members():
+            if isinstance(clips, Clips) and (
+                clips.labels is not None or "label" in getattr(source, "parts", ())
+            ):
+                recipe.check_labelled_clips(clips._sampling.sampler.clips)
+        self._source_kind = type(source).__name__
         self._work = _pickled(Work(source, recipe, self._ordering))
         self._forget_process()
 
@@ -156,6 +162,14 @@ class Loader(BaseLoader):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _ordering=cloudpickle.loads(state["_ordering"]))
+
+    def __repr__(self) -> str:
+        ordering = self._ordering
+        order = "by order=" if ordering.function else "shuffled" if ordering.shuffle else "in order"
+        where = self._resolved.device if self._resolved else self._options.placement.device.kind
+        return self._shown(
+            f"{ordering.size:,} samples of {self._source_kind}, {order}, device={where}"
+        )
 
     @property
     def batch_size(self) -> int:
@@ -208,7 +222,7 @@ class Loader(BaseLoader):
             self._close_process = weakref.finalize(self, self._process.close)
         return self._process
 
-    def _fetch(self, at: Position, then: Position) -> Delivery | m.BatchFailed:
+    def _fetch(self, at: Position) -> tuple[Reader, Delivery | m.BatchFailed]:
         restarts = 0
         while True:
             process = self._running()
@@ -227,8 +241,7 @@ class Loader(BaseLoader):
                 self._options.decoder = "cpu" if how else self._options.decoder
                 self._stats.restarted(f"{error}, and was restarted{how}")
                 continue
-            process.reader.stands_at = self._cursor.seed, then
-            return arrival
+            return process.reader, arrival
 
 
 def _checked_ordering(source: Source, seed: int, shuffle: Any, window: Any, order: Any) -> Ordering:
