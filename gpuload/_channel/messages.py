@@ -156,7 +156,10 @@ class EpochFacts(_Message, frozen=True):
 
 
 class Ping(_Message, frozen=True):
-    """The writer answers with a Ping of its own."""
+    """The writer answers with a Ping of its own. `waited_s` is the trainer's waiting that it has
+    not reported yet, by which a loader decides on the GPU's video engines."""
+
+    waited_s: float = 0.0
 
 
 class FreeIdleMemory(_Message, frozen=True):

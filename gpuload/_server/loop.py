@@ -178,6 +178,8 @@ class Loop(abc.ABC):
         while entry := self._unread.popleft() if self._unread else next(arriving, None):
             if isinstance(entry[1], m.Hello):
                 self._around.trainer_gpus.add(entry[1].gpu)
+            elif isinstance(entry[1], m.Ping):
+                self._around.switch.waited(entry[1].waited_s / max(len(self.peers()), 1))
             if not isinstance(entry[1], m.FreeIdleMemory):
                 self.handle(*entry)
 
