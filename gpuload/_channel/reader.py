@@ -20,6 +20,7 @@ from gpuload._plan.order import Position
 
 _TICK_S = 0.1
 _PING_S = 0.5
+_WORTH_REPORTING_S = 0.05
 # However short `timeout` is, a CUDA context, compiling and pinning may each take a while.
 _LEAST_PATIENCE_S = 15.0
 _START_PATIENCE_S = 300.0  # importing a framework from a network file system can take minutes
@@ -61,6 +62,7 @@ class Reader:
         self._timeout_s = timeout_s
         self._slots = size.slots
         self._starved = Stopwatch()
+        self._waited_s = 0.0
         self.welcomed = False
         self._last: m.Goodbye | LoaderError | None = None
         self._pid = os.getpid()
@@ -116,9 +118,10 @@ class Reader:
     def wait(self, check: Callable[[], None] = lambda: None) -> News:
         """A loader process's next arrival. It may take any time while the process answers pings."""
         patience_s = max(self.patience_s, 0 if self.welcomed else _START_PATIENCE_S)
-        silent, pinged, heard = Stopwatch(), Stopwatch(), self.heard
+        silent, pinged, waited, heard = Stopwatch(), Stopwatch(), Stopwatch(), self.heard
         while (arrival := self.receive()) is None:
             check()
+            waited.read()
             if self.heard != heard:
                 heard = self.heard
                 silent.restart()
@@ -127,6 +130,10 @@ class Reader:
             if pinged.read() > _PING_S:
                 pinged.restart()
                 self.send(m.Ping())
+        self._waited_s += waited.read()
+        if self._waited_s > _WORTH_REPORTING_S:
+            self.send(m.Ping(self._waited_s))
+            self._waited_s = 0.0
         if isinstance(arrival, m.Goodbye):
             raise LoaderError(arrival.error or "the loader process has left")
         return arrival

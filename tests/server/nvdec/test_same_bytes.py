@@ -162,6 +162,19 @@ def test_auto_shares_the_work_on_a_gpu_that_does_not_train(taken):
     assert count > 0
 
 
+def test_auto_adds_the_engines_for_a_trainer_that_only_waits(taken):
+    clips = gpuload.Clips([taken / "h264.mp4"] * 64, frames=gpuload.Dense(2, stride=9))
+    options = {"transforms": AUGMENT, "device": "cuda", "shuffle": True, "batch_size": 2}
+    epoch = 0
+    with make_loader(clips, **options) as loader:
+        while not loader.stats()["gpu_decoded"]:
+            batches, epoch = [on_host(batch) for batch in loader], epoch + 1
+        assert loader.stats()["gpu_decoded"] < loader.stats()["samples"]
+    with make_loader(clips, decoder="cpu", **options) as loader:
+        loader.set_epoch(epoch - 1)
+        assert_same(batches, [on_host(batch) for batch in loader])
+
+
 @pytest.mark.standin
 def test_decoders_are_reused(tmp_path, taken, switches):
     switches(video_engines=1, video_log=tmp_path / "log")
