@@ -2,6 +2,7 @@
 
 import dis
 import itertools
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,7 @@ from support.sources import Numbers, is_whole
 
 import gpuload
 
-PACKAGE = gpuload.__path__[0]
+PACKAGE = os.path.dirname(gpuload.__file__)
 
 
 def interrupted(action, moment):
