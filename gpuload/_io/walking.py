@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from gpuload._io.volume import LOCAL, Entry, Volume
+
 _MAX_DEPTH = 64
 
 
@@ -15,22 +17,24 @@ class Contents(NamedTuple):
     frames: int = 0  # With any, the folder itself is found, unless something below it is.
 
 
-def is_folder(entry: os.DirEntry[str]) -> bool:
+def is_folder(entry: Entry) -> bool:
     """`entry.is_dir()` needs no system call, but raises for a link that leads to itself."""
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+    try:
+        return entry.is_dir()
+    except OSError:
+        return False
 
 
-def with_suffix(folder: str, suffixes: str | tuple[str, ...]) -> Contents:
+def with_suffix(folder: str, suffixes: str | tuple[str, ...], volume: Volume = LOCAL) -> Contents:
     """The subfolders, and the files that end so in any case. Hidden ones are left out."""
     files, folders = [], []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name == "lost+found":
-                continue
-            if is_folder(entry):
-                folders.append(entry.name)
-            elif entry.name.lower().endswith(suffixes):
-                files.append(entry.name)
+    for entry in volume.scan(folder):
+        if entry.name.startswith(".") or entry.name == "lost+found":
+            continue
+        if is_folder(entry):
+            folders.append(entry.name)
+        elif entry.name.lower().endswith(suffixes):
+            files.append(entry.name)
     return Contents(files, folders)
 
 

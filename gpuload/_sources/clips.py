@@ -11,7 +11,7 @@ from gpuload._base import checks
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.sound.resampling import checked_rate
 from gpuload._decode.sound.soundtrack import Soundtrack
-from gpuload._io.blob import FileBlob
+from gpuload._io.volume import LOCAL, Volume
 from gpuload._native import MAX_SIDE
 from gpuload._plan.fields import PixelField, PixelRole, Value, fields_of
 from gpuload._plan.frame_plan import Sampling
@@ -115,15 +115,25 @@ class Clips(Source):
         with_rgb = self._modalities != ("flow",)
         wanted = [name for name, role, _ in self._fields if role == "rgb" or flow_root is None]
 
+        volume: Volume = LOCAL
+        self._volume = volume
         found, absent, pack = finding.find_clips(
-            source, annotations, reading, wanted, flow_only=not with_rgb, check=missing != "warn"
+            source,
+            annotations,
+            reading,
+            wanted,
+            volume,
+            flow_only=not with_rgb,
+            check=missing != "warn",
         )
         if pack and self._soundtrack:
             raise ValueError("a pack serves no sound; give the videos, or leave out 'audio'")
         if labels is not None:
             found.labels, found.classes = label_table(labels, len(found.paths))
         self._catalogue, self._missing = settle_missing(found, absent, missing)
-        loose = LooseFiles(self._catalogue.paths, flow_root, flow_bound, with_rgb, short_side)
+        loose = LooseFiles(
+            self._catalogue.paths, flow_root, flow_bound, with_rgb, short_side, volume
+        )
         self._storage: Storage = loose if pack is None else PackedFiles(pack, wanted, loose)
 
     def __len__(self) -> int:
@@ -182,7 +192,7 @@ class Clips(Source):
         media = {role: partial(self._open, role, index) for role in roles}
         sounds = {}
         if self._soundtrack:
-            sounds["audio"] = partial(self._soundtrack.read, FileBlob(self.paths[index]))
+            sounds["audio"] = partial(self._soundtrack.read, self._volume.blob(self.paths[index]))
         clip = ClipRequest(self._fields, media, frames, sounds, cacheable=True)
         label = catalogue.label(index)
         return [clip] if label is None else [clip, Value("label", label, "label")]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._formats.pack.shards import SUFFIX
+from gpuload._io.volume import Volume
 from gpuload._sources import catalogue
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.reading import read_annotations
@@ -85,6 +86,7 @@ def find_clips(
     annotations: str | None,
     reading: Mapping[str, Any],
     modalities: list[str],
+    volume: Volume,
     *,
     flow_only: bool,
     check: bool,
@@ -96,15 +98,15 @@ def find_clips(
     if isinstance(source, str | os.PathLike):
         source = existing("the source", source)
     pack = found = None
-    if not (isinstance(source, str) and os.path.isdir(source)):
+    if not (isinstance(source, str) and volume.is_folder(source)):
         found = _listed_files(source)
-    elif is_pack(source):
-        pack = open_pack(source, modalities)
+    elif is_pack(source, volume):
+        pack = open_pack(source, modalities, volume)
         found = pack.catalogue
 
     if annotations is None:
         listed = found is not None and pack is None
-        found = found or search(source, flow_only=flow_only)
+        found = found or search(source, volume, flow_only=flow_only)
         absent = _not_on_disk(found) if listed and check else np.zeros(len(found.paths), bool)
     else:
         tree = (

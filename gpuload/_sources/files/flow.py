@@ -8,7 +8,7 @@ from gpuload._base.errors import BadData
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.flow import FlowFields
 from gpuload._decode.images import Images
-from gpuload._io.blob import FileBlob
+from gpuload._io.volume import LOCAL, Volume
 from gpuload._plan.frame_plan import MediaInfo
 from gpuload._sources.files.frame_names import DIRECTION_FOLDERS, Series, list_folder
 from gpuload._sources.files.video_names import is_video_name
@@ -24,10 +24,10 @@ class Flow(NamedTuple):
         x, y = self
         info = MediaInfo(2 * len(x), x.from_first())
         if y is None:
-            return FlowFields(info, lambda number: FileBlob(x.path(number)), bound)
+            return FlowFields(info, x.blob, bound)
         return Images(
             info,
-            lambda numbers: [FileBlob((y if n % 2 else x).path(n // 2)) for n in numbers],
+            lambda numbers: [(y if n % 2 else x).blob(n // 2) for n in numbers],
             grey=True,
             short_side=short_side,
         )
@@ -42,10 +42,10 @@ def _paired(x: Series, y: Series) -> Flow:
     return Flow(x, y)
 
 
-def _in_two_folders(x: str, y: str) -> Flow | None:
-    if not (os.path.isdir(x) and os.path.isdir(y)):
+def _in_two_folders(volume: Volume, x: str, y: str) -> Flow | None:
+    if not (volume.is_folder(x) and volume.is_folder(y)):
         return None
-    listings = list_folder(x), list_folder(y)
+    listings = list_folder(x, volume), list_folder(y, volume)
     series = [
         listing.rgb(folder) if listing.pictures else next(iter(listing.flow_like), None)
         for listing, folder in zip(listings, (x, y), strict=True)
@@ -53,29 +53,29 @@ def _in_two_folders(x: str, y: str) -> Flow | None:
     return _paired(series[0], series[1]) if series[0] and series[1] else None
 
 
-def _in_folder(folder: str, only_flow_here: bool) -> Flow | None:
-    if not os.path.isdir(folder):
+def _in_folder(volume: Volume, folder: str, only_flow_here: bool) -> Flow | None:
+    if not volume.is_folder(folder):
         return None
-    listing = list_folder(folder)
+    listing = list_folder(folder, volume)
     if listing.x and listing.y:
         return _paired(listing.x, listing.y)
     if listing.fields:
         return Flow(listing.fields, None)
     for x, y in DIRECTION_FOLDERS:
-        if flow := _in_two_folders(os.path.join(folder, x), os.path.join(folder, y)):
+        if flow := _in_two_folders(volume, os.path.join(folder, x), os.path.join(folder, y)):
             return flow
     if only_flow_here and listing.pictures and listing.pictures[0].path(0).lower().endswith(".png"):
         return Flow(listing.pictures[0], None)
     return Flow(listing.float_maps, None) if listing.float_maps else None
 
 
-def _in_twin_trees(path: str) -> Flow | None:
+def _in_twin_trees(volume: Volume, path: str) -> Flow | None:
     """`path` may be u/<video> or u/<class>/<video>, with the same under v/."""
     for x, y in DIRECTION_FOLDERS:
         above, found, below = path.rpartition(f"/{x}/")
         # In class folders that happen to be named so, a clip holds both directions itself.
-        if found and below.count("/") < 2 and not _in_folder(path, only_flow_here=False):
-            return _in_two_folders(path, f"{above}/{y}/{below}")
+        if found and below.count("/") < 2 and not _in_folder(volume, path, only_flow_here=False):
+            return _in_two_folders(volume, path, f"{above}/{y}/{below}")
     return None
 
 
@@ -95,13 +95,15 @@ def _names_in_tree(path: str, name: str) -> Iterator[str]:
     yield os.path.basename(path) if os.path.isabs(name) else name
 
 
-def find_flow(root: str, name: str, flow_root: str | None, *, with_rgb: bool) -> Flow:
+def find_flow(
+    root: str, name: str, flow_root: str | None, volume: Volume = LOCAL, *, with_rgb: bool
+) -> Flow:
     """The flow of the clip `name` under `root`."""
     path = os.path.join(root, name)
     if flow_root is None:
-        folder = path if os.path.isdir(path) else _without_suffix(path)
-        flow = None if with_rgb else _in_twin_trees(path)
-        if flow := flow or _in_folder(folder, only_flow_here=not with_rgb):
+        folder = path if volume.is_folder(path) else _without_suffix(path)
+        flow = None if with_rgb else _in_twin_trees(volume, path)
+        if flow := flow or _in_folder(volume, folder, only_flow_here=not with_rgb):
             return flow
         raise BadData(
             f"no flow was found in {folder}: it should hold flow_x_00001.jpg and "
@@ -110,9 +112,11 @@ def find_flow(root: str, name: str, flow_root: str | None, *, with_rgb: bool) ->
         )
     names = list(dict.fromkeys(_names_in_tree(path, name)))
     for candidate in names:
-        flow = _in_folder(os.path.join(flow_root, candidate), only_flow_here=True)
+        flow = _in_folder(volume, os.path.join(flow_root, candidate), only_flow_here=True)
         for pair in DIRECTION_FOLDERS:
-            flow = flow or _in_two_folders(*(os.path.join(flow_root, d, candidate) for d in pair))
+            flow = flow or _in_two_folders(
+                volume, *(os.path.join(flow_root, d, candidate) for d in pair)
+            )
         if flow:
             return flow
     raise BadData(

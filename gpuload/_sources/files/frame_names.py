@@ -2,10 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuload._base.errors import BadData
 from gpuload._base.recent import Recent
+from gpuload._io.volume import LOCAL, Volume
 from gpuload._sources.files.frame_series import Key, Series, find_series, is_frame_name, shape
 
 __all__ = ["DIRECTION_FOLDERS", "Listing", "Series", "is_frame_name", "list_folder"]
@@ -92,12 +93,11 @@ def _classify(series: dict[Key, Series]) -> Listing:
 _recent: Recent[Listing] = Recent(_REMEMBERED_BYTES)
 
 
-def list_folder(folder: str) -> Listing:
-    # A folder's time changes when a file is added, removed or renamed.
-    key = folder, os.stat(folder).st_mtime_ns
+def list_folder(folder: str, volume: Volume = LOCAL) -> Listing:
+    key = folder, volume, volume.version(folder)
     if listing := _recent.get(key):
         return listing
-    found = find_series(folder, os.listdir(folder))
-    listing = _classify(found)
+    found = find_series(folder, volume.names(folder))
+    listing = _classify({name: replace(series, volume=volume) for name, series in found.items()})
     _recent.put(key, listing, _BYTES_A_LISTING + sum(map(Series.memory, found.values())))
     return listing

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from gpuload._io.blob import Blob
 from gpuload._io.paths import PathList
+from gpuload._io.volume import LOCAL, Volume
 from gpuload._sources.files import numbering
 from gpuload._sources.files.frame_times import NUMBER, counts_frames, is_one_time, rows_of
 
@@ -41,6 +43,7 @@ class Series:
     numbers: range | numbering.Runs
     pattern: tuple[str, int, str]  # text, digits, text
     names: PathList | None
+    volume: Volume = LOCAL
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -50,6 +53,9 @@ class Series:
             return f"{self.folder}/{self.names.name(i)}"
         before, digits, after = self.pattern
         return f"{self.folder}/{before}{self.numbers[i]:0{digits}}{after}"
+
+    def blob(self, i: int) -> Blob:
+        return self.volume.blob(self.path(i))
 
     def from_first(self) -> Sequence[int]:
         """The file numbers, counted from the first."""

@@ -1,6 +1,5 @@
 """Where the media of a catalogue lie, and how they are opened."""
 
-import os
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,8 +8,8 @@ from gpuload._decode.decoder import Decoder
 from gpuload._decode.images import Images
 from gpuload._decode.video.software import Video
 from gpuload._decode.webp import AnimatedWebp, is_animated_webp
-from gpuload._io.blob import FileBlob
 from gpuload._io.paths import PathList
+from gpuload._io.volume import LOCAL, Volume
 from gpuload._plan.fields import PixelRole
 from gpuload._plan.frame_plan import MediaInfo
 from gpuload._sources.files.flow import Flow, find_flow
@@ -21,8 +20,8 @@ class Storage(Protocol):
     def open(self, role: PixelRole, index: int) -> Decoder: ...
 
 
-def open_frames(folder: str, short_side: int = 0) -> Images:
-    listing = list_folder(folder)
+def open_frames(folder: str, short_side: int = 0, volume: Volume = LOCAL) -> Images:
+    listing = list_folder(folder, volume)
     series, warning = listing.rgb(folder), None
     if listing.left_out:
         warning = (
@@ -31,7 +30,7 @@ def open_frames(folder: str, short_side: int = 0) -> Images:
         )
     return Images(
         MediaInfo(len(series), series.from_first(), warning=warning),
-        lambda numbers: [FileBlob(series.path(number)) for number in numbers],
+        lambda numbers: [series.blob(number) for number in numbers],
         short_side=short_side,
     )
 
@@ -45,18 +44,19 @@ class LooseFiles:
     flow_bound: float
     with_rgb: bool
     short_side: int = 0  # what large JPEGs may shrink to as they are decoded
+    volume: Volume = LOCAL
 
     def open(self, role: PixelRole, index: int) -> Decoder:
         if role == "flow":
             return self.flow_of(index).open(self.flow_bound, self.short_side)
         path = self.paths[index]
-        if os.path.isdir(path):
-            return open_frames(path, self.short_side)
-        if not os.path.exists(path):
+        if self.volume.is_folder(path):
+            return open_frames(path, self.short_side, self.volume)
+        if not self.volume.exists(path):
             raise BadData("there is no such file or folder")
-        blob = FileBlob(path)
+        blob = self.volume.blob(path)
         return AnimatedWebp(blob) if is_animated_webp(blob) else Video(blob)
 
     def flow_of(self, index: int) -> Flow:
         name = self.paths.name(index)
-        return find_flow(self.paths.root, name, self.flow_root, with_rgb=self.with_rgb)
+        return find_flow(self.paths.root, name, self.flow_root, self.volume, with_rgb=self.with_rgb)

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from gpuload._base.errors import BadData
 from gpuload._decode.webp import is_animated_webp
-from gpuload._io.blob import Blob, FileBlob
+from gpuload._io.blob import Blob
+from gpuload._io.volume import Volume
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".qt", ".f4v", ".ismv", ".mp4v", ".mpg4", ".mj2", ".mjp2"),
@@ -54,12 +55,14 @@ _TESTS: dict[str, Callable[[Blob], bool]] = {
 DOUBTFUL_SUFFIXES = tuple(_TESTS)
 
 
-def videos_among(folder: str, names: list[str]) -> list[str]:
+def videos_among(folder: str, names: list[str], volume: Volume) -> list[str]:
     """Of files with doubtful suffixes. Unless the first or last is a video, no other is opened."""
 
     def is_video(name: str) -> bool:
         with suppress(OSError, BadData):
-            return _TESTS[os.path.splitext(name)[1].lower()](FileBlob(os.path.join(folder, name)))
+            return _TESTS[os.path.splitext(name)[1].lower()](
+                volume.blob(os.path.join(folder, name))
+            )
         return False
 
     worth_it = names and any(map(is_video, {min(names), max(names)}))

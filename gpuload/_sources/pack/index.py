@@ -15,6 +15,7 @@ from gpuload._base import files
 from gpuload._formats.pack.bundle import Bundle, Count
 from gpuload._formats.pack.shards import sync
 from gpuload._io.paths import PathList
+from gpuload._io.volume import LOCAL, Volume
 from gpuload._plan.fields import PixelRole
 from gpuload._sources.annotations.class_maps import MAX_CLASSES
 from gpuload._sources.catalogue import Catalogue, LabelSets
@@ -56,8 +57,8 @@ class _Facts(msgspec.Struct):
     plan: dict[str, Any]
 
 
-def is_pack(folder: str) -> bool:
-    return any(os.path.exists(os.path.join(folder, name)) for name in (INDEX_NAME, WORK_FOLDER))
+def is_pack(folder: str, volume: Volume = LOCAL) -> bool:
+    return any(volume.exists(os.path.join(folder, name)) for name in (INDEX_NAME, WORK_FOLDER))
 
 
 def _catalogue_bundle(catalogue: Catalogue) -> Bundle:
@@ -125,11 +126,11 @@ def write_index(folder: Path, index: PackIndex) -> None:
     sync(folder)
 
 
-def read_index(folder: str) -> PackIndex:
+def read_index(folder: str, volume: Volume = LOCAL) -> PackIndex:
     path = os.path.join(folder, INDEX_NAME)
-    if not os.path.isfile(path):
+    if not volume.exists(path):
         raise ValueError(f"the pack {folder} is unfinished; run the same `gpuload pack` again")
-    with open(path, "rb") as file:
+    with volume.blob(path).open() as file:
         magic, version, digest = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
         if magic == _MAGIC and version != VERSION:
             raise ValueError(

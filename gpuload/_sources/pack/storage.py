@@ -12,8 +12,9 @@ from gpuload._decode.decoder import Decoder
 from gpuload._decode.images import Images
 from gpuload._decode.webp import AnimatedWebp
 from gpuload._formats.pack.shards import PIECE, REPAIR, ShardReader
-from gpuload._io.blob import Blob, BytesBlob, FileBlob
+from gpuload._io.blob import Blob, BytesBlob
 from gpuload._io.paths import PathList, SharesArrays
+from gpuload._io.volume import Volume
 from gpuload._plan.fields import PixelRole
 from gpuload._plan.frame_plan import MediaInfo
 from gpuload._sources.files.storage import LooseFiles
@@ -24,8 +25,8 @@ from gpuload._sources.pack.index import PLACE, PackIndex, read_index
 _VIDEO_KINDS = {"video": PackedVideo, "h264": ReencodedVideo}
 
 
-def open_pack(folder: str, modalities: list[str]) -> PackIndex:
-    index = read_index(folder)
+def open_pack(folder: str, modalities: list[str], volume: Volume) -> PackIndex:
+    index = read_index(folder, volume)
     for name in modalities:
         if name not in index.places:
             raise ValueError(
@@ -34,9 +35,9 @@ def open_pack(folder: str, modalities: list[str]) -> PackIndex:
             )
     for name, size in index.shards.items():
         path = os.path.join(folder, name)
-        if not os.path.isfile(path):
+        if not volume.exists(path):
             raise FileNotFoundError(f"the pack {folder} lacks its file {name}; {REPAIR}")
-        if (found := os.path.getsize(path)) != size:
+        if (found := volume.blob(path).size) != size:
             raise ValueError(f"{path} has {found:,} bytes and should have {size:,}; {REPAIR}")
     return index
 
@@ -76,7 +77,7 @@ class PackedFiles(SharesArrays):
         if not size:
             cause = self._bad.get(role, {}).get(paths.name(index))
             raise BadData(f"it could not be packed: {cause}" if cause else "it is not in the pack")
-        shard = ShardReader(FileBlob(os.path.join(paths.root, self._shards[number])))
+        shard = ShardReader(loose.volume.blob(os.path.join(paths.root, self._shards[number])))
         facts, sections = table = shard.table(offset, size, crc)
         pieces = np.frombuffer(sections["pieces"], PIECE)
         if facts["kind"] in _VIDEO_KINDS:
