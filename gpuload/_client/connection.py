@@ -93,6 +93,10 @@ class Connection(BaseLoader):
         self._terms = terms
         return terms
 
+    def __repr__(self) -> str:
+        mode = "broadcast" if self._terms.broadcast else "shard"
+        return self._shown(f"rank {self._rank} of {self._path}, {mode}, device={self.device}")
+
     @property
     def pid(self) -> int:
         """The id of the server's loader process."""
@@ -111,16 +115,26 @@ class Connection(BaseLoader):
         return Sharding(terms.batch_size, terms.drop_last, 0, terms.world_size)
 
     def _describe(self, epoch: int, sharding: Sharding) -> tuple[int, str]:
+        waited, patience_s = Stopwatch(), self._reader.patience_s
+
+        def check() -> None:
+            if waited.read() > patience_s:
+                raise LoaderError(
+                    f"the server at {self._path} did not give the order of epoch {epoch} in "
+                    f"{patience_s:g} s; check its order function, or raise timeout in connect()"
+                )
+
         while self._terms.every_epoch is None:
             self._check_open()
+            waited.restart()
             self._reader.send(m.AskEpoch(epoch))
             try:
-                facts = self._reader.answer()
+                facts = self._reader.answer(check)
             except WriterLost:
                 self._reconnect(self._cursor.position)
                 continue
             assert isinstance(facts, m.EpochFacts)
-            if facts.epoch == epoch:  # or it answers a question that Ctrl-C broke off
+            if facts.epoch == epoch:  # or it answers a question that was broken off
                 return facts.length, facts.order
         return self._terms.every_epoch
 
@@ -130,7 +144,7 @@ class Connection(BaseLoader):
         self._latest = None
         self._stats.restarted("the server's loader process was restarted")
 
-    def _fetch(self, at: Position, then: Position) -> Delivery | m.BatchFailed:
+    def _fetch(self, at: Position) -> tuple[Reader, Delivery | m.BatchFailed]:
         while True:
             if self._terms.broadcast:
                 self._check_match(at)
@@ -145,8 +159,8 @@ class Connection(BaseLoader):
             self._latest = position
             # A broadcast also sends the rest of an epoch that this trainer has broken off.
             if position is None or position >= at:
-                self._reader.stands_at = self._cursor.seed, then
-                return arrival
+                return self._reader, arrival
+            self._reader.take(self._reader.stands_at)
             del arrival  # or its slot is held through the next wait
 
     def _check_match(self, at: Position) -> None:

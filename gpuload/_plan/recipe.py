@@ -37,7 +37,7 @@ class Recipe:
             raise ValueError("this source has no pixel field for the transforms to act on")
 
         flows = [field.name for field in fields if field.role == "flow"]
-        self.functions = [t.fn for t in listed if isinstance(t, Lambda)]
+        self.functions = [t._run for t in listed if isinstance(t, Lambda)]
         self.flow_norms = [t for t in listed if isinstance(t, Normalize) and t.field in flows]
         _check_order(listed, self.flow_norms)
         self.transforms = [t for t in listed if t not in self.flow_norms]
@@ -80,6 +80,15 @@ class Recipe:
             raise ValueError(
                 f"Normalize has {len(transform.mean)} numbers for {field.name!r}, which takes "
                 f"{' or '.join(map(str, sorted(allowed)))}"
+            )
+
+    def check_labelled_clips(self, clips: int) -> None:
+        """`clips` share the one label of a sample, and each draws its own flip."""
+        flips = (t for t in self.transforms if isinstance(t, RandomHorizontalFlip))
+        if self.swap_labels and clips > 1 and any(0 < flip.p < 1 for flip in flips):
+            raise ValueError(
+                f"each of clips={clips} is flipped on its own, but a sample has one label for "
+                "swap_labels to swap; use clips=1, or give each flip p=0 or p=1"
             )
 
     def draw(self, width: int, height: int, rng: np.random.Generator) -> list[ViewPlan]:

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -79,6 +80,43 @@ def test_a_trainer_that_just_exits(tmp_path, device):
         wait_until_gone(processes)
 
 
+def test_what_a_data_set_starts_ends_with_its_worker():
+    """Each try of the sample starts a child, an orphan, and a child in a new session."""
+    code = """
+        import os, subprocess, warnings
+        from support.loading import make_loader
+
+        class Shells:
+            def __len__(self):
+                return 1
+
+            def __getitem__(self, index):
+                started = [subprocess.Popen(["sleep", "100"]).pid]
+                started += [subprocess.getoutput("sleep 100 >/dev/null 2>&1 & echo $!")]
+                apart = subprocess.Popen(["sleep", "100"], start_new_session=True)
+                print(os.getpid(), apart.pid, *started, flush=True)
+                apart.wait()
+
+        warnings.simplefilter("ignore")
+        list(make_loader(Shells(), timeout=100))
+    """
+    with script(code) as trainer:
+
+        def started():
+            return [psutil.Process(int(pid)) for pid in trainer.stdout.readline().split()]
+
+        for step in range(5):
+            worker, apart, *others = started()
+            fork_server, loader = worker.parents()[:2]
+            blows = worker.suspend, worker.kill, fork_server.kill, loader.kill, trainer.kill
+            blows[step]()  # a stopped worker is replaced as a hung one is
+            wait_until_gone([worker, *others])
+            if step in (1, 2):  # nothing ties it to a worker that has died already
+                with suppress(psutil.NoSuchProcess):
+                    apart.kill()
+            wait_until_gone([apart])
+
+
 def test_the_loader_works_on_after_ctrl_c(tmp_path):
     notebook = """
     try:
@@ -114,6 +152,35 @@ def test_a_trainer_that_forks(device):
         assert loader.stats()["restarts"] == 0
     """
     run_python(code, device)
+
+
+def test_a_forked_child_keeps_its_batch_as_it_would_any_array():
+    """Neither a refill nor the parent's own writes reach it, and the ring does not grow."""
+    code = """
+        import os, psutil
+        from support.loading import make_loader
+        from support.processes import family
+        from support.sources import Numbers, is_whole
+
+        go_on, let_go = os.pipe()
+        with make_loader(Numbers(60, 5000), framework="numpy", max_slots=3) as loader:
+            for step, batch in enumerate(loader):
+                assert is_whole(batch)
+                batch["data"][0, 0] = -1
+                for _ in range(2 * (step < 6)):
+                    if os.fork() == 0:
+                        os.close(let_go)
+                        os.read(go_on, 1)
+                        os._exit(batch["data"][0].tolist() != [-1] + [step] * 4999)
+                assert batch["data"][0, 0] == -1
+                batch["data"][:] = -2
+            for process in [psutil.Process(), *family(loader.pid)]:
+                slots = [m for m in process.memory_maps(grouped=False) if "gpuload-slot" in m.path]
+                assert len(slots) <= 3
+            os.close(let_go)
+            assert [os.wait()[1] for _ in range(12)] == [0] * 12
+    """
+    run_python(code)
 
 
 def test_two_loaders_side_by_side_and_use_after_close(device):
