@@ -30,7 +30,7 @@ class SharesArrays:
 class PathList(SharesArrays, Sequence[str]):
     """Paths as one block of bytes, which forked workers share without ever writing to it.
 
-    Each name is joined to `root`, so an absolute one stands as it is.
+    Each name is joined to `root`, so an absolute one or a URL stands as it is.
     """
 
     def __init__(self, root: str, names: Iterable[str]) -> None:
@@ -58,7 +58,8 @@ class PathList(SharesArrays, Sequence[str]):
     def __getitem__(self, index: int | slice) -> str | list[str]:
         if isinstance(index, slice):
             return [self[i] for i in range(len(self))[index]]
-        return os.path.join(self.root, self.name(index))
+        name = self.name(index)
+        return name if "://" in name else os.path.join(self.root, name)
 
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)

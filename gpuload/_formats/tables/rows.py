@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import printable
+from gpuload._io.volume import LOCAL, Volume
 
 T = TypeVar("T")
 
@@ -53,6 +54,7 @@ class Rows:
     separator: str = " "
     stated: frozenset[str] = frozenset()
     doubts: list[str] = field(default_factory=list)
+    volume: Volume = LOCAL  # where `file` and its neighbours lie
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -1,11 +1,12 @@
 """The text of a user's file, whatever program saved it, and the spellings of the names in it."""
 
-import os
 import re
-import stat
 import unicodedata
 
 import chardet
+
+from gpuload._base.errors import BadData
+from gpuload._io.volume import LOCAL, Volume
 
 MAX_BYTES = 1 << 30
 PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
@@ -32,18 +33,21 @@ def _detected_encoding(data: bytes) -> str:
     return found["encoding"] or "utf-8"
 
 
-def read_text(path: str, limit: int = MAX_BYTES, encoding: str | None = None) -> str:
+def read_text(
+    path: str, limit: int = MAX_BYTES, encoding: str | None = None, volume: Volume = LOCAL
+) -> str:
     """The text, with "\\n" for every kind of line end. `encoding` is the user's argument."""
-    status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        raise ValueError(f"{path} is not a regular file; save the list to one")
-    if status.st_size > limit:
+    blob = volume.blob(path)
+    if (size := blob.size) > limit:
         raise ValueError(
-            f"{path} has {status.st_size:,} bytes, past the limit of {limit:,}; if it is the right "
+            f"{path} has {size:,} bytes, past the limit of {limit:,}; if it is the right "
             "file, leave out the columns that are not needed"
         )
-    with open(path, "rb") as file:
-        data = file.read(status.st_size)
+    try:
+        with blob.open() as file:
+            data = file.read(size)
+    except BadData as error:
+        raise ValueError(f"{path} cannot be read, as {error}; save the list to a file") from None
     for starts, kind in _NOT_TEXT.items():
         if data.startswith(starts):
             raise ValueError(f"{path} is {kind}")

@@ -14,8 +14,10 @@ import numpy as np
 from gpuload._base import checks
 from gpuload._formats.tables.delimited import content_lines, unquoted
 from gpuload._formats.tables.json_values import is_json, parse_json
-from gpuload._formats.tables.rows import WHOLE, quoted
+from gpuload._formats.tables.rows import WHOLE, Rows, quoted
 from gpuload._formats.tables.text import loose_name, read_text
+from gpuload._io.volume import Volume
+from gpuload._sources.annotations.locating import URL
 from gpuload._sources.files.search import is_video_name
 
 MAX_CLASSES = 1_000_000
@@ -99,8 +101,8 @@ def _from_lines(lines: list[str], origin: str) -> ClassMap:
     return _from_names([line.strip('"') for line in lines], origin)
 
 
-def read_class_map(path: str) -> ClassMap:
-    text = read_text(path, _MAX_BYTES)
+def read_class_map(path: str, volume: Volume) -> ClassMap:
+    text = read_text(path, _MAX_BYTES, volume=volume)
     if path.endswith(OWN_MAP_SUFFIX) and WHOLE.fullmatch(text.strip()):
         return ClassMap((), checks.whole(path, int(text), least=0, most=MAX_CLASSES), 0, path)
     if not is_json(text):
@@ -119,12 +121,13 @@ def read_class_map(path: str) -> ClassMap:
     return _from_names(data, path, 0 if path.endswith(OWN_MAP_SUFFIX) else None)
 
 
-def given_class_map(classes: Any) -> ClassMap:
+def given_class_map(classes: Any, volume: Volume) -> ClassMap:
     if isinstance(classes, str | os.PathLike):
-        path = os.path.abspath(os.path.expanduser(classes))
-        if not os.path.exists(path):
+        path = os.fspath(classes)
+        path = path if URL.match(path) else os.path.abspath(os.path.expanduser(path))
+        if not volume.exists(path):
             raise FileNotFoundError(f"classes {path} does not exist")
-        return read_class_map(path)
+        return read_class_map(path, volume)
     if isinstance(classes, Mapping):
         return _from_pairs(list(classes.items()), "classes=")
     if isinstance(classes, list | tuple | np.ndarray):
@@ -141,20 +144,21 @@ def own_map_path(file: str) -> str:
     return os.path.splitext(file)[0] + OWN_MAP_SUFFIX
 
 
-def maps_beside(file: str) -> list[ClassMap]:
+def maps_beside(rows: Rows) -> list[ClassMap]:
     """The files beside a list that are named and written as class maps are."""
-    folder = file if os.path.isdir(file) else os.path.dirname(file)
-    if os.path.isfile(own_map_path(file)):
-        return [read_class_map(own_map_path(file))]
+    file, volume = rows.file, rows.volume
+    if volume.exists(own := own_map_path(file)) and not volume.is_folder(own):
+        return [read_class_map(own, volume)]
+    folder = file if volume.is_folder(file) else os.path.dirname(file)
     maps = []
-    for name in sorted(os.listdir(folder)):
+    for name in sorted(volume.names(folder)) if volume.is_folder(folder) else ():
         if not name.lower().endswith((".txt", ".csv", ".tsv", ".json")) or name[0] == ".":
             continue
         path = os.path.join(folder, name)
         others = name.endswith(OWN_MAP_SUFFIX) or _OF_A_SPLIT.search(name)
         if _MAP_NAME.search(name) and path != file and not others:
             try:
-                maps.append(read_class_map(path))
+                maps.append(read_class_map(path, volume))
             except ValueError:
                 # "labels.csv" may well be another list of clips; "classInd.txt" is meant as a map.
                 if name.lower().startswith("class"):

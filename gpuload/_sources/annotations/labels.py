@@ -28,8 +28,8 @@ from gpuload._sources.catalogue import LabelSets
 Labels = NDArray[Any] | LabelSets | None
 
 
-def _is_mapped(file: str, given: ClassMap | None, names: Iterable[str]) -> bool:
-    maps, names = [given] if given else maps_beside(file), list(names)
+def _is_mapped(rows: Rows, given: ClassMap | None, names: Iterable[str]) -> bool:
+    maps, names = [given] if given else maps_beside(rows), list(names)
     return any(None not in map(found.find, names) for found in maps if found.names)
 
 
@@ -37,7 +37,7 @@ def read_labels(
     rows: Rows, given: ClassMap | None, tree: Tree, kept: list[int] | None
 ) -> tuple[Labels, list[str]]:
     """The labels of the rows `kept`, or of all, and the names of the classes."""
-    if is_no_label(rows, partial(_is_mapped, rows.file, given)):
+    if is_no_label(rows, partial(_is_mapped, rows, given)):
         del rows.cells["label"]
     if kept is None:
         return _read_all(rows, given, tree)
@@ -63,7 +63,7 @@ def _read_all(rows: Rows, given: ClassMap | None, tree: Tree) -> tuple[Labels, l
     if given and not all(map(str.isdecimal, cells)) and set(cells) <= set(given.names):
         read: Any = [[cell] for cell in cells], False
     else:
-        read = read_cells(rows, role, cells, partial(_is_mapped, rows.file, given))
+        read = read_cells(rows, role, cells, partial(_is_mapped, rows, given))
     if isinstance(read, np.ndarray):
         return read[chosen], list(given.names if given else ())
     sets, several = read
@@ -75,7 +75,7 @@ def _read_all(rows: Rows, given: ClassMap | None, tree: Tree) -> tuple[Labels, l
             "clip may have any number of them",
         )
     used = {label for labels in sets for label in labels}
-    known = given or choose_map(maps_beside(rows.file), rows, role, used)
+    known = given or choose_map(maps_beside(rows), rows, role, used)
     if any(isinstance(label, str) for label in used):
         if not (known and known.names):
             check_spelling(rows, role, cells, sets)
@@ -119,7 +119,7 @@ def _from_folders(rows: Rows, given: ClassMap | None, tree: Tree) -> tuple[Label
         return None, list(given.names if given else ())
     rows.cells["label"] = [class_in_path(path) for path in paths]
     names, chosen = distinct(rows.cells["label"])
-    maps = [given] if given and given.names else [] if given else maps_beside(rows.file)
+    maps = [given] if given and given.names else [] if given else maps_beside(rows)
     maps = [m for m in maps if m is given or any(m.find(name) is not None for name in names)]
     known = choose_map(maps, rows, "label", set(names))
     if known is None:

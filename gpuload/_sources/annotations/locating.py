@@ -10,17 +10,19 @@ from itertools import islice
 
 from gpuload._formats.tables.rows import spread
 from gpuload._formats.tables.text import composed, loose_name
+from gpuload._io.volume import LOCAL, Volume
 from gpuload._sources.files.frame_names import is_frame_name, list_folder
 from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN, is_video_name
 
 Found = list[str | None]
+URL = re.compile(r"[A-Za-z][A-Za-z0-9]{1,15}://")
 
 _SEARCH_DEPTH = 3
 _SEARCH_FOLDERS = 5000
 _PROBES = 256
 _SUFFIX_IN_JOINED = re.compile(VIDEO_SUFFIX_PATTERN + "(?=/)")
 _NOT_DATA = ("__MACOSX", "lost+found")
-_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
+_NOT_THERE = (errno.ENAMETOOLONG, errno.ELOOP)
 
 
 def _stem(name: str) -> str:
@@ -48,13 +50,15 @@ class _Folder:
 
 
 class Tree:
-    """The names under `root`: those on the disk, or just `names` for a pack or a list of paths.
+    """The names under `root`: those in `volume`, or just `names` for a pack or a list of paths.
 
     Each folder is listed at most once, so a tree does not see later changes.
     """
 
-    def __init__(self, root: str, names: Iterable[str] | None = None) -> None:
-        self.root = root
+    def __init__(
+        self, root: str, names: Iterable[str] | None = None, volume: Volume = LOCAL
+    ) -> None:
+        self.root, self.volume = root, volume
         self.on_disk = names is None
         self._folders: dict[str, _Folder] = defaultdict(lambda: _Folder(()))
         for name in names or ():
@@ -64,11 +68,14 @@ class Tree:
                     break
                 self._folders[name].entries.add(leaf)
 
+    def _path(self, name: str) -> str:
+        return os.path.join(self.root, name) if name else self.root
+
     def _folder(self, name: str) -> _Folder:
         if self.on_disk and name not in self._folders:
             try:
-                self._folders[name] = _Folder(os.listdir(os.path.join(self.root, name)))
-            except ValueError:
+                self._folders[name] = _Folder(self.volume.names(self._path(name)))
+            except (ValueError, FileNotFoundError, NotADirectoryError):
                 pass
             except OSError as error:
                 if error.errno not in _NOT_THERE:
@@ -85,11 +92,14 @@ class Tree:
             ):
                 continue
             child = os.path.join(name, entry)
-            if self.on_disk:
-                if os.access(os.path.join(self.root, child, ""), os.R_OK):
-                    yield child
-            elif self._folder(child).entries:
+            if self._can_list(child):
                 yield child
+
+    def _can_list(self, name: str) -> bool:
+        if not self.on_disk:
+            return bool(self._folder(name).entries)
+        path = self._path(name)
+        return self.volume.is_folder(path) and (os.access(path, os.R_OK) or not os.path.isdir(path))
 
     def holds_clips(self, name: str) -> bool:
         """Whether the folder could be a class: it is empty, or has videos or folders."""
@@ -115,6 +125,9 @@ class Tree:
         for name in names:
             above, slash, leaf = name.rpartition("/")
             if (place := known.get(above := above or slash)) is None:
+                if URL.match(name):  # Only the source is looked at, and never another place.
+                    found.append(None)
+                    continue
                 real = self._respelled(above)
                 place = known[above] = os.path.join(real, ""), real == above, self._folder(real)
             prefix, spelled_alike, folder = place
@@ -194,9 +207,9 @@ class Tree:
     def frame_count(self, name: str) -> int:
         """How many frames the folder `name` holds, or 0 if that cannot be told."""
         found = self._probe(name)
-        if not (found and self.on_disk and os.path.isdir(path := os.path.join(self.root, found))):
+        if not (found and self.on_disk and self.volume.is_folder(path := self._path(found))):
             return 0
-        listing = list_folder(path)
+        listing = list_folder(path, self.volume)
         return len(next(iter(listing.pictures), None) or listing.x or listing.fields or ())
 
 

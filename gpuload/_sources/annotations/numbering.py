@@ -29,7 +29,7 @@ def class_in_path(path: str) -> str:
 
 def sorted_map(names: set[str], rows: Rows, tree: Tree) -> ClassMap:
     """Classes that this list lacks still take their numbers, if the folders show them."""
-    names = {composed(name) for name in names} | sibling_classes(rows.file)
+    names = {composed(name) for name in names} | sibling_classes(rows)
     folders = list(itertools.islice(tree.subfolders(), _MAX_CLASS_FOLDERS))
     listed = set(map(loose_name, names))
     if listed <= set(map(loose_name, folders)):

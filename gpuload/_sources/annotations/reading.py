@@ -17,7 +17,7 @@ from gpuload._sources.annotations import kinetics
 from gpuload._sources.annotations.class_maps import given_class_map
 from gpuload._sources.annotations.events import unfold
 from gpuload._sources.annotations.labels import read_labels
-from gpuload._sources.annotations.locating import Ambiguous, Found, Tree
+from gpuload._sources.annotations.locating import URL, Ambiguous, Found, Tree
 from gpuload._sources.annotations.roles import check_columns
 from gpuload._sources.annotations.spans import read_spans
 from gpuload._sources.annotations.splits import read_rows
@@ -40,7 +40,7 @@ def _tidy_paths(rows: Rows, tree: Tree) -> None:
     if "~" in joined:
         paths = list(map(os.path.expanduser, paths))
     if _UNTIDY.search(joined):
-        paths = list(map(os.path.normpath, paths))
+        paths = [path if URL.match(path) else os.path.normpath(path) for path in paths]
     if "\n" + root in joined:
         paths = [path.removeprefix(root) for path in paths]
     if escaped := rows.titles.get("path") == ESCAPED_TITLE:
@@ -83,16 +83,28 @@ def _find(rows: Rows, tree: Tree) -> tuple[list[str], Found, bool]:
 def read_annotations(
     path: str, tree: Tree, *, classes: Any = None, columns: Any = None, split: Any = None
 ) -> tuple[Catalogue, NDArray[np.bool_]]:
-    """The clips that the list at `path` names, and which of them `tree` lacks."""
+    """The clips that the list at `path` names, and which of them `tree` lacks.
+
+    The list and its class maps are read through the tree's volume.
+    """
     if not isinstance(split, str | None):
         raise TypeError(f"split must be a name such as 'train' or 'test1', not {split!r}")
-    given = None if classes is None else given_class_map(classes)
+    given = None if classes is None else given_class_map(classes, tree.volume)
     rows, kept = unfold(*read_rows(path, check_columns(columns), split, tree))
     _tidy_paths(rows, tree)
     labels, names = read_labels(rows, given, tree, kept)
     rows = rows if kept is None else rows.select(kept)
 
     listed, found, cut_out = _find(rows, tree)
+    # URLs stand as they are, unless the source holds their downloads.
+    if "://" in "\n".join(listed):
+        urls = [row for row, name in enumerate(listed) if URL.match(name)]
+        downloaded = any(found[row] for row in urls)
+        for row in urls:
+            if downloaded:
+                listed[row] = os.path.normpath(listed[row])
+            else:
+                found[row] = listed[row]
     present = list(filter(None, found))
     if not present:
         raise FileNotFoundError(

@@ -7,6 +7,7 @@ from gpuload._formats.tables.delimited import content_lines, table_lines, unquot
 from gpuload._formats.tables.json_values import is_json
 from gpuload._formats.tables.rows import SUMMARY, Rows, quoted, spread
 from gpuload._formats.tables.text import loose_name, read_text
+from gpuload._io.volume import Volume
 from gpuload._sources.annotations.delimited import read_delimited, separator_of
 from gpuload._sources.annotations.json_lists import read_json
 from gpuload._sources.annotations.locating import Tree
@@ -44,7 +45,7 @@ def _without_totals(rows: Rows, tree: Tree) -> Rows:
 
 def _read_list(file: str, columns: Columns, tree: Tree) -> Rows:
     """By what the file holds, whatever its suffix."""
-    text = read_text(file)
+    text = read_text(file, volume=tree.volume)
     if is_json(text):
         return read_json(file, text, columns)
     rows, lines, declared = table_lines(file, text)
@@ -57,12 +58,12 @@ def _read_list(file: str, columns: Columns, tree: Tree) -> Rows:
     return read_spaced(rows, list(map(str.strip, lines)), columns, tree)
 
 
-def _hmdb_rows(file: str) -> Rows | None:
+def _hmdb_rows(file: str, volume: Volume) -> Rows | None:
     """The rows of one class's split file, or None if the file holds something else."""
     name = _HMDB_FILE.fullmatch(os.path.basename(file))
     if not name:
         return None
-    rows, lines = content_lines(file, read_text(file))
+    rows, lines = content_lines(file, read_text(file, volume=volume))
     entries = [line.rsplit(None, 1) for line in lines]
     if not all(
         len(entry) == 2
@@ -80,11 +81,12 @@ def _hmdb_rows(file: str) -> Rows | None:
     return rows
 
 
-def sibling_classes(file: str) -> set[str]:
+def sibling_classes(rows: Rows) -> set[str]:
     """The classes of all HMDB51 split files beside this one, so that labels agree among them."""
-    if not _HMDB_FILE.fullmatch(os.path.basename(file)):
+    folder, name = os.path.split(rows.file)
+    if not (_HMDB_FILE.fullmatch(name) and rows.volume.is_folder(folder)):
         return set()
-    matches = map(_HMDB_FILE.fullmatch, os.listdir(os.path.dirname(file)))
+    matches = map(_HMDB_FILE.fullmatch, rows.volume.names(folder))
     return {match[1] for match in matches if match}
 
 
@@ -108,7 +110,7 @@ def _choose(offered: set[str], split: str | None, where: str) -> set[str]:
 
 
 def _read_folder(folder: str, columns: Columns, split: str | None, tree: Tree) -> Rows:
-    names = sorted(os.listdir(folder))
+    names = sorted(tree.volume.names(folder))
     lists = {m[1].lower() + m[2]: m[0] for m in map(_UCF_FILE.fullmatch, names) if m}
     if lists:
         chosen, *more = _choose(set(lists), split, folder)
@@ -124,7 +126,7 @@ def _read_folder(folder: str, columns: Columns, split: str | None, tree: Tree) -
     lines: list[int] = []
     joined = Rows(folder, lines, {"path": [], "label": [], "split": []})
     for file in files:
-        if (rows := _hmdb_rows(file)) is None:
+        if (rows := _hmdb_rows(file, tree.volume)) is None:
             raise ValueError(f"each line of {file} must be a name ending in .avi, then 0, 1 or 2")
         lines += rows.lines
         for role, cells in rows.cells.items():
@@ -138,12 +140,14 @@ def read_rows(
     path: str, columns: Columns, split: str | None, tree: Tree
 ) -> tuple[Rows, list[int] | None]:
     """All rows of a list or a folder of lists, and which of them `split` keeps, if not all."""
-    if os.path.isdir(path):
+    if tree.volume.is_folder(path):
         rows = _read_folder(path, columns, split, tree)
         split = split if "split" in rows.cells else None
     else:
-        rows = (None if any(columns) else _hmdb_rows(path)) or _read_list(path, columns, tree)
-    rows.stated = columns.roles
+        rows = (None if any(columns) else _hmdb_rows(path, tree.volume)) or _read_list(
+            path, columns, tree
+        )
+    rows.stated, rows.volume = columns.roles, tree.volume
     if "split" not in rows.cells:
         if split not in (None, "all"):
             raise ValueError(
