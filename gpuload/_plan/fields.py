@@ -33,7 +33,7 @@ def fields_of(modalities: Sequence[str], flow_stack: int) -> list[PixelField]:
 
 
 class Value(Struct, frozen=True):
-    """A field that reaches the batch as it is."""
+    """A field that reaches the batch as it is. An array of one Python object is text."""
 
     name: str
     array: NDArray[Any]

@@ -10,9 +10,9 @@ from gpuload._base import dtypes
 
 ALIGNMENT = 256
 
-# "small" fields travel in messages, "array" fields are copied as they are, and "pixels" are
-# written by the fused kernel.
-Kind = Literal["small", "array", "pixels"]
+# "small" and "text" fields travel in messages, "array" fields are copied as they are, and "pixels"
+# are written by the fused kernel.
+Kind = Literal["small", "text", "array", "pixels"]
 
 
 class Field(msgspec.Struct, frozen=True, array_like=True):
@@ -51,6 +51,7 @@ class Layout:
     def __init__(self, fields: tuple[Field, ...], rows: int) -> None:
         self.fields = fields
         self.rows = rows
+        self.text = [field for field in fields if field.kind == "text"]
         self.offsets: dict[str, int] = {}
         self.array_bytes = align(self._place("array", 0))
         # Not rounded up: what follows the last pixel in a `fun_load` buffer is the trainer's.
@@ -77,6 +78,7 @@ def encode_fields(fields: tuple[Field, ...]) -> bytes:
 def layout_of(encoded_fields: bytes, rows: int) -> Layout:
     fields = msgspec.msgpack.decode(encoded_fields, type=tuple[Field, ...])
     for field in fields:
-        if field.dtype not in dtypes.ARRAY_DTYPES or min(field.shape, default=0) < 0:
+        allowed = ("text",) if field.kind == "text" else dtypes.ARRAY_DTYPES
+        if field.dtype not in allowed or min(field.shape, default=0) < 0:
             raise ValueError(f"not a valid field: {field}")
     return Layout(fields, rows)

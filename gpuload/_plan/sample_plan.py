@@ -82,7 +82,8 @@ def _lay_out(
             hint = "; the loader adds it, so give yours another name" * (name in _LOADERS_OWN)
             raise BadData(f"the field {name!r} comes twice{hint}")
         kind: Kind = "array" if role in ("array", "batch") else "small"
-        fields.append(Field(name, kind, numpy_dtype.name, shape, None if role == "batch" else 0))
+        kind, element = ("text", "text") if numpy_dtype.hasobject else (kind, numpy_dtype.name)
+        fields.append(Field(name, kind, element, shape, None if role == "batch" else 0))
     fields.sort(key=lambda field: (field.kind != "pixels", field.name))
     encoded = encode_fields(tuple(fields))
     return encoded, layout_of(encoded, rows), axes

@@ -1,5 +1,9 @@
 """The pixels that a user's data set gives, as a clip."""
 
+import io
+import os
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,10 +11,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import RawFrames
+from gpuload._decode.decoder import Decoder, RawFrames
 from gpuload._decode.images import Images
 from gpuload._decode.limits import check_size
+from gpuload._decode.video.software import Video
+from gpuload._decode.webp import AnimatedWebp, is_animated_webp
+from gpuload._io.blob import Blob, BytesBlob, FileBlob
 from gpuload._plan.fields import PixelField
+from gpuload._plan.frame_plan import Sampling
 from gpuload._sources.request import ClipRequest, whole_clip
 
 _ENCODED = bytes | bytearray | memoryview
@@ -26,6 +34,28 @@ def held_clip(field: PixelField, value: Any) -> ClipRequest:
         return whole_clip(field, Images.in_memory(pictures, grey=field.channels == 1), still=still)
     frames = [_raw(field.name, picture, field.channels) for picture in pictures]
     return whole_clip(field, RawFrames(frames), still=still)
+
+
+def held_video(field: PixelField, value: Any, frames: Sampling) -> ClipRequest:
+    """`value` is a file's bytes, its path, or Hugging Face's dict of the two."""
+    if isinstance(value, Mapping):
+        value = value.get("bytes") or value.get("path") or value
+    if isinstance(value, io.BytesIO):
+        value = value.getvalue()
+    if isinstance(value, _ENCODED):
+        return ClipRequest((field,), {"rgb": partial(_open, BytesBlob(value, field.name))}, frames)
+    if not isinstance(value, str | os.PathLike):
+        raise BadData(
+            f"the field {field.name!r} must hold a video's bytes, its path, or a dict with 'bytes' "
+            f"or 'path', not {value!r:.60}; give decoded frames as pixels="
+        )
+    if "://" in (path := os.path.expanduser(os.fsdecode(value))):
+        raise BadData(f"the field {field.name!r} is a URL; give its bytes, or read it with Clips")
+    return ClipRequest((field,), {"rgb": partial(_open, FileBlob(path))}, frames, where=path)
+
+
+def _open(blob: Blob) -> Decoder:
+    return AnimatedWebp(blob) if is_animated_webp(blob) else Video(blob)
 
 
 def _raw(name: str, picture: Any, channels: int) -> NDArray[np.uint8]:

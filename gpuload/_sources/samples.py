@@ -1,6 +1,7 @@
 """Any object with `__len__` and `__getitem__`, as a source."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import starmap
 from typing import Any, NamedTuple, TypeGuard
 
@@ -11,8 +12,11 @@ from gpuload._base import checks, dtypes
 from gpuload._base.errors import BadData
 from gpuload._base.generators import global_generators
 from gpuload._plan.fields import PixelField, Value
-from gpuload._sources.held_pixels import held_clip
-from gpuload._sources.request import SampleContext, SampleRequest
+from gpuload._plan.frame_plan import Sampling
+from gpuload._plan.frames import FrameChoice, Segments, as_sampler
+from gpuload._plan.text import boxed, text_value
+from gpuload._sources.held_pixels import held_clip, held_video
+from gpuload._sources.request import ClipRequest, SampleContext, SampleRequest
 from gpuload._sources.source import Source
 
 
@@ -46,6 +50,26 @@ def as_value(name: str, value: Any) -> Value:
     return Value(name, array, "array" if array.ndim else "small")
 
 
+def _is_text(value: Any) -> bool:
+    """A string, a dict, or a list that starts with one. Other lists are arrays."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind == "U"
+    if isinstance(value, list | tuple):
+        return bool(value) and _is_text(value[0])
+    return isinstance(value, str | dict)
+
+
+def _as_entry(name: str, value: Any) -> Value:
+    return text_value(name, value) if _is_text(value) else as_value(name, value)
+
+
+def _undecoded(dataset: Any, video: str) -> Any:
+    """A Hugging Face data set would otherwise give a decoder of its own."""
+    if hasattr(dataset, "cast_column") and getattr(dataset.features.get(video), "decode", False):
+        return dataset.cast_column(video, replace(dataset.features[video], decode=False))
+    return dataset
+
+
 class Fetched(NamedTuple):
     """What `__getitem__` gave, with the pixels taken out, and the generator that seeded it."""
 
@@ -60,13 +84,16 @@ class Samples(Source):
     Python's, NumPy's and torch's global generators are seeded for each sample.
 
     Args:
-        dataset: Its items are dicts of arrays and numbers, or tuples of them.
+        dataset: Its items are dicts of arrays, numbers and text, or tuples of them.
         names: The field for each position of a tuple; None leaves one out.
         pixels: The field that the transforms act on: uint8 (T, H, W, C), (H, W, C) or (H, W), a
             Pillow image, an encoded image, or a list of images.
         channels: The channels of `pixels`, 3 or 1.
         collate: A function from a batch's list of items, without their pixels, to a dict of
             arrays. It runs in a worker, and the loader's `timeout` then covers a whole batch.
+        video: In place of `pixels`, the field that holds a video file's bytes, its path, or Hugging
+            Face's `{"bytes", "path"}`. It arrives decoded, under the same name.
+        frames: The frames to take of `video`, as for `Clips`. By default `Segments(8)`.
 
     >>> pairs = [(np.zeros((48, 64, 3), np.uint8), 7)]
     >>> [batch] = gpuload.Loader(gpuload.Samples(pairs, names=("image", "label"), pixels="image"))
@@ -82,6 +109,8 @@ class Samples(Source):
         pixels: str | None = None,
         channels: int = 3,
         collate: Callable[[list[Any]], Mapping[str, Any]] | None = None,
+        video: str | None = None,
+        frames: FrameChoice | None = None,
     ) -> None:
         if isinstance(dataset, str | bytes) or not (
             hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
@@ -95,15 +124,22 @@ class Samples(Source):
             or not all(isinstance(name, str | None) for name in names)
         ):
             raise TypeError(f"names must be a tuple such as ('image', 'label'), not {names!r:.60}")
+        if video is None and frames is not None:
+            raise ValueError("frames= chooses the frames of a video; name its field with video=")
+        if video is not None and (pixels is not None or channels != 3):
+            raise ValueError("video= takes the place of pixels= and channels=; leave those out")
+        self._argument, pixels = ("pixels", pixels) if video is None else ("video", video)
         if not isinstance(pixels, str | None):
-            raise ValueError(f"pixels must be the name of a field, not {pixels!r}")
+            raise ValueError(f"{self._argument} must be the name of a field, not {pixels!r}")
         if pixels is not None and names is not None and pixels not in names:
-            raise ValueError(f"pixels must be one of the names {names}, not {pixels!r}")
+            raise ValueError(f"{self._argument} must be one of the names {names}, not {pixels!r}")
         if checks.whole("channels", channels) not in (1, 3):
             raise ValueError(f"channels must be 3 or 1, not {channels}")
         if collate is not None and not callable(collate):
             raise TypeError(f"collate must be a function of a list of items, not {collate!r:.60}")
-        self._dataset = dataset
+        self._dataset = dataset if video is None else _undecoded(dataset, video)
+        sampler = as_sampler(Segments(8) if frames is None else frames)
+        self._frames = None if video is None else Sampling(sampler, flow_stack=1, flow_step=1)
         self._length = len(dataset)
         self._names = names
         self._pixels = pixels
@@ -124,8 +160,16 @@ class Samples(Source):
 
     def _describe(self, index: int, context: SampleContext) -> SampleRequest:
         fetched = self._fetch(index, context.rng)
-        clips = [held_clip(field, fetched.pixels) for field in self._pixel_fields()]
-        return [*clips, *starmap(as_value, _as_fields("__getitem__", fetched.item).items())]
+        clips = self._clips(fetched.pixels)
+        return [*clips, *starmap(_as_entry, _as_fields("__getitem__", fetched.item).items())]
+
+    def _clips(self, held: Any) -> list[ClipRequest]:
+        return [
+            held_clip(field, held)
+            if self._frames is None
+            else held_video(field, held, self._frames)
+            for field in self._pixel_fields()
+        ]
 
     def _fetch(self, index: int, rng: np.random.Generator) -> Fetched:
         global_generators.seed(rng)
@@ -138,20 +182,25 @@ class Samples(Source):
             return Fetched(item, None, rng)
         item = dict(_as_fields("__getitem__", item))
         if self._pixels not in item:
-            raise BadData(f"it has no field {self._pixels!r} for pixels=, only {list(item)}")
+            raise BadData(
+                f"it has no field {self._pixels!r} for {self._argument}=, only {list(item)}"
+            )
         return Fetched(item, item.pop(self._pixels), rng)
 
     def _collated(self, batch: list[Fetched]) -> dict[str, NDArray[Any]]:
         assert self._collate is not None
         fields = _as_fields("it", self._collate([fetched.item for fetched in batch]))
         global_generators.forget()
-        return {name: as_array(name, value) for name, value in fields.items()}
+        return {
+            name: boxed(value) if _is_text(value) else as_array(name, value)
+            for name, value in fields.items()
+        }
 
     def _describe_collated(
         self, fetched: Fetched, fields: Mapping[str, Any], index: int, context: SampleContext
     ) -> SampleRequest:
         context.generator = fetched.rng
-        clips = [held_clip(field, fetched.pixels) for field in self._pixel_fields()]
+        clips = self._clips(fetched.pixels)
         return [*clips, *(Value(name, array, "batch") for name, array in fields.items())]
 
 

@@ -77,7 +77,7 @@ def test_sources_that_cannot_be_used(dataset):
     with pytest.raises(gpuload.SampleError, match="must return a dict"):
         load([(1, 2)])
     with pytest.raises(gpuload.SampleError, match="'name' must hold numbers"):
-        load([{"name": "text"}])
+        load([{"name": b"bytes"}])
 
 
 @pytest.mark.parametrize(

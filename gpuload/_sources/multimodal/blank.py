@@ -11,6 +11,7 @@ from gpuload._base.errors import BadData, describe
 from gpuload._decode.decoder import RawFrames
 from gpuload._plan.fields import PixelRole, Value
 from gpuload._plan.frame_plan import FramePlan
+from gpuload._plan.text import text_value
 from gpuload._sources.request import ClipRequest, Media, SampleContext, SampleRequest, Sound
 from gpuload._sources.source import Source
 
@@ -34,6 +35,8 @@ def blank_of(source: Source, candidates: Iterable[int], random: bool) -> SampleR
 
 def _zeros(value: Value) -> Value:
     """No mirror swaps its label, which is no class."""
+    if value.array.dtype.hasobject:
+        return text_value(value.name, "" if isinstance(value.array.item(), str) else None)
     role = "small" if value.role == "label" else value.role
     return Value(value.name, np.zeros_like(value.array), role)
 

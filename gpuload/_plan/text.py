@@ -1,0 +1,75 @@
+"""Text and JSON in a batch. They have no size of their own, so they travel in its message.
+
+Each row there has its small fields, then a line of JSON for each text field.
+"""
+
+import json
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base.errors import BadData
+from gpuload._plan.fields import Value
+from gpuload._plan.layout import Layout
+
+MAX_BATCH_BYTES = 48 << 20  # well within a message
+
+
+def text_value(name: str, value: Any) -> Value:
+    """`value` is a string, or anything that JSON can hold."""
+    return Value(name, boxed(value), "small")
+
+
+def boxed(value: Any) -> NDArray[np.object_]:
+    """An array with no axes, so that samples have one form however long their text is."""
+    box = np.empty((), object)
+    box[()] = value
+    return box
+
+
+def _listed(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"{value!r:.60} is neither text nor a number")
+    return value.tolist()
+
+
+_encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_listed)
+
+
+def encode_text(values: dict[str, NDArray[Any]], layout: Layout, row: int) -> bytes:
+    """One row's lines. What a collate function gave for the whole batch goes with the first."""
+    lines, share = [], 0
+    for field in layout.text:
+        if field.batch_axis is None and row:
+            continue
+        try:
+            line = _encoder.encode(values[field.name].item())
+        except (TypeError, ValueError, RecursionError) as error:
+            raise BadData(f"the field {field.name!r} is not JSON: {error}; leave it out") from None
+        lines.append(line.encode(errors="surrogatepass") + b"\n")
+        share += len(lines[-1]) * (1 if field.batch_axis is None else layout.rows)
+        if share > MAX_BATCH_BYTES:
+            raise BadData(
+                f"its {field.name!r} has {len(lines[-1]):,} bytes, and a batch of such text would "
+                f"pass the limit of {MAX_BATCH_BYTES:,}; shorten it, or lower batch_size"
+            )
+    return b"".join(lines)
+
+
+def split_text(rows: bytes, layout: Layout, small_bytes: int) -> tuple[bytes, dict[str, Any]]:
+    """The rows' small fields, and the text fields. Raises `ValueError` if they do not match."""
+    small, at = [], 0
+    text: dict[str, Any] = {field.name: [] for field in layout.text}
+    for row in range(layout.rows):
+        small.append(rows[at : (at := at + small_bytes)])
+        for field in layout.text:
+            if field.batch_axis is None and row:
+                continue
+            line = rows[at : (at := rows.index(b"\n", at) + 1)]
+            value = json.loads(line.decode(errors="surrogatepass"))
+            if field.batch_axis is None:
+                text[field.name] = value
+            else:
+                text[field.name].append(value)
+    return b"".join([*small, rows[at:]]), text
