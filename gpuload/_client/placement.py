@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuload._base import checks
-from gpuload._base.errors import LoaderError, LoaderWarning
+from gpuload._base.errors import LoaderWarning
 from gpuload._channel.reader import Delivery
 from gpuload._client.frameworks import FRAMEWORKS
 from gpuload._client.frameworks.base import Framework
@@ -18,6 +18,7 @@ from gpuload._client.slot_array import SlotArray
 from gpuload._devices.choice import DeviceRequest, device_text, gpu_is_present
 from gpuload._devices.cuda_driver import Context, CudaError
 from gpuload._plan.layout import Layout
+from gpuload._plan.text import split_text
 
 
 def _is_installed(module: str) -> bool:
@@ -89,9 +90,8 @@ class Placement:
         if self.context is not None:
             lease.follow(framework.current_stream)
         row = _small_row(layout)
-        if len(delivery.message.small) != layout.rows * row.itemsize:
-            raise LoaderError("the writer's small fields do not match their description")
-        small = np.ndarray(layout.rows, row, delivery.message.small)
+        packed, text = split_text(delivery.message.small, layout, row.itemsize)
+        small = np.ndarray(layout.rows, row, packed)
         make = framework.copy if copy or framework.always_copies else framework.wrap
         arrays = {
             field.name: framework.from_host(small[field.name].copy())
@@ -102,6 +102,7 @@ class Placement:
                 )
             )
             for field in layout.fields
+            if field.kind != "text"
         }
         framework.finish()
-        return arrays
+        return arrays | text

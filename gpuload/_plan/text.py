@@ -4,12 +4,13 @@ Each row there has its small fields, then a line of JSON for each text field.
 """
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._base.errors import BadData
+from gpuload._base.errors import BadData, LoaderError
 from gpuload._plan.fields import Value
 from gpuload._plan.layout import Layout
 
@@ -58,7 +59,15 @@ def encode_text(values: dict[str, NDArray[Any]], layout: Layout, row: int) -> by
 
 
 def split_text(rows: bytes, layout: Layout, small_bytes: int) -> tuple[bytes, dict[str, Any]]:
-    """The rows' small fields, and the text fields. Raises `ValueError` if they do not match."""
+    """The rows' small fields, of `small_bytes` a row, and the text fields."""
+    with suppress(ValueError, RecursionError):
+        small, text = _split(rows, layout, small_bytes) if layout.text else (rows, {})
+        if len(small) == layout.rows * small_bytes:
+            return small, text
+    raise LoaderError("the writer's small fields do not match their description")
+
+
+def _split(rows: bytes, layout: Layout, small_bytes: int) -> tuple[bytes, dict[str, Any]]:
     small, at = [], 0
     text: dict[str, Any] = {field.name: [] for field in layout.text}
     for row in range(layout.rows):

@@ -7,6 +7,7 @@ from gpuload._base import reporting
 from gpuload._channel.messages import wire_text
 from gpuload._devices.host_memory import HostHandle, HostMemory
 from gpuload._plan.layout import Layout
+from gpuload._plan.text import encode_text
 from gpuload._plan.view_table import region
 from gpuload._worker.sample import Sample
 from gpuload._worker.tasks import Loaded, Measured, Target
@@ -64,6 +65,8 @@ class Placer:
             elif field.kind == "array" and (field.batch_axis is not None or row == 0):
                 value, offset = values[field.name], layout.row_offset(field, row)
                 np.ndarray(value.shape, value.dtype, memory, offset)[...] = value
+        if layout.text:
+            small.append(encode_text(values, layout, row))
         warnings = list(map(wire_text, sample.warnings + reporting.take_notices()))
         hit = sum(sample.cache_hits) / max(len(sample.cache_hits), 1)
         jobs = sample.handover.jobs if sample.handover else []
