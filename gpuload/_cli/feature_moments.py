@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
+from gpuload._base.progress import progress_bar
 from gpuload._cli import streaming
-from gpuload._cli.terminal import progress_bar
 from gpuload._plan.fields import Value
 from gpuload._sources.records.naming import listing
 from gpuload._sources.records.records import Records

@@ -9,9 +9,9 @@ import numpy as np
 
 from gpuload import _native
 from gpuload._base.errors import BadData
+from gpuload._base.progress import progress_bar
 from gpuload._base.reporting import beat, take_notices
 from gpuload._cli.parallel import Failure, for_each
-from gpuload._cli.terminal import progress_bar
 from gpuload._decode.decoder import SQUARE, Decoder, Traits
 from gpuload._decode.video.software import Video
 from gpuload._plan.recipe import Recipe

@@ -27,17 +27,29 @@ class SharesArrays:
         vars(self).update({name: shared(value) for name, value in state.items()})
 
 
+def joined(root: str, name: str) -> str:
+    """An absolute name or a URL stands as it is."""
+    return name if "://" in name else os.path.join(root, name)
+
+
 class PathList(SharesArrays, Sequence[str]):
-    """Paths as one block of bytes, which forked workers share without ever writing to it.
+    """Paths as one block of bytes, which forked workers share without ever writing to it."""
 
-    Each name is joined to `root`, so an absolute one or a URL stands as it is.
-    """
-
-    def __init__(self, root: str, names: Iterable[str]) -> None:
+    def __init__(self, root: str, names: Iterable[str] | bytes) -> None:
+        """As bytes, each name ends with a NUL."""
         self.root = root
-        self.packed = np.frombuffer(os.fsencode("\0".join([*names, ""])), np.uint8)
+        packed = names if isinstance(names, bytes) else os.fsencode("\0".join([*names, ""]))
+        self.packed = np.frombuffer(packed, np.uint8)
         ends = np.flatnonzero(self.packed == 0)
         self._ends = ends.astype(np.uint32) if len(self.packed) < 2**32 else ends
+
+    @classmethod
+    def under_one_root(cls, paths: Sequence[str]) -> "PathList":
+        """Absolute paths or URLs, as seen from the deepest folder that holds them all."""
+        root = os.path.commonprefix([min(paths), max(paths)])  # noqa: RUF071 (cut below)
+        root = root[: root.rfind("/") + 1]
+        root = "" if root.endswith("://") else root
+        return cls(root.rstrip("/") or root, (path[len(root) :] for path in paths))
 
     def __len__(self) -> int:
         return len(self._ends)
@@ -58,8 +70,7 @@ class PathList(SharesArrays, Sequence[str]):
     def __getitem__(self, index: int | slice) -> str | list[str]:
         if isinstance(index, slice):
             return [self[i] for i in range(len(self))[index]]
-        name = self.name(index)
-        return name if "://" in name else os.path.join(self.root, name)
+        return joined(self.root, self.name(index))
 
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)

@@ -11,7 +11,6 @@ from gpuload._base import checks
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.sound.resampling import checked_rate
 from gpuload._decode.sound.soundtrack import Soundtrack
-from gpuload._io.volume import LOCAL, Volume
 from gpuload._native import MAX_SIDE
 from gpuload._plan.fields import PixelField, PixelRole, Value, fields_of
 from gpuload._plan.frame_plan import Sampling
@@ -21,6 +20,7 @@ from gpuload._sources.annotations.missing import POLICIES, settle_missing
 from gpuload._sources.catalogue import label_table
 from gpuload._sources.files.storage import LooseFiles, Storage
 from gpuload._sources.pack.storage import PackedFiles
+from gpuload._sources.places import find_places
 from gpuload._sources.request import ClipRequest, SampleContext, SampleRequest
 from gpuload._sources.source import Source
 
@@ -34,7 +34,8 @@ class Clips(Source):
 
     Args:
         source: A folder to search, whose class folders give labels in sorted order; a pack; or
-            a list of paths, each a video file or a folder of frames.
+            a list or a pattern of paths, each a video file or a folder of frames; or .tar and .zip
+            files, read in place. Any path may be a URL: `s3://`, `gs://`, `az://`, `http://` or `https://`.
         annotations: A list of the clips to take from the source, with their labels or spans: text,
             CSV, TSV or JSON, or the folder of HMDB51's or UCF101's split files.
         classes: The list's class map, if it does not lie beside it: a file, the names in order, or
@@ -57,6 +58,10 @@ class Clips(Source):
         decode_short_side: Decode each JPEG at the smallest of 1/2, 1/4 and 1/8 whose short side is
             at least this. That changes pixels; boxes stay in the file's own pixels.
         square_pixels: Apply a video's pixel aspect tag, as a player does, by scaling its width.
+        archive: "tree" or "webdataset". By default archives are WebDataset shards if there are
+            several, or if their videos have other files of the same key.
+        storage_options: For the storage library, such as `{"endpoint": ...}`. Giving it, even as
+            `{}`, also lets a list fetch its URLs when the source is local.
 
     >>> import os
     >>> from PIL import Image
@@ -89,6 +94,8 @@ class Clips(Source):
         audio_window: int = 640,
         decode_short_side: int | None = None,
         square_pixels: bool = False,
+        archive: str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._modalities = _checked_modalities(modalities)
         sound = checked_rate("audio_rate", audio_rate), checks.whole("audio_window", audio_window)
@@ -104,25 +111,23 @@ class Clips(Source):
         if decode_short_side is not None:
             short_side = checks.whole("decode_short_side", decode_short_side, most=MAX_SIDE)
         self._square_pixels = checks.flag("square_pixels", square_pixels)
-        if flow_root is not None:
-            flow_root = finding.existing("flow_root", flow_root)
         checks.one_of("missing", missing, POLICIES)
+        if archive is not None:
+            checks.one_of("archive", archive, ("tree", "webdataset"))
         reading = {"classes": classes, "columns": columns, "split": split}
-        if annotations is not None:
-            annotations = finding.existing("annotations", annotations)
-        elif given := [name for name, value in reading.items() if value is not None]:
+        given = [name for name, value in reading.items() if value is not None]
+        if given and annotations is None:
             raise ValueError(f"{given[0]}= describes an annotation list; give annotations= too")
         with_rgb = self._modalities != ("flow",)
         wanted = [name for name, role, _ in self._fields if role == "rgb" or flow_root is None]
 
-        volume: Volume = LOCAL
-        self._volume = volume
+        places = find_places(source, annotations, classes, flow_root, storage_options)
+        self._volume = volume = places.volume
         found, absent, pack = finding.find_clips(
-            source,
-            annotations,
+            places,
             reading,
             wanted,
-            volume,
+            archive=archive,
             flow_only=not with_rgb,
             check=missing != "warn",
         )
@@ -132,7 +137,7 @@ class Clips(Source):
             found.labels, found.classes = label_table(labels, len(found.paths))
         self._catalogue, self._missing = settle_missing(found, absent, missing)
         loose = LooseFiles(
-            self._catalogue.paths, flow_root, flow_bound, with_rgb, short_side, volume
+            self._catalogue.paths, places.flow_root, flow_bound, with_rgb, short_side, volume
         )
         self._storage: Storage = loose if pack is None else PackedFiles(pack, wanted, loose)
 

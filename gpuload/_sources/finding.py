@@ -1,23 +1,25 @@
 """From the `source` and `annotations` of `Clips` to a catalogue."""
 
-import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._base.errors import printable
 from gpuload._formats.pack.shards import SUFFIX
+from gpuload._io.paths import PathList
 from gpuload._io.volume import Volume
-from gpuload._sources import catalogue
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.reading import read_annotations
+from gpuload._sources.archives.clips import merged_trees, tree_root, webdataset_clips
 from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.files.frame_names import DIRECTION_FOLDERS
-from gpuload._sources.files.search import ARCHIVES, search
+from gpuload._sources.files.search import ARCHIVES, labelled, search
 from gpuload._sources.pack.index import INDEX_NAME, PackIndex, is_pack
 from gpuload._sources.pack.storage import not_packed, open_pack
+from gpuload._sources.places import Places, check_there
 
 _NOT_CLIPS = {
     (".txt", ".csv", ".tsv", ".json", ".jsonl"): (
@@ -27,7 +29,7 @@ _NOT_CLIPS = {
     (".wav", ".flac", ".mp3"): "sound alone; read it with AudioWindows",
     (".lmdb", ".mdb", ".tfrecord", ".tfrecords"): "a file of records; read it with Records",
     (INDEX_NAME, SUFFIX): "a part of a pack; give the pack's folder",
-    ARCHIVES: "an archive; extract it, and give its folder",
+    ARCHIVES: "an archive; extract it, as only .tar and .zip are read in place",
 }
 
 
@@ -43,51 +45,63 @@ def existing(what: str, path: Any) -> str:
     return absolute
 
 
-def _listed_files(source: Any) -> Catalogue:
+def _listed_files(source: str | list[str], volume: Volume) -> Catalogue:
     """For a source that is no folder: one video, or a list of paths."""
     if isinstance(source, str):
+        check_there("the source", source, volume)
         for suffixes, advice in _NOT_CLIPS.items():
             if source.lower().endswith(suffixes):
                 raise ValueError(f"the source {source} is {advice}")
-        return catalogue.from_paths([source])
-    if not isinstance(source, Iterable) or isinstance(source, bytes | Mapping):
-        raise TypeError(f"source must be a folder or a list of paths, not {source!r:.80}")
-    paths = list(source)
-    for path in paths:
-        if not isinstance(path, str | os.PathLike):
-            held = isinstance(path, bytes | bytearray | memoryview | io.IOBase)
-            advice = "write each video to a file" if held else "give labels with labels=[...]"
-            raise TypeError(f"a list source holds paths, not {path!r:.60}; {advice}")
-    found = catalogue.from_paths(paths)
+        return Catalogue(PathList.under_one_root([source]))
     # Missing files are bad samples, but a list whose every probe misses is a wrong path.
-    probes = np.unique(np.linspace(0, len(found.paths) - 1, 64).astype(int)).tolist()
-    if not any(os.path.exists(found.paths[i]) for i in probes):
-        raise FileNotFoundError(
-            f"the listed paths do not exist, starting with {found.paths[0]:.1000}"
-        )
-    return found
+    probes = np.unique(np.linspace(0, len(source) - 1, 64).astype(int)).tolist()
+    if not any(volume.exists(source[i]) for i in probes):
+        raise FileNotFoundError(f"the listed paths do not exist, starting with {source[0]:.1000}")
+    return Catalogue(PathList.under_one_root(source))
 
 
-def _not_on_disk(found: Catalogue) -> NDArray[np.bool_]:
-    names = found.paths.names()
-    return np.array(Tree(found.paths.root).as_listed(names), object) != np.array(names, object)
+def _not_there(paths: PathList, volume: Volume) -> NDArray[np.bool_]:
+    if not volume.is_folder(paths.root):  # A web server lists nothing.
+        return np.array([not volume.exists(path) for path in paths])
+    names = paths.names()
+    found = Tree(paths.root, volume=volume).as_listed(names)
+    return np.array(found, object) != np.array(names, object)
 
 
-def _folder_tree(root: str, *, flow_only: bool) -> Tree:
+def _folder_tree(root: str, volume: Volume, *, flow_only: bool) -> Tree:
     """Flow alone may lie in two trees, `u/<video>` and `v/<video>`."""
     for pair in DIRECTION_FOLDERS if flow_only else ():
-        if all(os.path.isdir(os.path.join(root, name)) for name in pair):
-            return Tree(os.path.join(root, pair[0]))
-    return Tree(root)
+        if all(volume.is_folder(os.path.join(root, name)) for name in pair):
+            return Tree(os.path.join(root, pair[0]), volume=volume)
+    return Tree(root, volume=volume)
+
+
+def _refuse_urls(paths: PathList) -> None:
+    """A list is data, and must not be able to make requests that its user did not expect."""
+    if b"://" in paths.packed.tobytes():
+        url = next(name for name in paths.names() if "://" in name)
+        raise ValueError(
+            f"the list names URLs, such as {printable(url.partition('?')[0]):.200}, but the source "
+            "is local; give storage_options={} to fetch them, or the folder of their downloads as "
+            "the source"
+        )
+
+
+def _is_webdataset(places: Places, archive: str | None) -> bool:
+    if archive is None:
+        shards = places.shards
+        return len(shards) > 1 or any(places.indexes[shard].like_webdataset for shard in shards)
+    if not places.shards:
+        raise ValueError("archive= says how to read a source of .tar or .zip files; remove it")
+    return archive == "webdataset"
 
 
 def find_clips(
-    source: Any,
-    annotations: str | None,
+    places: Places,
     reading: Mapping[str, Any],
     modalities: list[str],
-    volume: Volume,
     *,
+    archive: str | None,
     flow_only: bool,
     check: bool,
 ) -> tuple[Catalogue, NDArray[np.bool_], PackIndex | None]:
@@ -95,26 +109,41 @@ def find_clips(
 
     `reading` is for `read_annotations`. A plain list of paths is checked only with `check`.
     """
-    if isinstance(source, str | os.PathLike):
-        source = existing("the source", source)
-    pack = found = None
-    if not (isinstance(source, str) and volume.is_folder(source)):
-        found = _listed_files(source)
-    elif is_pack(source, volume):
-        pack = open_pack(source, modalities, volume)
+    source, annotations, volume = places.source, places.annotations, places.volume
+    folder = source if isinstance(source, str) else ""
+    pack = found = absent = merged = None
+    if _is_webdataset(places, archive):
+        found = webdataset_clips(places.shards, places.indexes, warn=annotations is None)
+    elif len(places.shards) > 1:
+        paths, merged = merged_trees(places.shards, volume, flow_only=flow_only)
+        found = (
+            labelled(paths, merged, lambda used: ()) if annotations is None else Catalogue(paths)
+        )
+    elif places.shards:
+        folder = tree_root(places.shards[0], volume)
+    elif folder and is_pack(folder, volume):
+        pack = open_pack(folder, modalities, volume)
         found = pack.catalogue
+    elif not (folder and volume.is_folder(folder)):
+        found = _listed_files(source, volume)
+        absent = _not_there(found.paths, volume) if check and annotations is None else None
 
     if annotations is None:
-        listed = found is not None and pack is None
-        found = found or search(source, volume, flow_only=flow_only)
-        absent = _not_on_disk(found) if listed and check else np.zeros(len(found.paths), bool)
+        found = found or search(folder, volume, flow_only=flow_only)
+        absent = np.zeros(len(found.paths), bool) if absent is None else absent
     else:
+        names = found.paths.names() if found else []
         tree = (
-            Tree(found.paths.root, found.paths.names())
+            Tree(found.paths.root, merged or names, volume)
             if found
-            else _folder_tree(source, flow_only=flow_only)
+            else _folder_tree(folder, volume, flow_only=flow_only)
         )
         found, absent = read_annotations(annotations, tree, **reading)
+        if merged:
+            real = dict(zip(merged, names, strict=True))
+            found.paths = PathList(tree.root, (real.get(n, n) for n in found.paths.names()))
+        if not (places.follows_urls or pack):
+            _refuse_urls(found.paths)
     if pack:
         absent |= not_packed(pack, modalities, found.paths)
     return found, absent, pack

@@ -1,5 +1,7 @@
 """What a new user gives to `Clips` by mistake, and what they are told."""
 
+from pathlib import Path
+
 import pytest
 
 import gpuload
@@ -29,9 +31,9 @@ def test_a_folder_of_archives(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("source", "message"), [("v/*.mp4", "glob"), ("s3://v", "s3://v is a URL")]
+    ("source", "message"), [("v/*.mp4", "glob"), (Path("s3://v"), "URL as a str")]
 )
-def test_a_pattern_or_a_url(source, message):
+def test_a_pattern_or_a_mangled_url(source, message):
     with pytest.raises(FileNotFoundError, match=message):
         gpuload.Clips(source)
 

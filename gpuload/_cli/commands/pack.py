@@ -13,9 +13,10 @@ from rich.filesize import decimal
 from gpuload._base import ranks
 from gpuload._base.cores import rank_share
 from gpuload._base.errors import BadData
+from gpuload._base.progress import progress_bar
 from gpuload._cli import options
 from gpuload._cli.parallel import Failure, for_each
-from gpuload._cli.terminal import counted, progress_bar, say
+from gpuload._cli.terminal import counted, say
 from gpuload._formats.tables.rows import spread
 from gpuload._plan.fields import PixelRole
 from gpuload._sources.clips import Clips

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gpuload._base.errors import LoaderError
+from gpuload._base.progress import progress_bar
 from gpuload._cli import feature_moments, options, streaming
 from gpuload._cli.expressions import parse_transforms
-from gpuload._cli.terminal import counted, print_json, progress_bar, say
+from gpuload._cli.terminal import counted, print_json, say
 from gpuload._plan.colour import Normalize
 from gpuload._sources.records.finding import holds_records
 from gpuload._sources.records.records import Records

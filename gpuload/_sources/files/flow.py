@@ -8,6 +8,7 @@ from gpuload._base.errors import BadData
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.flow import FlowFields
 from gpuload._decode.images import Images
+from gpuload._io.paths import joined
 from gpuload._io.volume import LOCAL, Volume
 from gpuload._plan.frame_plan import MediaInfo
 from gpuload._sources.files.frame_names import DIRECTION_FOLDERS, Series, list_folder
@@ -99,7 +100,8 @@ def find_flow(
     root: str, name: str, flow_root: str | None, volume: Volume = LOCAL, *, with_rgb: bool
 ) -> Flow:
     """The flow of the clip `name` under `root`."""
-    path = os.path.join(root, name)
+    path = joined(root, name)
+    name = f"/{os.path.basename(name)}" if "://" in name else name
     if flow_root is None:
         folder = path if volume.is_folder(path) else _without_suffix(path)
         flow = None if with_rgb else _in_twin_trees(volume, path)

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -76,7 +76,7 @@ def _is_clip(volume: Volume, folder: str, contents: Contents, at_the_top: bool) 
     )
 
 
-def _walk(volume: Volume, root: str, flow_only: bool) -> list[str]:
+def clips_under(root: str, volume: Volume, *, flow_only: bool) -> list[str]:
     def contents_of(folder: str) -> Contents:
         contents = _contents(volume, folder, flow_only=flow_only, at_the_top=folder == root)
         # Whatever else lies in a clip's folder is not looked at.
@@ -99,6 +99,18 @@ def passed_over(root: str, clips: Iterable[str], volume: Volume = LOCAL) -> dict
     return dict(Counter(os.path.splitext(name)[1].lower() for name in left).most_common())
 
 
+def sole_folder(folder: str, volume: Volume) -> str | None:
+    """The name of its one subfolder, if that is no clip and no clip lies beside it."""
+    videos, folders, _ = _contents(volume, folder, at_the_top=True)
+    if videos or len(folders) != 1:
+        return None
+    [name] = folders
+    below = os.path.join(folder, name)
+    return (
+        None if _is_clip(volume, below, _contents(volume, below, flow_only=True), False) else name
+    )
+
+
 def _is_empty(volume: Volume, folder: str) -> bool:
     return all(name.startswith(".") or name == "Thumbs.db" for name in volume.names(folder))
 
@@ -113,11 +125,17 @@ def _flow_tree(volume: Volume, root: str) -> str | None:
     return None
 
 
+def _about(archive: str) -> str:
+    if archive.lower().endswith((".tar", ".zip")):
+        return f"for its archives, give a pattern such as *{archive[-4:]}"
+    return f"extract {archive} first"
+
+
 def search(root: str, volume: Volume = LOCAL, *, flow_only: bool = False) -> Catalogue:
     """Every video and frame folder under `root`, in sorted order, labelled by class folders."""
     tree = _flow_tree(volume, root) if flow_only else None
     root = os.path.join(root, tree) if tree else root
-    names = _walk(volume, root, flow_only)
+    names = clips_under(root, volume, flow_only=flow_only)
     if not names:
         archive = next(
             (n for n in sorted(volume.names(root)) if n.lower().endswith(ARCHIVES)), None
@@ -127,18 +145,27 @@ def search(root: str, volume: Volume = LOCAL, *, flow_only: bool = False) -> Cat
         raise ValueError(
             f"no clips were found under {root}: it should hold videos (.mp4, .avi, .mkv, .webm, "
             "...) or folders of numbered frames (img_00001.jpg, ...)"
-            + (f"; extract {archive} first" if archive else advice)
+            + (f"; {_about(archive)}" if archive else advice)
         )
     if names == [""]:
         return Catalogue(PathList(os.path.dirname(root), [os.path.basename(root)]))
 
-    catalogue = Catalogue(PathList(root, names))
+    def empty_classes(used: set[str]) -> Iterable[str]:
+        unused = set(_contents(volume, root, at_the_top=True).folders) - used
+        return (name for name in unused if _is_empty(volume, os.path.join(root, name)))
+
+    return labelled(PathList(root, names), names, empty_classes)
+
+
+def labelled(
+    paths: PathList, names: list[str], empty_classes: Callable[[set[str]], Iterable[str]]
+) -> Catalogue:
+    """The first folder in the name of each clip is its class."""
+    catalogue, root = Catalogue(paths), paths.root
     class_names = [name.partition(os.sep)[0] for name in names if os.sep in name]
     if len(class_names) == len(names):
         # An empty class still takes its number, so that splits of a data set agree.
-        unused = set(_contents(volume, root, at_the_top=True).folders) - set(class_names)
-        empty = (name for name in unused if _is_empty(volume, os.path.join(root, name)))
-        catalogue.classes = sorted({*class_names, *empty})
+        catalogue.classes = sorted({*class_names, *empty_classes(set(class_names))})
         numbers = {name: number for number, name in enumerate(catalogue.classes)}
         catalogue.labels = np.array([numbers[name] for name in class_names], np.int64)
         if len(numbers) > 1 and _SPLITS.issuperset(map(str.lower, numbers)):
@@ -146,7 +173,7 @@ def search(root: str, volume: Volume = LOCAL, *, flow_only: bool = False) -> Cat
                 f"the labels under {root} are {' and '.join(numbers)}, which look like splits and "
                 f"not classes; give one of them as the source, such as {root}/{class_names[0]}",
                 LoaderWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
     elif len(set(class_names)) > 1:
         stray = next(name for name in names if os.sep not in name)
@@ -154,6 +181,6 @@ def search(root: str, volume: Volume = LOCAL, *, flow_only: bool = False) -> Cat
             f"the clips under {root} get no labels, because {stray!r} lies outside the class "
             "folders; move it into one, or give labels=",
             LoaderWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
     return catalogue

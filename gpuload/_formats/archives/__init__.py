@@ -1,0 +1,1 @@
+"""Where the members of a tar or a zip lie."""

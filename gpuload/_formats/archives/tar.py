@@ -1,0 +1,114 @@
+"""The members of a tar: from its headers, or with the help of a DALI or Energon index."""
+
+import os
+import tarfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import numpy as np
+
+from gpuload._base.errors import BadData
+from gpuload._formats.archives.members import FOLDER, LINK, UNREADABLE, Member, Window, is_label
+from gpuload._formats.tables.rows import spread
+from gpuload._io.blob import Blob
+
+COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+
+_BLOCK = tarfile.BLOCKSIZE
+_MOST_HEADER_BYTES = 1 << 20
+_SECTIONS = 4
+_CHECKED_MEMBERS = 4
+
+
+class _Headers(Window):
+    def read(self, size: int | None = -1) -> bytes:
+        """`tarfile` reads an extended header whole, whatever size it claims."""
+        if size is None or not 0 <= size <= _MOST_HEADER_BYTES:
+            raise BadData(f"a header is past the limit of {_MOST_HEADER_BYTES:,} bytes")
+        return super().read(size)
+
+
+def _member(info: tarfile.TarInfo, file: Window) -> Member:
+    member = Member(info.name, info.offset_data, info.size)
+    if info.isreg() and not info.issparse():
+        if is_label(member):
+            return member._replace(text=file.at(member.offset, info.size).decode("latin-1"))
+        return member
+    if info.issym() or info.islnk():
+        folder = os.path.dirname(info.name) if info.issym() else ""
+        return member._replace(
+            kind=LINK, text=os.path.normpath(os.path.join(folder, info.linkname))
+        )
+    return member._replace(kind=FOLDER if info.isdir() else UNREADABLE)
+
+
+def read_headers(blob: Blob, start: int = 0, stop: int | None = None) -> list[Member]:
+    """The members from the header at `start` to the one at `stop`, or to the end."""
+    file, members, place = _Headers(blob), [], start
+    file.seek(start)
+    try:
+        with tarfile.TarFile(fileobj=file) as tar:
+            for info in tar:
+                if tar.offset <= place:
+                    raise tarfile.ReadError("a size is negative")
+                members.append(_member(info, file))
+                if (place := tar.offset) == stop:
+                    return members
+    except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
+        if not place and file.at(0, 8).startswith(COMPRESSED):
+            raise CompressedTar from None
+        if place <= blob.size:
+            raise BadData(f"it is no tar from byte {place:,} on ({error})") from None
+    # `tarfile` takes a damaged or missing header for the end.
+    ending = file.at(place, _BLOCK)
+    if len(ending) < _BLOCK:
+        raise BadData("it is cut short")
+    if any(ending) or stop is not None:
+        raise BadData(f"its header at byte {place:,} is damaged")
+    return members
+
+
+class CompressedTar(Exception):
+    """It can be read only from its start."""
+
+
+def _from_dali(text: bytes, blob: Blob) -> list[Member]:
+    """After the first line, each gives `suffix offset size name` for the files of one sample."""
+    cells = text.partition(b"\n")[2].split()
+    names, offsets, sizes = cells[3::4], cells[1::4], cells[2::4]
+    members = list(map(Member, map(os.fsdecode, names), map(int, offsets), map(int, sizes)))
+    if (
+        len(cells) % 4
+        or not members
+        or not all(0 <= m.stored <= blob.size - m.offset < blob.size for m in members)
+    ):
+        raise ValueError
+    file, last = Window(blob), members[-1]
+    for name, offset, size, *_ in [*spread(members, _CHECKED_MEMBERS), last]:
+        header = tarfile.TarInfo.frombuf(file.at(offset - _BLOCK, _BLOCK), "ascii", "replace")
+        # A long or unusual name lies in a header of its own.
+        if header.size != size or (header.name != name and name.isascii() and len(name) <= 100):
+            raise ValueError
+    return members + read_headers(blob, last.offset + last.stored + -last.stored % _BLOCK)
+
+
+def _from_energon(data: bytes, reopen: Callable[[], Blob]) -> list[Member]:
+    """It has only the offset of each sample, which lets several parts be read at once."""
+    offsets = np.frombuffer(data, np.uint64)[1:-1].tolist()
+    bounds = [0, *sorted(set(spread(offsets, _SECTIONS - 1)) - {0}), None]
+    with ThreadPoolExecutor(_SECTIONS) as threads:
+        parts = threads.map(lambda ends: read_headers(reopen(), *ends), pairwise(bounds))
+        return [member for part in parts for member in part]
+
+
+def read_with_sidecar(sidecar: Blob, reopen: Callable[[], Blob]) -> list[Member] | None:
+    """None if the sidecar does not describe this tar. Each thread calls `reopen` for a blob."""
+    blob = reopen()
+    if sidecar.size > blob.size:
+        return None
+    data = bytes(sidecar.whole())
+    try:
+        return _from_dali(data, blob) if data.startswith(b"v1.") else _from_energon(data, reopen)
+    except (ValueError, BadData, tarfile.TarError):
+        return None

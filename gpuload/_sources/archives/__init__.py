@@ -1,0 +1,1 @@
+"""Clips in tar and zip files, read in place."""

@@ -1,0 +1,192 @@
+"""`ArchiveVolume`: archives as folders, over the volume in which they lie."""
+
+import errno
+import os
+import re
+from bisect import bisect_left
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuload._base.errors import BadData
+from gpuload._formats.archives.members import DEFLATED, PLAIN
+from gpuload._formats.archives.zip import Inflated
+from gpuload._io.blob import Blob, FileBlob
+from gpuload._io.paths import SharesArrays
+from gpuload._io.volume import Entry, Volume
+from gpuload._sources.archives.index import ROW, Index
+
+_ARCHIVE_END = re.compile(r"\.(?:tar|zip)(?:\?[^/]*)?(?=/|$)", re.IGNORECASE)
+
+
+def archives_in(paths: Iterable[str]) -> list[str]:
+    """The archives that these paths are, or lead into."""
+    found: dict[str, bool] = {}
+    for path in filter(_ARCHIVE_END.search, paths):
+        for match in _ARCHIVE_END.finditer(path):
+            if (archive := path[: match.end()]) not in found:
+                found[archive] = not os.path.isdir(archive)
+            if found[archive]:
+                break
+    return [archive for archive, is_file in found.items() if is_file]
+
+
+class _Archive(NamedTuple):
+    path: str
+    identity: str
+    first: int  # of the volume's rows
+    stop: int
+
+
+class _Entry(NamedTuple):
+    name: str
+    folder: bool
+
+    def is_dir(self) -> bool:
+        return self.folder
+
+
+class _LocalMember(FileBlob):
+    """The frames of a clip are read through one descriptor: that of their archive."""
+
+    def __init__(self, archive: FileBlob, start: int, stop: int, name: str) -> None:
+        super().__init__(archive.path, start, stop, name)
+        self._archive, self._size = archive, stop - start
+
+    def read(self, offset: int, count: int) -> bytes:
+        return self._archive.read(self.start + offset, max(min(count, self._size - offset), 0))
+
+
+class ArchiveVolume(SharesArrays, Volume):
+    """`/data/a.tar/x/y.mp4` is the member `x/y.mp4`. Any other path is `base`'s.
+
+    The files of a WebDataset sample also show as a folder: `key/0001.jpg` is `key.0001.jpg`.
+    """
+
+    _opened: tuple[_Archive, Blob] | None = None
+
+    def __init__(self, base: Volume, indexes: Mapping[str, tuple[str, Index]]) -> None:
+        self.base = base
+        self._names = np.frombuffer(b"".join(i.names for _, i in indexes.values()), np.uint8)
+        self._rows = np.frombuffer(b"".join(i.rows for _, i in indexes.values()), ROW)
+        self._starts = np.zeros(len(self._rows) + 1, np.min_scalar_type(len(self._names)))
+        self._archives: dict[str, _Archive] = {}
+        first = 0
+        for path, (identity, index) in indexes.items():
+            ends = np.flatnonzero(np.frombuffer(index.names, np.uint8) == 0) + 1
+            self._starts[first + 1 : first + 1 + len(ends)] = ends + int(self._starts[first])
+            self._archives[path] = _Archive(path, identity, first, first + len(ends))
+            first += len(ends)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": None}
+
+    def _split(self, path: str) -> tuple[_Archive | None, bytes]:
+        for match in _ARCHIVE_END.finditer(path):
+            if archive := self._archives.get(path[: match.end()]):
+                return archive, os.fsencode(path[match.end() :].strip("/"))
+        return None, b""
+
+    def _seek(self, archive: _Archive, name: bytes) -> tuple[int, bytes]:
+        """The first row whose name is not less than `name`, and that name."""
+        names, starts = self._names.data, self._starts.data
+
+        def name_of(row: int) -> bytes:
+            return names[starts[row] : starts[row + 1] - 1].tobytes()
+
+        row = bisect_left(range(archive.stop), name, archive.first, key=name_of)
+        return row, name_of(row) if row < archive.stop else b""
+
+    def _file(self, archive: _Archive, name: bytes) -> int | None:
+        key, slash, suffix = name.rpartition(b"/")
+        for spelling in (name, key + b"." + suffix) if slash else (name,):
+            row, found = self._seek(archive, spelling)
+            if found == spelling and name:
+                return row
+        return None
+
+    def _prefix(self, archive: _Archive, folder: bytes) -> bytes | None:
+        """What the names in this folder begin with, if there is one."""
+        if not folder:
+            return b""
+        may_be_key = b"." not in folder.rpartition(b"/")[2]
+        for prefix in (folder + b"/", folder + b".")[: 1 + may_be_key]:
+            if self._seek(archive, prefix)[1].startswith(prefix):
+                return prefix
+        return None
+
+    def _below(self, archive: _Archive, folder: bytes, path: str) -> list[str]:
+        """The names of all that lies in a folder, at any depth."""
+        if (prefix := self._prefix(archive, folder)) is None:
+            raise FileNotFoundError(errno.ENOENT, "there is no such folder in the archive", path)
+        first, stop = archive.first, archive.stop
+        if prefix:
+            first = self._seek(archive, prefix)[0]
+            stop = self._seek(archive, prefix[:-1] + bytes([prefix[-1] + 1]))[0]
+        names = b"\0" + self._names[self._starts[first] : self._starts[stop]].tobytes()
+        return os.fsdecode(names.replace(b"\0" + prefix, b"\0")).split("\0")[1:-1]
+
+    def _whole(self, archive: _Archive) -> Blob:
+        opened = self._opened
+        if opened is None or opened[0] is not archive:
+            blob = self.base.blob(archive.path)
+            if blob.identity() != archive.identity:
+                raise BadData(f"{archive.path} changed after it was indexed; make the Clips again")
+            opened = self._opened = archive, blob
+        return opened[1]
+
+    def scan(self, folder: str) -> Iterator[Entry]:
+        archive, inside = self._split(folder)
+        if archive is None:
+            return self.base.scan(folder)
+        heads = {
+            name[: name.find("/") + 1 or None] for name in self._below(archive, inside, folder)
+        }
+        return (_Entry(head.rstrip("/"), head[-1] == "/") for head in sorted(heads) if head)
+
+    def names(self, folder: str) -> list[str]:
+        archive, inside = self._split(folder)
+        if archive is None:
+            return self.base.names(folder)
+        names = self._below(archive, inside, folder)
+        if "/" in "".join(names):
+            names = list(dict.fromkeys(name.partition("/")[0] for name in names))
+        return names if all(names[:1]) else names[1:]
+
+    def is_folder(self, path: str) -> bool:
+        archive, inside = self._split(path)
+        if archive is None:
+            return self.base.is_folder(path)
+        self._opened = None  # Each clip begins here, so its archive is looked at once for it.
+        return self._prefix(archive, inside) is not None
+
+    def exists(self, path: str) -> bool:
+        archive, inside = self._split(path)
+        if archive is None:
+            return self.base.exists(path)
+        return self._file(archive, inside) is not None or self._prefix(archive, inside) is not None
+
+    def blob(self, path: str) -> Blob:
+        archive, inside = self._split(path)
+        if archive is None or not inside:
+            return self.base.blob(path)
+        if (row := self._file(archive, inside)) is None:
+            raise FileNotFoundError(errno.ENOENT, "there is no such file in the archive", path)
+        offset, stored, kind, size, crc = self._rows[row].item()
+        if kind not in (PLAIN, DEFLATED):
+            raise BadData(
+                f"{path} is a link that leads nowhere, or is sparse, encrypted, or compressed "
+                "other than by deflate; make the archive again from plain files"
+            )
+        whole, ends = self._whole(archive), (offset, offset + stored)
+        part = (
+            _LocalMember(whole, *ends, path)
+            if isinstance(whole, FileBlob)
+            else whole.part(*ends, path)
+        )
+        return Inflated(part, size, crc) if kind == DEFLATED else part
+
+    def version(self, folder: str) -> Hashable:
+        archive, _ = self._split(folder)
+        return self.base.version(folder) if archive is None else archive.identity

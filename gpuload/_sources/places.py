@@ -1,0 +1,144 @@
+"""Where the arguments of `Clips` lie: their absolute paths or URLs, and a volume for them all."""
+
+import io
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from gpuload._io import patterns
+from gpuload._io.volume import LOCAL, Volume
+from gpuload._io.walking import is_folder
+from gpuload._sources.annotations.locating import URL
+from gpuload._sources.archives.clips import tree_root
+from gpuload._sources.archives.index import Index
+from gpuload._sources.archives.indexing import compressed_error, load_indexes
+from gpuload._sources.archives.volume import ArchiveVolume, archives_in
+from gpuload._sources.files.frame_names import is_frame_name
+from gpuload._sources.files.video_names import is_video_name
+
+COMPRESSED_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst")
+ARCHIVE_SUFFIXES = (".tar", ".zip", *COMPRESSED_SUFFIXES)
+
+
+class Places(NamedTuple):
+    source: str | list[str]
+    annotations: Any
+    flow_root: str | None
+    volume: Volume
+    follows_urls: bool  # whether a list may send us to the network
+    shards: list[str]  # the source, if that is archives
+    indexes: dict[str, Index]
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    text = os.fspath(path)
+    return text.rstrip("/") if URL.match(text) else os.path.abspath(os.path.expanduser(text))
+
+
+def _one(what: str, path: Any) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{what} must be a path, not {path!r:.80}")
+    return absolute(path)
+
+
+def _listed(source: Any) -> list[str]:
+    if not isinstance(source, Iterable) or isinstance(source, bytes | Mapping):
+        raise TypeError(f"source must be a folder or a list of paths, not {source!r:.80}")
+    paths = []
+    for path in source:
+        if not isinstance(path, str | os.PathLike):
+            held = isinstance(path, bytes | bytearray | memoryview | io.IOBase)
+            advice = "write each video to a file" if held else "give labels with labels=[...]"
+            raise TypeError(f"a list source holds paths, not {path!r:.60}; {advice}")
+        paths.append(absolute(path))
+    if not paths:
+        raise ValueError("the list of paths is empty")
+    return paths
+
+
+def _expanded(pattern: str, volume: Volume) -> list[str]:
+    if not (paths := patterns.expand(pattern, volume)):
+        raise FileNotFoundError(
+            f"the source {pattern:.1000} does not exist, and as a glob it matches nothing"
+        )
+    return paths
+
+
+def _shards_in(folder: str, volume: Volume) -> list[str]:
+    """The archives of a folder that holds nothing else that could be a clip."""
+    shards = []
+    for entry in volume.scan(folder):
+        if (name := entry.name)[0] == ".":
+            continue
+        if is_folder(entry) or is_video_name(name) or is_frame_name(name):
+            return []
+        if name.lower().endswith(ARCHIVE_SUFFIXES):
+            shards.append(os.path.join(folder, name))
+    return sorted(shards)
+
+
+def spelled_out(source: str | list[str], volume: Volume, *, search: bool) -> str | list[str]:
+    """Patterns as the paths that they stand for. With `search`, so is a folder of archives."""
+    if not isinstance(source, str):
+        if not source[0].lower().endswith(ARCHIVE_SUFFIXES):
+            return source
+        return [
+            path
+            for each in source
+            for path in (_expanded(each, volume) if patterns.is_pattern(each) else [each])
+        ]
+    if patterns.is_pattern(source):
+        return _expanded(source, volume)
+    searched = search and not archives_in([source]) and volume.is_folder(source)
+    return (searched and _shards_in(source, volume)) or source
+
+
+def check_there(what: str, path: str, volume: Volume) -> None:
+    if not volume.exists(path):
+        mangled = re.search(r"/(s3|gs|az|https?):/", path) and not URL.match(path)
+        hint = "; give a URL as a str, since a Path drops one of its slashes" * bool(mangled)
+        raise FileNotFoundError(f"{what} {path:.1000} does not exist{hint}")
+
+
+def _paths(source: str | list[str]) -> list[str]:
+    return [source] if isinstance(source, str) else source
+
+
+def find_places(
+    source: Any, annotations: Any, classes: Any, flow_root: Any, storage_options: Any
+) -> Places:
+    """This indexes the archives that any of them is, or lies in."""
+    source = absolute(source) if isinstance(source, str | os.PathLike) else _listed(source)
+    given = {"annotations": annotations, "flow_root": flow_root}
+    others = {what: _one(what, path) for what, path in given.items() if path is not None}
+    if isinstance(classes, str | os.PathLike):
+        others["classes"] = absolute(classes)
+
+    urls = [path for path in _paths(source) if path[0] != "/"]
+    volume = LOCAL
+    source = spelled_out(source, volume, search=annotations is None)
+    flow_root = others.get("flow_root")
+    for path in (_paths(source)[0], flow_root or ""):
+        if path.lower().endswith(COMPRESSED_SUFFIXES) and not os.path.isdir(path):
+            raise compressed_error(path)
+    indexes = {}
+    if archives := archives_in([*_paths(source), *others.values()]):
+        loaded = load_indexes(archives, volume)
+        volume = ArchiveVolume(volume, loaded)
+        indexes = {path: index for path, (_, index) in loaded.items()}
+    for what, path in others.items():
+        check_there(what, path, volume)
+    if flow_root in indexes:
+        flow_root = tree_root(str(flow_root), volume)
+
+    shards = [path for path in _paths(source) if path in indexes] if indexes else []
+    if shards and len(shards) < len(_paths(source)):
+        other = next(path for path in source if path not in indexes)
+        if other.lower().endswith(COMPRESSED_SUFFIXES):
+            raise compressed_error(other)
+        raise ValueError(f"the source lists both archives and {other}; give only one kind")
+    follows_urls = bool(urls) or storage_options is not None
+    return Places(
+        source, others.get("annotations"), flow_root, volume, follows_urls, shards, indexes
+    )
