@@ -137,3 +137,12 @@ def variables(monkeypatch):
             monkeypatch.setenv(name, str(value))
 
     return set_variables
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """moto's S3 server. A test that uses it is marked `needs("moto", "obstore")`."""
+    from support.s3 import running_s3
+
+    with running_s3() as server:
+        yield server

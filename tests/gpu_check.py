@@ -24,16 +24,23 @@ INSTALL = ["pip", "install", "-q", "--no-index", "--no-deps", "--target"]
 # Test files that import one of these are left out where it is absent, and the report names it.
 OPTIONAL = [
     "accelerate",
+    "boto3",
     "cv2",
+    "datasets",
     "google",
     "google_crc32c",
     "lightning",
     "lmdb",
     "matplotlib",
+    "moto",
+    "obstore",
+    "pandas",
+    "pyarrow",
     "soundfile",
     "soxr",
     "torchvision",
     "transformers",
+    "webdataset",
 ]
 
 

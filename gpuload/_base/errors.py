@@ -58,6 +58,10 @@ class LoaderLost(LoaderError):
     """The loader process is gone or silent, and a new one may well succeed."""
 
 
+class StoreError(LoaderError):
+    """A remote store is down or refuses access. No sample is to blame, so none is skipped."""
+
+
 class BadData(Exception):
     """A file is not what it should be. The message is complete without a traceback."""
 

@@ -1,12 +1,14 @@
 """Packages that only some sources need, imported when one of those is made."""
 
-import importlib
+import importlib.util
 from typing import Any
 
 _EXTRAS = {
     "google.protobuf": "records",
     "google_crc32c": "records",
     "lmdb": "records",
+    "obstore": "remote",
+    "obstore.store": "remote",
     "soundfile": "audio",
     "soxr": "audio",
 }
@@ -18,3 +20,9 @@ def library(name: str) -> Any:
     except ImportError as error:
         hint = f"run: pip install 'gpuload[{_EXTRAS[name]}]'"
         raise ImportError(f"this source needs {name}; {hint}", name=name) from error
+
+
+def require(name: str) -> None:
+    """Raises as `library` does, without importing a package that is there."""
+    if importlib.util.find_spec(name) is None:
+        library(name)

@@ -18,6 +18,9 @@ class Recent(Generic[Value]):
         entry = self._entries.get(key)
         return None if entry is None else entry[0]
 
+    def forget(self, key: Hashable) -> None:
+        self._free += self._entries.pop(key, (None, 0))[1]
+
     def put(self, key: Hashable, value: Value, weight: int) -> None:
         if key not in self._entries:
             self._entries[key] = value, weight

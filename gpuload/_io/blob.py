@@ -5,11 +5,13 @@ import hashlib
 import io
 import os
 import stat
+from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 from gpuload._base import files
 from gpuload._base.errors import BadData
 
+WHOLE_BYTES = 4 << 20  # a remote blob up to this size is fetched whole
 _MOST_OPEN_FILES = 64  # in a process, however many blobs it holds
 
 
@@ -17,6 +19,7 @@ class Blob(abc.ABC):
     """Bytes that can be read at any offset. Making one reads nothing, and one thread uses it."""
 
     name: str  # what a message calls it
+    is_remote = False  # each byte read has a price
 
     @property
     @abc.abstractmethod
@@ -37,9 +40,21 @@ class Blob(abc.ABC):
     def whole(self) -> bytes | memoryview:
         return self.read(0, self.size)
 
+    def read_some(self, offset: int, count: int) -> bytes:
+        """As `read`, but it may stop at any byte after the first, where the next costs more."""
+        return self.read(offset, count)
+
+    def read_together(self, blobs: Sequence["Blob"]) -> list[bytes | memoryview]:
+        """All of each of `blobs`, which lie where this one does."""
+        return [blob.whole() for blob in blobs]
+
+    def prefetch(self, blobs: Sequence["Blob"]) -> None:
+        """A hint that `blobs`, which lie where this one does, will soon be read."""
+        return
+
     def open(self) -> BinaryIO:
         """For a library that wants a file object. The caller closes it."""
-        return io.BufferedReader(_Cursor(self))
+        return io.BufferedReader(Cursor(self))
 
 
 class FileBlob(Blob):
@@ -120,7 +135,7 @@ class BytesBlob(Blob):
         return self._data
 
 
-class _Cursor(io.RawIOBase):
+class Cursor(io.RawIOBase):
     def __init__(self, blob: Blob) -> None:
         self._blob = blob
         self._offset = 0
@@ -136,7 +151,7 @@ class _Cursor(io.RawIOBase):
         return self._offset
 
     def readinto(self, buffer: Any) -> int:
-        data = self._blob.read(self._offset, len(buffer))
+        data = self._blob.read_some(self._offset, len(buffer))
         buffer[: len(data)] = data
         self._offset += len(data)
         return len(data)

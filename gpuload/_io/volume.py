@@ -40,6 +40,10 @@ class Volume(abc.ABC):
     def version(self, folder: str) -> Hashable:
         """Changes when the folder's names do."""
 
+    def admit(self, location: str) -> str:
+        """The path by which to know a location from the user or a list. It holds no secret."""
+        return location
+
     def names(self, folder: str) -> list[str]:
         return [entry.name for entry in self.scan(folder)]
 

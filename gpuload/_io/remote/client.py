@@ -1,0 +1,198 @@
+"""Asking the fetcher, and starting one where there is none.
+
+obstore hangs in a child that is forked after its first use, so a fresh interpreter makes every
+request. A process and its forks share one fetcher, at one private address. Whoever finds nobody
+listening there binds it and starts another, so the address is the lock and no supervisor is
+needed. Each thread has a connection of its own, which a fork never uses.
+"""
+
+import errno
+import mmap
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import warnings
+from contextlib import suppress
+
+import msgspec
+
+from gpuload._base import reporting
+from gpuload._base.errors import StoreError
+from gpuload._base.processes import ProcessWatch, Stopwatch
+from gpuload._io.remote import messages as m
+
+_BOOTSTRAP = (
+    "import sys; numbers, *sys.path[:] = sys.argv[1:]; "
+    "from gpuload._io.remote.fetcher import main; main(*map(int, numbers.split()))"
+)
+# It has many threads, and does no arithmetic.
+_ENVIRONMENT = {"MALLOC_ARENA_MAX": "2", "OPENBLAS_NUM_THREADS": "1", "TOKIO_WORKER_THREADS": "2"}
+_TICK_S = 0.1
+_STOPPED_S = 1.0
+_SILENT_S = 30.0
+_ATTEMPTS = 4
+
+_replies = msgspec.msgpack.Decoder(m.Reply)
+
+
+class Usage(threading.local):
+    """Of the calling thread."""
+
+    waited_s = 0.0
+    asked_bytes = 0
+
+
+usage = Usage()
+
+
+class _Connection(socket.socket):
+    def __del__(self) -> None:
+        self.close()  # with its thread, and without a warning
+
+
+class Fetcher:
+    """The fetcher of this process, which it does not outlive. A loader's is `patient` with a
+    store that has never answered it, since the trainer has been answered already."""
+
+    def __init__(self, disk_bytes: int = 0, *, patient: bool = False) -> None:
+        self.owner = ProcessWatch(os.getpid())
+        self._settings = disk_bytes, int(patient)
+        self._address = f"\0gpuload-fetcher-{os.urandom(12).hex()}"
+        self._board_file = os.memfd_create("gpuload-fetcher")
+        os.ftruncate(self._board_file, m.BOARD_BYTES)
+        self.board = memoryview(mmap.mmap(self._board_file, m.BOARD_BYTES)).cast("q")
+        self.board[m.DISK_HAS_ROOM] = disk_bytes > 0
+        self._threads = threading.local()
+
+    def start(self) -> None:
+        """Unless one is running."""
+        with socket.socket(socket.AF_UNIX) as listener:
+            try:
+                listener.bind(self._address)
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+                time.sleep(_TICK_S)  # for whoever has bound it to listen
+                return
+            listener.listen(socket.SOMAXCONN)
+            files = listener.fileno(), self._board_file
+            numbers = " ".join(map(str, (self.owner.pid, *files, *self._settings)))
+            self.board[m.PID] = 0
+            self.board[m.PID] = _spawn(numbers, files)
+
+    def _connect(self) -> socket.socket:
+        connection = _Connection(socket.AF_UNIX)
+        if connection.connect_ex(self._address):
+            self.start()
+            connection.connect(self._address)
+        if not m.is_same_user(connection):
+            raise StoreError("another user has taken the address of the fetcher; start again")
+        connection.settimeout(_TICK_S)
+        return connection
+
+    def ask(self, request: m.Request) -> m.Reply:
+        data, cause = m.framed(request), ""
+        for _ in range(_ATTEMPTS):
+            # It is put back only after a whole exchange, so that Ctrl-C leaves no reply unread.
+            pid, connection = vars(self._threads).pop("idle", (None, None))
+            try:
+                connection = connection if pid == os.getpid() else self._connect()
+                reply = self._exchange(connection, data)
+            except OSError as error:
+                cause = error.strerror or str(error)
+            else:
+                self._threads.idle = os.getpid(), connection
+                return reply
+        raise StoreError(
+            f"the process that fetches remote data was lost {_ATTEMPTS} times in a row ({cause}); "
+            "see what it printed, and whether memory ran out"
+        )
+
+    def _exchange(self, connection: socket.socket, request: bytearray) -> m.Reply:
+        self._move(connection, request, sending=True)
+        head = bytearray(m.LENGTH.size)
+        while not (length := m.LENGTH.unpack(self._move(connection, head))[0]):
+            reporting.beat()
+        return _replies.decode(self._move(connection, bytearray(length)))
+
+    def _move(
+        self, connection: socket.socket, data: bytearray, *, sending: bool = False
+    ) -> bytearray:
+        """Send or fill all of `data`. A fetcher that stands still meanwhile is killed."""
+        rest, silence = memoryview(data), None
+        while rest:
+            try:
+                moved = connection.send(rest) if sending else connection.recv_into(rest)
+            except TimeoutError:
+                reporting.beat()
+                silence, pid = silence or Stopwatch(), self.board[m.PID]
+                if silence.read() > (_STOPPED_S if ProcessWatch(pid).stopped() else _SILENT_S):
+                    _kill(pid)
+                    raise TimeoutError("it did not answer") from None
+                continue
+            if not moved:
+                raise ConnectionResetError("it ended")
+            rest, silence = rest[moved:], None
+        return data
+
+
+def _spawn(numbers: str, files: tuple[int, int]) -> int:
+    process = subprocess.Popen(
+        [sys.executable, "-c", _BOOTSTRAP, numbers, *map(str, sys.path)],
+        env=_ENVIRONMENT | dict(os.environ),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        pass_fds=files,
+        process_group=0,  # Ctrl-C is for the trainer alone
+    )
+    # No thread waits for it, as this process may have to fork. Popen reaps what it has dropped.
+    with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+        pid = process.pid
+        del process
+    return pid
+
+
+def _kill(pid: int) -> None:
+    """On return its address is free."""
+    watch, waited = ProcessWatch(pid), Stopwatch()
+    with suppress(ProcessLookupError):
+        while pid and watch.alive() and waited.read() < _STOPPED_S:
+            os.kill(pid, signal.SIGKILL)
+            time.sleep(0.005)
+
+
+_current: dict[None, Fetcher] = {}
+
+
+def use(fetcher: Fetcher) -> None:
+    _current[None] = fetcher
+
+
+def current() -> Fetcher:
+    return _current.get(None) or _current.setdefault(None, Fetcher())
+
+
+def ask(request: m.Request) -> m.Reply:
+    """Raises `FileNotFoundError`, `Changed` or `StoreError`."""
+    began, fetcher = time.perf_counter(), current()
+    try:
+        reply = fetcher.ask(request)
+    except StoreError:
+        if fetcher.owner.alive():
+            raise
+        use(Fetcher())  # This is a fork that has outlived its parent, and so its fetcher.
+        return ask(request)
+    finally:
+        usage.waited_s += time.perf_counter() - began
+    usage.asked_bytes += reply.size
+    if reply.fault == "missing":
+        raise FileNotFoundError(errno.ENOENT, "there is no such object", reply.text)
+    if reply.fault:
+        raise (m.Changed if reply.fault == "changed" else StoreError)(reply.text)
+    if reply.text:
+        reporting.notice(reply.text)
+    return reply

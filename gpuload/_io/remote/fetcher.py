@@ -1,0 +1,186 @@
+"""The fetcher process, which alone makes requests. It never forks.
+
+Each connection has a thread, which answers one request at a time. The main thread tells those who
+wait that work goes on, and ends the process when its owner has gone.
+"""
+
+import mmap
+import os
+import socket
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import NoReturn
+
+import msgspec
+
+from gpuload._base.errors import StoreError
+from gpuload._base.processes import ProcessWatch
+from gpuload._io.remote import messages as m
+from gpuload._io.remote.directory import Directory
+from gpuload._io.remote.disk import DiskCache
+from gpuload._io.remote.ranges import Load, Ranges, Span
+
+_REQUESTS_AHEAD, _URGENT_REQUESTS = 128, 64
+_TICK_S = 0.1
+_SOCKET_BYTES = 4 << 20
+
+
+class _Service:
+    """Any thread may call `answer`."""
+
+    def __init__(self, board: memoryview, disk_bytes: int, patient: bool) -> None:
+        self._board, self._counting = board, threading.Lock()
+        self._ahead = ThreadPoolExecutor(_REQUESTS_AHEAD)
+        self._urgent = ThreadPoolExecutor(_URGENT_REQUESTS)
+        self._directory = Directory(self._ahead, patient, self._count)
+        self._ranges = Ranges(m.MEMORY_BYTES, self._ahead, self._urgent)
+        has_room = partial(board.__setitem__, m.DISK_HAS_ROOM)
+        self._disk = DiskCache(disk_bytes, has_room) if disk_bytes else None
+
+    def _count(self, requests: int, size: int) -> None:
+        with self._counting:
+            self._board[m.REQUESTS] += requests
+            self._board[m.FETCHED_BYTES] += size
+
+    def answer(self, request: m.Request) -> m.Reply:
+        try:
+            reply = self._answer(request)
+        except FileNotFoundError as error:
+            return m.Reply(fault="missing", text=str(error))
+        except m.Changed as error:
+            return m.Reply(fault="changed", text=str(error))
+        except StoreError as error:
+            return m.Reply(fault="store", text=str(error))
+        except Exception as error:  # Its text may quote the options.
+            text = f"the fetcher failed with {type(error).__name__}; check storage_options"
+            return m.Reply(fault="store", text=text)
+        reply.text = self._disk.notice if self._disk else ""
+        return reply
+
+    def _answer(self, request: m.Request) -> m.Reply:
+        if isinstance(request, m.Read):
+            return self._hint(request.objects) if request.hint else self._read(request.objects)
+        if isinstance(request, m.ReadOn):
+            return self._read_on(request)
+        if isinstance(request, m.Look):
+            stat, is_folder = self._directory.look(request.place)
+            return m.Reply([stat] if stat else [], is_folder=is_folder)
+        if request.walking:
+            self._directory.list_following(request.place)
+        files, folders = self._directory.listing(request.place)
+        if not files and not folders:
+            raise FileNotFoundError(request.place.url)
+        return m.Reply(files=list(files), folders=folders)
+
+    def _stat(self, wanted: m.Wanted) -> m.Stat:
+        if stat := wanted.stat or self._directory.stat(wanted.place):
+            return stat
+        raise FileNotFoundError(wanted.place.url)
+
+    def _job(self, wanted: m.Wanted, stat: m.Stat) -> tuple[str, list[Span], Load]:
+        key = f"{wanted.place.url}:{stat.size}:{stat.version}"
+        spans = [(min(start, stat.size), min(stop, stat.size)) for start, stop in wanted.spans]
+        fetch = partial(self._fetch, wanted.place, stat)
+        return key, spans, partial(self._disk.load, key, fetch) if self._disk else fetch
+
+    def _fetch(self, place: m.Place, stat: m.Stat, start: int, stop: int) -> memoryview:
+        try:
+            return self._directory.store(place).read(place.url, stat, start, stop)
+        except (m.Changed, FileNotFoundError):
+            self._directory.forget(place)
+            raise
+
+    def _hint(self, objects: list[m.Wanted]) -> m.Reply:
+        size = 0
+        for wanted in objects:
+            if stat := wanted.stat or self._directory.known_stat(wanted.place):
+                key, spans, load = self._job(wanted, stat)
+                self._ranges.hint(key, spans, load)
+                size += sum(stop - start for start, stop in spans)
+            else:
+                self._ahead.submit(self._hint_unknown, wanted)
+        return m.Reply(size=size)
+
+    def _hint_unknown(self, wanted: m.Wanted) -> None:
+        self._ranges.hint(*self._job(wanted, self._stat(wanted)))
+
+    def _read(self, objects: list[m.Wanted]) -> m.Reply:
+        known = all(each.stat or self._directory.known_stat(each.place) for each in objects)
+        stats = list(map(self._stat, objects) if known else self._urgent.map(self._stat, objects))
+        waits = [self._ranges.send_for(*job) for job in map(self._job, objects, stats)]
+        data = [piece for wait in waits for piece in wait()]
+        return m.Reply(stats, data, sum(map(len, data)))
+
+    def _read_on(self, request: m.ReadOn) -> m.Reply:
+        stat = self._stat(request.wanted)
+        key, [(start, stop)], load = self._job(request.wanted, stat)
+        reach = self._ranges.reach(key, start, request.held_to)
+        span = start, min(reach if reach >= stop else request.fetch_to, stat.size)
+        data = self._ranges.send_for(key, [span], load)()
+        return m.Reply([stat], data, len(data[0]))
+
+
+class _Conversation:
+    """`_sending` keeps a sign of life out of the middle of a reply."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._sending = threading.Lock()
+        self._is_busy = False
+
+    def run(self, answer: Callable[[m.Request], m.Reply]) -> None:
+        requests = msgspec.msgpack.Decoder(m.Request)
+        self._connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
+        with (
+            suppress(ConnectionError, msgspec.DecodeError),  # Its peer may be killed at any point.
+            self._connection,
+            self._connection.makefile("rb") as incoming,
+        ):
+            while len(head := incoming.read(m.LENGTH.size)) == m.LENGTH.size:
+                request = requests.decode(incoming.read(m.LENGTH.unpack(head)[0]))
+                self._is_busy = True
+                reply = m.framed(answer(request))
+                with self._sending:
+                    self._is_busy = False
+                    self._connection.sendall(reply)
+                del reply
+
+    def show_life(self) -> None:
+        if self._sending.acquire(blocking=False):
+            if self._is_busy:
+                with suppress(OSError):
+                    self._connection.send(m.LENGTH.pack(0), socket.MSG_DONTWAIT)
+            self._sending.release()
+
+
+def main(owner: int, listening: int, board_file: int, disk_bytes: int, patient: int) -> NoReturn:
+    watch, listener = ProcessWatch(owner), socket.socket(fileno=listening)
+    listener.settimeout(_TICK_S)
+    board = memoryview(mmap.mmap(board_file, m.BOARD_BYTES)).cast("q")
+    service = _Service(board, disk_bytes, bool(patient))
+    conversations: dict[threading.Thread, _Conversation] = {}
+    ticked = 0.0
+    try:
+        while watch.alive():
+            with suppress(TimeoutError):
+                connection = listener.accept()[0]
+                if m.is_same_user(connection):
+                    conversation = _Conversation(connection)
+                    thread = threading.Thread(target=conversation.run, args=[service.answer])
+                    thread.start()
+                    conversations[thread] = conversation
+                else:
+                    connection.close()
+            if time.monotonic() - ticked >= _TICK_S:
+                ticked = time.monotonic()
+                conversations = {t: c for t, c in conversations.items() if t.is_alive()}
+                for conversation in conversations.values():
+                    conversation.show_life()
+    except Exception:
+        traceback.print_exc()
+    os._exit(0)

@@ -1,0 +1,100 @@
+"""What a fetcher is asked, and what it answers. A request is complete in itself, so that it can
+be repeated to a fetcher that has just been started."""
+
+import os
+import socket
+import struct
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+LENGTH = struct.Struct("<Q")  # before each message. A length of 0 only shows that work goes on.
+MEMORY_BYTES = 256 << 20  # of fetched ranges, in one fetcher
+# The places of numbers in memory that a fetcher shares with all who use it.
+PID, REQUESTS, FETCHED_BYTES, DISK_HAS_ROOM = range(4)
+BOARD_BYTES = 32
+
+
+class Place(Struct, frozen=True, array_like=True):
+    """What is learnt of `url` is remembered for one `volume`. `options` are pickled."""
+
+    volume: str
+    url: str
+    options: bytes
+    login: str = ""
+    query: str = ""
+
+    def __repr__(self) -> str:
+        return f"<Place {self.url}>"
+
+
+class Stat(Struct, frozen=True, array_like=True, gc=False):
+    size: int
+    version: str
+
+
+class Look(Struct, frozen=True, array_like=True, tag=0):
+    place: Place
+
+
+class List(Struct, frozen=True, array_like=True, tag=1):
+    """With `walking`, the folders that follow this one will be listed next."""
+
+    place: Place
+    walking: bool
+
+
+class Wanted(Struct, frozen=True, array_like=True):
+    """Ranges of one object, which end with it at the latest. Without `stat`, of any version."""
+
+    place: Place
+    stat: Stat | None
+    spans: list[tuple[int, int]]
+
+
+class Read(Struct, frozen=True, array_like=True, tag=2):
+    """With `hint`, the ranges are only sent for, and no bytes come back."""
+
+    objects: list[Wanted]
+    hint: bool = False
+
+
+class ReadOn(Struct, frozen=True, array_like=True, tag=3):
+    """One span, and what is held after it up to `held_to`. Should the span have to be fetched,
+    the request goes on to `fetch_to`."""
+
+    wanted: Wanted
+    fetch_to: int
+    held_to: int
+
+
+Request = Look | List | Read | ReadOn
+Fault = Literal["", "missing", "changed", "store"]
+
+
+class Reply(Struct, array_like=True):
+    stats: list[Stat] = []
+    data: list[memoryview] = []
+    size: int = 0  # of all the spans of a `Read`
+    is_folder: bool = False
+    files: list[str] = []
+    folders: list[str] = []
+    fault: Fault = ""
+    text: str = ""  # of the fault, or else a notice for the user
+
+
+class Changed(Exception):
+    """The object is no longer the version that was asked for. The text is its URL."""
+
+
+def framed(message: Request | Reply) -> bytearray:
+    data = bytearray(LENGTH.size)
+    msgspec.msgpack.Encoder().encode_into(message, data, LENGTH.size)
+    LENGTH.pack_into(data, 0, len(data) - LENGTH.size)
+    return data
+
+
+def is_same_user(connection: socket.socket) -> bool:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return struct.unpack("3I", credentials)[1] == os.geteuid()

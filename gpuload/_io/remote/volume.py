@@ -1,0 +1,153 @@
+"""`RemoteVolume`: URLs by way of the fetcher, and other paths as local files."""
+
+import os
+import threading
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from gpuload._base.errors import BadData, StoreError
+from gpuload._base.extras import require
+from gpuload._io.blob import Blob
+from gpuload._io.remote import client
+from gpuload._io.remote import messages as m
+from gpuload._io.remote.blob import RemoteBlob, RemoteObject
+from gpuload._io.remote.urls import is_url, is_web, public_url, split_store, split_web
+from gpuload._io.volume import LOCAL, Entry, Volume
+
+_last = threading.local()  # A file is asked about several times in a row as it is opened.
+
+
+def volume_for(locations: Iterable[str], storage_options: Mapping[str, Any] | None) -> Volume:
+    """URLs are served only if one of `locations` is a URL, or there are options, even empty."""
+    urls = [location for location in locations if is_url(location)]
+    if not urls and storage_options is None:
+        return LOCAL
+    if not isinstance(storage_options, Mapping | None):
+        raise TypeError(
+            'storage_options must be a dict, such as {"endpoint": "https://..."}, not a '
+            f"{type(storage_options).__name__}"
+        )
+    require("obstore")
+    return RemoteVolume(urls, dict(storage_options or {}))
+
+
+class _Entry(NamedTuple):
+    name: str
+    is_folder: bool
+
+    def is_dir(self) -> bool:
+        return self.is_folder
+
+
+class RemoteVolume(Volume):
+    """It sees each folder and object as they first were; a new volume looks again.
+
+    An object whose size or identity is taken before the volume is pickled is pinned to that
+    version, since the source may hold offsets into it. Logins and queries are kept here alone.
+    """
+
+    unpickled = False  # whether this process has received one
+
+    def __init__(self, urls: list[str], options: dict[str, Any]) -> None:
+        self._token = os.urandom(8).hex()
+        self._pinned: dict[str, m.Stat] = {}
+        self._is_pinning = True
+        self._logins: dict[str, str] = {}  # by host
+        self._queries: dict[str, str] = {}  # for a URL and all below it
+        self._named = {split_store(split_web(self.admit(url))[0])[0] for url in urls}
+        # Headers may hold a token, which is not for whatever other host a list names.
+        http = dict(options.get("client_options") or {})
+        http.pop("default_headers", None)
+        try:
+            self._options = cloudpickle.dumps(options)
+            self._options_for_others = cloudpickle.dumps(options | {"client_options": http})
+        except Exception as error:
+            raise TypeError(
+                "storage_options go to another process, but cannot be pickled "
+                f"({type(error).__name__}); let a credential_provider connect on first use"
+            ) from None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _is_pinning=False)
+        RemoteVolume.unpickled = True
+
+    def admit(self, location: str) -> str:
+        bare, login, query = split_web(location)
+        if login:
+            self._logins[split_store(bare)[0]] = login
+        if query:
+            self._queries[public_url(location).rstrip("/")] = query
+        return public_url(location)
+
+    def place(self, path: str) -> m.Place:
+        url = self.admit(path).rstrip("/")
+        store = split_store(split_web(url)[0])[0]
+        above = url
+        while self._queries and above and above not in self._queries:
+            above = above.rpartition("/")[0]
+        is_named = not self._named or store in self._named
+        options = self._options if is_named else self._options_for_others
+        login, query = self._logins.get(store, ""), self._queries.get(above, "")
+        return m.Place(self._token, url, options, login, query)
+
+    def _look(self, path: str) -> m.Reply:
+        if pinned := self._pinned.get(path):
+            return m.Reply([pinned])
+        if getattr(_last, "asked", None) != (self._token, path):
+            _last.reply = client.ask(m.Look(self.place(path)))
+            _last.asked = self._token, path
+        return _last.reply
+
+    def stat(self, url: str) -> m.Stat:
+        if not (stats := self._look(url).stats):
+            raise FileNotFoundError(2, "there is no such object", url)
+        if self._is_pinning:
+            self._pinned[url] = stats[0]
+        return stats[0]
+
+    def changed(self, url: str) -> Exception:
+        _last.asked = None
+        if url in self._pinned:
+            return StoreError(f"{url} has changed since it was indexed; make the source again")
+        return BadData(f"{url} changed while it was being read")
+
+    def _list(self, folder: str, *, walking: bool) -> m.Reply:
+        if is_web(folder):
+            raise NotADirectoryError(
+                f"{public_url(folder)} cannot be listed, as HTTP has no folders; give a list of "
+                "URLs, archives or a pack"
+            )
+        return client.ask(m.List(self.place(folder), walking))
+
+    def scan(self, folder: str) -> Iterator[Entry]:
+        if not is_url(folder):
+            return LOCAL.scan(folder)
+        found = self._list(folder, walking=True)
+        files = [_Entry(name, False) for name in found.files]
+        return iter(files + [_Entry(name, True) for name in found.folders])
+
+    def names(self, folder: str) -> list[str]:
+        if not is_url(folder):
+            return LOCAL.names(folder)
+        found = self._list(folder, walking=False)
+        return found.files + found.folders
+
+    def is_folder(self, path: str) -> bool:
+        return self._look(path).is_folder if is_url(path) else LOCAL.is_folder(path)
+
+    def exists(self, path: str) -> bool:
+        if not is_url(path):
+            return LOCAL.exists(path)
+        found = self._look(path)
+        return found.is_folder or bool(found.stats)
+
+    def blob(self, path: str) -> Blob:
+        if not is_url(path):
+            return LOCAL.blob(path)
+        place = self.place(path)
+        return RemoteBlob(RemoteObject(self, place, self._pinned.get(place.url)), place.url)
+
+    def version(self, folder: str) -> Hashable:
+        return self._token if is_url(folder) else LOCAL.version(folder)
