@@ -72,3 +72,18 @@ def parse_columns(text: str) -> list[str | None] | dict[str, str | list[str] | N
         )
     pairs = (part.split("=", 1) for part in parts)
     return {role: title.split("+") if "+" in title else title or None for role, title in pairs}
+
+
+def parse_storage_options(pairs: list[str] | None) -> dict[str, Any] | None:
+    """`a.b=c` gives `{"a": {"b": "c"}}`, and an empty text no entry. A value may be a secret."""
+    options: dict[str, Any] = {}
+    for pair in filter(None, pairs or ()):
+        key, equals, value = pair.partition("=")
+        *groups, name = key.split(".")
+        within = options
+        for group in groups:
+            within = within.setdefault(group, {}) if isinstance(within, dict) else within
+        if not (equals and name and isinstance(within, dict)):
+            raise ValueError("each --storage-option must be KEY=VALUE, such as region=eu-west-1")
+        within[name] = value
+    return options if pairs else None

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gpuload._cli.expressions import parse_columns, parse_frames
+from gpuload._cli.expressions import parse_columns, parse_frames, parse_storage_options
 from gpuload._sources.clips import Clips
 
 TRAINING_TRANSFORMS = "RandomResizedCrop(224), RandomHorizontalFlip()"
@@ -16,11 +16,15 @@ def _about_data(text: str) -> Any:
     return typer.Option(help=text, rich_help_panel="Data set")
 
 
+# A `Path` would drop one of the slashes of a URL.
 SourcePath = Annotated[
-    Path, typer.Argument(help="A folder of videos or frame folders, one video, or a pack.")
+    str,
+    typer.Argument(
+        help="A folder, a video, a pack, an archive, or a quoted pattern; a path or a URL."
+    ),
 ]
-Annotations = Annotated[Path | None, _about_data("A list of clips and labels.")]
-Classes = Annotated[Path | None, _about_data("The list's class map, if it is not beside it.")]
+Annotations = Annotated[str | None, _about_data("A list of clips and labels.")]
+Classes = Annotated[str | None, _about_data("The list's class map, if it is not beside it.")]
 Columns = Annotated[
     str | None, _about_data("The list's columns, as in path,count,label or label=verb_class.")
 ]
@@ -32,7 +36,7 @@ Modalities = Annotated[
 Frames = Annotated[
     str, _about_data("Segments(8), Dense(16, stride=4), or a list of frame numbers.")
 ]
-FlowRoot = Annotated[Path | None, _about_data("The tree of flow, if it is not with the frames.")]
+FlowRoot = Annotated[str | None, _about_data("The tree of flow, if it is not with the frames.")]
 FlowStack = Annotated[int, _about_data("Flow frames stacked at each chosen frame.")]
 FlowStep = Annotated[int, _about_data("RGB frames for each flow frame.")]
 FlowBound = Annotated[float, _about_data("The displacement in pixels that flow is clipped to.")]
@@ -41,6 +45,11 @@ DecodeShortSide = Annotated[
 ]
 SquarePixels = Annotated[
     bool, _about_data("Apply each video's pixel aspect tag, as a player does.")
+]
+Archive = Annotated[str | None, _about_data("How to read archives: tree or webdataset.")]
+StorageOption = Annotated[
+    list[str] | None,
+    _about_data("KEY=VALUE for remote storage, such as endpoint=https://...; it may be repeated."),
 ]
 
 Transforms = Annotated[
@@ -62,7 +71,7 @@ def check_folder_of(out: Path) -> None:
 
 
 def open_clips(
-    path: SourcePath,
+    path: str | list[str],
     *,
     annotations: Annotations = None,
     classes: Classes = None,
@@ -77,6 +86,8 @@ def open_clips(
     flow_bound: FlowBound = 20.0,
     decode_short_side: DecodeShortSide = None,
     square_pixels: SquarePixels = False,
+    archive: Archive = None,
+    storage_option: StorageOption = None,
 ) -> Clips:
     if modalities is None:
         modalities = "rgb" if flow_root is None else "rgb,flow"
@@ -95,6 +106,8 @@ def open_clips(
         flow_bound=flow_bound,
         decode_short_side=decode_short_side,
         square_pixels=square_pixels,
+        archive=archive,
+        storage_options=parse_storage_options(storage_option),
     )
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpuload._base.errors import printable
 from gpuload._formats.pack.shards import SUFFIX
 from gpuload._io.paths import PathList
+from gpuload._io.remote import is_url, public_url
 from gpuload._io.volume import Volume
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.reading import read_annotations
@@ -76,15 +77,17 @@ def _folder_tree(root: str, volume: Volume, *, flow_only: bool) -> Tree:
     return Tree(root, volume=volume)
 
 
-def _refuse_urls(paths: PathList) -> None:
+def _admitted(paths: PathList, places: Places) -> PathList:
     """A list is data, and must not be able to make requests that its user did not expect."""
-    if b"://" in paths.packed.tobytes():
-        url = next(name for name in paths.names() if "://" in name)
+    if b"://" not in paths.packed.tobytes():
+        return paths
+    if not places.follows_urls and (url := next(filter(is_url, paths.names()), None)):
         raise ValueError(
-            f"the list names URLs, such as {printable(url.partition('?')[0]):.200}, but the source "
-            "is local; give storage_options={} to fetch them, or the folder of their downloads as "
+            f"the list names URLs, such as {printable(public_url(url)):.200}, but the source is "
+            "local; give storage_options={} to fetch them, or the folder of their downloads as "
             "the source"
         )
+    return PathList(paths.root, map(places.volume.admit, paths.names()))
 
 
 def _is_webdataset(places: Places, archive: str | None) -> bool:
@@ -142,8 +145,7 @@ def find_clips(
         if merged:
             real = dict(zip(merged, names, strict=True))
             found.paths = PathList(tree.root, (real.get(n, n) for n in found.paths.names()))
-        if not (places.follows_urls or pack):
-            _refuse_urls(found.paths)
+        found.paths = found.paths if pack else _admitted(found.paths, places)
     if pack:
         absent |= not_packed(pack, modalities, found.paths)
     return found, absent, pack

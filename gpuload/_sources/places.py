@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from gpuload._io import patterns
-from gpuload._io.volume import LOCAL, Volume
+from gpuload._io.remote import is_url, volume_for
+from gpuload._io.volume import Volume
 from gpuload._io.walking import is_folder
-from gpuload._sources.annotations.locating import URL
 from gpuload._sources.archives.clips import tree_root
 from gpuload._sources.archives.index import Index
 from gpuload._sources.archives.indexing import compressed_error, load_indexes
@@ -33,7 +33,9 @@ class Places(NamedTuple):
 
 def absolute(path: str | os.PathLike[str]) -> str:
     text = os.fspath(path)
-    return text.rstrip("/") if URL.match(text) else os.path.abspath(os.path.expanduser(text))
+    if is_url(text):
+        return text if "?" in text else text.rstrip("/")
+    return os.path.abspath(os.path.expanduser(text))
 
 
 def _one(what: str, path: Any) -> str:
@@ -96,9 +98,9 @@ def spelled_out(source: str | list[str], volume: Volume, *, search: bool) -> str
 
 def check_there(what: str, path: str, volume: Volume) -> None:
     if not volume.exists(path):
-        mangled = re.search(r"/(s3|gs|az|https?):/", path) and not URL.match(path)
+        mangled = re.search(r"/(s3|gs|az|https?):/", path) and not is_url(path)
         hint = "; give a URL as a str, since a Path drops one of its slashes" * bool(mangled)
-        raise FileNotFoundError(f"{what} {path:.1000} does not exist{hint}")
+        raise FileNotFoundError(f"{what} {path.partition('?')[0]:.1000} does not exist{hint}")
 
 
 def _paths(source: str | list[str]) -> list[str]:
@@ -116,7 +118,12 @@ def find_places(
         others["classes"] = absolute(classes)
 
     urls = [path for path in _paths(source) if path[0] != "/"]
-    volume = LOCAL
+    volume = volume_for([*urls, *others.values()], storage_options)
+    others = {what: volume.admit(path) for what, path in others.items()}
+    if urls:
+        source = (
+            volume.admit(source) if isinstance(source, str) else list(map(volume.admit, source))
+        )
     source = spelled_out(source, volume, search=annotations is None)
     flow_root = others.get("flow_root")
     for path in (_paths(source)[0], flow_root or ""):

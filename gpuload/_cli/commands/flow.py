@@ -17,6 +17,7 @@ from gpuload._cli import optical_flow, options
 from gpuload._cli.optical_flow import FIRST_FILE, Settings
 from gpuload._cli.parallel import Failure, for_each
 from gpuload._cli.terminal import counted, say
+from gpuload._io.remote import is_url
 from gpuload._sources.clips import Clips
 from gpuload._sources.files.search import is_video_name
 
@@ -38,6 +39,8 @@ def run(
     ] = None,
     num_workers: options.Workers = None,
     timeout: options.Timeout = 60.0,
+    archive: options.Archive = None,
+    storage_option: options.StorageOption = None,
 ) -> None:
     """Compute optical flow with OpenCV. Run it again to go on after an interruption.
 
@@ -49,7 +52,7 @@ def run(
         checks.whole("--flow-step", flow_step),
         short_side,
     )
-    if out.resolve().is_relative_to(videos.resolve()):
+    if out.resolve().is_relative_to(Path(videos).resolve()):
         raise ValueError(f"{out} lies in {videos}, where flow would pass for clips; put it beside")
     clips = options.open_clips(
         videos,
@@ -58,6 +61,8 @@ def run(
         columns=columns,
         split=split,
         missing=missing,
+        archive=archive,
+        storage_option=storage_option,
     )
     rank = ranks.find_rank()
     share = list(_destinations(clips, out).items())[rank.rank :: rank.world_size]
@@ -97,7 +102,11 @@ def _destinations(clips: Clips, out: Path) -> dict[Path, int]:
     names = {}
     for path, index in {path: index for index, path in enumerate(paths)}.items():
         name = os.path.normpath(paths.name(index))
-        if os.path.isabs(name) or name.split(os.sep)[0] in (os.pardir, os.curdir):
+        if (
+            is_url(paths.name(index))
+            or os.path.isabs(name)
+            or name.split(os.sep)[0] in (os.pardir, os.curdir)
+        ):
             name = os.path.join(*Path(os.path.abspath(path)).parts[1:][-2:])
         names[index] = name
     stems = {i: os.path.splitext(n)[0] if is_video_name(n) else n for i, n in names.items()}

@@ -2,6 +2,7 @@
 
 import errno
 import statistics
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,10 +16,12 @@ from gpuload._base.cores import rank_share
 from gpuload._base.errors import BadData
 from gpuload._base.progress import progress_bar
 from gpuload._cli import options
+from gpuload._cli.expressions import parse_storage_options
 from gpuload._cli.parallel import Failure, for_each
 from gpuload._cli.terminal import counted, say
 from gpuload._formats.tables.rows import spread
 from gpuload._plan.fields import PixelRole
+from gpuload._sources.archives.decompressing import plain_tars
 from gpuload._sources.clips import Clips
 from gpuload._sources.files.search import is_video_name
 from gpuload._sources.files.storage import LooseFiles
@@ -26,6 +29,7 @@ from gpuload._sources.pack.encoding import DEFAULT_CRF, check_encoder
 from gpuload._sources.pack.index import MODALITIES, is_pack
 from gpuload._sources.pack.job import Item, Job
 from gpuload._sources.pack.packing import Packed, Settings, pack_one
+from gpuload._sources.pack.storage import PackedFiles
 
 _PROBED_CLIPS = 16
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
@@ -68,6 +72,8 @@ def run(
     ] = False,
     num_workers: options.Workers = None,
     timeout: options.Timeout = 60.0,
+    archive: options.Archive = None,
+    storage_option: options.StorageOption = None,
 ) -> None:
     """Put a data set into a few large files. Run it again to go on after an interruption.
 
@@ -78,44 +84,31 @@ def run(
         crf = crf or DEFAULT_CRF
     open_clips = partial(
         options.open_clips,
-        source,
         annotations=annotations,
         classes=classes,
         columns=columns,
         split=split,
         missing=missing,
+        archive=archive,
+        storage_option=storage_option,
         flow_root=flow_root,
         flow_bound=flow_bound,
     )
-    clips = open_clips(modalities=modalities)
-    if not isinstance(clips._storage, LooseFiles):
-        raise ValueError(f"{source} is a pack already; give the files that it was made from")
-    if "audio" in clips._modalities:
-        raise ValueError("a pack serves no sound; leave audio out of --modalities")
-    there = _modalities_there(clips)
-    chosen = (
-        tuple(field.role for field in clips._pixel_fields()) if modalities or flow_root else there
-    )
-    if "flow" in chosen and "flow" not in there and not is_pack(str(out)):
-        raise ValueError(
-            f"no flow was found for {clips.paths[0]} or the other clips that were tried; give "
-            "the right --flow-root, make flow with `gpuload flow`, or pack --modalities rgb"
-        )
-    if "rgb" in clips._modalities and "rgb" not in chosen:
-        clips = open_clips(modalities="flow")
-
     rank = ranks.find_rank()
-    settings = Settings(chosen, crf, short_side)
-    workers = num_workers or rank_share(rank).cores
-    with Job(out, clips._catalogue, settings, flow_bound, rank) as job:
-        todo = _left_to_do(clips, job, verify)
-        done_before = len(job.share()) - len(todo)
-        packed, failures = _pack_all(clips, todo, job, settings, workers, timeout)
-        for (modality, clip), cause in sorted(failures.items()):
-            say(f"failed: {clips.paths[clip]}{' (flow)' * (modality == 'flow')}: {cause}")
-        for warning in sorted(text for result in packed.values() for text in result.warnings):
-            say(f"warning: {warning}")
-        index = job.finish(failures)
+    scratch = out.absolute().with_name(f".{out.absolute().name}.rank{rank.rank}.tars")
+    with plain_tars(source, parse_storage_options(storage_option), scratch) as plain:
+        clips, chosen = _choose(partial(open_clips, plain), modalities, bool(flow_root), out)
+        settings = Settings(chosen, crf, short_side)
+        workers = num_workers or rank_share(rank).cores
+        with Job(out, clips._catalogue, settings, flow_bound, rank) as job:
+            todo = _left_to_do(clips, job, verify)
+            done_before = len(job.share()) - len(todo)
+            packed, failures = _pack_all(clips, todo, job, settings, workers, timeout)
+            for (modality, clip), cause in sorted(failures.items()):
+                say(f"failed: {clips.paths[clip]}{' (flow)' * (modality == 'flow')}: {cause}")
+            for warning in sorted(text for result in packed.values() for text in result.warnings):
+                say(f"warning: {warning}")
+            index = job.finish(failures)
 
     written = counted(len(packed), "item")
     say(f"packed {written}; {done_before:,} done before, {len(failures):,} failed")
@@ -133,6 +126,31 @@ def run(
         say(f"use: Clips({str(out)!r}{unusual})")
     if failures:
         raise typer.Exit(1)
+
+
+def _choose(
+    open_clips: Callable[..., Clips], modalities: str | None, with_flow_root: bool, out: Path
+) -> tuple[Clips, tuple[PixelRole, ...]]:
+    clips = open_clips(modalities=modalities)
+    if isinstance(clips._storage, PackedFiles):
+        root = clips._catalogue.paths.root
+        raise ValueError(f"{root} is a pack already; give the files that it was made from")
+    if "audio" in clips._modalities:
+        raise ValueError("a pack serves no sound; leave audio out of --modalities")
+    there = _modalities_there(clips)
+    chosen = (
+        tuple(field.role for field in clips._pixel_fields())
+        if modalities or with_flow_root
+        else there
+    )
+    if "flow" in chosen and "flow" not in there and not is_pack(str(out)):
+        raise ValueError(
+            f"no flow was found for {clips.paths[0]} or the other clips that were tried; give "
+            "the right --flow-root, make flow with `gpuload flow`, or pack --modalities rgb"
+        )
+    if "rgb" in clips._modalities and "rgb" not in chosen:
+        clips = open_clips(modalities="flow")
+    return clips, chosen
 
 
 def _modalities_there(clips: Clips) -> tuple[PixelRole, ...]:

@@ -1,6 +1,5 @@
 """`gpuload stats`: the numbers for `Normalize`, and for standardising features."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from gpuload._cli import feature_moments, options, streaming
 from gpuload._cli.expressions import parse_transforms
 from gpuload._cli.terminal import counted, print_json, say
 from gpuload._plan.colour import Normalize
+from gpuload._sources.places import ARCHIVE_SUFFIXES
 from gpuload._sources.records.finding import holds_records
 from gpuload._sources.records.records import Records
 from gpuload._sources.source import Source
@@ -28,7 +28,7 @@ def _about_records(text: str) -> Any:
 @options.with_clip_options
 def run(
     path: Annotated[
-        Path, typer.Argument(help="Clips, an LMDB, or TFRecord files: one, or a quoted pattern.")
+        str, typer.Argument(help="Clips, an LMDB, or TFRecord files: one, or a quoted pattern.")
     ],
     *,
     names: Annotated[
@@ -43,7 +43,8 @@ def run(
 ) -> None:
     """Give the mean and standard deviation of each channel, or of each dimension of features."""
     source: Source
-    if names or pixels or shape or holds_records(str(path)):
+    is_archive = str(path).lower().endswith(ARCHIVE_SUFFIXES)
+    if names or pixels or shape or (not is_archive and holds_records(str(path))):
         source, noun = _open_records(path, names, pixels, shape, clip_options), "record"
     else:
         source, noun = options.open_clips(path, **clip_options), "clip"
@@ -75,7 +76,7 @@ def run(
 
 
 def _open_records(
-    path: Path, names: str | None, pixels: str | None, shape: str | None, unused: dict[str, Any]
+    path: str, names: str | None, pixels: str | None, shape: str | None, unused: dict[str, Any]
 ) -> Records:
     for option, value in unused.items():
         if value != options.CLIP_OPTIONS[option].default:

@@ -13,12 +13,19 @@ from gpuload._formats.archives.members import FOLDER, LINK, UNREADABLE, Member, 
 from gpuload._formats.tables.rows import spread
 from gpuload._io.blob import Blob
 
-COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
-
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"(\xb5/\xfd": "zstd"}
 _BLOCK = tarfile.BLOCKSIZE
 _MOST_HEADER_BYTES = 1 << 20
 _SECTIONS = 4
 _CHECKED_MEMBERS = 4
+
+
+class CompressedTar(Exception):
+    """It can be read only from its start."""
+
+
+def compression_of(head: bytes) -> str | None:
+    return next((name for mark, name in _COMPRESSIONS.items() if head.startswith(mark)), None)
 
 
 class _Headers(Window):
@@ -56,7 +63,7 @@ def read_headers(blob: Blob, start: int = 0, stop: int | None = None) -> list[Me
                 if (place := tar.offset) == stop:
                     return members
     except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
-        if not place and file.at(0, 8).startswith(COMPRESSED):
+        if not place and compression_of(file.at(0, 8)):
             raise CompressedTar from None
         if place <= blob.size:
             raise BadData(f"it is no tar from byte {place:,} on ({error})") from None
@@ -67,10 +74,6 @@ def read_headers(blob: Blob, start: int = 0, stop: int | None = None) -> list[Me
     if any(ending) or stop is not None:
         raise BadData(f"its header at byte {place:,} is damaged")
     return members
-
-
-class CompressedTar(Exception):
-    """It can be read only from its start."""
 
 
 def _from_dali(text: bytes, blob: Blob) -> list[Member]:

@@ -4,6 +4,7 @@ import stat
 import struct
 import zipfile
 import zlib
+from collections.abc import Sequence
 from functools import cached_property
 
 from gpuload._base.errors import BadData
@@ -68,6 +69,7 @@ class Inflated(Blob):
 
     def __init__(self, stored: Blob, size: int, crc: int) -> None:
         self._stored, self._size, self._crc, self.name = stored, size, crc, stored.name
+        self.is_remote = stored.is_remote
 
     @cached_property
     def _bytes(self) -> BytesBlob:
@@ -90,3 +92,10 @@ class Inflated(Blob):
 
     def part(self, start: int, stop: int, name: str) -> Blob:
         return self._bytes.part(start, stop, name)
+
+    def prefetch(self, blobs: Sequence[Blob]) -> None:
+        self._stored.prefetch([b._stored if isinstance(b, Inflated) else b for b in blobs])
+
+    def read_together(self, blobs: Sequence[Blob]) -> list[bytes | memoryview]:
+        self.prefetch(blobs)
+        return super().read_together(blobs)

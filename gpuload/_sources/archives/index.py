@@ -43,7 +43,7 @@ class Index(msgspec.Struct):
 
 
 def _tar_members(path: str, volume: Volume, notes: list[str]) -> list[Member]:
-    for sidecar in (f"{path}.idx", f"{path[:-4]}.idx") if "?" not in path else ():
+    for sidecar in (f"{path}.idx", f"{path[:-4]}.idx"):
         with suppress(OSError, BadData):
             if volume.exists(sidecar):
                 if members := read_with_sidecar(volume.blob(sidecar), partial(volume.blob, path)):
@@ -131,5 +131,5 @@ def _index_of(members: list[Member], blob: Blob) -> Index:
 def make_index(path: str, volume: Volume, notes: list[str]) -> Index:
     """`notes` gets what the user should hear of."""
     blob = volume.blob(path)
-    is_zip = re.search(r"(?i)\.zip(\?[^/]*)?$", path)
+    is_zip = path.lower().endswith(".zip")
     return _index_of(read_directory(blob) if is_zip else _tar_members(path, volume, notes), blob)

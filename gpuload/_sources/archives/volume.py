@@ -17,7 +17,7 @@ from gpuload._io.paths import SharesArrays
 from gpuload._io.volume import Entry, Volume
 from gpuload._sources.archives.index import ROW, Index
 
-_ARCHIVE_END = re.compile(r"\.(?:tar|zip)(?:\?[^/]*)?(?=/|$)", re.IGNORECASE)
+_ARCHIVE_END = re.compile(r"\.(?:tar|zip)(?=/|$)", re.IGNORECASE)
 
 
 def archives_in(paths: Iterable[str]) -> list[str]:
@@ -186,6 +186,9 @@ class ArchiveVolume(SharesArrays, Volume):
             else whole.part(*ends, path)
         )
         return Inflated(part, size, crc) if kind == DEFLATED else part
+
+    def admit(self, location: str) -> str:
+        return self.base.admit(location)
 
     def version(self, folder: str) -> Hashable:
         archive, _ = self._split(folder)

@@ -10,7 +10,9 @@ from gpuload._decode.video.software import Video
 from gpuload._decode.webp import AnimatedWebp
 from gpuload._formats.pack.bundle import Bundle
 from gpuload._formats.pack.shards import ShardWriter
+from gpuload._io.volume import Volume
 from gpuload._plan.fields import PixelRole
+from gpuload._sources.files.frame_names import is_frame_name
 from gpuload._sources.files.storage import LooseFiles
 from gpuload._sources.pack import copies
 from gpuload._sources.pack.encoding import Loss, reencode
@@ -34,13 +36,24 @@ class Packed:
     warnings: list[str] = field(default_factory=list)
 
 
+def _version(path: str, volume: Volume) -> str:
+    if os.path.exists(path):
+        status = os.stat(path)
+        return f"{status.st_size}:{status.st_mtime_ns}"
+    if not volume.is_folder(path):
+        return volume.blob(path).identity()
+    names = sorted(volume.names(path))  # A remote folder has no time of its own.
+    first = next(filter(is_frame_name, names), None)
+    return "/".join([*names, volume.blob(os.path.join(path, first)).identity() if first else ""])
+
+
 def stamp(files: LooseFiles, modality: str, clip: int) -> int:
     """A number that changes with the clip's video or folder, and is 0 if that is gone."""
     try:
-        status = os.stat(files.paths[clip] if modality == "rgb" else files.flow_of(clip).x.folder)
+        path = files.paths[clip] if modality == "rgb" else files.flow_of(clip).x.folder
+        return zlib.crc32(os.fsencode(_version(path, files.volume)))
     except (OSError, BadData):
         return 0
-    return zlib.crc32(f"{status.st_size}:{status.st_mtime_ns}".encode())
 
 
 def pack_one(
