@@ -31,7 +31,7 @@ ON_CUDA = {
 }
 
 _PACKAGES = ("gpuload", "torch", "torchcodec", "spdl", "decord", "av", "pillow", "numpy")
-_PACKAGE_FAMILIES = ("opencv-", "nvidia-dali-", "cupy")
+_PACKAGE_FAMILIES = ("opencv-", "nvidia-dali-", "cupy", "webdataset", "litdata")
 
 
 def versions() -> dict[str, str]:

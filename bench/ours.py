@@ -16,8 +16,8 @@ from gpuload import transforms as T
 _PASSES_PER_EPOCH = 256
 
 
-def stream(setup: Setup) -> Generator[Batch, None, None]:
-    clips = make_clips(setup)
+def stream(setup: Setup, source: Any = None) -> Generator[Batch, None, None]:
+    clips = make_clips(setup, source)
     originals = {path.stem: str(path) for path in setup.paths()}
     paths = [originals[Path(clips.paths[index]).stem] for index in range(len(clips))]
     with make_loader(clips, setup, with_params=True) as loader:
@@ -29,9 +29,9 @@ def stream(setup: Setup) -> Generator[Batch, None, None]:
             yield Batch(batch[setup.workload.field], _jobs(batch, paths))
 
 
-def make_clips(setup: Setup) -> gpuload.Clips:
+def make_clips(setup: Setup, source: Any = None) -> gpuload.Clips:
     workload = setup.workload
-    source = dataset.pack(setup.folder) if workload.packed else setup.folder
+    source = source or (dataset.pack(setup.folder) if workload.packed else setup.folder)
     if workload.stride is None:
         frames = gpuload.Segments(workload.length)
     else:

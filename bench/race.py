@@ -57,7 +57,7 @@ def run(
     for name, entry in timed.items():
         for measure in asdict(readings[name][0]):
             entry[measure] = spread([getattr(reading, measure) for reading in readings[name]])
-    return {"summary": setup.workload.summary, "contenders": entries, "ratio": _ratio(timed)}
+    return {"summary": setup.workload.summary, "contenders": entries, "ratio": ratio(timed)}
 
 
 def spread(values: list[float]) -> Result:
@@ -93,7 +93,7 @@ def _recording_failure(entry: Result, host: Host) -> Iterator[None]:
             host.stop()
 
 
-def _ratio(timed: Mapping[str, Result]) -> Result | None:
+def ratio(timed: Mapping[str, Result]) -> Result | None:
     """gpuload's advantage over whichever peer is best in each measure. Above 1 is better."""
     peers = [name for name in timed if name != OURS]
     if OURS not in timed or not peers:
