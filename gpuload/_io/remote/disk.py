@@ -79,7 +79,9 @@ class DiskCache:
         return data
 
     def _add(self, name: bytes, start: int, data: memoryview) -> None:
-        pieces = [(start + at, data[at : at + _ROW_BYTES]) for at in range(0, len(data), _ROW_BYTES)]
+        pieces = [
+            (start + at, data[at : at + _ROW_BYTES]) for at in range(0, len(data), _ROW_BYTES)
+        ]
         rows = [(name, at, _crc(name, at, piece), piece) for at, piece in pieces]
         with self._using(self._writing) as connection:
             if connection:

@@ -116,7 +116,9 @@ class Store:
         # A URL is signed for GET alone.
         options = {"range": (0, 1)} if self._is_signed else {"head": True}
         try:
-            return self._stat(self._try(url, lambda key: self._client.get(key, options=options).meta))
+            return self._stat(
+                self._try(url, lambda key: self._client.get(key, options=options).meta)
+            )
         except _Empty:
             return Stat(0, "")
 
