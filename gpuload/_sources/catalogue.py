@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._formats.tables.listed import ListedRows
 from gpuload._io.paths import PathList, SharesArrays
 
 
@@ -55,6 +56,7 @@ class Catalogue(SharesArrays):
     classes: list[str] = field(default_factory=list)
     spans: NDArray[np.float64] | None = None
     spans_in_seconds: bool = False
+    rows: ListedRows | None = None
 
     @property
     def labels(self) -> NDArray[Any] | None:
@@ -80,7 +82,8 @@ class Catalogue(SharesArrays):
         paths = PathList(self.paths.root, map(self.paths.names().__getitem__, rows.tolist()))
         labels = None if self.stored_labels is None else self.stored_labels[rows]
         spans = None if self.spans is None else self.spans[rows]
-        return replace(self, paths=paths, stored_labels=labels, spans=spans)
+        listed = None if self.rows is None else self.rows.select(rows)
+        return replace(self, paths=paths, stored_labels=labels, spans=spans, rows=listed)
 
     def fingerprint(self) -> str:
         """Saved states hold it, so it must never change. The root is left out: data may move."""

@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gpuload._formats.tables.rows import Rows
@@ -42,6 +42,7 @@ def content_lines(file: str, text: str) -> tuple[Rows, list[str]]:
         if not line.strip(_FILLER) or line.isspace() or (line[0] == "#" and _COMMENT.match(line))
     }
     if empty:
+        rows.skipped = {row + 1: lines[row] for row in empty}
         kept = [row for row in range(len(lines)) if row not in empty]
         return rows.select(kept), [lines[row] for row in kept]
     return rows, lines
@@ -102,20 +103,29 @@ def split_columns(rows: Rows, lines: list[str]) -> list[list[str]]:
     # With no quotes and no ragged rows, one split is much quicker than `csv`.
     joined = separator.join(lines)
     if len(counts) == 1 and '"' not in joined:
-        cells = joined.split(separator)
-        return [cells[place::width] for place in range(width)]
-    # An added empty line comes back as an empty row, unless an open quote swallows it.
-    ended = (line + "\n" for line in itertools.chain(lines, [""]))
-    reader = csv.reader(ended, delimiter=separator, skipinitialspace=True)
-    table, starts = [], [0]
+        flat = joined.split(separator)
+        return [flat[place::width] for place in range(width)]
+    table: list[tuple[str, ...]] = []
+    starts: list[int] = []
+
+    def ended() -> Iterator[str]:
+        # An added empty line comes back as an empty row, unless an open quote swallows it.
+        for row, line in enumerate(itertools.chain(lines, [""])):
+            if len(starts) > len(table):  # Within quotes, an empty line or a comment is text.
+                number = rows.lines[row - 1]
+                while len(starts) > len(table) and (number := number + 1) in rows.skipped:
+                    yield rows.skipped[number] + "\n"
+            if len(starts) == len(table):
+                starts.append(row)
+            yield line + "\n"
+
     try:
-        for row in reader:
-            table.append(tuple(row))  # The garbage collector stops visiting these, unlike lists.
-            starts.append(reader.line_num)
+        for cells in csv.reader(ended(), delimiter=separator, skipinitialspace=True):
+            table.append(tuple(cells))  # The garbage collector stops visiting these, unlike lists.
     except csv.Error:
         rows.fail(starts[-1], "a cell is too long; is a quote left open?")
     if table.pop():
-        rows.fail(starts[-2], "a quote is opened and never closed")
-    rows.lines = [rows.lines[start] for start in starts[:-2]]
+        rows.fail(starts[-1], "a quote is opened and never closed")
+    rows.lines = [rows.lines[start] for start in starts[:-1]]
     places = range(max(map(len, table)))
     return [[row[place] if place < len(row) else "" for row in table] for place in places]

@@ -15,6 +15,17 @@ def is_json(text: str) -> bool:
     return _JSON_START.match(text) is not None
 
 
+def cell_text(value: Any) -> str:
+    """A value as a CSV would hold it."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int):
+        return str(int(value))
+    if isinstance(value, float | list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "" if value is None else str(value)
+
+
 def parse_json(text: str, path: str) -> Any:
     """One JSON value, or the list of them if there is one on each line."""
     too_deep = ValueError(f"{path} nests more than {MAX_NESTING} deep; give a flat list of clips")

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NoReturn, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import printable
 from gpuload._io.volume import LOCAL, Volume
+
+if TYPE_CHECKING:
+    from gpuload._formats.tables.table import Table
 
 T = TypeVar("T")
 
@@ -55,6 +58,8 @@ class Rows:
     stated: frozenset[str] = frozenset()
     doubts: list[str] = field(default_factory=list)
     volume: Volume = LOCAL  # where `file` and its neighbours lie
+    table: "Table | None" = None  # every column, if they have titles
+    skipped: dict[int, str] = field(default_factory=dict)  # empty lines and comments, by number
 
     def __len__(self) -> int:
         return len(self.lines)

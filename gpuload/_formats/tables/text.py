@@ -18,6 +18,7 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 _NOT_TEXT = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a workbook or an archive; save the sheet as CSV",
     (b"\x1f\x8b",): "compressed; unpack it with gunzip",
+    (b"PAR1\x15",): "Parquet; as annotations=, its name must end in .parquet",
     PICKLE_STARTS: "a pickle; save the table as CSV",
 }
 _NAME_NOISE = re.compile(r"[\s_\[\]()'\"\u2018\u2019-]+")

@@ -147,6 +147,8 @@ def own_map_path(file: str) -> str:
 def maps_beside(rows: Rows) -> list[ClassMap]:
     """The files beside a list that are named and written as class maps are."""
     file, volume = rows.file, rows.volume
+    if "/" not in file:  # a table in memory
+        return []
     if volume.exists(own := own_map_path(file)) and not volume.is_folder(own):
         return [read_class_map(own, volume)]
     folder = file if volume.is_folder(file) else os.path.dirname(file)

@@ -11,6 +11,7 @@ from gpuload._formats.tables.delimited import (
     split_columns,
 )
 from gpuload._formats.tables.rows import NUMBER, Rows, quoted, spread
+from gpuload._formats.tables.table import TextTable
 from gpuload._sources.annotations import kinetics, roles
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import Columns
@@ -105,6 +106,9 @@ def read_delimited(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -
         raise ValueError(f"{where}: no clips follow the titles")
     table = split_columns(rows, lines)
     header = top[first] if titled else None
+    if header:
+        padded = table + [[""] * len(rows)] * (len(header) - len(table))
+        rows.table = TextTable(header, rows.lines, padded, rows.separator)
     if columns.in_order:
         return roles.fill(rows, table, roles.places_in_order(columns.in_order, len(table)), header)
     if header is None:
@@ -118,5 +122,4 @@ def read_delimited(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -
                 f"there are more cells than the {len(header)} titles; put quotes around a cell "
                 f"that holds {rows.separator!r}, or give columns=('path', 'labels')",
             )
-    table += [[""] * len(rows)] * (len(header) - len(table))
-    return roles.fill(rows, table, roles.places_by_title(header, table, columns, where), header)
+    return roles.fill(rows, padded, roles.places_by_title(header, padded, columns, where), header)

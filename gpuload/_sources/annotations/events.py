@@ -11,11 +11,11 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from gpuload._formats.tables.json_values import cell_text
 from gpuload._formats.tables.rows import NO_VALUE, NUMBER, WHOLE, Rows, quoted, spread
 from gpuload._formats.tables.text import loose_name
 from gpuload._sources.annotations import kinetics, roles
 from gpuload._sources.annotations.class_maps import CLASS_CODE
-from gpuload._sources.annotations.json_lists import cell_text
 from gpuload._sources.annotations.spans import seconds
 
 Event = dict[str, str]  # the text of each role

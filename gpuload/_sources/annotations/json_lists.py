@@ -4,21 +4,14 @@ import json
 from typing import Any
 
 from gpuload._formats.tables.delimited import MAX_CELLS, MAX_COLUMNS
-from gpuload._formats.tables.json_values import parse_json
+from gpuload._formats.tables.json_values import cell_text, parse_json
 from gpuload._formats.tables.rows import Rows, quoted
+from gpuload._formats.tables.table import JsonTable
 from gpuload._sources.annotations import roles
 from gpuload._sources.annotations.roles import Columns
 from gpuload._sources.files.search import is_video_name
 
 _WRAPPERS = ("annotations", "data", "videos", "clips", "samples", "items", "records", "database")
-
-
-def cell_text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, int):
-        return str(int(value))
-    return "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def _is_records(value: Any) -> bool:
@@ -91,6 +84,7 @@ def read_json(file: str, text: str, columns: Columns) -> Rows:
             f"{MAX_COLUMNS:,} fields or {MAX_CELLS:,} cells; leave out those that are not needed"
         )
     if header:
+        rows.table = JsonTable(header, entries)
         table = [[cell_text(entry.get(key)) for entry in entries] for key in header]
     else:
         table = [[cell_text(e[p]) if p < len(e) else "" for e in entries] for p in range(width)]

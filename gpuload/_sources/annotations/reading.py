@@ -3,22 +3,28 @@
 import os
 import re
 import warnings
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._base.errors import LoaderWarning
+from gpuload._base.errors import LoaderError, LoaderWarning
+from gpuload._formats.tables.arrow import ArrowTable, held_table
+from gpuload._formats.tables.listed import Held, ListedRows
 from gpuload._formats.tables.rows import Rows, quoted, spread
+from gpuload._formats.tables.table import Table
 from gpuload._formats.tables.text import NOT_IN_A_PATH
 from gpuload._io.paths import PathList
+from gpuload._io.volume import Volume
 from gpuload._sources.annotations import kinetics
-from gpuload._sources.annotations.class_maps import given_class_map
+from gpuload._sources.annotations.class_maps import ClassMap, given_class_map
 from gpuload._sources.annotations.events import unfold
 from gpuload._sources.annotations.labels import read_labels
 from gpuload._sources.annotations.locating import URL, Ambiguous, Found, Tree
-from gpuload._sources.annotations.roles import check_columns
+from gpuload._sources.annotations.roles import Columns, check_columns, kept_places, says_text
 from gpuload._sources.annotations.spans import read_spans
 from gpuload._sources.annotations.splits import read_rows
 from gpuload._sources.annotations.writing import ESCAPED_TITLE
@@ -63,9 +69,19 @@ def _locate(rows: Rows, names: list[str], tree: Tree) -> Found:
         )
 
 
+def _from_the_root(rows: Rows, tree: Tree) -> list[str]:
+    """The paths of Hugging Face's `metadata` files start at the file's own folder."""
+    listed, (folder, name) = rows.cells["path"], os.path.split(rows.file)
+    if name.startswith("metadata.") and folder.startswith(root := os.path.join(tree.root, "")):
+        below = [os.path.join(folder.removeprefix(root), path) for path in listed]
+        if not any(tree.as_listed(spread(listed, 64))) and any(tree.as_listed(spread(below, 64))):
+            return below
+    return listed
+
+
 def _find(rows: Rows, tree: Tree) -> tuple[list[str], Found, bool]:
     """The name of each clip, where it lies, and whether it is already cut to the list's times."""
-    listed = rows.cells["path"]
+    listed = _from_the_root(rows, tree)
     found = _locate(rows, listed, tree)
     # Kinetics' clips lie under the names that their times give, or under their bare ids.
     youtube = kinetics.has_youtube_ids(rows)
@@ -73,6 +89,12 @@ def _find(rows: Rows, tree: Tree) -> tuple[list[str], Found, bool]:
         cut = _locate(rows, names, tree)
         if youtube or any(cut):
             return names, [a or b for a, b in zip(cut, found, strict=True)], True
+    if (
+        "id" in rows.cells
+        and not any(found)
+        and any(by_id := _locate(rows, rows.cells["id"], tree))
+    ):
+        return rows.cells["id"], by_id, False
     if not any(found):  # ActivityNet's files have a prefix that its ids lack.
         names = [f"v_{name}" for name in listed]
         if any(prefixed := _locate(rows, names, tree)):
@@ -80,19 +102,67 @@ def _find(rows: Rows, tree: Tree) -> tuple[list[str], Found, bool]:
     return listed, found, False
 
 
+def _class_names(rows: Rows) -> ClassMap | None:
+    """Those that a Hugging Face table has for its labels."""
+    title = rows.titles.get("label") or rows.titles.get("labels") or ""
+    names = rows.table.class_names(title) if isinstance(rows.table, ArrowTable) else None
+    return ClassMap(tuple(map(str, names)), len(names), 0, rows.file) if names else None
+
+
+def _read_again(
+    path: str, identity: Hashable, columns: Columns, split: str | None, tree: Callable[[], Tree]
+) -> Table:
+    fresh = tree()
+    if _identity(path, fresh) == identity and (
+        table := read_rows(path, columns, split, fresh)[0].table
+    ):
+        return table
+    raise LoaderError(f"{path} has changed since these clips were listed; make a new Clips")
+
+
+def _tree_of(paths: PathList, on_disk: bool, volume: Volume) -> Tree:
+    return Tree(paths.root, None if on_disk else paths.names(), volume)
+
+
+def _identity(path: str, tree: Tree) -> Hashable:
+    volume = tree.volume
+    return volume.version(path) if volume.is_folder(path) else volume.blob(path).identity()
+
+
+def _listed_rows(rows: Rows, columns: Columns, read: Callable[[], Table]) -> ListedRows | None:
+    if (table := rows.table) is None:
+        return None
+    every = rows.lines is table.lines or rows.lines == table.lines
+    positions = range(len(rows)) if every else np.searchsorted(table.lines, rows.lines)
+    kept = {
+        name: table.column(place, is_text=says_text(name))
+        for name, place in kept_places(table.titles, columns, rows.file).items()
+    }
+    return ListedRows(positions, kept, read)
+
+
 def read_annotations(
-    path: str, tree: Tree, *, classes: Any = None, columns: Any = None, split: Any = None
+    path: Any,
+    tree: Tree,
+    *,
+    classes: Any = None,
+    columns: Any = None,
+    split: Any = None,
+    keep: tuple[str, ...] = (),
 ) -> tuple[Catalogue, NDArray[np.bool_]]:
-    """The clips that the list at `path` names, and which of them `tree` lacks.
+    """The clips that the list at `path`, or that table, names, and which of them `tree` lacks.
 
     The list and its class maps are read through the tree's volume.
     """
     if not isinstance(split, str | None):
         raise TypeError(f"split must be a name such as 'train' or 'test1', not {split!r}")
     given = None if classes is None else given_class_map(classes, tree.volume)
-    rows, kept = unfold(*read_rows(path, check_columns(columns), split, tree))
+    columns = check_columns(columns)._replace(kept=keep)
+    if not isinstance(path, str | ArrowTable):
+        path = ArrowTable("the table", held_table(path))
+    rows, kept = unfold(*read_rows(path, columns, split, tree))
     _tidy_paths(rows, tree)
-    labels, names = read_labels(rows, given, tree, kept)
+    labels, names = read_labels(rows, given or _class_names(rows), tree, kept)
     rows = rows if kept is None else rows.select(kept)
 
     listed, found, cut_out = _find(rows, tree)
@@ -108,7 +178,7 @@ def read_annotations(
     present = list(filter(None, found))
     if not present:
         raise FileNotFoundError(
-            f"none of the {len(rows):,} clips in {path} is under {tree.root}, starting with "
+            f"none of the {len(rows):,} clips in {rows.file} is under {tree.root}, starting with "
             f"{quoted(listed[0])} ({rows.unit} {rows.lines[0]}); give the folder that holds "
             "them as the source, or columns= if that is not a path"
         )
@@ -120,4 +190,9 @@ def read_annotations(
     if len(present) < len(rows):
         absent = np.array([name is None for name in found])
         present = [a or b for a, b in zip(found, listed, strict=True)]
-    return Catalogue(PathList(tree.root, present), labels, names, *spans), absent
+    paths = PathList(tree.root, present)
+    read: Callable[[], Table] = Held(rows.table)
+    if isinstance(path, str) and rows.table:
+        alike = partial(_tree_of, paths, tree.on_disk, tree.volume)
+        read = partial(_read_again, path, _identity(path, tree), columns, split, alike)
+    return Catalogue(paths, labels, names, *spans, _listed_rows(rows, columns, read)), absent

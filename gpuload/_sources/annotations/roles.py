@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gpuload._formats.tables.rows import Rows, quoted, spread
 from gpuload._formats.tables.text import loose_name
+from gpuload._sources.annotations.locating import URL
 from gpuload._sources.files.search import is_video_name
 
 # Titles as `loose_name` spells them. Where a table has several for one role, the first here wins.
@@ -30,7 +31,12 @@ _ROLE_OF = {title: role for role, titles in _TITLES.items() for title in titles.
 _RANK = {title: rank for rank, title in enumerate(_ROLE_OF)}
 _NEVER_LABELS = re.compile(
     r"|#|no|row|index|idx|unnamed:?\d*|iscc|fps|width|height|size|length|url|notes?|comments?"
+    r"|indexlevel\d+|page(idx|dir)|contenturl"
 )
+# What a list of captions says of its videos besides.
+_CAPTION = re.compile(r".*(caption|prompt)s?|text")
+_MEASURES = re.compile(r".*score|aes|flow|cameramotion|frame|seconds|aspectratio|resolution")
+_SIDECAR = re.compile(r"([\w.-]+\.)?(txt|json|npy)", re.IGNORECASE)
 _FREE_TEXT = re.compile(
     r"(.*(caption|description|sentence|transcript|transcription|narration|summary|prompt|question"
     r"|subtitle)s?(text)?|text|txt|script|desc|title|query)(\d*|en|zh)"
@@ -42,10 +48,14 @@ TAKE_THE_REST = ("labels", "target")
 
 
 class Columns(NamedTuple):
-    """The `columns` argument: a role for each column in turn, or titles for some roles."""
+    """The `columns` argument: a role for each column in turn, or titles for some roles.
+
+    `kept` is the `keep` argument.
+    """
 
     in_order: tuple[str | None, ...]
     by_title: dict[str, list[str]]
+    kept: tuple[str, ...] = ()
 
     @property
     def roles(self) -> frozenset[str]:
@@ -105,6 +115,25 @@ def says_text(title: str) -> bool:
     return _FREE_TEXT.fullmatch(_key(title)) is not None
 
 
+def is_sidecar(name: str) -> bool:
+    """Whether a name in `keep` may be the suffix of a file."""
+    return _SIDECAR.fullmatch(name) is not None
+
+
+def kept_places(header: list[str], columns: Columns, where: str) -> dict[str, int]:
+    keys, places = list(map(_key, header)), {}
+    for name in columns.kept:
+        if name in header or _key(name) in keys:
+            places[name] = header.index(name) if name in header else keys.index(_key(name))
+        elif not is_sidecar(name):
+            raise ValueError(f"{where}: keep names {name!r}, but the titles are {_listed(header)}")
+    return places
+
+
+def _listed(header: list[str]) -> str:
+    return ", ".join(quoted(title) for title in header[:30] if title)
+
+
 def as_argument(rows: Rows, role: str, new: str | None) -> str:
     """For a message: the `columns` that gives the column of `role` the role `new`, or none."""
     if title := rows.titles.get(role):
@@ -131,11 +160,11 @@ def places_in_order(roles: Sequence[str | None], width: int) -> dict[str, list[i
 
 
 def places_by_title(
-    header: list[str], table: list[list[str]], columns: Columns, where: str
+    header: list[str], table: Sequence[Sequence[str]], columns: Columns, where: str
 ) -> dict[str, list[int]]:
     """Which columns hold each role. `where` names the header's line."""
     keys = [_key(title) for title in header]
-    listed = ", ".join(quoted(title) for title in header[:30] if title)
+    listed = _listed(header)
     places: dict[str, list[int]] = {}
     for role, titles in columns.by_title.items():
         for title in titles:
@@ -149,9 +178,18 @@ def places_by_title(
 
     # What `columns` names comes first, then a column of video names, then the known titles.
     videos = [p for p in free if any(map(is_video_name, spread(table[p], 16)))]
-    if videos and "path" not in places:
-        places["path"] = videos[:1]
-        free.remove(videos[0])
+    titled = [p for p in free if _ROLE_OF.get(keys[p]) == "path"]
+    kept = set(kept_places(header, columns, where).values())
+    # A kept column takes no role, except that every list needs its paths.
+    if "path" not in places and (videos or kept.issuperset(titled)):
+        chosen = next(iter([p for p in videos if p not in kept] or videos or titled), None)
+        if chosen is not None:
+            places["path"] = [chosen]
+            free.remove(chosen)
+            # The videos that were downloaded from such URLs often lie under their ids.
+            if titled and chosen not in titled and URL.match(table[chosen][0].strip()):
+                places["id"] = [p for p in free if keys[p] == "pagedir"] + titled[:1]
+    free = [place for place in free if place not in kept]
     for place in free:
         role = _ROLE_OF.get(keys[place], "")
         if role and role not in places and not (labelled and role in LABEL_ROLES):
@@ -168,11 +206,13 @@ def places_by_title(
             f"columns={{'path': {quoted(header[0])}}}"
         )
     # If no title says "label", the one column that is left over holds it.
+    captioned = any(map(_CAPTION.fullmatch, keys))
     others = [
         place
         for place in free
         if keys[place] not in _ROLE_OF
         and not _NEVER_LABELS.fullmatch(keys[place])
+        and not (captioned and _MEASURES.fullmatch(keys[place]))
         and any(table[place])
     ]
     if others and not labelled:
@@ -183,6 +223,8 @@ def places_by_title(
         )
         if says_text(header[likely[0]]):
             del likely[1:]  # All are free text, and no label unless the cells show otherwise.
+        if len(likely) > 1 and kept and not says_label(header[likely[0]]):
+            likely.clear()  # The user has said which of them are wanted.
         if len(likely) > 1:
             choices = " or ".join(quoted(header[place]) for place in likely[:12])
             raise ValueError(
@@ -195,7 +237,10 @@ def places_by_title(
 
 
 def fill(
-    rows: Rows, table: list[list[str]], places: dict[str, list[int]], header: list[str] | None
+    rows: Rows,
+    table: Sequence[Sequence[str]],
+    places: dict[str, list[int]],
+    header: list[str] | None,
 ) -> Rows:
     """Give `rows` the columns that have a role. Several columns of one role are joined."""
     for role, chosen in places.items():
@@ -206,9 +251,9 @@ def fill(
         if len(chosen) == 1:
             rows.cells[role] = list(map(str.strip, table[chosen[0]]))
         else:
-            joint = " " if role == "target" else ";"
+            joint = {"target": " ", "id": "/"}.get(role, ";")
             parts = zip(*(table[place] for place in chosen), strict=True)
-            rows.cells[role] = [joint.join(cells).strip("; ") for cells in parts]
+            rows.cells[role] = [joint.join(cells).strip(joint + " ") for cells in parts]
         if header and chosen[0] < len(header):
             rows.titles[role] = header[chosen[0]].strip()
     return rows

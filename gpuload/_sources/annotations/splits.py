@@ -3,6 +3,7 @@
 import os
 import re
 
+from gpuload._formats.tables.arrow import PARQUET_SUFFIXES, ArrowTable
 from gpuload._formats.tables.delimited import content_lines, table_lines, unquoted
 from gpuload._formats.tables.json_values import is_json
 from gpuload._formats.tables.rows import SUMMARY, Rows, quoted, spread
@@ -13,6 +14,7 @@ from gpuload._sources.annotations.json_lists import read_json
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import Columns
 from gpuload._sources.annotations.spaced import read_spaced
+from gpuload._sources.annotations.typed import parquet_table, read_typed
 from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN
 
 _HMDB_FILE = re.compile(r"([^.].*)_test_split(\d)\.txt", re.IGNORECASE)
@@ -44,7 +46,9 @@ def _without_totals(rows: Rows, tree: Tree) -> Rows:
 
 
 def _read_list(file: str, columns: Columns, tree: Tree) -> Rows:
-    """By what the file holds, whatever its suffix."""
+    """Text is read by what it holds, whatever its suffix."""
+    if file.lower().endswith(PARQUET_SUFFIXES):
+        return read_typed(parquet_table(file, [file], tree.volume), columns)
     text = read_text(file, volume=tree.volume)
     if is_json(text):
         return read_json(file, text, columns)
@@ -118,10 +122,17 @@ def _read_folder(folder: str, columns: Columns, split: str | None, tree: Tree) -
             raise ValueError(f"the lists in {folder} overlap; give split={chosen!r} or another")
         return _read_list(os.path.join(folder, lists[chosen]), columns, tree)
     files = [os.path.join(folder, name) for name in names if _HMDB_FILE.fullmatch(name)]
+    parts = [
+        os.path.join(folder, name)
+        for name in names
+        if name.lower().endswith(PARQUET_SUFFIXES) and name[0] not in "._"
+    ]
+    if parts and not files:
+        return read_typed(parquet_table(folder, parts, tree.volume), columns)
     if not files:
         raise ValueError(
-            f"annotations {folder} is a folder, but holds no <class>_test_split1.txt or "
-            "trainlist01.txt; give the list itself"
+            f"annotations {folder} is a folder, but holds no <class>_test_split1.txt, "
+            "trainlist01.txt or Parquet; give the list itself"
         )
     lines: list[int] = []
     joined = Rows(folder, lines, {"path": [], "label": [], "split": []})
@@ -137,16 +148,18 @@ def _read_folder(folder: str, columns: Columns, split: str | None, tree: Tree) -
 
 
 def read_rows(
-    path: str, columns: Columns, split: str | None, tree: Tree
+    path: str | ArrowTable, columns: Columns, split: str | None, tree: Tree
 ) -> tuple[Rows, list[int] | None]:
     """All rows of a list or a folder of lists, and which of them `split` keeps, if not all."""
-    if tree.volume.is_folder(path):
+    if isinstance(path, ArrowTable):
+        rows, path = read_typed(path, columns), path.name
+    elif tree.volume.is_folder(path):
         rows = _read_folder(path, columns, split, tree)
         split = split if "split" in rows.cells else None
     else:
-        rows = (None if any(columns) else _hmdb_rows(path, tree.volume)) or _read_list(
-            path, columns, tree
-        )
+        rows = (
+            None if columns.in_order or columns.by_title else _hmdb_rows(path, tree.volume)
+        ) or _read_list(path, columns, tree)
     rows.stated, rows.volume = columns.roles, tree.volume
     if "split" not in rows.cells:
         if split not in (None, "all"):

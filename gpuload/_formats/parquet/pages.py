@@ -1,0 +1,174 @@
+"""The walk through a column's pages that finds the piece of each row.
+
+Of a page that is not compressed, it reads only the header and the length before each value.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base.errors import BadData
+from gpuload._formats.parquet.encodings import Cursor
+from gpuload._formats.parquet.pieces import (
+    CODECS,
+    NONE,
+    PIECE,
+    SNAPPY,
+    Piece,
+    snappy_blocks,
+    unpack,
+)
+from gpuload._io.blob import Blob, BytesBlob
+
+REWRITE = "write it again with pyarrow.parquet.write_table(table, path, compression='none')"
+
+# The fields of a page's header, and their values, as parquet.thrift numbers them.
+_TYPE, _UNPACKED, _STORED = 1, 2, 3
+_DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3
+_DETAILS = {_DATA: 5, _DICTIONARY: 7, _DATA_V2: 8}
+_COUNT, _ENCODING, _LEVEL_ENCODING = 1, 2, 3
+_V2_ENCODING, _V2_LEVEL_BYTES, _V2_REPEAT_BYTES, _V2_IS_COMPRESSED = 4, 5, 6, 7
+_PLAIN, _RUNS, _BY_DICTIONARY = 0, 3, (2, 8)
+_GLANCE = 4096
+
+
+class _Window:
+    """Reads that lie close together share one request."""
+
+    def __init__(self, file: Blob) -> None:
+        self._file, self._start, self._data = file, 0, b""
+
+    def read(self, offset: int, count: int) -> bytes:
+        if not self._start <= offset <= self._start + len(self._data) - count:
+            self._start, self._data = offset, self._file.read(offset, max(count, _GLANCE))
+        return self._data[offset - self._start : offset - self._start + count]
+
+
+class _Body:
+    """What a page holds, read in order. The file has it at [start, stop)."""
+
+    def __init__(self, file: _Window, start: int, stop: int, size: int, codec: int) -> None:
+        self._source: _Window | Blob = file
+        self._start, self._codec = start, codec
+        self._at, self._end = start, stop
+        if codec != NONE and size:
+            stored = memoryview(file.read(start, stop - start))
+            if codec == SNAPPY:
+                cursor = Cursor(stored)
+                if cursor.varint() != size:
+                    raise ValueError("a page has two sizes")
+                self._start, stored = start + cursor.at, stored[cursor.at :]
+            self._source, self._at, self._end = BytesBlob(unpack(stored, size, codec), ""), 0, size
+            whole = [(0, 0), (len(stored), size)]
+            edges = snappy_blocks(stored, size) if codec == SNAPPY else whole
+            self._stored_at, self._unpacked_at = zip(*edges, strict=True)
+
+    def _skip(self, count: int) -> int:
+        if not 0 <= count <= self._end - self._at:
+            raise IndexError("a page ends too soon")
+        self._at += count
+        return self._at - count
+
+    def take(self, count: int | None = None) -> bytes:
+        count = self._end - self._at if count is None else count
+        return self._source.read(self._skip(count), count)
+
+    def length(self) -> int:
+        return int.from_bytes(self.take(4), "little")
+
+    def pieces(self, count: int) -> NDArray[Any]:
+        """Of the next `count` values, each of which follows its length."""
+        return np.array([self._piece(self.length()) for _ in range(count)], PIECE)
+
+    def _piece(self, size: int) -> Piece:
+        at = self._skip(size)
+        if self._codec == NONE or not size:
+            return at, at + size, size, 0, size, NONE
+        stored, unpacked = self._stored_at, self._unpacked_at
+        first, last = bisect_right(unpacked, at) - 1, bisect_left(unpacked, at + size)
+        start, stop = self._start + stored[first], self._start + stored[last]
+        return (
+            start,
+            stop,
+            unpacked[last] - unpacked[first],
+            at - unpacked[first],
+            size,
+            self._codec,
+        )
+
+
+def _header(file: _Window, at: int) -> tuple[dict[int, Any], int]:
+    """Old writers put a page's least and greatest value in its header, so it has any size."""
+    for power in range(8, 30, 3):
+        cursor = Cursor(file.read(at, 1 << power))
+        try:
+            return cursor.struct(), at + cursor.at
+        except IndexError:
+            if len(cursor.data) < 1 << power:
+                break
+    raise IndexError("a page's header has no end")
+
+
+def _chunk_pieces(file: _Window, chunk: Any, rows: int, depth: int) -> Iterator[NDArray[Any]]:
+    """Page by page. A row has a value if its level is `depth`."""
+    if chunk.compression not in CODECS:
+        raise BadData("its compression is unknown")
+    codec, dictionary = list(CODECS).index(chunk.compression), np.zeros(0, PIECE)
+    stop = min(filter(None, [chunk.dictionary_page_offset, chunk.data_page_offset]), default=0)
+    while rows > 0:
+        header, start = _header(file, stop)
+        kind, size, stop = header[_TYPE], header[_UNPACKED], start + header[_STORED]
+        details = header[_DETAILS[kind]]
+        count = details[_COUNT]
+        if stop < start or not (
+            0 <= size < 2**31 and 0 <= count <= (rows if kind != _DICTIONARY else size)
+        ):
+            raise ValueError("a page's sizes are impossible")
+        if kind == _DICTIONARY:
+            dictionary = _Body(file, start, stop, size, codec).pieces(count)
+            continue
+        if kind == _DATA_V2:  # Its levels are never compressed.
+            skip = details[_V2_LEVEL_BYTES] + details[_V2_REPEAT_BYTES]
+            levels = _Body(file, start, stop, 0, NONE).take(skip)[details[_V2_REPEAT_BYTES] :]
+            own = codec if details.get(_V2_IS_COMPRESSED, True) else NONE
+            body, encoding = (
+                _Body(file, start + skip, stop, size - skip, own),
+                details[_V2_ENCODING],
+            )
+        else:
+            if depth and details[_LEVEL_ENCODING] != _RUNS:
+                raise BadData("its pages have an obsolete encoding")
+            body, encoding = _Body(file, start, stop, size, codec), details[_ENCODING]
+            levels = body.take(body.length()) if depth else b""
+        there = (
+            Cursor(levels).runs(depth.bit_length(), count) == depth
+            if depth
+            else np.ones(count, bool)
+        )
+        pieces, values = np.zeros(count, PIECE), int(there.sum())
+        if encoding == _PLAIN:
+            pieces[there] = body.pieces(values)
+        elif values and encoding in _BY_DICTIONARY:
+            numbers = Cursor(body.take())
+            pieces[there] = dictionary[numbers.runs(numbers.fixed(1), values)]
+        elif values:
+            raise BadData("its videos have a delta encoding")
+        rows -= count
+        yield pieces
+
+
+def find_pieces(file: Blob, metadata: Any, leaf: int) -> NDArray[Any]:
+    """One for each row of the column numbered `leaf`. A null has the size 0."""
+    window, depth = _Window(file), metadata.schema.column(leaf).max_definition_level
+    pieces = [np.zeros(0, PIECE)]
+    try:
+        for group in map(metadata.row_group, range(metadata.num_row_groups)):
+            pieces += _chunk_pieces(window, group.column(leaf), group.num_rows, depth)
+    except BadData as error:
+        raise ValueError(f"{file.name} cannot be read in place, as {error}; {REWRITE}") from None
+    except (LookupError, ValueError, TypeError):
+        raise ValueError(f"{file.name} has a damaged page; copy or write it again") from None
+    return np.concatenate(pieces)

@@ -1,0 +1,153 @@
+"""Tables with types: Parquet, and those of pandas, Arrow and Hugging Face.
+
+pyarrow starts threads, so nothing that holds its objects is sent to the loader process.
+"""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from gpuload._base.extras import library
+from gpuload._formats.tables.columns import Column, Numbers, Texts
+from gpuload._formats.tables.delimited import MAX_LINES
+from gpuload._formats.tables.json_values import cell_text
+from gpuload._formats.tables.table import Table
+from gpuload._io.blob import Blob
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
+
+_CELLS_AT_ONCE = 1024
+
+
+def is_table(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return (
+        hasattr(value, "__arrow_c_stream__")
+        or hasattr(value, "with_format")
+        or (pandas is not None and isinstance(value, pandas.DataFrame))
+    )
+
+
+@contextmanager
+def _blaming(name: str, fix: str) -> Iterator[None]:
+    try:
+        yield
+    except (library("pyarrow").ArrowException, UnicodeError, OSError) as error:
+        if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
+            raise  # pyarrow's own have no number
+        raise ValueError(f"{name} cannot be read ({str(error).strip():.300}); {fix}") from None
+
+
+def held_table(value: Any) -> Any:
+    """As Arrow, which shares its memory where it can."""
+    if hasattr(value, "with_format"):
+        if isinstance(value, dict) or not hasattr(value, "__len__"):
+            raise TypeError(
+                f"annotations must be one table, not a {type(value).__name__}; give one split, as "
+                "in dataset['train'], loaded without streaming"
+            )
+        return value.with_format("arrow")[:]
+    with _blaming("the table", "give each column one type, or leave it out"):
+        return library("pyarrow").table(value)
+
+
+def is_bytes(leaf: Any) -> bool:
+    return bool(leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE")
+
+
+def read_parquet(blob: Blob) -> tuple[Any, Any]:
+    """The file's metadata, and its table without the columns of bytes, which are never read."""
+    parquet = library("pyarrow.parquet")
+    with blob.open() as stream, _blaming(blob.name, "if it is Parquet, copy or write it again"):
+        file = parquet.ParquetFile(stream, pre_buffer=False)
+        check_length(blob.name, file.metadata.num_rows)
+        leaves = [leaf.path for leaf in file.schema if not is_bytes(leaf)]
+        return file.metadata, file.read(leaves, use_threads=False)
+
+
+def check_length(name: str, rows: int) -> None:
+    if rows > MAX_LINES:
+        raise ValueError(f"{name} has {rows:,} rows, past the limit of {MAX_LINES:,}; split it")
+
+
+def concatenated(name: str, tables: list[Any]) -> Any:
+    with _blaming(name, "give files whose columns have the same types"):
+        return library("pyarrow").concat_tables(tables, promote_options="permissive")
+
+
+def features_of(table: Any) -> dict[str, dict[str, Any]]:
+    """What Hugging Face says of each column."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        features = json.loads(table.schema.metadata[b"huggingface"])["info"]["features"]
+        return {title: each for title, each in features.items() if isinstance(each, dict)}
+    return {}
+
+
+def simplified(column: Any) -> Any:
+    """Categories as their values, and a file of Hugging Face's as its path."""
+    types, kind = library("pyarrow").types, column.type
+    if types.is_struct(kind) and {field.name for field in kind} - {"bytes"} == {"path"}:
+        return simplified(library("pyarrow.compute").struct_field(column, "path"))
+    return column.cast(kind.value_type) if types.is_dictionary(kind) else column
+
+
+class _Cells(Sequence[str]):
+    """A column as the text that a CSV would hold. It is made on use, as few are needed."""
+
+    def __init__(self, column: Any) -> None:
+        self._column = column
+
+    def __len__(self) -> int:
+        return len(self._column)
+
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, slice):
+            return list(map(cell_text, self._column[rows].to_pylist()))
+        return cell_text(self._column[rows].as_py())
+
+    def __iter__(self) -> Iterator[str]:
+        for start in range(0, len(self), _CELLS_AT_ONCE):
+            yield from self[start : start + _CELLS_AT_ONCE]
+
+
+class ArrowTable(Table):
+    def __init__(self, name: str, table: Any) -> None:
+        check_length(name, len(table))
+        super().__init__(table.column_names, range(len(table)))
+        self.name, self._features = name, features_of(table)
+        self._columns = list(map(simplified, table.columns))
+        self.cells = list(map(_Cells, self._columns))
+
+    def class_names(self, title: str) -> list[str] | None:
+        """Those of a `ClassLabel`, or of a list of them."""
+        feature = self._features.get(title, {})
+        feature = feature.get("feature", feature)
+        return feature.get("names") if isinstance(feature, dict) else None
+
+    def column(self, place: int, *, is_text: bool) -> Column:
+        """Numbers keep their type, except that NumPy needs floats for gaps."""
+        types, compute = library("pyarrow").types, library("pyarrow.compute")
+        values = column = self._columns[place]
+        shape = [len(column)]
+        if (tensor := getattr(column.type, "shape", None)) is not None:
+            values = column = column.cast(column.type.storage_type)
+        while hasattr(values.type, "value_field") and not values.null_count:
+            if len(lengths := compute.unique(compute.list_value_length(values))) != 1:
+                break
+            shape.append(lengths[0].as_py())
+            values = compute.list_flatten(values)
+        kind = values.type
+        is_flag = types.is_boolean(kind) and not values.null_count
+        if types.is_integer(kind) or types.is_floating(kind) or is_flag:
+            return Numbers(values.to_numpy().reshape([shape[0], *(tensor or shape[1:])]))
+        if types.is_binary(kind) or types.is_large_binary(kind):
+            raise ValueError(
+                f"{self.name}: the column {self.titles[place]!r} holds bytes; leave it out of keep="
+            )
+        return Texts(column.to_pylist())
+
+    def row(self, row: int) -> dict[str, Any]:
+        titled = zip(self.titles, self._columns, strict=True)
+        return {title: column[row].as_py() for title, column in titled}

@@ -1,0 +1,90 @@
+"""The values of one column, in arrays that forked workers share."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._formats.tables.json_values import cell_text
+from gpuload._formats.tables.rows import NO_VALUE, NUMBER
+from gpuload._io.paths import SharesArrays
+
+# A leading zero or plus, or more digits than int64 has, marks a name that only looks like a number.
+_NAME_LIKE = re.compile(r"\+[0-9]+|-?0[0-9]+|-?[0-9]{19,}")
+_WHOLE = re.compile(r"-?[0-9]+")
+_TRUTHS = {"true": True, "false": False}
+
+
+class Numbers(SharesArrays):
+    def __init__(self, values: NDArray[Any]) -> None:
+        self._values = values
+
+    def __getitem__(self, row: int) -> NDArray[Any]:
+        return self._values[row, ...]
+
+
+class Texts(SharesArrays):
+    """Strings, or any values that JSON can hold, as one block of bytes."""
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        self._is_json = set(map(type, values)) != {str}
+        if self._is_json:
+            values = list(
+                map(json.JSONEncoder(ensure_ascii=False, default=cell_text).encode, values)
+            )
+        encoded = [value.encode(errors="surrogatepass") for value in values]
+        self._packed = np.frombuffer(b"".join(encoded), np.uint8)
+        self._starts = np.cumsum([0, *map(len, encoded)])
+
+    def __getitem__(self, row: int) -> Any:
+        start, stop = self._starts[row : row + 2]
+        text = self._packed[start:stop].tobytes().decode(errors="surrogatepass")
+        return json.loads(text) if self._is_json else text
+
+
+Column = Numbers | Texts
+
+
+def of_values(values: Sequence[Any]) -> Column:
+    """Numbers, with NaN for None, or lists of numbers of one shape. All else is text."""
+    kinds = set(map(type, values))
+    if kinds - {type(None)} and kinds <= {int, float, type(None)} and kinds != {int}:
+        with suppress(OverflowError):
+            # float32 would round the larger of whole numbers that have gaps.
+            return Numbers(np.array(values, np.float32 if float in kinds else np.float64))
+    if kinds in ({int}, {bool}, {list}) and not _starts_with_text(values):
+        with suppress(ValueError):
+            array = np.array(values)
+            if array.dtype.kind in "bi" or (array.dtype.kind == "f" and kinds == {list}):
+                return Numbers(array.astype(np.float32) if array.dtype.kind == "f" else array)
+    return Texts(values)
+
+
+def _starts_with_text(value: Any) -> bool:
+    """NumPy would pad every string to the length of the longest."""
+    while isinstance(value, list) and value:
+        value = value[0]
+    return not isinstance(value, int | float)
+
+
+def of_cells(cells: Sequence[str], *, decimal_comma: bool) -> Column:
+    """A column of a text table is text, unless every cell spells a number or a list of them."""
+
+    def read(cell: str) -> Any:
+        if cell[:1] == "[":
+            return json.loads(cell)
+        if (lower := cell.lower()) in NO_VALUE or lower in _TRUTHS:
+            return _TRUTHS.get(lower)
+        number = cell.replace(",", ".") if decimal_comma else cell
+        if not NUMBER.fullmatch(number) or _NAME_LIKE.fullmatch(number):
+            raise ValueError(cell)
+        return int(number) if _WHOLE.fullmatch(number) else float(number)
+
+    with suppress(ValueError, RecursionError):
+        if isinstance(column := of_values(list(map(read, cells))), Numbers):
+            return column
+    return Texts(cells)
