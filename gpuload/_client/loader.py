@@ -53,6 +53,8 @@ class Loader(BaseLoader):
         copy: Hand out arrays that the framework owns, at the price of one copy.
         cache, device_cache: Bytes, or text such as "8GB", of whole decoded videos to keep in host
             memory and on the loader's GPU.
+        disk_cache: Bytes, or text such as "200GB", of remote data to keep in the cache folder. The
+            ranks of a machine share it, and so do later runs.
         on_error: "raise" a `SampleError` for a bad sample, or "skip" it: a good one with
             `valid=False` then takes its place.
         max_skipped: The share of the last 400 samples that may be skipped before the run stops.
@@ -90,6 +92,7 @@ class Loader(BaseLoader):
         copy: bool = False,
         cache: int | str | None = None,
         device_cache: int | str | None = None,
+        disk_cache: int | str | None = None,
         on_error: str = "raise",
         max_skipped: float = 0.5,
         timeout: float = 60.0,
@@ -127,6 +130,7 @@ class Loader(BaseLoader):
             device_cache=checks.byte_count(
                 "device_cache", 0 if device_cache is None else device_cache
             ),
+            disk_cache=checks.byte_count("disk_cache", 0 if disk_cache is None else disk_cache),
             skip_bad=checks.one_of("on_error", on_error, ("raise", "skip")) == "skip",
             timeout_s=checks.positive("timeout", timeout),
             rank=rank,

@@ -28,6 +28,7 @@ class Options:
     max_slots: int
     cache: int
     device_cache: int
+    disk_cache: int
     skip_bad: bool
     timeout_s: float
     rank: int | None
@@ -68,6 +69,7 @@ class Options:
             gpu_required=self.loader_device is not None or self.decoder == "gpu",
             decoder=self.decoder,
             cache_limits=(self.cache, self.device_cache if gpu else 0),
+            disk_cache=self.disk_cache,
         )
 
     def for_trainer(self, rank: ranks.Rank, context: Context | None) -> tuple[Settings, RingSize]:

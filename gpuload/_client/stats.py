@@ -16,6 +16,8 @@ _COUNTS = (
     "uploaded_bytes",
     "cache_hits",
     "gpu_decoded",
+    "requests",
+    "fetched_bytes",
 )
 _STAGES = ("decode_s", "gpu_decode_s", "render_s", "upload_s", "kernel_s", "copy_s")
 _SKIP_WINDOW = 400
@@ -85,7 +87,7 @@ class Stats:
     def summary(self) -> dict[str, Any]:
         return {
             **{name: int(self.counters[name]) for name in _COUNTS},
-            **{name: float(self.counters[name]) for name in ("wait_s", *_STAGES)},
+            **{name: float(self.counters[name]) for name in ("wait_s", "fetch_wait_s", *_STAGES)},
             "cache_hit_rate": self.counters["cache_hits"] / max(self.counters["samples"], 1),
             "skipped_samples": [dict(sample) for sample in self._skipped.values()],
             "transfer": self.transfer,

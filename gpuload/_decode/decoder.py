@@ -84,6 +84,10 @@ class Decoder(abc.ABC):
         """As `select`, if the engines can give the very same pictures."""
         return None
 
+    def prefetch(self, numbers: Sequence[int]) -> None:
+        """A hint that some process will soon select these, so that remote bytes are sent for."""
+        return
+
     def close(self) -> None:
         return
 

@@ -96,6 +96,10 @@ class FlowFields(Decoder):
         except BadData as error:
             raise placed(blob.name, error) from None
 
+    def prefetch(self, numbers: Sequence[int]) -> None:
+        blobs = [self._blob_of(frame) for frame in {number // 2 for number in numbers}]
+        blobs[0].prefetch(blobs)
+
     def select(self, numbers: Sequence[int]) -> Selection:
         levels = lru_cache(maxsize=1)(self._levels)  # x and y come from one reading
         height, width, _ = levels(numbers[0] // 2).shape

@@ -109,13 +109,17 @@ class Images(Decoder):
 
         return cls(MediaInfo.of(len(files)), blobs, grey=grey)
 
+    def prefetch(self, numbers: Sequence[int]) -> None:
+        blobs = self.blobs(numbers)
+        blobs[0].prefetch(blobs)
+
     def select(self, numbers: Sequence[int]) -> Selection:
         blobs, grey = self.blobs(numbers), self._grey
         # For small frames Python's system calls would cost as much as the decode, so the native
         # code opens local files itself.
         paths = [os.fsencode(b.path) for b in blobs if isinstance(b, FileBlob) and b.stop is None]
         local = len(paths) == len(blobs)
-        files = [] if local else [np.frombuffer(blob.whole(), np.uint8) for blob in blobs]
+        files = [] if local else [np.frombuffer(d, np.uint8) for d in blobs[0].read_together(blobs)]
         size = _native.jpeg_file_size(paths[0]) if local else _native.jpeg_size(files[0])
         first = None
         if size is None:

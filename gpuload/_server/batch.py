@@ -47,6 +47,7 @@ class Batch:
         self._fillers: Counter[int] = Counter()
         self._bad: dict[int, BadSample] = {}
         self._lost_rows: set[int] = set()
+        self._outage: str | None = None
         self._places, self._padding = self._lay_out()
 
     def _lay_out(self) -> tuple[list[int], dict[str, int]]:
@@ -117,8 +118,12 @@ class Batch:
             elif isinstance(outcome, Again):
                 self.alone.discard(row)
                 self.waiting.append(row)
+            elif outcome.by_store:
+                self._outage = self._outage or outcome.cause
             else:
                 self._fail(row, outcome)
+        if self._outage:
+            self.waiting.clear()
 
     def lose(self, rows: list[int], cause: str | None) -> None:
         """The worker died. Several rows are tried again one by one, to find the culprit."""
@@ -164,8 +169,10 @@ class Batch:
     def _named(self, row: int, cause: str, trace: str = "") -> BadSample:
         return BadSample(self.items[row].sample, os.fsencode(self.name(row)), cause, trace)
 
-    def conclude(self) -> Layout | BadSample:
+    def conclude(self) -> Layout | BadSample | str:
         """The layout of a settled batch, or why there is no batch."""
+        if self._outage:
+            return self._outage
         if self._lost_rows:
             return self._bad[min(self._lost_rows)]
         fields = self.loaded[0].fields

@@ -42,7 +42,9 @@ class BroadcastLoop(ServedLoop):
                 self._context, self._reason = None, welcome.reason
             route = route or CopyRoute(self.mailbox)
             self.schedulers.append(
-                BatchScheduler(self.work, self.settings, self.settings.sharding, route)
+                BatchScheduler(
+                    self.work, self.settings, self.settings.sharding, route, self.read_ahead
+                )
             )
             self._waited.restart()
         writer, scheduler = SlotWriter(hello, send, self._context), self.schedulers[0]

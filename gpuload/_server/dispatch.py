@@ -15,7 +15,7 @@ from gpuload._server.routes.route import Counters, Route
 @dataclass(eq=False)
 class _Outgoing:
     batch: Batch
-    content: Layout | BadSample
+    content: Layout | BadSample | str
     prepared: bool = False
     served: set[SlotWriter] = field(default_factory=set)
     copying: set[SlotWriter] = field(default_factory=set)
@@ -65,7 +65,7 @@ class Dispatch:
         blocked: set[SlotWriter] = set()
         for outgoing in self._queue:
             writers = self._unserved(outgoing)
-            if isinstance(outgoing.content, BadSample):
+            if isinstance(outgoing.content, BadSample | str):
                 if outgoing is not self._queue[0]:
                     break  # copies of earlier batches are still running
                 for writer in writers:

@@ -15,7 +15,7 @@ import struct
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NoReturn
@@ -23,8 +23,9 @@ from typing import NoReturn
 from gpuload._base.errors import LoaderError
 from gpuload._base.processes import die_with_parent, kill_family
 
+Serve = Callable[[socket.socket], None]
+
 _NUMBER = struct.Struct("<q")
-_START = 0  # any other request is the id of a worker to end
 _UNKILLABLE = 1 << 20
 _REAP_S = 5.0
 
@@ -72,10 +73,10 @@ def _reap(pid: int, patience_s: float) -> int:
     return _UNKILLABLE
 
 
-def _tend(
-    control: socket.socket, other_end: socket.socket, work: Callable[[socket.socket], None]
-) -> None:
-    def start(descriptor: int) -> None:
+def _tend(control: socket.socket, other_end: socket.socket, works: Sequence[Serve]) -> None:
+    """A request is the id of a worker to end or, from 0 down, which of `works` to start."""
+
+    def start(work: Serve, descriptor: int) -> None:
         control.close()
         work(socket.socket(fileno=descriptor))
 
@@ -85,10 +86,10 @@ def _tend(
     with suppress(ConnectionError):
         while (received := socket.recv_fds(control, _NUMBER.size, 1))[0]:
             (request,) = _NUMBER.unpack(received[0])
-            if request == _START:
+            if request <= 0:
                 (descriptor,) = received[1]
                 os.set_inheritable(descriptor, False)
-                answer = _fork(partial(start, descriptor), signal.SIGKILL)
+                answer = _fork(partial(start, works[-request], descriptor), signal.SIGKILL)
                 os.close(descriptor)
                 workers.add(answer)
             else:
@@ -102,12 +103,12 @@ def _tend(
 
 
 class ForkServer:
-    """`work` runs in each worker, with the worker's end of a socket pair."""
+    """One of `works` runs in each worker, with the worker's end of a socket pair."""
 
-    def __init__(self, work: Callable[[socket.socket], None]) -> None:
+    def __init__(self, *works: Serve) -> None:
         self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         # It learns of a death by the end of its socket, so it only needs to be awake.
-        self.pid = _fork(partial(_tend, theirs, self.control, work), signal.SIGCONT)
+        self.pid = _fork(partial(_tend, theirs, self.control, works), signal.SIGCONT)
         self._workers: set[int] = set()
         theirs.close()
         self.control.settimeout(2 * _REAP_S)
@@ -119,10 +120,10 @@ class ForkServer:
         except (OSError, struct.error):
             raise ForkServerLost from None
 
-    def start_worker(self) -> tuple[int, socket.socket]:
+    def start_worker(self, work: int = 0) -> tuple[int, socket.socket]:
         ours, theirs = socket.socketpair()
         with theirs:
-            pid = self._ask(_START, [theirs.fileno()])
+            pid = self._ask(-work, [theirs.fileno()])
         self._workers.add(pid)
         return pid, ours
 

@@ -20,10 +20,12 @@ from gpuload._channel.mailbox import Mailbox
 from gpuload._devices import cuda_driver
 from gpuload._devices.choice import DeviceRequest
 from gpuload._devices.cuda_driver import Context, CudaError, find_device
+from gpuload._io.remote.volume import RemoteVolume
 from gpuload._server.fork_server import ForkServer, ForkServerLost
 from gpuload._server.nvdec.engines import Engines, Surroundings
 from gpuload._server.nvdec.switch import Switch
 from gpuload._server.pool import Assignment, WorkerPool
+from gpuload._server.read_ahead import ReadAhead
 from gpuload._server.routes.cuda import CudaRoute
 from gpuload._server.routes.device_cache import DeviceCache
 from gpuload._server.scheduler import BatchScheduler
@@ -86,6 +88,10 @@ class Loop(abc.ABC):
             depth=2,
             replaced=partial(self._tell_trainers, restart=True),
         )
+        self.read_ahead: ReadAhead | None = None
+        if RemoteVolume.unpickled:
+            replaced = partial(self._tell_trainers, restart=True)
+            self.read_ahead = ReadAhead(fork_server, self._poller, settings.timeout_s, replaced)
 
     @abc.abstractmethod
     def start(self) -> None: ...
@@ -161,6 +167,8 @@ class Loop(abc.ABC):
             for scheduler in self.schedulers:
                 scheduler.advance()
             self._pool.fill(self._next_assignment)
+            if self.read_ahead:
+                self.read_ahead.advance([each.coming for each in self.schedulers if each.coming])
 
     def _read(self, source: object) -> None:
         if source is self.link.socket:
@@ -171,7 +179,8 @@ class Loop(abc.ABC):
         elif source == self._fork_server.control.fileno():
             raise ForkServerLost
         elif isinstance(source, int):
-            self._pool.read(source)
+            ahead = self.read_ahead
+            (ahead.pool if ahead and source in ahead.pool else self._pool).read(source)
 
     def _read_link(self) -> None:
         arriving = self.link.receive()

@@ -14,7 +14,10 @@ from gpuload._base.processes import PERMANENT_FAILURE, die_with_parent
 from gpuload._channel import messages as m
 from gpuload._channel.link import Link
 from gpuload._channel.reader_thread import OUT_OF_MEMORY_HINT
+from gpuload._decode.video import index_store
 from gpuload._devices.cuda_driver import CudaError
+from gpuload._io.remote import client
+from gpuload._io.remote.volume import RemoteVolume
 from gpuload._server.broadcast import BroadcastLoop
 from gpuload._server.fork_server import ForkServer, ForkServerLost
 from gpuload._server.loop import Loop
@@ -22,6 +25,7 @@ from gpuload._server.served import ServedLoop
 from gpuload._server.settings import Settings
 from gpuload._server.trainers import PrivateLoop
 from gpuload._worker.cache import FrameCache
+from gpuload._worker.dry_run import DryRunner
 from gpuload._worker.tasks import Work
 from gpuload._worker.verdicts import Verdicts
 from gpuload._worker.worker import Worker
@@ -41,8 +45,15 @@ def main(parent: int, startup: int, error_file: int, address: str) -> NoReturn:
         limits = settings.cache_limits
         cache = FrameCache(work.source, limits) if any(limits) else None
         verdicts = Verdicts()
+        if RemoteVolume.unpickled:
+            index_store.trusts_headers = True
+            client.use(client.Fetcher(settings.disk_cache, patient=True))
+            client.current().start()
         gc.freeze()  # or a collection in each worker would copy every page
-        fork_server = ForkServer(lambda connection: Worker(work, cache, verdicts).serve(connection))
+        fork_server = ForkServer(
+            lambda connection: Worker(work, cache, verdicts).serve(connection),
+            lambda connection: DryRunner(work, cache).serve(connection),
+        )
         # Only after the fork, since ZeroMQ starts threads.
         link = Link(address, bind=settings.service is not None)
         store, mark = cache.store if cache else None, partial(os.pwrite, error_file, b"\1", 0)

@@ -35,8 +35,8 @@ class Assignment:
 
 
 class _Worker:
-    def __init__(self, fork_server: ForkServer, reply: Any) -> None:
-        pid, connection = fork_server.start_worker()
+    def __init__(self, fork_server: ForkServer, reply: Any, work: int) -> None:
+        pid, connection = fork_server.start_worker(work)
         self.process = ProcessWatch(pid)
         self.pipe: Pipe[Any] = Pipe(connection, reply | None)
         self.descriptor = connection.fileno()
@@ -50,7 +50,7 @@ class WorkerPool:
 
     `reply` is the type of the answers, and `too_slow` says of a worker that it ran out of time.
     With `depth` 2 a second task waits in the worker's socket, so that it never idles between two.
-    `replaced` is told about each replacement, in words.
+    `replaced` is told about each replacement, in words. `work` is which of the fork server's.
     """
 
     def __init__(
@@ -64,7 +64,9 @@ class WorkerPool:
         *,
         depth: int = 1,
         replaced: Callable[[str], object] = str,
+        work: int = 0,
     ) -> None:
+        self._work = work
         self._fork_server = fork_server
         self._reply = reply
         self._timeout_s = timeout_s
@@ -79,8 +81,11 @@ class WorkerPool:
         for _ in range(size):
             self._start()
 
+    def __contains__(self, descriptor: object) -> bool:
+        return descriptor in self._workers
+
     def _start(self) -> None:
-        worker = _Worker(self._fork_server, self._reply)
+        worker = _Worker(self._fork_server, self._reply, self._work)
         self._workers[worker.descriptor] = worker
         self._by_load[0][worker] = None
         self._poller.register(worker.descriptor, zmq.POLLIN)

@@ -14,6 +14,7 @@ from gpuload._server.batch import Batch
 from gpuload._server.dispatch import Dispatch
 from gpuload._server.nvdec.sharing import Deal, Sharing
 from gpuload._server.pool import Assignment
+from gpuload._server.read_ahead import Coming, ReadAhead
 from gpuload._server.routes.route import BufferSize, Route
 from gpuload._server.settings import Settings
 from gpuload._server.steps import batches_from
@@ -35,7 +36,16 @@ class BatchScheduler:
     until no worker or engine is writing to its buffer.
     """
 
-    def __init__(self, work: Work, settings: Settings, sharding: Sharding, route: Route) -> None:
+    def __init__(
+        self,
+        work: Work,
+        settings: Settings,
+        sharding: Sharding,
+        route: Route,
+        read_ahead: ReadAhead | None = None,
+    ) -> None:
+        self.coming: Coming | None = None
+        self._read_ahead = read_ahead
         self.route = route
         self.dispatch = Dispatch(route)
         self._work = work
@@ -59,11 +69,13 @@ class BatchScheduler:
         skip_bad = self._settings.skip_bad
         steps = batches_from(self._work, self._sharding, seed, position, skip_bad)
         self._steps = steps if self._settings.runs_ahead else islice(steps, 1)
+        if self._read_ahead:
+            self._steps = self.coming = Coming(self._steps)
 
     def stop(self) -> None:
         self._abandoned += self._loading
         self._loading.clear()
-        self._steps = iter(())
+        self._steps, self.coming = iter(()), None
         self._failure = None
         self.dispatch.clear()
 
@@ -72,6 +84,8 @@ class BatchScheduler:
             self._abandoned.remove(batch)
             self._release(batch)
         while self._loading and self._loading[0].is_settled:
+            if self._read_ahead:
+                self._read_ahead.count_into(self._loading[0])
             self.dispatch.add(self._loading.popleft())
             if self.route.engines:
                 self.route.engines.switch.delivered(time.monotonic())

@@ -35,6 +35,7 @@ class Settings:
     gpu_required: bool = False
     cores: tuple[int, ...] = ()
     cache_limits: tuple[int, int] = (0, 0)  # bytes on the host and on the GPU
+    disk_cache: int = 0  # bytes
     service: Service | None = None
     decoder: str = "cpu"
     runs_ahead: bool = True  # or it makes just the one batch that each Seek names

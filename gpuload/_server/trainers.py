@@ -65,7 +65,9 @@ class TrainerLoop(Loop):
         writer = SlotWriter(hello, send, context)
         route = self.cuda_route(context, welcome) or DirectRoute(writer)
         sharding = dataclasses.replace(self.settings.sharding, rank=hello.rank)
-        self.schedulers.append(BatchScheduler(self.work, self.settings, sharding, route))
+        self.schedulers.append(
+            BatchScheduler(self.work, self.settings, sharding, route, self.read_ahead)
+        )
         send(welcome)
         return Trainer(hello.rank, writer, self.schedulers[-1])
 

@@ -91,6 +91,11 @@ class FrameCache:
             decoder.close()
         return cached or decoder, False
 
+    def holds(self, index: int) -> bool:
+        first = int(self._video_of[index]) * len(self._fields)
+        entries = range(first, first + len(self._fields))
+        return all(self.store.record(entry) is not None for entry in entries)
+
     def _read(self, entry: int, reach: int | None) -> Decoder | None:
         record = self.store.record(entry)
         if record is None:

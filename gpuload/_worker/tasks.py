@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 
@@ -9,8 +10,9 @@ from gpuload._decode.video.coded import CodedClip
 from gpuload._devices.host_memory import HostHandle
 from gpuload._plan.launch import Launch
 from gpuload._plan.layout import BatchShape
-from gpuload._plan.order import Ordering
+from gpuload._plan.order import Ordering, sample_rng
 from gpuload._plan.recipe import Recipe
+from gpuload._sources.request import SampleContext
 from gpuload._sources.source import Source
 
 Row = tuple[int, int, int, bool]  # place in the batch, index, repeat, valid
@@ -23,6 +25,12 @@ class Work:
     source: Source
     recipe: Recipe
     ordering: Ordering
+
+    def context(self, task: "Task", row: Row) -> SampleContext:
+        rng = partial(sample_rng, task.seed, task.epoch, row[1], row[2])
+        progress = None if self.ordering.arrangement is None else task.progress
+        random = self.ordering.is_random
+        return SampleContext(rng, random, task.seed, task.epoch, task.batch, progress)
 
 
 class Target(msgspec.Struct, frozen=True, array_like=True):
@@ -99,6 +107,7 @@ class Measured(msgspec.Struct, frozen=True, array_like=True, tag=1):
 class Failed(msgspec.Struct, frozen=True, array_like=True, tag=2):
     cause: str
     trace: str = ""
+    by_store: bool = False  # so the sample is not to blame
 
 
 class Again(msgspec.Struct, frozen=True, array_like=True, tag=3):

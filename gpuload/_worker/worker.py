@@ -17,8 +17,9 @@ import numpy as np
 
 from gpuload import _native
 from gpuload._base import reporting
-from gpuload._base.errors import BadData, describe
+from gpuload._base.errors import BadData, StoreError, describe
 from gpuload._channel.messages import wire_text
+from gpuload._io.remote.client import usage
 from gpuload._plan.fields import Value
 from gpuload._plan.order import sample_rng
 from gpuload._sources.request import SampleContext, SampleRequest
@@ -62,12 +63,14 @@ class Worker:
     def run(self, task: Task) -> Reply:
         self._placer.enter(task.era)
         self._counters = counters = {"render_s": 0.0}
-        started = time.perf_counter()
+        started, usage.waited_s = time.perf_counter(), 0.0
         if collates(source := self._work.source):
             outcomes = self._collated(source, task)
         else:
             outcomes = self._load(task, [(row, source._describe) for row in task.rows])
-        counters["decode_s"] = time.perf_counter() - started - counters["render_s"]
+        counters["decode_s"] = time.perf_counter() - started - counters["render_s"] - usage.waited_s
+        if usage.waited_s:
+            counters["fetch_wait_s"] = usage.waited_s
         return Reply(outcomes, counters)
 
     def _load(self, task: Task, rows: Sequence[tuple[Row, Describe]]) -> list[Outcome]:
@@ -128,11 +131,8 @@ class Worker:
         return None
 
     def _planned(self, task: Task, row: Row, describer: Describe) -> Sample:
-        work, (_, index, repeat, valid) = self._work, row
-        rng = partial(sample_rng, task.seed, task.epoch, index, repeat)
-        progress = None if work.ordering.arrangement is None else task.progress
-        random = work.ordering.is_random
-        context = SampleContext(rng, random, task.seed, task.epoch, task.batch, progress)
+        work, (_, index, _, valid) = self._work, row
+        context = work.context(task, row)
         ours = (
             Value("index", np.asarray(index, np.int64), "small"),
             Value("valid", np.asarray(valid), "small"),
@@ -184,5 +184,7 @@ class Worker:
 
 
 def _failure(error: Exception, context: str = "") -> Failed:
+    if isinstance(error, StoreError):
+        return Failed(wire_text(str(error)), by_store=True)
     trace = "" if isinstance(error, BadData) else traceback.format_exc()
     return Failed(wire_text(context + describe(error))[:2000], wire_text(trace)[-8000:])

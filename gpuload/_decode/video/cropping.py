@@ -11,10 +11,8 @@ from typing import NamedTuple
 
 from gpuload._decode.video.demux import Demuxer
 from gpuload._decode.video.faults import Read, matroska_element
+from gpuload._decode.video.mp4 import MOST_CHILDREN, Span, boxes
 
-Span = tuple[int, int]  # where the body of a box or an element starts and ends
-
-_MOST_CHILDREN = 1000
 _SAMPLE_ENTRY_BYTES = 78
 _SEGMENT, _TRACKS, _TRACK, _VIDEO, _CLUSTER = 0x18538067, 0x1654AE6B, 0xAE, 0xE0, 0x1F43B675
 _PIXEL_CROP = (0x54CC, 0x54BB, 0x54DD, 0x54AA)
@@ -40,29 +38,14 @@ def container_crop(file: Demuxer) -> Margins:
     return NO_CROP
 
 
-def _boxes(read: Read, span: Span, name: bytes | None, *below: bytes) -> Iterator[Span]:
-    """The boxes at the end of this path of names."""
-    place, end = span
-    for _ in range(_MOST_CHILDREN):
-        if place + 8 > end:
-            return
-        head = read(place, 16)
-        size, start = int.from_bytes(head[:4]) or end - place, place + 8
-        if size == 1:
-            size, start = int.from_bytes(head[8:]), place + 16
-        place = min(max(place + size, start), end)
-        if name in (None, head[4:8]):
-            yield from _boxes(read, (start, place), *below) if below else [(start, place)]
-
-
 def _clean_aperture(read: Read, whole: Span, track_id: int) -> Margins:
-    for track in _boxes(read, next(_boxes(read, whole, b"moov"), (0, 0)), b"trak"):
-        header = read(next(_boxes(read, track, b"tkhd"), track)[0], 24)
+    for track in boxes(read, next(boxes(read, whole, b"moov"), (0, 0)), b"trak"):
+        header = read(next(boxes(read, track, b"tkhd"), track)[0], 24)
         if int.from_bytes(header[20:] if header[:1] == b"\1" else header[12:16]) != track_id:
             continue
-        table = next(_boxes(read, track, b"mdia", b"minf", b"stbl", b"stsd"), (0, 0))
-        start, end = next(_boxes(read, (table[0] + 8, table[1]), None), (0, 0))
-        for first, last in _boxes(read, (start + _SAMPLE_ENTRY_BYTES, end), b"clap"):
+        table = next(boxes(read, track, b"mdia", b"minf", b"stbl", b"stsd"), (0, 0))
+        start, end = next(boxes(read, (table[0] + 8, table[1]), None), (0, 0))
+        for first, last in boxes(read, (start + _SAMPLE_ENTRY_BYTES, end), b"clap"):
             if last - first >= 32:
                 return _around_aperture(read(start + 24, 4), read(first, 32))
         break
@@ -84,9 +67,9 @@ def _around_aperture(size: bytes, aperture: bytes) -> Margins:
 
 
 def _elements(read: Read, span: Span, name: int, *below: int) -> Iterator[Span]:
-    """As `_boxes`, among what comes before the pictures."""
+    """As `boxes`, among what comes before the pictures."""
     place, end = span
-    for _ in range(_MOST_CHILDREN):
+    for _ in range(MOST_CHILDREN):
         if place >= end:
             return
         found, start, stop = matroska_element(read, place)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import av
@@ -9,8 +10,9 @@ import av
 from gpuload._base import reporting
 from gpuload._base.errors import BadData
 from gpuload._decode.limits import MAX_PIXELS, check_size
+from gpuload._decode.video.mp4 import boxes
 from gpuload._decode.video.tracks import shown_track, video_tracks
-from gpuload._io.blob import Blob, FileBlob
+from gpuload._io.blob import WHOLE_BYTES, Blob, Cursor, FileBlob
 
 # Containers that hold their own media. Playlists and the like would open other files.
 _DEMUXERS = (
@@ -21,10 +23,24 @@ _DEMUXERS = (
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
 
+class _Feed(Cursor):
+    """PyAV raises a read's error once FFmpeg returns, but prints all that came before the last."""
+
+    _has_failed = False
+
+    def readinto(self, buffer: Any) -> int:
+        if self._has_failed:
+            return 0
+        self._has_failed = True
+        count = super().readinto(buffer)
+        self._has_failed = False
+        return count
+
+
 def _input_for(blob: Blob) -> Any:
     """FFmpeg reads a local file itself, with no call into Python."""
     if not isinstance(blob, FileBlob):
-        return blob.open()
+        return _Feed(blob) if blob.is_remote else blob.open()
     file = f"file:{blob.path}"
     return file if blob.stop is None else f"subfile,,start,{blob.start},end,{blob.stop},,:{file}"
 
@@ -52,6 +68,9 @@ def open_container(blob: Blob, *, probe: bool = True) -> Any:
     options = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "file,subfile"}
     if container and not probe:
         options |= {"codec_whitelist": "none", "probesize": "32"}
+    if container == "mov" and blob.is_remote and blob.size > WHOLE_BYTES:
+        for header in islice(boxes(blob.read, (0, blob.size), b"moov"), 1):
+            (part := blob.part(*header, blob.name)).prefetch([part])
     try:
         return av.open(
             _input_for(blob),

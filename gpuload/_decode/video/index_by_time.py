@@ -18,8 +18,13 @@ _SOUND_CONTAINERS = ("mov", "matroska")
 _PROGRESSIVE = 1
 
 
-def index_by_timestamps(file: Demuxer, kept: list[Any] | None) -> VideoIndex | None:
-    """None if the timestamps cannot be trusted. The packets read are appended to `kept`."""
+def index_by_timestamps(
+    file: Demuxer, kept: list[Any] | None, assume: headers.Describe | None = None
+) -> VideoIndex | None:
+    """None if the timestamps cannot be trusted. The packets read are appended to `kept`.
+
+    `assume` describes the packets in place of their own headers.
+    """
     describe = headers.describer(file.codec, file.header)
     # The two fields of an interlaced picture may come as two packets.
     interlaced = (
@@ -27,7 +32,7 @@ def index_by_timestamps(file: Demuxer, kept: list[Any] | None) -> VideoIndex | N
     )
     if file.format not in _SOUND_CONTAINERS or describe is None or interlaced:
         return None
-    scan = Scan(file)
+    scan, describe = Scan(file), assume or describe
     described, keys, hidden = [], [], []
     for number, packet in enumerate(scan):
         flags = describe(memoryview(packet))

@@ -10,9 +10,10 @@ from gpuload._base.recent import Recent
 from gpuload._decode.video.demux import Demuxer
 from gpuload._decode.video.index import INDEX_VERSION, VideoIndex
 from gpuload._decode.video.index_by_decoding import index_by_decoding
+from gpuload._decode.video.index_by_header import HeaderIndex, index_by_header
 from gpuload._decode.video.index_by_time import index_by_timestamps
 from gpuload._decode.video.packets import PacketReader
-from gpuload._io.blob import Blob
+from gpuload._io.blob import WHOLE_BYTES, Blob
 
 # A smaller file is read once, for both the index and the decoder, which is as quick as the cache.
 SMALL_FILE_BYTES = 8 << 20
@@ -24,10 +25,18 @@ _PACKETS_AN_ENTRY = 32  # what an index costs beside its tables
 
 _recent: Recent[VideoIndex] = Recent(_REMEMBERED_PACKETS)
 _unstored: Recent[VideoIndex] = Recent(_UNSTORED_PACKETS)  # costly, and refused by the cache folder
+_assumed: Recent[VideoIndex] = Recent(_REMEMBERED_PACKETS)
 
 
-def find_index(blob: Blob) -> tuple[VideoIndex, PacketReader]:
-    """The index, and a reader that keeps whatever was opened and read to make it."""
+# A loader sets it. The commands check or copy whole videos, and so read them anyway.
+trusts_headers = False
+
+
+def find_index(blob: Blob, *, thorough: bool = False) -> tuple[VideoIndex, PacketReader]:
+    """The index, and a reader that keeps whatever was opened and read to make it.
+
+    Unless `thorough`, it may be a `HeaderIndex`.
+    """
     key = f"{blob.identity()}:{INDEX_VERSION}.{_CHOICE_OF_TRACK}:{av.__version__}"
     if index := _recent.get(key) or _unstored.get(key):
         return index, PacketReader(blob, index)
@@ -35,8 +44,10 @@ def find_index(blob: Blob) -> tuple[VideoIndex, PacketReader]:
     if stored := files.recall("video-index", key):
         index = VideoIndex.frombytes(stored)
         reader = PacketReader(blob, index)
+    elif trusts_headers and not thorough and (assumed := _header_index(blob, key)):
+        return assumed, PacketReader(blob, assumed)
     else:
-        small = blob.size <= SMALL_FILE_BYTES
+        small = blob.size <= (WHOLE_BYTES if blob.is_remote else SMALL_FILE_BYTES)
         index, reader = _make_index(blob, [] if small else None)
         costly = index.checksummed or not small
         if costly and (cause := files.remember("video-index", key, index.tobytes())):
@@ -47,6 +58,20 @@ def find_index(blob: Blob) -> tuple[VideoIndex, PacketReader]:
             )
     memory.put(key, index, len(index.packets) + _PACKETS_AN_ENTRY)
     return index, reader
+
+
+def _header_index(blob: Blob, key: str) -> VideoIndex | None:
+    """It is kept apart, so that a thorough index, once there is one, takes its place."""
+    if not blob.is_remote or blob.size <= WHOLE_BYTES:
+        return None
+    index = _assumed.get(key)
+    if index is None and (stored := files.recall("header-index", key)):
+        index = HeaderIndex.of(VideoIndex.frombytes(stored))
+    elif index is None and (index := index_by_header(blob)):
+        files.remember("header-index", key, index.tobytes())
+    if index:
+        _assumed.put(key, index, len(index.packets))
+    return index
 
 
 def _make_index(blob: Blob, kept: list[Any] | None) -> tuple[VideoIndex, PacketReader]:

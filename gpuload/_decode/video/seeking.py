@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from gpuload._base.errors import BadData
 from gpuload._decode.video.codec import Codec
 from gpuload._decode.video.index import VideoIndex
+from gpuload._decode.video.index_by_header import HeaderIndex
 from gpuload._decode.video.index_store import find_index
 from gpuload._decode.video.packets import Astray, PacketReader
 from gpuload._decode.video.planes import checksum
-from gpuload._io.blob import Blob
+from gpuload._io.blob import WHOLE_BYTES, Blob
 
 Packets = Iterator[tuple[int, Any]]
 
@@ -61,11 +62,40 @@ class FrameSeeker:
         needed[rows["packet"] - key] = needed[0] = True
         return needed
 
+    def _runs(self, numbers: Sequence[int]) -> dict[int, int]:
+        """From each key frame that these frames need, the last packet."""
+        rows = self.index.frames[list(numbers)]
+        return dict(sorted(zip(rows["key"].tolist(), rows["last"].tolist(), strict=True)))
+
+    def prefetch(self, numbers: Sequence[int]) -> None:
+        """A small video has been fetched whole, to open it."""
+        if self.blob.is_remote and self.blob.size > WHOLE_BYTES:
+            parts = []
+            for key, last in self._runs(numbers).items():
+                packets = self.index.packets[key : last + 1]
+                if len(packets := packets[packets["position"] >= 0]):
+                    stop = int((packets["position"] + packets["size"]).max())
+                    parts.append(self.blob.part(int(packets["position"].min()), stop, ""))
+            self.blob.prefetch(parts)
+
+    def _prepare(self, numbers: Sequence[int]) -> None:
+        """Send for their packets all at once, and check what a header has said of them."""
+        FrameSeeker.prefetch(self, numbers)
+        if isinstance(assumed := self.index, HeaderIndex):
+            runs = self._runs(numbers).items()
+            if not all(assumed.confirm(self._reader.demuxer, *run) for run in runs):
+                self.close()
+                self.index, self._reader = find_index(self.blob, thorough=True)
+                if not np.array_equal(assumed.frames["seconds"], self.index.frames["seconds"]):
+                    # The sample is tried once more, and is then planned by the new index.
+                    raise BadData("its header lists other frames than it has; remux it")
+
     def frames(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
         """The frames with these ascending, distinct numbers.
 
         Damage may show only after a frame that it spoils, but always before the last frame.
         """
+        self._prepare(numbers)
         rows = self.index.frames[list(numbers)]
         if rows["damaged"].any():
             raise BadData(f"frame {numbers[int(rows['damaged'].argmax())]} is damaged")

@@ -76,6 +76,7 @@ class Video(FrameSeeker, Decoder):
 
     def coded(self, numbers: Sequence[int]) -> Coded | None:
         """Only the first key frame is decoded, for the clip's size, rotation and colour."""
+        self._prepare(numbers)
         rows = self.index.frames[list(numbers)]
         if self.index.checksummed or rows["damaged"].any():
             return None

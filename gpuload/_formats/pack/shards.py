@@ -64,8 +64,16 @@ class ShardReader:
                 f"{self.blob.name} is damaged near byte {offset:,}: the checksum differs; {REPAIR}"
             )
 
+    def _spans(self, spans: list[tuple[int, int]]) -> Sequence[bytes | memoryview]:
+        if self.blob.is_remote:
+            return self.blob.read_together([self.blob.part(*span, "") for span in spans])
+        return [self.blob.read(start, stop - start) for start, stop in spans]
+
+    def prefetch(self, pieces: NDArray[Any]) -> None:
+        self.blob.prefetch([self.blob.part(at, at + size, "") for at, size, _ in pieces.tolist()])
+
     def table(self, offset: int, size: int, crc: int) -> Bundle:
-        data = self.blob.read(offset, size)
+        (data,) = self._spans([(offset, offset + size)])
         self._check(data, offset, crc)
         return Bundle.frombytes(data)
 
@@ -79,9 +87,9 @@ class ShardReader:
             runs[-1].append((offset, size, crc))
             end = offset + size
         found = []
-        for run in runs:
-            start, (last, last_size, _) = run[0][0], run[-1]
-            data = memoryview(self.blob.read(start, last + last_size - start))
+        spans = [(run[0][0], run[-1][0] + run[-1][1]) for run in runs]
+        for run, data in zip(runs, map(memoryview, self._spans(spans)), strict=True):
+            start = run[0][0]
             for offset, size, crc in run:
                 found.append(data[offset - start : offset - start + size])
                 self._check(found[-1], offset, crc)

@@ -9,7 +9,7 @@ from gpuload._io.remote import client
 from gpuload._io.remote import messages as m
 
 _TO_THE_END = 1 << 62
-_WINDOW_BYTES = 256 << 10
+_LEAST_BYTES, _WINDOW_BYTES = 4 << 10, 256 << 10
 _FIRST_RUN_BYTES, _LONGEST_RUN_BYTES = 16 << 10, 8 << 20
 
 
@@ -87,7 +87,7 @@ class RemoteBlob(Blob):
         self._run = longer if follows else 0
         first, end = self._start + offset, self._start + self.size
         wanted = m.Wanted(self._object.place, self._object.known(), [(first, first + least)])
-        fetch_to = min(first + max(most, self._run), end)
+        fetch_to = min(first + max(most, self._run, _LEAST_BYTES), end)
         held_to = min(max(fetch_to, first + _WINDOW_BYTES), end)
         (self._window,) = self._object.ask(m.ReadOn(wanted, fetch_to, held_to)).data
         self._window_at = offset

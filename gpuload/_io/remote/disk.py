@@ -38,7 +38,7 @@ _SPACE = (
 
 
 class _Lane:
-    """A connection, for one thread at a time. Reading has its own, so that it waits for no write."""
+    """A connection, for one thread at a time. Reading has its own, and waits for no write."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -47,7 +47,7 @@ class _Lane:
 
 
 class DiskCache:
-    """`report` is told whether there is still room. `notice` is for the user, if it is not empty."""
+    """`report` is told whether there is still room. `notice`, if any, is for the user."""
 
     def __init__(self, limit: int, report: Callable[[bool], None]) -> None:
         self._limit, self._report = limit, report

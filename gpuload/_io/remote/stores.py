@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 _PATIENCE_S, _FIRST_PATIENCE_S = 120.0, 10.0
 _LONGEST_PAUSE_S = 5.0
 _GIVEN_UP_S = 2.0  # for so long after an outage is declared, what has queued up fails at once
-_HTTP = {"timeout": timedelta(seconds=120), "read_timeout": timedelta(seconds=20)}
+_HTTP: dict[str, Any] = {"timeout": timedelta(seconds=120), "read_timeout": timedelta(seconds=20)}
 _STATUS = re.compile(r"status(?: code)?: (\d{3})")
 _CODE = re.compile(r"<Code>([A-Za-z]{1,50})</Code>")
 _CAUSES = {
@@ -86,7 +86,7 @@ class Store:
         http |= options.pop("client_options", None) or {}
         if place.login:
             header = f"Basic {base64.b64encode(unquote(place.login).encode()).decode()}"
-            http["default_headers"] = {**http.get("default_headers", {}), "Authorization": header}  # type: ignore[dict-item]
+            http["default_headers"] = {**http.get("default_headers", {}), "Authorization": header}
         self._is_anonymous = is_web(bare) and not (place.query or "default_headers" in http)
         retry = {"max_retries": 3, **(options.pop("retry_config", None) or {})}
         try:

@@ -1,0 +1,108 @@
+"""Telling the dry runner which samples are coming, as far ahead as the fetcher can hold them."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from operator import itemgetter
+
+import zmq
+
+from gpuload._io.remote import client
+from gpuload._io.remote.messages import FETCHED_BYTES, MEMORY_BYTES, REQUESTS
+from gpuload._server.batch import Batch
+from gpuload._server.fork_server import ForkServer
+from gpuload._server.pool import Assignment, WorkerPool
+from gpuload._worker.dry_run import MOST_AHEAD
+from gpuload._worker.tasks import Task
+
+DRY_RUNNER = 1  # its place among the fork server's works
+_FIRST_AHEAD, _LEAST_AHEAD = 32, 4
+
+
+class Coming(Iterator[Batch]):
+    """A stream's batches, made early. A failure to make one waits for its turn.
+
+    Rows are counted from the stream's start: `_passed` lie in batches that the workers have all
+    begun, and `_made` in any batch.
+    """
+
+    def __init__(self, steps: Iterator[Batch]) -> None:
+        self._steps = steps
+        self._failure: Exception | None = None
+        self._ungiven: deque[Batch] = deque()
+        self._unbegun: deque[Batch] = deque()
+        self._untold: deque[tuple[Batch, int]] = deque()
+        self._passed = self._made = 0
+
+    def _make(self) -> bool:
+        try:
+            batch = next(self._steps)
+        except Exception as error:
+            self._failure = self._failure or error
+            return False
+        self._ungiven.append(batch)
+        self._unbegun.append(batch)
+        self._untold.extend((batch, row) for row in range(len(batch.items)))
+        self._made += len(batch.items)
+        return True
+
+    def __next__(self) -> Batch:
+        if self._ungiven or self._make():
+            return self._ungiven.popleft()
+        failure, self._failure = self._failure, None
+        raise failure or StopIteration
+
+    def due(self, ahead: int) -> list[Task]:
+        """The untold among the next `ahead` rows, once there are enough for a message."""
+        while self._unbegun and not self._unbegun[0].waiting:
+            self._passed += len(self._unbegun.popleft().items)
+        begun = self._passed
+        if self._unbegun:
+            begun += len(self._unbegun[0].items) - len(self._unbegun[0].waiting)
+        count = begun + ahead - (self._made - len(self._untold))
+        if count <= ahead // 8:
+            return []
+        while len(self._untold) < count and self._make():
+            pass
+        rows = [self._untold.popleft() for _ in range(min(count, len(self._untold)))][-ahead:]
+        return [
+            batch.task([row for _, row in its], on_gpu=False, offered=False)
+            for batch, its in groupby(rows, itemgetter(0))
+        ]
+
+
+class ReadAhead:
+    """One for a loader process with a remote source, on the loop's thread."""
+
+    def __init__(
+        self,
+        fork_server: ForkServer,
+        poller: zmq.Poller,
+        timeout_s: float,
+        replaced: Callable[[str], object],
+    ) -> None:
+        self.pool = WorkerPool(
+            fork_server, 1, float, poller, timeout_s, "hung", replaced=replaced, work=DRY_RUNNER
+        )
+        self._ahead = _FIRST_AHEAD
+        self._counted = {"requests": 0, "fetched_bytes": 0}
+
+    def advance(self, streams: list[Coming]) -> None:
+        def assignment() -> Assignment | None:
+            share = max(self._ahead // max(len(streams), 1), _LEAST_AHEAD)
+            tasks = [task for stream in streams for task in stream.due(share)]
+            return Assignment(tasks, self._measured, lambda _: None) if tasks else None
+
+        self.pool.check()
+        self.pool.fill(assignment)
+
+    def _measured(self, sample_bytes: float) -> None:
+        if sample_bytes:
+            self._ahead = min(int(MEMORY_BYTES / 3 / sample_bytes), MOST_AHEAD)
+
+    def count_into(self, batch: Batch) -> None:
+        """What the fetcher has done since the last batch."""
+        board = client.current().board
+        for name, total in ("requests", board[REQUESTS]), ("fetched_bytes", board[FETCHED_BYTES]):
+            batch.count(name, total - self._counted[name])
+            self._counted[name] = total

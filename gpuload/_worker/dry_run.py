@@ -1,0 +1,83 @@
+"""The process that reads ahead: it plans coming samples as a worker will, and sends for their bytes.
+
+It is forked as the workers are, but has many threads, which mostly wait for headers and tables.
+Nothing that it does reaches a batch, so it drops any sample that fails or that it is too late for.
+"""
+
+import math
+import queue
+import socket
+import threading
+from contextlib import ExitStack, suppress
+
+from gpuload._base import reporting
+from gpuload._io.remote import client
+from gpuload._io.remote.messages import DISK_HAS_ROOM
+from gpuload._sources.request import ClipRequest, SampleContext
+from gpuload._worker.cache import FrameCache
+from gpuload._worker.pipe import Pipe
+from gpuload._worker.tasks import Row, Task, Work
+
+MOST_AHEAD = 256  # samples
+_THREADS = 64
+_WHOLE_CLIP_PICTURES = 1000
+
+
+class DryRunner:
+    """It answers each list of tasks at once, with the bytes that a sample has lately needed."""
+
+    def __init__(self, work: Work, cache: FrameCache | None) -> None:
+        self._work, self._cache = work, cache
+        self._todo: queue.SimpleQueue[tuple[Task, Row]] = queue.SimpleQueue()
+        self._sample_bytes = 0.0
+        self._met = bytearray(len(work.source))
+        # Spans of one long video come together, and should not each index it.
+        self._opening = [threading.Lock() for _ in range(64 * _THREADS)]
+
+    def serve(self, connection: socket.socket) -> None:
+        reporting.begin_task(str, math.inf)  # The workers will have the same notices.
+        for _ in range(_THREADS):
+            threading.Thread(target=self._run, daemon=True).start()
+        pipe = Pipe(connection, list[Task])
+        with suppress(ConnectionError):
+            for tasks in pipe:
+                for task in tasks:
+                    for row in task.rows:
+                        self._todo.put((task, row))
+                with suppress(queue.Empty):
+                    while self._todo.qsize() > MOST_AHEAD:
+                        self._todo.get_nowait()
+                pipe.send(self._sample_bytes)
+
+    def _run(self) -> None:
+        while True:
+            task, row = self._todo.get()
+            client.usage.asked_bytes, context = 0, self._work.context(task, row)
+            with suppress(Exception):
+                entries = self._work.source._describe(row[1], context)
+                # What follows the clip is drawn after its transforms, which are not drawn here.
+                clip = next(entry for entry in entries if isinstance(entry, ClipRequest))
+                self._send_for(row[1], clip, context)
+                weight = 1 / 16 if self._sample_bytes else 1
+                self._sample_bytes += (
+                    max(client.usage.asked_bytes, 1) - self._sample_bytes
+                ) * weight
+
+    def _send_for(self, index: int, clip: ClipRequest, context: SampleContext) -> None:
+        if self._cache and clip.cacheable and self._cache.holds(index):
+            return
+        with ExitStack() as opened:
+            with self._opening[hash(self._work.source._name(index)) % len(self._opening)]:
+                decoders = {
+                    role: opened.enter_context(media()) for role, media in clip.media.items()
+                }
+            infos = {role: decoder.info for role, decoder in decoders.items()}
+            frames = clip.frames.choose(infos, context.rng, context.random)
+            # The next epoch will choose other frames, and should find them on the disk.
+            keeps_all = not self._met[index] and client.current().board[DISK_HAS_ROOM]
+            self._met[index] = True
+            for role, decoder in decoders.items():
+                if keeps_all and decoder.info.length <= _WHOLE_CLIP_PICTURES:
+                    decoder.prefetch(range(decoder.info.length))
+                else:
+                    decoder.prefetch(sorted(set(frames.pictures[role].ravel().tolist())))
