@@ -11,10 +11,11 @@ from gpuload._base.errors import BadData, placed
 from gpuload._formats.tables.columns import Numbers
 from gpuload._formats.tables.rows import spread
 from gpuload._formats.tables.text import read_text
-from gpuload._io.volume import Volume
 from gpuload._plan.fields import Value
 from gpuload._plan.text import MAX_BATCH_BYTES, text_value
 from gpuload._sources.annotations.roles import is_sidecar
+from gpuload._sources.archives.clips import tree_root
+from gpuload._sources.places import Places
 from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.files.search import is_video_name
 from gpuload._sources.samples import as_value
@@ -33,11 +34,14 @@ def checked_keep(keep: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def metadata_in(folder: str, keep: tuple[str, ...], volume: Volume) -> str | None:
-    """Hugging Face's list of a folder's videos, if `keep` names a column and so asks for a list."""
-    if all(map(is_sidecar, keep)):
-        return None
-    return next(filter(volume.exists, (os.path.join(folder, name) for name in _METADATA)), None)
+def with_metadata(places: Places, keep: tuple[str, ...]) -> Places:
+    """A folder's own list, as Hugging Face names it, if `keep` needs a list and has none."""
+    folder, volume = places.source, places.volume
+    if places.annotations is not None or all(map(is_sidecar, keep)) or not isinstance(folder, str):
+        return places
+    folder = tree_root(folder, volume) if places.shards else folder
+    lists = filter(volume.exists, (os.path.join(folder, name) for name in _METADATA))
+    return places._replace(annotations=next(lists, None))
 
 
 class Kept:
@@ -47,12 +51,13 @@ class Kept:
         self,
         keep: tuple[str, ...],
         catalogue: Catalogue,
-        volume: Volume,
+        places: Places,
         taken: Iterable[str],
         *,
         packed: bool,
     ) -> None:
-        self._catalogue, self._volume = catalogue, volume
+        self._catalogue, self._volume = catalogue, places.volume
+        self._in_shards = bool(places.shards)
         self._columns = {} if catalogue.rows is None else catalogue.rows.kept
         self._suffixes = [name for name in keep if name not in self._columns]
         labelled = ["label"] * (catalogue.stored_labels is not None)
@@ -83,7 +88,12 @@ class Kept:
             )
 
     def _beside(self, clip: str, suffix: str) -> str:
-        return f"{clip.rpartition('.')[0] if is_video_name(clip) else clip}.{suffix}"
+        folder, slash, name = clip.rpartition("/")
+        stem = name.rpartition(".")[0] if is_video_name(name) else name
+        path = f"{folder}{slash}{stem}.{suffix}"
+        if self._in_shards and "." in stem and not self._volume.exists(path):
+            return f"{folder}{slash}{stem.partition('.')[0]}.{suffix}"  # WebDataset's key
+        return path
 
     def values(self, index: int) -> list[Value]:
         values = []

@@ -94,7 +94,7 @@ def sibling_classes(rows: Rows) -> set[str]:
     return {match[1] for match in matches if match}
 
 
-def _choose(offered: set[str], split: str | None, where: str) -> set[str]:
+def choose_split(offered: set[str], split: str | None, where: str) -> set[str]:
     """The names that `split` means: "train" also picks "train1" if there is no "train2"."""
     if split is None and len(set(map(loose_name, offered))) == 1:
         return offered
@@ -117,7 +117,7 @@ def _read_folder(folder: str, columns: Columns, split: str | None, tree: Tree) -
     names = sorted(tree.volume.names(folder))
     lists = {m[1].lower() + m[2]: m[0] for m in map(_UCF_FILE.fullmatch, names) if m}
     if lists:
-        chosen, *more = _choose(set(lists), split, folder)
+        chosen, *more = choose_split(set(lists), split, folder)
         if more:
             raise ValueError(f"the lists in {folder} overlap; give split={chosen!r} or another")
         return _read_list(os.path.join(folder, lists[chosen]), columns, tree)
@@ -169,7 +169,7 @@ def read_rows(
             )
         return rows, None
     offered = set(rows.cells["split"])
-    chosen = _choose(offered, split, path)
+    chosen = choose_split(offered, split, path)
     if chosen == offered:
         return rows, None
     return rows, [row for row, name in enumerate(rows.cells["split"]) if name in chosen]

@@ -1,0 +1,1 @@
+"""Videos that lie inside Parquet files, read in place."""

@@ -1,0 +1,117 @@
+"""A source of Parquet files, as a list of videos and a table that annotates them."""
+
+import os
+import re
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base.errors import LoaderWarning
+from gpuload._base.extras import library
+from gpuload._base.progress import progress_bar
+from gpuload._formats.parquet.pages import REWRITE
+from gpuload._formats.tables.arrow import PARQUET_SUFFIXES, ArrowTable, concatenated
+from gpuload._io.paths import joined
+from gpuload._io.volume import Volume
+from gpuload._sources.annotations.locating import URL, Tree
+from gpuload._sources.annotations.roles import check_columns, role_of
+from gpuload._sources.annotations.splits import choose_split
+from gpuload._sources.archives.indexing import each
+from gpuload._sources.embedded.index import Index, clip_names, load_index
+from gpuload._sources.embedded.volume import ParquetVolume
+from gpuload._sources.places import Places
+
+_OF_A_SPLIT = re.compile(r"(\w+)-\d{5}-of-\d{5}\b")  # as Hugging Face names its files
+_WASTE_WORTH_A_WARNING = 8 << 20
+
+
+def parquet_files(source: str | list[str], volume: Volume) -> list[str]:
+    """The source, if that is Parquet."""
+    paths = [source] if isinstance(source, str) else source
+    if not paths[0].lower().endswith(PARQUET_SUFFIXES) or volume.is_folder(paths[0]):
+        return []
+    for path in paths:
+        if not path.lower().endswith(PARQUET_SUFFIXES):
+            raise ValueError(f"the source lists both Parquet files and {path}; give only one kind")
+    return paths
+
+
+def _of_the_split(files: list[str], split: Any) -> tuple[list[str], bool]:
+    """The files to read, and whether their names tell the split."""
+    splits = [match[1] for file in files if (match := _OF_A_SPLIT.match(os.path.basename(file)))]
+    # A hub calls the only split "train", even if a column of it holds the real ones.
+    if len(splits) < len(files) or (len(set(splits)) == 1 and split not in splits):
+        return files, False
+    chosen = choose_split(set(splits), split, os.path.dirname(files[0]))
+    return [file for file, name in zip(files, splits, strict=True) if name in chosen], True
+
+
+def _load(files: list[str], volume: Volume, title: str | None) -> list[Index]:
+    library("pyarrow.parquet")
+    indexes = []
+    with progress_bar("Indexing tables", len(files)) as advance:
+        for index in each(partial(load_index, volume, title), files):
+            indexes.append(index)
+            advance(1)
+    return indexes
+
+
+def _warn_of_large_pages(file: str, pieces: NDArray[Any]) -> None:
+    read, used = pieces["unpacked"].mean(), pieces["size"].mean()
+    if read > max(2 * used, used + _WASTE_WORTH_A_WARNING):
+        warnings.warn(
+            f"each clip of {file} needs a compressed page of {read / 1e6:,.0f} MB for a video of "
+            f"{used / 1e6:,.1f} MB, which is slow; {REWRITE}",
+            LoaderWarning,
+            stacklevel=4,
+        )
+
+
+def _linked(file: str, paths: list[str], volume: Volume) -> list[str]:
+    """Those that are there of the files that rows without bytes name."""
+    found = Tree(folder := os.path.dirname(file), volume=volume).as_listed(paths)
+    return [joined(folder, name) for name in found if name]
+
+
+def with_embedded(
+    places: Places, files: list[str], reading: Mapping[str, Any]
+) -> tuple[Places, dict[str, Any]]:
+    """`reading` is for `read_annotations`. It concerns the files, unless there is another list."""
+    is_the_list, reading = places.annotations is None, dict(reading)
+    columns = check_columns(reading["columns"] if is_the_list else None)
+    files, by_name = _of_the_split(files, reading["split"]) if is_the_list else (files, False)
+    indexes = _load(files, places.volume, columns.by_title.get("path", [None])[0])
+    tables, embedded, linked = [], [], []
+    for file, index in zip(files, indexes, strict=True):
+        stored, folder = index.stored_paths(), os.path.dirname(file)
+        paths, links = [f"{file}/{name}" for name in clip_names(stored)], []
+        for row in np.flatnonzero(index.pieces["size"] == 0).tolist():
+            if link := stored[row].replace("\\", "/"):
+                links.append(link if URL.match(link) else os.path.normpath(link))
+                paths[row] = joined(folder, links[-1])
+        embedded += [paths[row] for row in np.flatnonzero(index.pieces["size"]).tolist()]
+        linked += _linked(file, links, places.volume)
+        place = index.table.column_names.index(index.title)
+        column = library("pyarrow").array(paths, "string")
+        tables.append(index.table.set_column(place, indexes[0].title, column))
+
+    volume = places.volume
+    if embedded:
+        pieces = np.concatenate([index.pieces[index.pieces["size"] > 0] for index in indexes])
+        _warn_of_large_pages(files[0], pieces)
+        identities = {file: index.identity for file, index in zip(files, indexes, strict=True)}
+        volume = ParquetVolume(volume, identities, embedded, pieces)
+    places = places._replace(source=embedded + linked or os.path.dirname(files[0]), volume=volume)
+    if not is_the_list:
+        return places, reading
+    name = files[0] + f" and {len(files) - 1} more" * (len(files) > 1)
+    table = ArrowTable(name, concatenated(name, tables))
+    if not columns.in_order:
+        reading["columns"] = columns.by_title | {"path": indexes[0].title}
+    if by_name and "split" not in {*map(role_of, table.titles), *columns.roles}:
+        reading["split"] = None
+    return places._replace(annotations=table), reading

@@ -1,0 +1,101 @@
+"""What one Parquet file holds besides its videos, and where those lie. It is found once."""
+
+import os
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base import files
+from gpuload._base.extras import library
+from gpuload._formats.parquet.pages import find_pieces
+from gpuload._formats.parquet.pieces import PIECE
+from gpuload._formats.tables.arrow import features_of, is_bytes, read_parquet, simplified
+from gpuload._io.volume import Volume
+from gpuload._sources.annotations.roles import role_of
+from gpuload._sources.archives.indexing import turn
+from gpuload._sources.files.search import is_video_name
+
+_KIND = "parquet-index-1"
+
+
+class Index(NamedTuple):
+    """The table's column `title` has each video's stored path, or nulls."""
+
+    identity: str
+    title: str
+    table: Any
+    pieces: NDArray[Any]
+
+    def stored_paths(self) -> list[str]:
+        return [path or "" for path in self.table[self.title].to_pylist()]
+
+
+def _video_column(path: str, metadata: Any, table: Any, chosen: str | None) -> tuple[str, int]:
+    """Its title, and the number of the leaf that has its bytes."""
+    leaves = {
+        leaf.path.removesuffix(".bytes"): number
+        for number, leaf in enumerate(metadata.schema)
+        if is_bytes(leaf) and not leaf.max_repetition_level
+    }
+    if not leaves:
+        raise ValueError(
+            f"the source {path} holds no videos; give it as annotations=, and the folder that "
+            "holds the clips as the source"
+        )
+    features = features_of(table.replace_schema_metadata(metadata.metadata))
+    titles = (
+        [title for title in leaves if features.get(title, {}).get("_type") == "Video"]
+        or [title for title in leaves if role_of(title) == "path" or is_video_name(f"a.{title}")]
+        or list(leaves)
+    )
+    if chosen in leaves or (chosen is None and len(titles) == 1):
+        return chosen or titles[0], leaves[chosen or titles[0]]
+    raise ValueError(
+        f"{path} has bytes in {' and '.join(map(repr, leaves))}; name the column of videos, as in "
+        f"columns={{'path': {titles[0]!r}}}"
+    )
+
+
+def _make(path: str, volume: Volume, chosen: str | None) -> bytes:
+    pyarrow, blob = library("pyarrow"), volume.blob(path)
+    metadata, table = read_parquet(blob)
+    title, leaf = _video_column(path, metadata, table, chosen)
+    pieces = find_pieces(blob, metadata, leaf)
+    # Only the other parts of a column such as {"bytes", "path"} were read.
+    titles = list(dict.fromkeys([*metadata.schema.to_arrow_schema().names, title]))
+    columns = {name: simplified(table[name]) for name in table.column_names}
+    if title not in columns or pyarrow.types.is_nested(columns[title].type):
+        columns[title] = pyarrow.nulls(len(pieces))
+    columns[title] = columns[title].cast(pyarrow.string())
+    table = pyarrow.table({name: columns[name] for name in titles if name in columns})
+    said = {key: text for key, text in (metadata.metadata or {}).items() if key == b"huggingface"}
+    table, sink = table.replace_schema_metadata(said), pyarrow.BufferOutputStream()
+    with pyarrow.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return msgspec.msgpack.encode((title, sink.getvalue().to_pybytes(), pieces.tobytes()))
+
+
+def load_index(volume: Volume, chosen: str | None, path: str) -> Index:
+    """`chosen` is the user's title for the videos. Only one of a machine's ranks reads it."""
+    try:
+        identity = volume.blob(path).identity()
+    except (FileNotFoundError, NotADirectoryError):
+        raise FileNotFoundError(f"the source {path:.1000} does not exist") from None
+    if (stored := files.recall(_KIND, key := f"{identity}:{chosen}")) is None:
+        with turn(key, wait=True):
+            if (stored := files.recall(_KIND, key)) is None:
+                files.remember(_KIND, key, stored := _make(path, volume, chosen))
+    title, table, pieces = msgspec.msgpack.decode(stored)
+    table = library("pyarrow").ipc.open_stream(table).read_all()
+    return Index(identity, title, table, np.frombuffer(pieces, PIECE))
+
+
+def clip_names(stored_paths: list[str]) -> list[str]:
+    """A file name for each row: its own, or else its number. No two are alike."""
+    names = [os.path.basename(path.replace("\\", "/")).strip() for path in stored_paths]
+    names = [name if name.isprintable() and is_video_name(name) else "" for name in names]
+    if "" not in names and len(set(names)) == len(names):
+        return names
+    return [f"{row:06}_{name}" if name else f"{row:06}.mp4" for row, name in enumerate(names)]
