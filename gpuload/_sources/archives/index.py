@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -36,10 +37,16 @@ class Index(msgspec.Struct):
 
     names: bytes  # sorted; a folder's name ends with "/"
     rows: bytes  # a `ROW` for each name
+    hashes: bytes  # sorted uint64: `name_hash` in the high half, and the row in the low
     clips: bytes  # as WebDataset, in stored order: a video's name, or the key of some frames
     labels: bytes  # an int64 for each clip
     like_webdataset: bool
     doubts: list[str]  # about reading it as WebDataset
+
+
+def name_hash(name: bytes) -> int:
+    """`key/0001.jpg` and `key.0001.jpg` have the same."""
+    return zlib.crc32(name.replace(b"/", b"."))
 
 
 def _tar_members(path: str, volume: Volume, notes: list[str]) -> list[Member]:
@@ -118,9 +125,12 @@ def _index_of(members: list[Member], blob: Blob) -> Index:
         "" in of_frames or len(of_frames) > 3 * len(set(of_frames))
     )
     names = sorted(found, key=os.fsencode)
+    packed = _joined(names)
+    hashes = np.array(list(map(name_hash, packed.split(b"\0")[:-1])), np.uint64)
     return Index(
-        _joined(names),
+        packed,
         np.array([found[name][1:6] for name in names], ROW).tobytes(),
+        np.sort(hashes << 32 | np.arange(len(names), dtype=np.uint64)).tobytes(),
         _joined(clips),
         np.array(labels, "<i8").tobytes(),
         2 * with_sidecars > len(clips) or keyed_frames,

@@ -5,6 +5,7 @@ import os
 import re
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from gpuload._formats.archives.zip import Inflated
 from gpuload._io.blob import Blob, FileBlob
 from gpuload._io.paths import SharesArrays
 from gpuload._io.volume import Entry, Volume
-from gpuload._sources.archives.index import ROW, Index
+from gpuload._sources.archives.index import ROW, Index, name_hash
 
 _ARCHIVE_END = re.compile(r"\.(?:tar|zip)(?=/|$)", re.IGNORECASE)
 
@@ -39,6 +40,12 @@ class _Archive(NamedTuple):
     stop: int
 
 
+class _Opened(NamedTuple):
+    archive: _Archive
+    folder: str  # what the paths of its members begin with
+    blob: Blob
+
+
 class _Entry(NamedTuple):
     name: str
     folder: bool
@@ -51,8 +58,11 @@ class _LocalMember(FileBlob):
     """The frames of a clip are read through one descriptor: that of their archive."""
 
     def __init__(self, archive: FileBlob, start: int, stop: int, name: str) -> None:
-        super().__init__(archive.path, start, stop, name)
+        self.path, self.start, self.stop, self.name = archive.path, start, stop, name
         self._archive, self._size = archive, stop - start
+
+    def whole(self) -> bytes:
+        return self._archive.read(self.start, self._size)
 
     def read(self, offset: int, count: int) -> bytes:
         return self._archive.read(self.start + offset, max(min(count, self._size - offset), 0))
@@ -64,12 +74,13 @@ class ArchiveVolume(SharesArrays, Volume):
     The files of a WebDataset sample also show as a folder: `key/0001.jpg` is `key.0001.jpg`.
     """
 
-    _opened: tuple[_Archive, Blob] | None = None
+    _opened: _Opened | None = None
 
     def __init__(self, base: Volume, indexes: Mapping[str, tuple[str, Index]]) -> None:
         self.base = base
         self._names = np.frombuffer(b"".join(i.names for _, i in indexes.values()), np.uint8)
         self._rows = np.frombuffer(b"".join(i.rows for _, i in indexes.values()), ROW)
+        self._hashes = np.frombuffer(b"".join(i.hashes for _, i in indexes.values()), np.uint64)
         self._starts = np.zeros(len(self._rows) + 1, np.min_scalar_type(len(self._names)))
         self._archives: dict[str, _Archive] = {}
         first = 0
@@ -80,31 +91,41 @@ class ArchiveVolume(SharesArrays, Volume):
             first += len(ends)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_opened": None}
+        return {k: v for k, v in vars(self).items() if k not in ("_opened", "_views")}
 
     def _split(self, path: str) -> tuple[_Archive | None, bytes]:
+        if (opened := self._opened) and path.startswith(opened.folder):
+            return opened.archive, os.fsencode(path[len(opened.folder) :].rstrip("/"))
         for match in _ARCHIVE_END.finditer(path):
             if archive := self._archives.get(path[: match.end()]):
                 return archive, os.fsencode(path[match.end() :].strip("/"))
         return None, b""
 
+    @cached_property
+    def _views(self) -> tuple[memoryview, memoryview, memoryview]:
+        """An item of these costs a fraction of one from NumPy, and each frame needs several."""
+        return self._names.data, self._starts.data, self._hashes.data
+
+    def _name(self, row: int) -> bytes:
+        names, starts, _ = self._views
+        return names[starts[row] : starts[row + 1] - 1].tobytes()
+
     def _seek(self, archive: _Archive, name: bytes) -> tuple[int, bytes]:
         """The first row whose name is not less than `name`, and that name."""
-        names, starts = self._names.data, self._starts.data
-
-        def name_of(row: int) -> bytes:
-            return names[starts[row] : starts[row + 1] - 1].tobytes()
-
-        row = bisect_left(range(archive.stop), name, archive.first, key=name_of)
-        return row, name_of(row) if row < archive.stop else b""
+        row = bisect_left(range(archive.stop), name, archive.first, key=self._name)
+        return row, self._name(row) if row < archive.stop else b""
 
     def _file(self, archive: _Archive, name: bytes) -> int | None:
-        key, slash, suffix = name.rpartition(b"/")
-        for spelling in (name, key + b"." + suffix) if slash else (name,):
-            row, found = self._seek(archive, spelling)
-            if found == spelling and name:
+        hashes, wanted, in_sample = self._views[2], name_hash(name), None
+        place = bisect_left(hashes, wanted << 32, archive.first, archive.stop)
+        while place < archive.stop and hashes[place] >> 32 == wanted:
+            found = self._name(row := archive.first + (hashes[place] & 0xFFFFFFFF))
+            if found == name:
                 return row
-        return None
+            if found == b".".join(name.rsplit(b"/", 1)):
+                in_sample = row
+            place += 1
+        return in_sample
 
     def _prefix(self, archive: _Archive, folder: bytes) -> bytes | None:
         """What the names in this folder begin with, if there is one."""
@@ -129,12 +150,12 @@ class ArchiveVolume(SharesArrays, Volume):
 
     def _whole(self, archive: _Archive) -> Blob:
         opened = self._opened
-        if opened is None or opened[0] is not archive:
+        if opened is None or opened.archive is not archive:
             blob = self.base.blob(archive.path)
             if blob.identity() != archive.identity:
                 raise BadData(f"{archive.path} changed after it was indexed; make the Clips again")
-            opened = self._opened = archive, blob
-        return opened[1]
+            opened = self._opened = _Opened(archive, f"{archive.path}/", blob)
+        return opened.blob
 
     def scan(self, folder: str) -> Iterator[Entry]:
         archive, inside = self._split(folder)
@@ -173,7 +194,7 @@ class ArchiveVolume(SharesArrays, Volume):
             return self.base.blob(path)
         if (row := self._file(archive, inside)) is None:
             raise FileNotFoundError(errno.ENOENT, "there is no such file in the archive", path)
-        offset, stored, kind, size, crc = self._rows[row].item()
+        offset, stored, kind, size, crc = self._rows.item(row)
         if kind not in (PLAIN, DEFLATED):
             raise BadData(
                 f"{path} is a link that leads nowhere, or is sparse, encrypted, or compressed "
