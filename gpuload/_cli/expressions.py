@@ -87,3 +87,7 @@ def parse_storage_options(pairs: list[str] | None) -> dict[str, Any] | None:
             raise ValueError("each --storage-option must be KEY=VALUE, such as region=eu-west-1")
         within[name] = value
     return options if pairs else None
+
+
+def parse_keep(text: str | None) -> list[str]:
+    return [name.strip() for name in (text or "").split(",") if name.strip()]

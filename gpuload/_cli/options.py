@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gpuload._cli.expressions import parse_columns, parse_frames, parse_storage_options
+from gpuload._cli.expressions import parse_columns, parse_frames, parse_keep, parse_storage_options
 from gpuload._sources.clips import Clips
 
 TRAINING_TRANSFORMS = "RandomResizedCrop(224), RandomHorizontalFlip()"
@@ -46,6 +46,7 @@ DecodeShortSide = Annotated[
 SquarePixels = Annotated[
     bool, _about_data("Apply each video's pixel aspect tag, as a player does.")
 ]
+Keep = Annotated[str | None, _about_data("Columns or suffixes for the batch, as in caption,json.")]
 Archive = Annotated[str | None, _about_data("How to read archives: tree or webdataset.")]
 StorageOption = Annotated[
     list[str] | None,
@@ -86,6 +87,7 @@ def open_clips(
     flow_bound: FlowBound = 20.0,
     decode_short_side: DecodeShortSide = None,
     square_pixels: SquarePixels = False,
+    keep: Keep = None,
     archive: Archive = None,
     storage_option: StorageOption = None,
 ) -> Clips:
@@ -106,6 +108,7 @@ def open_clips(
         flow_bound=flow_bound,
         decode_short_side=decode_short_side,
         square_pixels=square_pixels,
+        keep=parse_keep(keep),
         archive=archive,
         storage_options=parse_storage_options(storage_option),
     )

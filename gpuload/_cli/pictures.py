@@ -2,6 +2,7 @@
 
 import math
 import os
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ _TILE_SIDE = 224
 _GAP = 4
 _CAPTION = 22
 _LEAST_CELL_WIDTH = 224  # room for a caption
+_MOST_KEPT_CHARACTERS, _MOST_KEPT_LINES = 1000, 4
+_CHARACTER_WIDTH = 7.5
 _GIF_FRAME_MS = 160
 _PAPER, _INK = (24, 24, 24), (235, 235, 235)
 
@@ -63,13 +66,21 @@ def _label_text(label: NDArray[Any], classes: Sequence[str]) -> str:
     return ", ".join(f"{value:g}" for value in label.ravel()[:8])
 
 
-def captioned(batch: Mapping[str, NDArray[Any]], clips: Clips) -> list[CaptionedClip]:
+def _kept_text(value: Any) -> str:
+    text = value if isinstance(value, str) else str(getattr(value, "tolist", lambda: value)())
+    return " ".join(text[:_MOST_KEPT_CHARACTERS].split())
+
+
+def captioned(
+    batch: Mapping[str, Any], clips: Clips, keep: Sequence[str] = ()
+) -> list[CaptionedClip]:
     """Every view of the valid rows of a float NCTHW batch that was made `with_params`."""
     found = []
     for row in np.flatnonzero(batch["valid"]):
         flips = batch["flipped"][row]
         words = [_label_text(batch["label"][row], clips.classes)] if "label" in batch else []
         words.append(os.path.basename(clips.paths[int(batch["index"][row])]))
+        kept = [printable(f"{name}: {_kept_text(batch[name][row])}") for name in keep]
         for view in np.ndindex(flips.shape):
             fields = []
             if "rgb" in batch:
@@ -78,7 +89,8 @@ def captioned(batch: Mapping[str, NDArray[Any]], clips: Clips) -> list[Captioned
                 fields.append(flow_colours(*batch["flow"][row][view][:2]))
             notes = [f"view {view[0]}"] if view else []
             notes += ["flipped"] if flips[view] else []
-            found.append(CaptionedClip(printable("  |  ".join(words + notes)), fields))
+            lines = [printable("  |  ".join(words + notes)), *kept]
+            found.append(CaptionedClip("\n".join(lines), fields))
     return found
 
 
@@ -99,10 +111,16 @@ def _grid(cells: Sequence[Image.Image], columns: int) -> Image.Image:
 
 
 def _with_text(caption: str, picture: Image.Image) -> Image.Image:
-    size = max(picture.width, _LEAST_CELL_WIDTH), picture.height + _CAPTION
-    cell = Image.new("RGB", size, _PAPER)
-    cell.paste(picture, (0, _CAPTION))
-    ImageDraw.Draw(cell).text((_GAP, 3), caption[:400], _INK, ImageFont.load_default(14))
+    """The caption's first line is cut at the edge, and each further one is wrapped."""
+    width = max(picture.width, _LEAST_CELL_WIDTH)
+    title, *kept = caption.split("\n")
+    wrapper = textwrap.TextWrapper(int(width / _CHARACTER_WIDTH), max_lines=_MOST_KEPT_LINES)
+    lines = [title[:400], *(line for text in kept for line in wrapper.wrap(text))]
+    cell = Image.new("RGB", (width, picture.height + _CAPTION * len(lines)), _PAPER)
+    cell.paste(picture, (0, _CAPTION * len(lines)))
+    draw, font = ImageDraw.Draw(cell), ImageFont.load_default(14)
+    for number, line in enumerate(lines):
+        draw.text((_GAP, 3 + _CAPTION * number), line, _INK, font)
     return cell
 
 

@@ -80,7 +80,7 @@ def first_readable(loader: Loader, batches: Iterator[dict[str, Any]]) -> dict[st
     for batch in itertools.islice(batches, len(loader)):
         if batch["valid"].any():
             return {
-                name: array if isinstance(array, np.ndarray) else array._to_host()
+                name: array if isinstance(array, np.ndarray | list) else array._to_host()
                 for name, array in batch.items()
             }
     raise nothing_readable()

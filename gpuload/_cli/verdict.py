@@ -8,6 +8,7 @@ GPU_STAGES = ("upload", "kernel", "copy")
 
 _SATURATED = 0.7
 _MOSTLY_HITS = 0.9
+_STARVED = 0.25
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,13 @@ class Run:
     packed: bool
     cache_hit_rate: float
     engines_share: float = 0.0  # of the clips
+    fetch_wait: float = 0.0  # of the workers' time
 
 
 def limit(run: Run) -> str:
-    """A stage, "engines", "waiting" (workers are busy but get no CPU), or "overhead"."""
+    """A key of `MEANINGS`."""
+    if run.fetch_wait > _STARVED:
+        return "storage"
     working = sum(run.busy[stage] for stage in WORKER_STAGES)
     gpu_stage = max(GPU_STAGES, key=run.busy.__getitem__)
     if max(working, run.busy[gpu_stage]) < _SATURATED:
@@ -42,6 +46,7 @@ def limit(run: Run) -> str:
 MEANINGS = {
     "decode": "the workers spend most of their time reading and decoding",
     "render": "the workers spend most of their time writing out pixels",
+    "storage": "the workers wait for bytes from remote storage",
     "waiting": "the workers wait, for storage or for cores that other programs use",
     "engines": "the GPU's video engines decode most clips, and the workers wait for them",
     "upload": "the link to the GPU is full",
@@ -56,6 +61,8 @@ def advice(run: Run) -> list[str]:
     stage = limit(run)
     reading = stage in ("decode", "waiting", "engines")
     changes = [
+        (stage == "storage", "keep what is fetched with a larger disk_cache=, if epochs repeat it"),
+        (stage == "storage", "run nearer to the store, or copy the data to a local disk"),
         (
             stage in WORKER_STAGES and run.workers < run.cores,
             f"raise num_workers from {run.workers} to {run.cores}, the usable cores",
@@ -77,11 +84,11 @@ def advice(run: Run) -> list[str]:
             "keep decoded videos on the GPU with a larger device_cache=",
         ),
         (
-            (reading and run.videos) or stage == "upload",
+            ((reading or stage == "storage") and run.videos) or stage == "upload",
             "`gpuload pack --reencode --short-side 256` makes frames smaller and quicker to reach",
         ),
         (
-            reading and not run.videos and not run.packed,
+            (reading or stage == "storage") and not run.videos and not run.packed,
             "`gpuload pack` replaces the many small files with a few large ones",
         ),
         (

@@ -9,6 +9,7 @@ import typer
 from gpuload._cli import options, streaming, verdict
 from gpuload._cli.expressions import parse_transforms
 from gpuload._cli.terminal import counted, print_json, say
+from gpuload._sources.archives.volume import archives_in
 from gpuload._sources.files.search import is_video_name
 from gpuload._sources.files.storage import LooseFiles
 
@@ -25,6 +26,7 @@ def run(
     num_workers: options.Workers = None,
     cache: Annotated[str | None, typer.Option(help="Host memory for videos, such as 8GB.")] = None,
     device_cache: Annotated[str | None, typer.Option(help="GPU memory for videos.")] = None,
+    disk_cache: Annotated[str | None, typer.Option(help="Disk for remote bytes.")] = None,
     seconds: Annotated[float, typer.Option(min=0.01, help="How long to measure.")] = 10.0,
     as_json: options.AsJson = False,
     **clip_options: Any,
@@ -47,6 +49,7 @@ def run(
         num_workers=workers,
         cache=cache,
         device_cache=device_cache,
+        disk_cache=disk_cache,
     ) as loader:
         batches = streaming.endless(loader)
         streaming.first_readable(loader, batches)
@@ -67,9 +70,10 @@ def run(
         on_gpu=description != "cpu",
         dtype=dtype,
         videos=is_video_name(clips.paths[0]),
-        packed=not isinstance(clips._storage, LooseFiles),
+        packed=not isinstance(clips._storage, LooseFiles) or bool(archives_in(clips.paths[:1])),
         cache_hit_rate=timing.gains["cache_hits"] / timing.clips,
         engines_share=timing.gains["gpu_decoded"] / timing.clips,
+        fetch_wait=timing.gains["fetch_wait_s"] / timing.seconds / workers,
     )
     notes = [streaming.timing_caveat(description)]
     if totals["samples"] > 2 * len(clips):
@@ -91,6 +95,9 @@ def run(
         "cache_hit_rate": measured.cache_hit_rate,
         "engines_share": measured.engines_share,
         "engines_busy": timing.gains["gpu_decode_s"] / timing.seconds,
+        "fetch_wait": measured.fetch_wait,
+        "fetched_bytes_per_s": timing.gains["fetched_bytes"] / timing.seconds,
+        "requests_per_s": timing.gains["requests"] / timing.seconds,
         "stages": {
             stage: {"ms_per_clip": 1000 * spent[stage] / timing.clips, "busy": busy[stage]}
             for stage in (spent if measured.on_gpu else verdict.WORKER_STAGES)
@@ -113,6 +120,12 @@ def _show(report: Mapping[str, Any]) -> None:
         say(f"cache:   {report['cache_hit_rate']:.0%} hits")
     if share := report["engines_share"]:
         say(f"nvdec:   {share:.0%} of the clips, on {report['engines_busy']:.1f} engines at a time")
+    if report["requests_per_s"] or report["fetch_wait"]:
+        say(
+            f"storage: {report['fetched_bytes_per_s'] / 1e6:,.1f} MB and "
+            f"{report['requests_per_s']:,.0f} requests per second; the workers wait for it "
+            f"{report['fetch_wait']:.0%} of the time"
+        )
     say()
     say("stage    ms a clip   busy")
     for stage, times in report["stages"].items():

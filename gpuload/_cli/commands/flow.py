@@ -39,6 +39,7 @@ def run(
     ] = None,
     num_workers: options.Workers = None,
     timeout: options.Timeout = 60.0,
+    keep: options.Keep = None,
     archive: options.Archive = None,
     storage_option: options.StorageOption = None,
 ) -> None:
@@ -61,6 +62,7 @@ def run(
         columns=columns,
         split=split,
         missing=missing,
+        keep=keep,
         archive=archive,
         storage_option=storage_option,
     )

@@ -72,6 +72,7 @@ def run(
     ] = False,
     num_workers: options.Workers = None,
     timeout: options.Timeout = 60.0,
+    keep: options.Keep = None,
     archive: options.Archive = None,
     storage_option: options.StorageOption = None,
 ) -> None:
@@ -89,6 +90,7 @@ def run(
         columns=columns,
         split=split,
         missing=missing,
+        keep=keep,
         archive=archive,
         storage_option=storage_option,
         flow_root=flow_root,

@@ -9,7 +9,7 @@ import typer
 from numpy.typing import NDArray
 
 from gpuload._cli import options, pictures, streaming
-from gpuload._cli.expressions import parse_transforms
+from gpuload._cli.expressions import parse_keep, parse_transforms
 from gpuload._cli.terminal import counted, say
 from gpuload._plan.colour import Normalize
 from gpuload._plan.view_plan import Transform
@@ -27,7 +27,7 @@ def run(
     seed: Annotated[int, typer.Option(min=0, help="Chooses the clips and the augmentation.")] = 0,
     **clip_options: Any,
 ) -> None:
-    """Draw augmented clips with their labels, and flow in the colour wheel."""
+    """Draw augmented clips with their labels and kept fields, and flow in the colour wheel."""
     clips = options.open_clips(path, **clip_options)
     pictures.check_destination(out)
     listed = parse_transforms(transforms)
@@ -37,7 +37,8 @@ def run(
     ) as loader:
         stream = streaming.endless(loader)
         batches = [streaming.first_readable(loader, stream) for _ in range(count)]
-    drawn = [c for b in batches for c in pictures.captioned(_unnormalized(b, listed), clips)]
+    keep = parse_keep(clip_options.get("keep"))
+    drawn = [c for b in batches for c in pictures.captioned(_unnormalized(b, listed), clips, keep)]
     pictures.save(drawn, out)
     say(f"drew {counted(count, 'clip')} in {out}")
 
