@@ -15,7 +15,7 @@ from gpuload._base.extras import library
 from gpuload._base.progress import progress_bar
 from gpuload._formats.parquet.pages import REWRITE
 from gpuload._formats.tables.arrow import PARQUET_SUFFIXES, ArrowTable, concatenated
-from gpuload._io.paths import joined
+from gpuload._io.paths import PathList, joined
 from gpuload._io.volume import Volume
 from gpuload._sources.annotations.locating import URL, Tree
 from gpuload._sources.annotations.roles import check_columns, role_of
@@ -71,10 +71,18 @@ def _warn_of_large_pages(file: str, pieces: NDArray[Any]) -> None:
         )
 
 
-def _linked(file: str, paths: list[str], volume: Volume) -> list[str]:
-    """Those that are there of the files that rows without bytes name."""
-    found = Tree(folder := os.path.dirname(file), volume=volume).as_listed(paths)
-    return [joined(folder, name) for name in found if name]
+def _beside(file: str, link: str) -> str:
+    """A path in a table starts at the table's folder."""
+    store, mark, path = os.path.join(os.path.dirname(file), link.replace("\\", "/")).partition("://")
+    return store + mark + os.path.normpath(path) if mark else os.path.normpath(store)
+
+
+def _present(paths: list[str], volume: Volume) -> list[str]:
+    if not paths:
+        return []
+    seen = PathList.under_one_root(paths)
+    found = Tree(seen.root, volume=volume).as_listed(seen.names())
+    return [joined(seen.root, name) for name in found if name]
 
 
 def with_embedded(
@@ -87,14 +95,15 @@ def with_embedded(
     indexes = _load(files, places.volume, columns.by_title.get("path", [None])[0])
     tables, embedded, linked = [], [], []
     for file, index in zip(files, indexes, strict=True):
-        stored, folder = index.stored_paths(), os.path.dirname(file)
-        paths, links = [f"{file}/{name}" for name in clip_names(stored)], []
+        stored = index.stored_paths()
+        paths = [f"{file}/{name}" for name in clip_names(stored)]
         for row in np.flatnonzero(index.pieces["size"] == 0).tolist():
-            if link := stored[row].replace("\\", "/"):
-                links.append(link if URL.match(link) else os.path.normpath(link))
-                paths[row] = joined(folder, links[-1])
+            if URL.match(link := stored[row]):
+                paths[row] = link
+            elif link:
+                paths[row] = _beside(file, link)
+                linked.append(paths[row])
         embedded += [paths[row] for row in np.flatnonzero(index.pieces["size"]).tolist()]
-        linked += _linked(file, links, places.volume)
         place = index.table.column_names.index(index.title)
         column = library("pyarrow").array(paths, "string")
         tables.append(index.table.set_column(place, indexes[0].title, column))
@@ -105,7 +114,8 @@ def with_embedded(
         _warn_of_large_pages(files[0], pieces)
         identities = {file: index.identity for file, index in zip(files, indexes, strict=True)}
         volume = ParquetVolume(volume, identities, embedded, pieces)
-    places = places._replace(source=embedded + linked or os.path.dirname(files[0]), volume=volume)
+    present = embedded + _present(linked, volume)
+    places = places._replace(source=present or os.path.dirname(files[0]), volume=volume)
     if not is_the_list:
         return places, reading
     name = files[0] + f" and {len(files) - 1} more" * (len(files) > 1)
