@@ -9,6 +9,9 @@ _EXTRAS = {
     "lmdb": "records",
     "obstore": "remote",
     "obstore.store": "remote",
+    "pyarrow": "tables",
+    "pyarrow.compute": "tables",
+    "pyarrow.parquet": "tables",
     "soundfile": "audio",
     "soxr": "audio",
 }

@@ -18,7 +18,9 @@ from gpuload._plan.frames import FrameChoice, Segments, as_sampler
 from gpuload._sources import finding
 from gpuload._sources.annotations.missing import POLICIES, settle_missing
 from gpuload._sources.catalogue import label_table
+from gpuload._sources.embedded.clips import parquet_files, with_embedded
 from gpuload._sources.files.storage import LooseFiles, Storage
+from gpuload._sources.keeping import Kept, checked_keep, with_metadata
 from gpuload._sources.pack.storage import PackedFiles
 from gpuload._sources.places import find_places
 from gpuload._sources.request import ClipRequest, SampleContext, SampleRequest
@@ -34,10 +36,12 @@ class Clips(Source):
 
     Args:
         source: A folder to search, whose class folders give labels in sorted order; a pack; or
-            a list or a pattern of paths, each a video file or a folder of frames; or .tar and .zip
-            files, read in place. Any path may be a URL: `s3://`, `gs://`, `az://`, `http://` or `https://`.
+            a list or a pattern of paths, each a video file or a folder of frames; or .tar, .zip
+            or Parquet files, read in place. Any path may be a URL: `s3://`, `gs://`, `az://`,
+            `http://` or `https://`.
         annotations: A list of the clips to take from the source, with their labels or spans: text,
-            CSV, TSV or JSON, or the folder of HMDB51's or UCF101's split files.
+            CSV, TSV, JSON or Parquet; a pandas, Arrow or Hugging Face table; or the folder of
+            HMDB51's or UCF101's split files.
         classes: The list's class map, if it does not lie beside it: a file, the names in order, or
             how many classes there are.
         columns: What the list's columns mean, if that cannot be told: roles in order, such as
@@ -58,6 +62,8 @@ class Clips(Source):
         decode_short_side: Decode each JPEG at the smallest of 1/2, 1/4 and 1/8 whose short side is
             at least this. That changes pixels; boxes stay in the file's own pixels.
         square_pixels: Apply a video's pixel aspect tag, as a player does, by scaling its width.
+        keep: What else each batch gets: columns of the list by title, and the files beside each
+            clip by suffix ("txt", "json" or "npy"). Text and JSON arrive as Python lists.
         archive: "tree" or "webdataset". By default archives are WebDataset shards if there are
             several, or if their videos have other files of the same key.
         storage_options: For the storage library, such as `{"endpoint": ...}`. Giving it, even as
@@ -78,7 +84,7 @@ class Clips(Source):
         self,
         source: Path | Iterable[Path],
         *,
-        annotations: Path | None = None,
+        annotations: Any = None,
         classes: Path | Sequence[str] | Mapping[str, int] | int | None = None,
         columns: Sequence[str | None] | Mapping[str, str | Sequence[str] | None] | None = None,
         split: str | None = None,
@@ -94,6 +100,7 @@ class Clips(Source):
         audio_window: int = 640,
         decode_short_side: int | None = None,
         square_pixels: bool = False,
+        keep: Sequence[str] = (),
         archive: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
@@ -114,18 +121,22 @@ class Clips(Source):
         checks.one_of("missing", missing, POLICIES)
         if archive is not None:
             checks.one_of("archive", archive, ("tree", "webdataset"))
-        reading = {"classes": classes, "columns": columns, "split": split}
-        given = [name for name, value in reading.items() if value is not None]
-        if given and annotations is None:
-            raise ValueError(f"{given[0]}= describes an annotation list; give annotations= too")
+        keep = checked_keep(keep)
         with_rgb = self._modalities != ("flow",)
         wanted = [name for name, role, _ in self._fields if role == "rgb" or flow_root is None]
 
         places = find_places(source, annotations, classes, flow_root, storage_options)
+        reading = {"classes": classes, "columns": columns, "split": split}
+        if tables := parquet_files(places.source, places.volume):
+            places, reading = with_embedded(places, tables, reading)
+        places = with_metadata(places, keep)
+        given = [name for name, value in reading.items() if value is not None]
+        if given and places.annotations is None:
+            raise ValueError(f"{given[0]}= describes an annotation list; give annotations= too")
         self._volume = volume = places.volume
         found, absent, pack = finding.find_clips(
             places,
-            reading,
+            reading | {"keep": keep},
             wanted,
             archive=archive,
             flow_only=not with_rgb,
@@ -136,6 +147,7 @@ class Clips(Source):
         if labels is not None:
             found.labels, found.classes = label_table(labels, len(found.paths))
         self._catalogue, self._missing = settle_missing(found, absent, missing)
+        self._kept = Kept(keep, self._catalogue, places, self._modalities, packed=bool(pack))
         loose = LooseFiles(
             self._catalogue.paths, places.flow_root, flow_bound, with_rgb, short_side, volume
         )
@@ -162,6 +174,11 @@ class Clips(Source):
     def labels(self) -> NDArray[Any] | None:
         """The label of each clip."""
         return self._catalogue.labels
+
+    @property
+    def rows(self) -> Sequence[dict[str, Any]] | None:
+        """The list's row behind each clip, by title. None without a list that has titles."""
+        return self._catalogue.rows
 
     @property
     def missing(self) -> Sequence[str]:
@@ -200,7 +217,8 @@ class Clips(Source):
             sounds["audio"] = partial(self._soundtrack.read, self._volume.blob(self.paths[index]))
         clip = ClipRequest(self._fields, media, frames, sounds, cacheable=True)
         label = catalogue.label(index)
-        return [clip] if label is None else [clip, Value("label", label, "label")]
+        labelled = [] if label is None else [Value("label", label, "label")]
+        return [clip, *labelled, *self._kept.values(index)]
 
 
 def _checked_modalities(modalities: Any) -> tuple[str, ...]:

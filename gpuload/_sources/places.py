@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from gpuload._formats.tables.arrow import PARQUET_SUFFIXES, is_table
 from gpuload._io import patterns
 from gpuload._io.volume import LOCAL, Volume
 from gpuload._io.walking import is_folder
@@ -66,8 +67,8 @@ def _expanded(pattern: str, volume: Volume) -> list[str]:
 
 
 def _shards_in(folder: str, volume: Volume) -> list[str]:
-    """The archives of a folder that holds nothing else that could be a clip."""
-    shards = []
+    """The archives, or else the Parquet files, of a folder with nothing that could be a clip."""
+    shards, tables = [], []
     for entry in volume.scan(folder):
         if (name := entry.name)[0] == ".":
             continue
@@ -75,13 +76,15 @@ def _shards_in(folder: str, volume: Volume) -> list[str]:
             return []
         if name.lower().endswith(ARCHIVE_SUFFIXES):
             shards.append(os.path.join(folder, name))
-    return sorted(shards)
+        elif name.lower().endswith(PARQUET_SUFFIXES) and not name.startswith("metadata."):
+            tables.append(os.path.join(folder, name))
+    return sorted(shards or tables)
 
 
 def spelled_out(source: str | list[str], volume: Volume, *, search: bool) -> str | list[str]:
     """Patterns as the paths that they stand for. With `search`, so is a folder of archives."""
     if not isinstance(source, str):
-        if not source[0].lower().endswith(ARCHIVE_SUFFIXES):
+        if not source[0].lower().endswith(ARCHIVE_SUFFIXES + PARQUET_SUFFIXES):
             return source
         return [
             path
@@ -110,7 +113,7 @@ def find_places(
 ) -> Places:
     """This indexes the archives that any of them is, or lies in."""
     source = absolute(source) if isinstance(source, str | os.PathLike) else _listed(source)
-    given = {"annotations": annotations, "flow_root": flow_root}
+    given = {"annotations": None if is_table(annotations) else annotations, "flow_root": flow_root}
     others = {what: _one(what, path) for what, path in given.items() if path is not None}
     if isinstance(classes, str | os.PathLike):
         others["classes"] = absolute(classes)
@@ -140,5 +143,11 @@ def find_places(
         raise ValueError(f"the source lists both archives and {other}; give only one kind")
     follows_urls = bool(urls) or storage_options is not None
     return Places(
-        source, others.get("annotations"), flow_root, volume, follows_urls, shards, indexes
+        source,
+        others.get("annotations", annotations),
+        flow_root,
+        volume,
+        follows_urls,
+        shards,
+        indexes,
     )

@@ -32,7 +32,7 @@ def compressed_error(path: str) -> ValueError:
     )
 
 
-def _each(work: Callable[[str], Result], paths: Sequence[str]) -> Iterator[Result]:
+def each(work: Callable[[str], Result], paths: Sequence[str]) -> Iterator[Result]:
     threads = ThreadPoolExecutor(_THREADS)
     try:
         yield from threads.map(work, paths)
@@ -53,7 +53,7 @@ def _recall(identity: str) -> Index | None:
 
 
 @contextmanager
-def _turn(identity: str, *, wait: bool) -> Iterator[bool]:
+def turn(identity: str, *, wait: bool) -> Iterator[bool]:
     """Whether no other process is indexing it. Without a place for locks, each does its own."""
     folder, ours = files.cache_folder() / _KIND / "locks", True
     with ExitStack() as held:
@@ -70,12 +70,12 @@ def _turn(identity: str, *, wait: bool) -> Iterator[bool]:
 
 def load_indexes(paths: Sequence[str], volume: Volume) -> dict[str, tuple[str, Index]]:
     """The identity and the index of each archive."""
-    identities = dict(zip(paths, _each(partial(_identity, volume), paths), strict=True))
+    identities = dict(zip(paths, each(partial(_identity, volume), paths), strict=True))
     indexes = {path: index for path in paths if (index := _recall(identities[path]))}
     notes: list[str] = []
 
     def index_once(path: str, *, wait: bool) -> Index | None:
-        with _turn(identities[path], wait=wait) as ours:
+        with turn(identities[path], wait=wait) as ours:
             if not ours:
                 return None
             if made := _recall(identities[path]):
@@ -99,7 +99,7 @@ def load_indexes(paths: Sequence[str], volume: Volume) -> dict[str, tuple[str, I
             for wait in (False, True):  # First those that no other rank has taken.
                 todo = [path for path in paths if path not in indexes]
                 for path, made in zip(
-                    todo, _each(partial(index_once, wait=wait), todo), strict=True
+                    todo, each(partial(index_once, wait=wait), todo), strict=True
                 ):
                     if made:
                         indexes[path] = made
