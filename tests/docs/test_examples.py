@@ -102,6 +102,15 @@ def test_sweep(shapes):
     assert loss[1] < 0.7 and loss[0.001] > 1
 
 
+@pytest.mark.needs("moto", "obstore")
+def test_video_text_learns_from_shards_on_s3(s3, tmp_path, variables):
+    runpy.run_path(str(EXAMPLES / "video_text.py"))["write_shards"](tmp_path)
+    variables(**s3.variables)
+    printed = run("video_text.py", s3.upload(tmp_path) + "/{000..003}.tar")
+    found = [float(share) for share in re.findall(r"([\d.]+)% found", printed)]
+    assert found[0] < 60 and found[-1] > 90
+
+
 def test_each_example_is_listed_and_uses_only_public_names():
     for path in EXAMPLES.glob("*.py"):
         assert f"({path.name})" in (EXAMPLES / "README.md").read_text()

@@ -18,6 +18,7 @@ from gpuload._formats.parquet.pieces import (
     PIECE,
     SNAPPY,
     Piece,
+    room_for,
     snappy_blocks,
     unpack,
 )
@@ -166,7 +167,9 @@ def find_pieces(file: Blob, metadata: Any, leaf: int) -> NDArray[Any]:
     pieces = [np.zeros(0, PIECE)]
     try:
         for group in map(metadata.row_group, range(metadata.num_row_groups)):
-            pieces += _chunk_pieces(window, group.column(leaf), group.num_rows, depth)
+            chunk = group.column(leaf)
+            with room_for(chunk.total_uncompressed_size if CODECS.get(chunk.compression) else 0):
+                pieces += _chunk_pieces(window, chunk, group.num_rows, depth)
     except BadData as error:
         raise ValueError(f"{file.name} cannot be read in place, as {error}; {REWRITE}") from None
     except (LookupError, ValueError, TypeError):

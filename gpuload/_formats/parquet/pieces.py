@@ -4,10 +4,11 @@ That is the value itself if its page is not compressed, a few blocks of a Snappy
 otherwise the page.
 """
 
+import threading
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +37,13 @@ PIECE = np.dtype(
 Piece = tuple[int, int, int, int, int, int]
 
 _SNAPPY_BLOCK = 1 << 16
+_LARGE_BYTES = 32 << 20
+_large_at_once = threading.Semaphore(2)
+
+
+def room_for(nbytes: int) -> AbstractContextManager[Any]:
+    """Many threads index and read ahead, and a page may be as large as its row group."""
+    return _large_at_once if nbytes > _LARGE_BYTES else nullcontext()
 
 
 def unpack(data: bytes | memoryview, size: int, codec: int) -> memoryview:
@@ -90,11 +98,16 @@ class _Compressed(Blob):
     def __init__(self, stored: Blob, unpacked: int, skip: int, size: int, codec: int) -> None:
         self.name, self._stored, self._unpacked = stored.name, stored, unpacked
         self._skip, self._size, self._codec = skip, size, codec
+        self._value: BytesBlob | None = None
 
-    @cached_property
-    def _value(self) -> BytesBlob:
-        piece = unpack(self._stored.whole(), self._unpacked, self._codec)
-        return BytesBlob(bytes(piece[self._skip : self._skip + self._size]), self.name)
+    def _unpack(self) -> BytesBlob:
+        if self._value is None:
+            with room_for(self._unpacked):
+                piece = unpack(self._stored.whole(), self._unpacked, self._codec)
+                self._value = BytesBlob(
+                    bytes(piece[self._skip : self._skip + self._size]), self.name
+                )
+        return self._value
 
     @property
     def size(self) -> int:
@@ -104,7 +117,7 @@ class _Compressed(Blob):
         return f"{self._stored.identity()}:{self._skip}:{self._size}"
 
     def read(self, offset: int, count: int) -> bytes:
-        return self._value.read(offset, count)
+        return self._unpack().read(offset, count)
 
     def part(self, start: int, stop: int, name: str) -> Blob:
-        return self._value.part(start, stop, name)
+        return self._unpack().part(start, stop, name)

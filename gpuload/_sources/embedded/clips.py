@@ -73,7 +73,9 @@ def _warn_of_large_pages(file: str, pieces: NDArray[Any]) -> None:
 
 def _beside(file: str, link: str) -> str:
     """A path in a table starts at the table's folder."""
-    store, mark, path = os.path.join(os.path.dirname(file), link.replace("\\", "/")).partition("://")
+    store, mark, path = os.path.join(os.path.dirname(file), link.replace("\\", "/")).partition(
+        "://"
+    )
     return store + mark + os.path.normpath(path) if mark else os.path.normpath(store)
 
 
