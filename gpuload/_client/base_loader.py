@@ -53,6 +53,9 @@ class BaseLoader(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None: ...
 
+    def _can_seek(self) -> bool:
+        return True
+
     def _shown(self, what: str) -> str:
         """A `repr`. It asks nothing of CUDA, of `order` or of another process."""
         epoch, offset = self._cursor.position
@@ -190,8 +193,12 @@ class EpochIterator(Iterator[Batch]):
         reader, arrival = loader._fetch(at)
         loader._stats.add("wait_s", time.perf_counter() - began)
         if isinstance(arrival, m.BatchFailed):
+            cause = arrival.cause
+            if isinstance(cause, str) and arrival.position and loader._can_seek():
+                reader.take()  # A store is down, so this batch is to be made again.
+                raise LoaderError(cause)
             reader.take(then)
-            self._offset, cause = after.offset, arrival.cause
+            self._offset = after.offset
             raise LoaderError(cause) if isinstance(cause, str) else sample_error(cause)
         if arrival.message.position != at:
             reader.take(then)

@@ -144,6 +144,9 @@ class Connection(BaseLoader):
         self._latest = None
         self._stats.restarted("the server's loader process was restarted")
 
+    def _can_seek(self) -> bool:
+        return not self._terms.broadcast
+
     def _fetch(self, at: Position) -> tuple[Reader, Delivery | m.BatchFailed]:
         while True:
             if self._terms.broadcast:

@@ -1,4 +1,4 @@
-"""The process that reads ahead: it plans coming samples as a worker will, and sends for their bytes.
+"""The process that reads ahead: it plans coming samples as workers will, and sends for their bytes.
 
 It is forked as the workers are, but has many threads, which mostly wait for headers and tables.
 Nothing that it does reaches a batch, so it drops any sample that fails or that it is too late for.

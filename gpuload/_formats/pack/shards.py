@@ -88,8 +88,8 @@ class ShardReader:
             end = offset + size
         found = []
         spans = [(run[0][0], run[-1][0] + run[-1][1]) for run in runs]
-        for run, data in zip(runs, map(memoryview, self._spans(spans)), strict=True):
-            start = run[0][0]
+        for run, fetched in zip(runs, self._spans(spans), strict=True):
+            start, data = run[0][0], memoryview(fetched)
             for offset, size, crc in run:
                 found.append(data[offset - start : offset - start + size])
                 self._check(found[-1], offset, crc)
