@@ -1,19 +1,25 @@
 """WebDataset shards, their sidecar indexes, and how the work of indexing is kept and shared."""
 
+import shutil
 import tarfile
 import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support.archives import assert_same_pixels, write_shard, write_tar
-from support.loading import load
+from support.archives import assert_same_pixels, write_shard, write_tar, write_zip
+from support.loading import load, wait_until
+from support.manual import python_blocks
+from support.media import write_flow
 from support.plans import render_sample
 
 import gpuload
 from gpuload._formats.archives import tar, zip
 from gpuload._io.blob import BytesBlob
+from gpuload._io.volume import LOCAL
 from gpuload._sources.archives import indexing
 
 pytestmark = pytest.mark.needs("webdataset")
@@ -180,7 +186,6 @@ class Counted(BytesBlob):
 
 
 def test_indexing_makes_few_requests_and_skips_large_members(tmp_path):
-    import zipfile
 
     small = write_shard(tmp_path / "a.tar", {f"k{n}": {"jpg": bytes(5000)} for n in range(300)})
     assert len(tar.read_headers(blob := Counted(small.read_bytes(), "a"))) == 300
@@ -194,3 +199,31 @@ def test_indexing_makes_few_requests_and_skips_large_members(tmp_path):
             archive.writestr(f"{n:03}.jpg", bytes(5000))
     assert len(zip.read_directory(blob := Counted((tmp_path / "a.zip").read_bytes(), "a"))) == 300
     assert blob.fetched < blob.size / 10
+
+
+def test_helper_processes_index_for_their_parent(shards, monkeypatch):
+    monkeypatch.setattr(indexing, "_ARCHIVES_A_HELPER", 2)
+    monkeypatch.setattr(indexing, "rank_share", lambda rank: SimpleNamespace(cores=4))
+    paths = list(map(str, shards))
+    with indexing._helpers(paths):
+        wait_until(lambda: all(indexing._recall(LOCAL.blob(path).identity()) for path in paths))
+    monkeypatch.delattr(indexing, "make_index")
+    assert gpuload.Clips(shards).labels.tolist() == LABELS
+
+
+def test_the_manual(tmp_path, loose, videos, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for number in range(2):
+        write_shard(f"train-{number:03}.tar", samples_of(loose, [number]))
+    folder = shutil.copytree(videos, tmp_path / "videos")
+    (folder / "train.txt").write_text("walk/c.mp4 1\n")
+    write_zip(tmp_path / "videos.zip", folder)
+    for name in ("a", "b"):
+        write_flow(tmp_path / "flow/jump" / name, 9)
+    write_tar("flow.tar", "flow")
+    exec("".join(python_blocks("shards.md")), made := {})
+    samples = {n: render_sample(c, 0) for n, c in made.items() if isinstance(c, gpuload.Clips)}
+    assert samples["shards"]["txt"] == "clip 0"
+    assert (samples["tree"]["label"], samples["listed"]["label"]) == (0, 1)
+    assert len(samples["with_flow"]["flow"]) == 10
+    np.testing.assert_array_equal(samples["one"]["rgb"], render_sample(loose, 0)["rgb"])
