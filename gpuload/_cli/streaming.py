@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuload._base.cores import Share, rank_share
 from gpuload._base.errors import LoaderError
@@ -75,7 +74,7 @@ def endless(loader: Loader) -> Iterator[dict[str, Any]]:
         yield from loader
 
 
-def first_readable(loader: Loader, batches: Iterator[dict[str, Any]]) -> dict[str, NDArray[Any]]:
+def first_readable(loader: Loader, batches: Iterator[dict[str, Any]]) -> dict[str, Any]:
     """The first batch that is not all fillers, on the host."""
     for batch in itertools.islice(batches, len(loader)):
         if batch["valid"].any():

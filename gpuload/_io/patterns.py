@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import product
 
+from gpuload._io.remote import public_url
 from gpuload._io.volume import Volume
 from gpuload._io.walking import is_folder, walk, with_suffix
 
@@ -42,8 +43,8 @@ def _without_braces(pattern: str) -> Iterator[str]:
         parts.append(_choices(text, left) if place % 2 else [text])
         if not (left := left // len(parts[-1])):
             raise ValueError(
-                f"{pattern:.1000} stands for more than the limit of {MAX_PATHS:,} paths; check "
-                "its ranges"
+                f"{public_url(pattern):.1000} stands for more than the limit of "
+                f"{MAX_PATHS:,} paths; check its ranges"
             )
     return map("".join, product(*parts))
 

@@ -126,7 +126,7 @@ class Clips(Source):
         wanted = [name for name, role, _ in self._fields if role == "rgb" or flow_root is None]
 
         places = find_places(source, annotations, classes, flow_root, storage_options)
-        reading = {"classes": classes, "columns": columns, "split": split}
+        reading = {"classes": places.classes, "columns": columns, "split": split}
         if tables := parquet_files(places.source, places.volume):
             places, reading = with_embedded(places, tables, reading)
         places = with_metadata(places, keep)
@@ -134,7 +134,7 @@ class Clips(Source):
         if given and places.annotations is None:
             raise ValueError(f"{given[0]}= describes an annotation list; give annotations= too")
         self._volume = volume = places.volume
-        found, absent, pack = finding.find_clips(
+        found, absent, pack, self._searched = finding.find_clips(
             places,
             reading | {"keep": keep},
             wanted,

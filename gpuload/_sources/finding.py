@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,6 +99,13 @@ def _is_webdataset(places: Places, archive: str | None) -> bool:
     return archive == "webdataset"
 
 
+class Found(NamedTuple):
+    catalogue: Catalogue
+    absent: NDArray[np.bool_]
+    pack: PackIndex | None
+    searched: str | None  # the folder, if the clips are all that a search of it found
+
+
 def find_clips(
     places: Places,
     reading: Mapping[str, Any],
@@ -107,11 +114,8 @@ def find_clips(
     archive: str | None,
     flow_only: bool,
     check: bool,
-) -> tuple[Catalogue, NDArray[np.bool_], PackIndex | None]:
-    """The clips, which of them are not there, and the pack that holds them, if one does.
-
-    `reading` is for `read_annotations`. A plain list of paths is checked only with `check`.
-    """
+) -> Found:
+    """`reading` is for `read_annotations`. A plain list of paths is checked only with `check`."""
     source, annotations, volume = places.source, places.annotations, places.volume
     folder = source if isinstance(source, str) else ""
     pack = found = absent = merged = None
@@ -131,6 +135,7 @@ def find_clips(
         found = _listed_files(source, volume)
         absent = _not_there(found.paths, volume) if check and annotations is None else None
 
+    searched = folder if found is None and annotations is None else None
     if annotations is None:
         found = found or search(folder, volume, flow_only=flow_only)
         absent = np.zeros(len(found.paths), bool) if absent is None else absent
@@ -148,4 +153,4 @@ def find_clips(
         found.paths = found.paths if pack else _admitted(found.paths, places)
     if pack:
         absent |= not_packed(pack, modalities, found.paths)
-    return found, absent, pack
+    return Found(found, absent, pack, searched)

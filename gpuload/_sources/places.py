@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from gpuload._formats.tables.arrow import PARQUET_SUFFIXES, is_table
 from gpuload._io import patterns
-from gpuload._io.remote import is_url, volume_for
-from gpuload._io.volume import Volume
+from gpuload._io.remote import is_url, public_url, volume_for
+from gpuload._io.volume import LOCAL, Volume
 from gpuload._io.walking import is_folder
 from gpuload._sources.archives.clips import tree_root
 from gpuload._sources.archives.index import Index
@@ -20,11 +20,13 @@ from gpuload._sources.files.video_names import is_video_name
 
 COMPRESSED_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst")
 ARCHIVE_SUFFIXES = (".tar", ".zip", *COMPRESSED_SUFFIXES)
+_SHARD_SUFFIXES = ARCHIVE_SUFFIXES + PARQUET_SUFFIXES
 
 
 class Places(NamedTuple):
     source: str | list[str]
     annotations: Any
+    classes: Any
     flow_root: str | None
     volume: Volume
     follows_urls: bool  # whether a list may send us to the network
@@ -61,6 +63,8 @@ def _listed(source: Any) -> list[str]:
 
 
 def _expanded(pattern: str, volume: Volume) -> list[str]:
+    if not patterns.is_pattern(pattern):
+        return [pattern]
     if not (paths := patterns.expand(pattern, volume)):
         raise FileNotFoundError(
             f"the source {pattern:.1000} does not exist, and as a glob it matches nothing"
@@ -85,25 +89,22 @@ def _shards_in(folder: str, volume: Volume) -> list[str]:
 
 def spelled_out(source: str | list[str], volume: Volume, *, search: bool) -> str | list[str]:
     """Patterns as the paths that they stand for. With `search`, so is a folder of archives."""
-    if not isinstance(source, str):
-        if not source[0].lower().endswith(ARCHIVE_SUFFIXES + PARQUET_SUFFIXES):
-            return source
-        return [
-            path
-            for each in source
-            for path in (_expanded(each, volume) if patterns.is_pattern(each) else [each])
-        ]
-    if patterns.is_pattern(source):
-        return _expanded(source, volume)
-    searched = search and not archives_in([source]) and volume.is_folder(source)
-    return (searched and _shards_in(source, volume)) or source
+    if isinstance(source, str) and not patterns.is_pattern(source):
+        source = volume.admit(source)
+        searched = search and not archives_in([source]) and volume.is_folder(source)
+        return (searched and _shards_in(source, volume)) or source
+    paths = _paths(source)
+    # The name of a video in a list may hold anything.
+    if isinstance(source, str) or public_url(paths[0]).lower().endswith(_SHARD_SUFFIXES):
+        paths = [path for each in paths for path in _expanded(each, volume)]
+    return paths if volume is LOCAL else list(map(volume.admit, paths))
 
 
 def check_there(what: str, path: str, volume: Volume) -> None:
     if not volume.exists(path):
         mangled = re.search(r"/(s3|gs|az|https?):/", path) and not is_url(path)
         hint = "; give a URL as a str, since a Path drops one of its slashes" * bool(mangled)
-        raise FileNotFoundError(f"{what} {path.partition('?')[0]:.1000} does not exist{hint}")
+        raise FileNotFoundError(f"{what} {path:.1000} does not exist{hint}")
 
 
 def _paths(source: str | list[str]) -> list[str]:
@@ -123,10 +124,6 @@ def find_places(
     urls = [path for path in _paths(source) if path[0] != "/"]
     volume = volume_for([*urls, *others.values()], storage_options)
     others = {what: volume.admit(path) for what, path in others.items()}
-    if urls:
-        source = (
-            volume.admit(source) if isinstance(source, str) else list(map(volume.admit, source))
-        )
     source = spelled_out(source, volume, search=annotations is None)
     flow_root = others.get("flow_root")
     for path in (_paths(source)[0], flow_root or ""):
@@ -152,6 +149,7 @@ def find_places(
     return Places(
         source,
         others.get("annotations", annotations),
+        others.get("classes", classes),
         flow_root,
         volume,
         follows_urls,

@@ -1,6 +1,5 @@
 """`gpuload check`: what a data set holds, and what is wrong with it."""
 
-import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +14,6 @@ from gpuload._cli.terminal import counted, print_json, say
 from gpuload._sources.annotations.writing import write_list
 from gpuload._sources.clips import Clips
 from gpuload._sources.files.search import passed_over
-from gpuload._sources.pack.index import is_pack
 
 _MOST_LISTED = 8
 
@@ -40,8 +38,7 @@ def run(
     if out is not None:
         options.check_folder_of(out)
     report = survey(clips, num_workers, timeout)
-    searched = clip_options.get("annotations") is None and path.is_dir() and not is_pack(str(path))
-    report["passed_over"] = _passed_over(path, clips) if searched else {}
+    report["passed_over"] = _passed_over(clips)
     if as_json:
         print_json(report)
     else:
@@ -52,11 +49,12 @@ def run(
         raise typer.Exit(1)
 
 
-def _passed_over(path: Path, clips: Clips) -> dict[str, int]:
+def _passed_over(clips: Clips) -> dict[str, int]:
     """Flow alone may be found in `u/`, of which `v/` is then the other half."""
-    return passed_over(
-        max(os.path.abspath(path), clips._catalogue.paths.root, key=len), clips.paths
-    )
+    if clips._searched is None:
+        return {}
+    root = max(clips._searched, clips._catalogue.paths.root, key=len)
+    return passed_over(root, clips.paths, clips._volume)
 
 
 def _write_good(clips: Clips, bad: set[int], out: Path) -> None:

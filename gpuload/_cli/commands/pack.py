@@ -114,6 +114,8 @@ def run(
 
     written = counted(len(packed), "item")
     say(f"packed {written}; {done_before:,} done before, {len(failures):,} failed")
+    if keep:
+        say("note: a pack holds no kept fields; give Clips their list as annotations=")
     if crf:
         _report_loss(clips, packed)
     if index is None:

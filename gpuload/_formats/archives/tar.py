@@ -1,5 +1,6 @@
 """The members of a tar: from its headers, or with the help of a DALI or Energon index."""
 
+import operator
 import os
 import tarfile
 from collections.abc import Callable
@@ -78,22 +79,19 @@ def read_headers(blob: Blob, start: int = 0, stop: int | None = None) -> list[Me
 
 def _from_dali(text: bytes, blob: Blob) -> list[Member]:
     """After the first line, each gives `suffix offset size name` for the files of one sample."""
-    cells = text.partition(b"\n")[2].split()
-    names, offsets, sizes = cells[3::4], cells[1::4], cells[2::4]
-    members = list(map(Member, map(os.fsdecode, names), map(int, offsets), map(int, sizes)))
-    if (
-        len(cells) % 4
-        or not members
-        or not all(0 <= m.stored <= blob.size - m.offset < blob.size for m in members)
-    ):
+    cells = os.fsdecode(text).partition("\n")[2].split()
+    offsets, sizes = list(map(int, cells[1::4])), list(map(int, cells[2::4]))
+    ends = list(map(operator.add, offsets, sizes))
+    if len(cells) % 4 or min(offsets + sizes) < 0 or max(ends) > blob.size:
         raise ValueError
+    members = list(map(Member, cells[3::4], offsets, sizes))
     file, last = Window(blob), members[-1]
     for name, offset, size, *_ in [*spread(members, _CHECKED_MEMBERS), last]:
         header = tarfile.TarInfo.frombuf(file.at(offset - _BLOCK, _BLOCK), "ascii", "replace")
         # A long or unusual name lies in a header of its own.
         if header.size != size or (header.name != name and name.isascii() and len(name) <= 100):
             raise ValueError
-    return members + read_headers(blob, last.offset + last.stored + -last.stored % _BLOCK)
+    return members + read_headers(blob, ends[-1] + -last.stored % _BLOCK)
 
 
 def _from_energon(data: bytes, reopen: Callable[[], Blob]) -> list[Member]:

@@ -82,7 +82,9 @@ class Store:
             if _SETTINGS_OF_PLACE.fullmatch(name.lower()) and not is_web(bare)
         )
         self._where = " ".join(where)
-        http: dict[str, Any] = _HTTP | {"allow_http": any(url.startswith("http:") for url in (bare, *where))}
+        http: dict[str, Any] = _HTTP | {
+            "allow_http": any(url.startswith("http:") for url in (bare, *where))
+        }
         http |= options.pop("client_options", None) or {}
         if place.login:
             header = f"Basic {base64.b64encode(unquote(place.login).encode()).decode()}"

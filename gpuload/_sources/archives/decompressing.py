@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from gpuload._base.errors import BadData
 from gpuload._base.progress import progress_bar
 from gpuload._formats.archives.tar import compression_of
 from gpuload._io.blob import Blob
@@ -23,7 +24,7 @@ _COPIED_BYTES = 8 << 20
 
 
 def _compression(blob: Blob) -> str | None:
-    with suppress(OSError):  # `Clips` says what is missing.
+    with suppress(OSError, BadData):  # `Clips` says what is missing.
         if blob.name.lower().endswith((".tar", *COMPRESSED_SUFFIXES)):
             return compression_of(blob.read(0, 8))
     return None
@@ -51,7 +52,7 @@ def plain_tars(
 ) -> Iterator[str | list[str]]:
     """The source itself or, if it is compressed tars, their copies in the folder `scratch`."""
     volume = volume_for([place := absolute(source)], storage_options)
-    found = spelled_out(volume.admit(place), volume, search=True)
+    found = spelled_out(place, volume, search=True)
     paths = PathList.under_one_root([found] if isinstance(found, str) else found)
     if not _compression(volume.blob(paths[0])):
         yield source

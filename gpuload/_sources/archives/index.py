@@ -124,7 +124,7 @@ def _index_of(members: list[Member], blob: Blob) -> Index:
     keyed_frames = len(of_frames) > 1 and (
         "" in of_frames or len(of_frames) > 3 * len(set(of_frames))
     )
-    names = sorted(found, key=os.fsencode)
+    names = sorted(found, key=None if "".join(found).isascii() else os.fsencode)
     packed = _joined(names)
     hashes = np.array(list(map(name_hash, packed.split(b"\0")[:-1])), np.uint64)
     return Index(
