@@ -15,6 +15,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ import numpy as np
 import psutil
 
 import gpuload
+from bench.slow_store import slow_store
 from bench.synthetic import as_video, frame_folders
 from gpuload import transforms as T
 
@@ -35,13 +37,14 @@ FAULTS = [
     ("loader", signal.SIGKILL),
     ("loader", signal.SIGSTOP),
 ]
+REMOTE_FAULTS = [("fetcher", signal.SIGKILL), ("fetcher", signal.SIGSTOP)] * 2
 # More than are prefetched, so that two faults never fall on one sample, which would then be bad.
 CALM_BATCHES = 8
 RECOVERY_LIMIT_S = 2.0
 GROWTH_LIMIT_BYTES = 16 << 20
 
 
-def make_loader(paths: list[Path], device: str, decoder: str) -> gpuload.Loader:
+def make_loader(paths: list[Any], device: str, decoder: str) -> gpuload.Loader:
     return gpuload.Loader(
         gpuload.Clips(paths, frames=gpuload.Segments(4)),
         transforms=[T.RandomResizedCrop(32), T.RandomHorizontalFlip()],
@@ -67,11 +70,21 @@ def digests(loader: gpuload.Loader) -> Iterator[bytes]:
                 ).digest()
 
 
-def victim(loader: gpuload.Loader, kind: str, rng: random.Random) -> psutil.Process:
+def victim(loader: gpuload.Loader, kind: str, rng: random.Random) -> psutil.Process | None:
     process = psutil.Process(loader.pid)
+    if kind == "fetcher":
+        return next((p for p in process.children(True) if "remote.fetcher" in command(p)), None)
     for _ in range(("loader", "fork server", "worker").index(kind)):
-        process = rng.choice(process.children())
+        process = rng.choice(
+            [child for child in process.children() if command(child) == command(process)]
+        )
     return process
+
+
+def command(process: psutil.Process) -> str:
+    with suppress(psutil.NoSuchProcess):
+        return " ".join(process.cmdline())
+    return ""
 
 
 def usage() -> np.ndarray:
@@ -80,7 +93,9 @@ def usage() -> np.ndarray:
     return np.sum([(process.memory_info().rss, process.num_fds()) for process in tree], axis=0)
 
 
-def disturb(loader: gpuload.Loader, faults: int, seed: int) -> tuple[list[bytes], dict[str, Any]]:
+def disturb(
+    loader: gpuload.Loader, faults: int, seed: int, remote: bool
+) -> tuple[list[bytes], dict[str, Any]]:
     rng, stream = random.Random(seed), digests(loader)
     detected: list[float] = []
     warnings.simplefilter("always", gpuload.LoaderWarning)
@@ -90,11 +105,15 @@ def disturb(loader: gpuload.Loader, faults: int, seed: int) -> tuple[list[bytes]
     kinds: Counter[str] = Counter()
     recoveries, usages = [], []
     for _ in range(faults):
-        kind, blow = rng.choice(FAULTS)
+        kind, blow = rng.choice(FAULTS + REMOTE_FAULTS * remote)
         kinds[f"{kind} {blow.name}"] += 1
         time.sleep(rng.random() / 200)
         detected.clear()
-        victim(loader, kind, rng).send_signal(blow)
+        while (process := victim(loader, kind, rng)) is None:  # It may have died with a worker.
+            seen.append(next(stream))
+        process.send_signal(blow)
+        if kind == "fetcher":  # which is replaced without a warning
+            detected.append(time.monotonic())
         while not detected:
             seen.append(next(stream))
         recoveries.append(time.monotonic() - detected[0])
@@ -120,13 +139,18 @@ def main() -> int:
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--nvdec", action="store_true", help="videos, decoded on the GPU")
+    parser.add_argument("--remote", action="store_true", help="videos, over HTTP")
     options = parser.parse_args()
 
-    with tempfile.TemporaryDirectory() as root:
+    with tempfile.TemporaryDirectory() as root, ExitStack() as stack:
         paths = frame_folders(Path(root), clips=20, frames=8, size=(96, 64))
-        paths = list(map(as_video, paths)) if options.nvdec else paths
-        with make_loader(paths, options.device, "gpu" if options.nvdec else "cpu") as loader:
-            seen, result = disturb(loader, options.faults, options.seed)
+        paths = list(map(as_video, paths)) if options.nvdec or options.remote else paths
+        source: list[Any] = paths
+        if options.remote:
+            url, _ = stack.enter_context(slow_store(Path(root), 0.002))
+            source = [f"{url}/{path.name}" for path in paths]
+        with make_loader(source, options.device, "gpu" if options.nvdec else "cpu") as loader:
+            seen, result = disturb(loader, options.faults, options.seed, options.remote)
         with make_loader(paths, options.device, "cpu") as loader:
             changed = sum(ours != calm for ours, calm in zip(seen, digests(loader), strict=False))
 

@@ -54,7 +54,11 @@ def repeat(video: Path, path: Path, seconds: int) -> None:
         for turn in range(seconds * RATE // len(packets)):
             for data, pts, dts, is_key in packets:
                 packet, shift = av.Packet(data), turn * model.duration
-                packet.stream, packet.time_base, packet.is_keyframe = stream, model.time_base, is_key
+                packet.stream, packet.time_base, packet.is_keyframe = (
+                    stream,
+                    model.time_base,
+                    is_key,
+                )
                 packet.pts, packet.dts = pts + shift, dts + shift
                 container.mux(packet)
 
@@ -160,7 +164,9 @@ def long_video(root: Path, url: str) -> dict[str, float]:
     header, ratios = size - int(sizes.sum()), []
     for start in (7013, 15040, 29100):
         frames = list(range(start, start + 32, 2))
-        with gpuload.Loader(gpuload.Clips(f"{url}/long.mp4", frames=frames), device="cpu") as loader:
+        with gpuload.Loader(
+            gpuload.Clips(f"{url}/long.mp4", frames=frames), device="cpu"
+        ) as loader:
             next(iter(loader))
             own = sizes[start // GOP * GOP : (frames[-1] // GOP + 1) * GOP].sum()
             ratios.append(round((loader.stats()["fetched_bytes"] - header) / int(own), 2))

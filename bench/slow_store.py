@@ -33,7 +33,9 @@ class _Connection(asyncio.Protocol):
             start, stop, head = 0, status.st_size, "HTTP/1.1 200 OK"
             if found := _RANGE.search(request):
                 start, stop = int(found[1]), min(int(found[2]) + 1, stop)
-                head = f"HTTP/1.1 206 Part\r\nContent-Range: bytes {start}-{stop - 1}/{status.st_size}"
+                head = (
+                    f"HTTP/1.1 206 Part\r\nContent-Range: bytes {start}-{stop - 1}/{status.st_size}"
+                )
             body = os.pread(file.fileno(), stop - start, start) if method == b"GET" else b""
         head += f'\r\nContent-Length: {stop - start}\r\nETag: "{status.st_mtime_ns}"\r\n\r\n'
         if not self._transport.is_closing():

@@ -27,8 +27,12 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     for name in list(os.environ):
-        if re.fullmatch("(LOCAL_)?(RANK|WORLD_SIZE)|SLURM_.*", name):
+        if re.fullmatch("(LOCAL_)?(RANK|WORLD_SIZE)|(SLURM|AWS)_.*", name):
             del os.environ[name]
+    # A storage client that misses its options then neither looks for keys nor leaves the machine.
+    os.environ.update(
+        AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy", AWS_ENDPOINT="http://127.0.0.1:0"
+    )
     if config.getoption("--real-gpu"):
         os.environ["GPULOAD_TEST_REAL_GPU"] = "1"
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

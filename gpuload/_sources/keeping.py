@@ -15,9 +15,9 @@ from gpuload._plan.fields import Value
 from gpuload._plan.text import MAX_BATCH_BYTES, text_value
 from gpuload._sources.annotations.roles import is_sidecar
 from gpuload._sources.archives.clips import tree_root
-from gpuload._sources.places import Places
 from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.files.search import is_video_name
+from gpuload._sources.places import Places
 from gpuload._sources.samples import as_value
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")

@@ -5,10 +5,8 @@ only the packets themselves can tell is checked when a clip needs them.
 """
 
 from contextlib import closing
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuload._decode.video import faults, headers
 from gpuload._decode.video.demux import Demuxer
@@ -77,20 +75,11 @@ def index_by_header(blob: Blob) -> HeaderIndex | None:
         header = next(boxes(blob.read, (0, blob.size), b"moov"), (0, 0))
         if any(boxes(blob.read, header, b"mvex")) or faults.is_cut(file):
             return None
+        entries = [(each.pos, each.size, each.is_keyframe) for each in file.stream.index_entries]
+        keys = {number for number, (_, _, is_key) in enumerate(entries) if is_key}
         fading.blank = True
-        index = index_by_timestamps(file, None, lambda _: headers.PICTURE | headers.INTRA)
-        if index is None or index.cut_short or not _is_as_listed(index, file.stream.index_entries):
-            return None
+        index = index_by_timestamps(file, None, keys) if keys else None
+    # A codec's parser, shown zeros, may have dropped or split packets.
+    if index is None or index.packets[["position", "size"]].tolist() != [e[:2] for e in entries]:
+        return None
     return HeaderIndex.of(index)
-
-
-def _is_as_listed(index: VideoIndex, entries: Any) -> bool:
-    """A codec's parser, shown zeros, may have split packets or taken away their key flags."""
-    listed: NDArray[np.int64] = np.array(
-        [(each.pos, each.size, each.is_keyframe and not each.is_discard) for each in entries]
-    ).reshape(-1, 3)
-    return (
-        np.array_equal(listed[:, 0], index.packets["position"])
-        and np.array_equal(listed[:, 1], index.packets["size"])
-        and bool(np.isin(np.flatnonzero(listed[:, 2]), index.frames["key"]).all())
-    )

@@ -19,11 +19,11 @@ _PROGRESSIVE = 1
 
 
 def index_by_timestamps(
-    file: Demuxer, kept: list[Any] | None, assume: headers.Describe | None = None
+    file: Demuxer, kept: list[Any] | None, listed_keys: set[int] | None = None
 ) -> VideoIndex | None:
     """None if the timestamps cannot be trusted. The packets read are appended to `kept`.
 
-    `assume` describes the packets in place of their own headers.
+    With `listed_keys`, no packet is looked into: each is a picture, and those are the key frames.
     """
     describe = headers.describer(file.codec, file.header)
     # The two fields of an interlaced picture may come as two packets.
@@ -32,13 +32,13 @@ def index_by_timestamps(
     )
     if file.format not in _SOUND_CONTAINERS or describe is None or interlaced:
         return None
-    scan, describe = Scan(file), assume or describe
+    scan = Scan(file)
     described, keys, hidden = [], [], []
     for number, packet in enumerate(scan):
-        flags = describe(memoryview(packet))
+        flags = headers.PICTURE if listed_keys else describe(memoryview(packet))
         if not flags & headers.PICTURE or packet.pts is None:
             return None
-        if packet.is_keyframe and flags & headers.INTRA:
+        if number in listed_keys if listed_keys else packet.is_keyframe and flags & headers.INTRA:
             if packet.has_sidedata("new_extradata"):
                 return None
             keys.append(number)

@@ -70,13 +70,12 @@ class FrameSeeker:
     def prefetch(self, numbers: Sequence[int]) -> None:
         """A small video has been fetched whole, to open it."""
         if self.blob.is_remote and self.blob.size > WHOLE_BYTES:
-            parts = []
             for key, last in self._runs(numbers).items():
                 packets = self.index.packets[key : last + 1]
                 if len(packets := packets[packets["position"] >= 0]):
                     stop = int((packets["position"] + packets["size"]).max())
-                    parts.append(self.blob.part(int(packets["position"].min()), stop, ""))
-            self.blob.prefetch(parts)
+                    # One at a time, or the fetcher would bridge short gaps between them.
+                    self.blob.prefetch([self.blob.part(int(packets["position"].min()), stop, "")])
 
     def _prepare(self, numbers: Sequence[int]) -> None:
         """Send for their packets all at once, and check what a header has said of them."""

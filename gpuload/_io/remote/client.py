@@ -9,6 +9,7 @@ needed. Each thread has a connection of its own, which a fork never uses.
 import errno
 import mmap
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -16,6 +17,7 @@ import sys
 import threading
 import time
 import warnings
+import weakref
 from contextlib import suppress
 
 import msgspec
@@ -31,6 +33,7 @@ _BOOTSTRAP = (
 )
 # It has many threads, and does no arithmetic.
 _ENVIRONMENT = {"MALLOC_ARENA_MAX": "2", "OPENBLAS_NUM_THREADS": "1", "TOKIO_WORKER_THREADS": "2"}
+_OF_STORAGE = re.compile(r"(AWS|AZURE|GOOGLE|SERVICE_ACCOUNT|SSL_CERT).*|.*_PROXY", re.IGNORECASE)
 _TICK_S = 0.1
 _STOPPED_S = 1.0
 _SILENT_S = 30.0
@@ -60,6 +63,7 @@ class Fetcher:
 
     def __init__(self, disk_bytes: int = 0, *, patient: bool = False) -> None:
         self.owner = ProcessWatch(os.getpid())
+        self.variables = _storage_variables()
         self._settings = disk_bytes, int(patient)
         self._address = f"\0gpuload-fetcher-{os.urandom(12).hex()}"
         self._board_file = os.memfd_create("gpuload-fetcher")
@@ -67,6 +71,7 @@ class Fetcher:
         self.board = memoryview(mmap.mmap(self._board_file, m.BOARD_BYTES)).cast("q")
         self.board[m.DISK_HAS_ROOM] = disk_bytes > 0
         self._threads = threading.local()
+        weakref.finalize(self, os.close, self._board_file)
 
     def start(self) -> None:
         """Unless one is running."""
@@ -83,6 +88,12 @@ class Fetcher:
             numbers = " ".join(map(str, (self.owner.pid, *files, *self._settings)))
             self.board[m.PID] = 0
             self.board[m.PID] = _spawn(numbers, files)
+
+    def close(self) -> None:
+        """A thread or a fork that still asks it starts it again."""
+        with socket.socket(socket.AF_UNIX) as probe:
+            if self.owner.pid == os.getpid() and not probe.connect_ex(self._address):
+                _kill(self.board[m.PID])
 
     def _connect(self) -> socket.socket:
         connection = _Connection(socket.AF_UNIX)
@@ -140,6 +151,10 @@ class Fetcher:
         return data
 
 
+def _storage_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in os.environ if _OF_STORAGE.fullmatch(name)}
+
+
 def _spawn(numbers: str, files: tuple[int, int]) -> int:
     process = subprocess.Popen(
         [sys.executable, "-c", _BOOTSTRAP, numbers, *map(str, sys.path)],
@@ -174,6 +189,13 @@ def use(fetcher: Fetcher) -> None:
 
 def current() -> Fetcher:
     return _current.get(None) or _current.setdefault(None, Fetcher())
+
+
+def follow_the_environment() -> None:
+    """A fetcher has the keys and endpoints that were set when it started, and no later ones."""
+    if (old := _current.get(None)) and old.variables != _storage_variables():
+        use(Fetcher())
+        old.close()
 
 
 def ask(request: m.Request) -> m.Reply:

@@ -34,7 +34,8 @@ _CAUSES = {
     "certificate": "its certificate is not trusted",
     "reset|incomplete|body": "the connection broke",
 }
-_NO_KEYS = re.compile("api/token|metadata|TokenRequest|credential", re.IGNORECASE)
+# Without keys, the library asks the machine's own cloud for some.
+_NO_KEYS = re.compile(r"latest/api/token|latest/meta-data|computeMetadata/|metadata/identity/")
 _KEYS = (
     "check the keys in storage_options or the environment, and that they may list and read it; "
     'a public bucket needs storage_options={"skip_signature": True}'
@@ -60,6 +61,12 @@ class Health:
         self.outage, self.outage_until = "", 0.0
 
 
+def _addresses(settings: Mapping[str, Any]) -> list[str]:
+    """The endpoints and accounts among them: buckets of one name may lie at several."""
+    named = (value for name, value in settings.items() if _SETTINGS_OF_PLACE.fullmatch(name.lower()))
+    return sorted({public_url(str(value)) for value in named})
+
+
 def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, Mapping):
         for inner in value.values():
@@ -75,14 +82,12 @@ class Store:
         bare = split_web(place.url)[0]
         self._health, self._name, self._is_signed = health, split_store(bare)[0], bool(place.query)
         options = pickle.loads(place.options)
-        given = {**os.environ, **options, **options.get("config", {})}
-        where = sorted(
-            public_url(str(value))
-            for name, value in given.items()
-            if _SETTINGS_OF_PLACE.fullmatch(name.lower()) and not is_web(bare)
-        )
+        given = {**options, **(options.get("config") or {})}
+        where = [] if is_web(bare) else _addresses(given) or _addresses(os.environ)
         self._where = " ".join(where)
-        http: dict[str, Any] = _HTTP | {"allow_http": any(url.startswith("http:") for url in (bare, *where))}
+        http: dict[str, Any] = _HTTP | {
+            "allow_http": any(url.startswith("http:") for url in (bare, *where))
+        }
         http |= options.pop("client_options", None) or {}
         if place.login:
             header = f"Basic {base64.b64encode(unquote(place.login).encode()).decode()}"
@@ -184,8 +189,7 @@ class Store:
         answer = f"HTTP {status}" + (f", {code[1]}" if (code := _CODE.search(text)) else "")
         # A web server in front of a bucket refuses what it does not have.
         is_hidden = status == 403 and self._is_anonymous and self._health.has_answered
-        lacks_keys = not is_web(url) and _NO_KEYS.search(text) and status not in (400, 401, 403)
-        if lacks_keys and not self._health.has_answered:
+        if not is_web(url) and _NO_KEYS.search(text) and not self._health.has_answered:
             raise StoreError(f"no credentials were found for {self._name}; {_KEYS}")
         if isinstance(error, FileNotFoundError) or status in (404, 410) or is_hidden:
             raise FileNotFoundError(url)

@@ -30,6 +30,7 @@ def volume_for(locations: Iterable[str], storage_options: Mapping[str, Any] | No
             f"{type(storage_options).__name__}"
         )
     require("obstore")
+    client.follow_the_environment()
     return RemoteVolume(urls, dict(storage_options or {}))
 
 

@@ -1,0 +1,103 @@
+"""A long MP4 is indexed by its header, and only a clip's own packets are fetched."""
+
+import pytest
+from support import videos as kinds
+from support.loading import assert_same, load
+from support.media import panning
+
+from gpuload import Clips
+from gpuload._base.errors import BadData, StoreError
+from gpuload._decode.video import index_store
+from gpuload._decode.video.index_by_header import HeaderIndex
+from gpuload._decode.video.software import Video
+from gpuload._io.remote import volume_for
+
+pytestmark = pytest.mark.needs("obstore")
+
+
+@pytest.fixture(scope="module")
+def twenty_minutes(tmp_path_factory):
+    path = tmp_path_factory.mktemp("long") / "long.mp4"
+
+    def repeated(packets):
+        for turn in range(600):
+            for packet in packets:
+                copy = kinds.packet_like(packet, bytes(packet))
+                copy.pts, copy.dts = packet.pts + 50 * turn, packet.dts + 50 * turn
+                yield copy
+
+    codec = kinds.x264("keyint=50:qp=4")
+    return kinds.encode(path, codec, panning(50, 160, 128), edit=lambda ps: list(repeated(ps)))
+
+
+def test_a_clip_costs_the_header_and_its_own_gops(web, twenty_minutes):
+    frames, places = list(range(20_040, 20_090, 7)), kinds.packet_places(twenty_minutes)
+    header = twenty_minutes.stat().st_size - sum(size for _, size in places)
+    own = sum(size for _, size in places[20_000:20_100])
+    remote = load(Clips(web.urls([twenty_minutes]), frames=frames))
+    assert header < web.served_bytes() <= header + 1.5 * own
+    assert_same(remote, load(Clips(twenty_minutes, frames=frames)))
+
+
+def opened(web, path, monkeypatch):
+    """As a worker would, with empty space that makes the file a large one."""
+    with path.open("ab") as file:
+        file.write((5 << 20).to_bytes(4) + b"free" + bytes((5 << 20) - 8))
+    monkeypatch.setattr(index_store, "trusts_headers", True)
+    (url,) = web.urls([path])
+    return lambda: Video(volume_for([url], None).blob(url))
+
+
+def without_the_start(packets):
+    for packet in packets:
+        packet.pts, packet.dts = packet.pts - 15, packet.dts - 15
+    return packets
+
+
+@pytest.mark.parametrize(
+    ("codec", "options", "header_serves"),
+    [
+        ("h264", {"muxer": {"movflags": "faststart"}}, True),
+        ("h264", {"edit": without_the_start}, True),
+        ("h264", {"muxer": {"movflags": "frag_keyframe+empty_moov"}}, False),
+        ("h264_open_gop", {}, True),
+        ("h264_interlaced", {}, False),
+        ("h264_intra_refresh", {}, False),
+        ("hevc_open_gop", {}, True),
+        ("hevc_layers", {}, True),
+        ("vp9", {}, True),
+        ("mpeg4", {}, False),
+    ],
+)
+def test_frames_are_those_of_a_sequential_decode(
+    web, tmp_path, monkeypatch, codec, options, header_serves
+):
+    path = kinds.encode(tmp_path / "a.mp4", codec, **options)
+    expected = kinds.sequential(path)
+    with opened(web, path, monkeypatch)() as video:
+        assert video.info.length == len(expected)
+        for numbers in ([len(expected) - 1], [11, 13], range(1, len(expected), 3)):
+            assert list(map(kinds.samples, video.frames(numbers))) == [expected[n] for n in numbers]
+        assert isinstance(video.index, HeaderIndex) == header_serves
+
+
+def test_a_packet_without_a_picture_is_found_out(web, tmp_path, monkeypatch):
+    def blanked(packets):
+        packets[11] = kinds.packet_like(packets[11], b"\0\0\0\1\x09\xf0")
+        return packets
+
+    path = kinds.encode(tmp_path / "a.mp4", "h264_no_b", edit=blanked)
+    expected, open_video = kinds.sequential(path), opened(web, path, monkeypatch)
+    with open_video() as video, pytest.raises(BadData, match="lists other frames"):
+        list(video.frames([11]))
+    with open_video() as video:
+        assert list(map(kinds.samples, video.frames([11]))) == [expected[11]]
+
+
+def test_a_fault_while_ffmpeg_reads_is_not_the_end_of_the_file(web, twenty_minutes, capfd):
+    (url,) = web.urls([twenty_minutes])
+    blob = volume_for([url], None).blob(url)
+    web.fault = lambda request: 401 if web.served_bytes() > 2 << 20 else None
+    with pytest.raises(StoreError, match="refused access"):
+        Video(blob)
+    assert capfd.readouterr().err == ""
