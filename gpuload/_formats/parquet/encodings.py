@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_TRUE, _FALSE, _BYTE, _BINARY, _STRUCT = 1, 2, 3, 8, 12
+_TRUE, _FALSE, _BYTE, _DOUBLE, _BINARY, _LIST, _STRUCT = 1, 2, 3, 7, 8, 9, 12
+_BYTES_OF = {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}
+_MAX_DEPTH = 16
 _WHOLE = (4, 5, 6)
 
 
 class Cursor:
-    """Raises `IndexError` at the end of `data`, and `ValueError` for what cannot be."""
+    """Raises `IndexError` at the end of `data`, and `KeyError` or `ValueError` for nonsense."""
 
     def __init__(self, data: bytes | memoryview, at: int = 0) -> None:
         self.data, self.at = data, at
@@ -37,22 +39,25 @@ class Cursor:
         return (value >> 1) ^ -(value & 1)
 
     def struct(self, depth: int = 0) -> dict[int, Any]:
-        """Fields by number, of the types that a page's header has."""
+        """Fields by number. Only whole numbers, flags, lists and structs have their values."""
         fields: dict[int, Any] = {}
         number = 0
         while tag := self.fixed(1):
             number, kind = number + (tag >> 4) if tag >> 4 else self._signed(), tag & 15
-            if kind in (_TRUE, _FALSE):
-                fields[number] = kind == _TRUE
-            elif kind in _WHOLE:
-                fields[number] = self._signed()
-            elif kind in (_BYTE, _BINARY):
-                self.take(1 if kind == _BYTE else self.varint())
-            elif kind == _STRUCT and depth < 4:
-                fields[number] = self.struct(depth + 1)
-            else:
-                raise ValueError("a page has no header")
+            fields[number] = kind == _TRUE if kind in (_TRUE, _FALSE) else self._value(kind, depth)
         return fields
+
+    def _value(self, kind: int, depth: int) -> Any:
+        if kind in _WHOLE:
+            return self._signed()
+        if kind == _STRUCT and depth < _MAX_DEPTH:
+            return self.struct(depth + 1)
+        if kind == _LIST and depth < _MAX_DEPTH:
+            count, kind = divmod(self.fixed(1), 16)
+            count = self.varint() if count == 15 else count
+            return [self._value(kind, depth + 1) for _ in range(count)]
+        self.take(self.varint() if kind == _BINARY else _BYTES_OF[kind])
+        return None
 
     def runs(self, width: int, count: int) -> NDArray[np.int64]:
         """`count` numbers of `width` bits, in runs that repeat one or pack eight at a time."""

@@ -26,7 +26,9 @@ from gpuload._io.blob import Blob, BytesBlob
 
 REWRITE = "write it again with pyarrow.parquet.write_table(table, path, compression='none')"
 
-# The fields of a page's header, and their values, as parquet.thrift numbers them.
+# The fields of the footer and of a page's header, and their values, as parquet.thrift numbers them.
+_GROUPS, _COLUMNS, _ROWS, _CHUNK = 4, 1, 3, 3
+_CODEC, _CHUNK_BYTES, _DATA_AT, _DICTIONARY_AT = 4, 6, 9, 11
 _TYPE, _UNPACKED, _STORED = 1, 2, 3
 _DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3
 _DETAILS = {_DATA: 5, _DICTIONARY: 7, _DATA_V2: 8}
@@ -43,6 +45,8 @@ class _Window:
         self._file, self._start, self._data = file, 0, b""
 
     def read(self, offset: int, count: int) -> bytes:
+        if offset < 0:
+            raise IndexError("a page starts before the file")
         if not self._start <= offset <= self._start + len(self._data) - count:
             self._start, self._data = offset, self._file.read(offset, max(count, _GLANCE))
         return self._data[offset - self._start : offset - self._start + count]
@@ -113,12 +117,12 @@ def _header(file: _Window, at: int) -> tuple[dict[int, Any], int]:
     raise IndexError("a page's header has no end")
 
 
-def _chunk_pieces(file: _Window, chunk: Any, rows: int, depth: int) -> Iterator[NDArray[Any]]:
+def _chunk_pieces(file: _Window, chunk: dict[int, Any], rows: int, depth: int) -> Iterator[NDArray[Any]]:
     """Page by page. A row has a value if its level is `depth`."""
-    if chunk.compression not in CODECS:
-        raise BadData("its compression is unknown")
-    codec, dictionary = list(CODECS).index(chunk.compression), np.zeros(0, PIECE)
-    stop = min(filter(None, [chunk.dictionary_page_offset, chunk.data_page_offset]), default=0)
+    codec, dictionary = chunk[_CODEC], np.zeros(0, PIECE)
+    if codec not in CODECS:
+        raise BadData("its compression is obsolete or unknown")
+    stop = min(filter(None, [chunk.get(_DICTIONARY_AT), chunk[_DATA_AT]]), default=0)
     while rows > 0:
         header, start = _header(file, stop)
         kind, size, stop = header[_TYPE], header[_UNPACKED], start + header[_STORED]
@@ -161,15 +165,16 @@ def _chunk_pieces(file: _Window, chunk: Any, rows: int, depth: int) -> Iterator[
         yield pieces
 
 
-def find_pieces(file: Blob, metadata: Any, leaf: int) -> NDArray[Any]:
+def find_pieces(file: Blob, leaf: int, depth: int) -> NDArray[Any]:
     """One for each row of the column numbered `leaf`. A null has the size 0."""
-    window, depth = _Window(file), metadata.schema.column(leaf).max_definition_level
-    pieces = [np.zeros(0, PIECE)]
+    window, pieces, end = _Window(file), [np.zeros(0, PIECE)], file.size - 8
     try:
-        for group in map(metadata.row_group, range(metadata.num_row_groups)):
-            chunk = group.column(leaf)
-            with room_for(chunk.total_uncompressed_size if CODECS.get(chunk.compression) else 0):
-                pieces += _chunk_pieces(window, chunk, group.num_rows, depth)
+        # pyarrow has this too, but ends the process if it is asked about a damaged column.
+        length = Cursor(file.read(end, 4)).fixed(4)
+        for group in Cursor(file.read(end - length, length)).struct()[_GROUPS]:
+            chunk = group[_COLUMNS][leaf][_CHUNK]
+            with room_for(chunk[_CHUNK_BYTES] if chunk[_CODEC] != NONE else 0):
+                pieces += _chunk_pieces(window, chunk, group[_ROWS], depth)
     except BadData as error:
         raise ValueError(f"{file.name} cannot be read in place, as {error}; {REWRITE}") from None
     except (LookupError, ValueError, TypeError):

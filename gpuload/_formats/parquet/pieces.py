@@ -17,16 +17,8 @@ from gpuload._base.extras import library
 from gpuload._formats.parquet.encodings import Cursor
 from gpuload._io.blob import Blob, BytesBlob
 
-# As Parquet's metadata and pyarrow's codecs call them.
-CODECS = {
-    "UNCOMPRESSED": "",
-    "SNAPPY": "snappy",
-    "GZIP": "gzip",
-    "BROTLI": "brotli",
-    "ZSTD": "zstd",
-    "LZ4": "lz4_raw",
-    "LZ4_RAW": "lz4_raw",
-}
+# pyarrow's name for each of Parquet's numbers.
+CODECS = {0: "", 1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd", 7: "lz4_raw"}
 NONE, SNAPPY = 0, 1
 # The file's bytes [start, stop) unpack to `unpacked` bytes. The value is `size` of them, at `skip`.
 PIECE = np.dtype(
@@ -48,7 +40,7 @@ def room_for(nbytes: int) -> AbstractContextManager[Any]:
 
 def unpack(data: bytes | memoryview, size: int, codec: int) -> memoryview:
     """Snappy's blocks come without the length that its stream starts with."""
-    pyarrow, name = library("pyarrow"), list(CODECS.values())[codec]
+    pyarrow, name = library("pyarrow"), CODECS[codec]
     if codec == SNAPPY:
         groups = [size >> shift & 0x7F for shift in range(0, max(size.bit_length(), 1), 7)]
         data = bytes([group | 0x80 for group in groups[:-1]] + groups[-1:]) + data

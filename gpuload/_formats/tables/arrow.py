@@ -86,11 +86,12 @@ def features_of(table: Any) -> dict[str, dict[str, Any]]:
 
 
 def simplified(column: Any) -> Any:
-    """Categories as their values, and a file of Hugging Face's as its path."""
+    """Categories of numbers as numbers, and a file of Hugging Face's as its path."""
     types, kind = library("pyarrow").types, column.type
     if types.is_struct(kind) and {field.name for field in kind} - {"bytes"} == {"path"}:
         return simplified(library("pyarrow.compute").struct_field(column, "path"))
-    return column.cast(kind.value_type) if types.is_dictionary(kind) else column
+    is_coded = types.is_dictionary(kind) and types.is_primitive(kind.value_type)
+    return column.cast(kind.value_type) if is_coded else column
 
 
 class _Cells(Sequence[str]):
@@ -104,12 +105,12 @@ class _Cells(Sequence[str]):
 
     def __getitem__(self, rows: Any) -> Any:
         if isinstance(rows, slice):
-            return list(map(cell_text, self._column[rows].to_pylist()))
+            return [self[row] for row in range(len(self))[rows]]
         return cell_text(self._column[rows].as_py())
 
     def __iter__(self) -> Iterator[str]:
         for start in range(0, len(self), _CELLS_AT_ONCE):
-            yield from self[start : start + _CELLS_AT_ONCE]
+            yield from map(cell_text, self._column.slice(start, _CELLS_AT_ONCE).to_pylist())
 
 
 class ArrowTable(Table):

@@ -31,9 +31,9 @@ _ROLE_OF = {title: role for role, titles in _TITLES.items() for title in titles.
 _RANK = {title: rank for rank, title in enumerate(_ROLE_OF)}
 _NEVER_LABELS = re.compile(
     r"|#|no|row|index|idx|unnamed:?\d*|iscc|fps|width|height|size|length|url|notes?|comments?"
-    r"|indexlevel\d+|page(idx|dir)|contenturl"
+    r"|indexlevel\d+"
 )
-# What a list of captions says of its videos besides.
+# A list with both, as OpenVid's, or with WebVid's `page_dir`, has no label under another title.
 _CAPTION = re.compile(r".*(caption|prompt)s?|text")
 _MEASURES = re.compile(r".*score|aes|flow|cameramotion|frame|seconds|aspectratio|resolution")
 _SIDECAR = re.compile(r"([\w.-]+\.)?(txt|json|npy)", re.IGNORECASE)
@@ -206,13 +206,13 @@ def places_by_title(
             f"columns={{'path': {quoted(header[0])}}}"
         )
     # If no title says "label", the one column that is left over holds it.
-    captioned = any(map(_CAPTION.fullmatch, keys))
+    of_captions = "pagedir" in keys or all(any(map(p.fullmatch, keys)) for p in (_CAPTION, _MEASURES))
     others = [
         place
         for place in free
         if keys[place] not in _ROLE_OF
         and not _NEVER_LABELS.fullmatch(keys[place])
-        and not (captioned and _MEASURES.fullmatch(keys[place]))
+        and (not of_captions or says_label(header[place]) or keys[place] in _HOLDS_EVENTS)
         and any(table[place])
     ]
     if others and not labelled:

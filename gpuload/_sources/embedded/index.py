@@ -62,7 +62,9 @@ def _make(path: str, volume: Volume, chosen: str | None) -> bytes:
     pyarrow, blob = library("pyarrow"), volume.blob(path)
     metadata, table = read_parquet(blob)
     title, leaf = _video_column(path, metadata, table, chosen)
-    pieces = find_pieces(blob, metadata, leaf)
+    pieces = find_pieces(blob, leaf, metadata.schema.column(leaf).max_definition_level)
+    if len(pieces) != len(table) and table.num_columns:
+        raise ValueError(f"the columns of {path} differ in length; copy or write it again")
     # Only the other parts of a column such as {"bytes", "path"} were read.
     titles = list(dict.fromkeys([*metadata.schema.to_arrow_schema().names, title]))
     columns = {name: simplified(table[name]) for name in table.column_names}

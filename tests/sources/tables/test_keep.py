@@ -166,6 +166,13 @@ def test_published_caption_lists(titles, row, text, file, folder, fields):
     assert fields(clips, text) == [f"Dog, {n}" for n in numbers]
 
 
+def test_numbers_as_spreadsheets_write_them(folder, fields):
+    (path := folder / "list.csv").write_text("video;rate;views;ok\na.mp4;0,5;1,024;TRUE\nb.mp4;2;7;false")
+    clips = Clips(folder, annotations=path, keep=["rate", "views", "ok"])
+    expected = {"rate": [0.5, 2], "views": ["1,024", "7"], "ok": [True, False]}
+    assert {name: fields(clips, name) for name in expected} == expected
+
+
 def test_a_list_of_urls_finds_their_downloads(folder):
     (path := folder / "list.txt").write_text(
         "https://a.example/x/b.mp4 1\nhttps://a.example/x/d.mp4 0"

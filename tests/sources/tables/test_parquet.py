@@ -180,7 +180,8 @@ def test_files_that_cannot_be_read(tmp_path, video_bytes):
         stored(clips, 0)
     with pytest.raises(ValueError, match="cannot be read"):
         Clips(path)
-    for at in range(4, 12):  # the first page's header
+    codec = whole.rindex(b"video\x15\x02") + 6
+    for at in (*range(4, 12), codec):  # the first page's header, and a field of the footer
         (damaged := tmp_path / f"{at}.parquet").write_bytes(whole[:at] + b"\xff" + whole[at + 1 :])
         with pytest.raises(ValueError, match=r"write it again"):
             Clips(damaged)
