@@ -117,7 +117,9 @@ def _header(file: _Window, at: int) -> tuple[dict[int, Any], int]:
     raise IndexError("a page's header has no end")
 
 
-def _chunk_pieces(file: _Window, chunk: dict[int, Any], rows: int, depth: int) -> Iterator[NDArray[Any]]:
+def _chunk_pieces(
+    file: _Window, chunk: dict[int, Any], rows: int, depth: int
+) -> Iterator[NDArray[Any]]:
     """Page by page. A row has a value if its level is `depth`."""
     codec, dictionary = chunk[_CODEC], np.zeros(0, PIECE)
     if codec not in CODECS:

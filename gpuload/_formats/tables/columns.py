@@ -16,7 +16,7 @@ from gpuload._io.paths import SharesArrays
 # A leading zero or plus, or more digits than int64 has, marks a name that only looks like a number.
 _NAME_LIKE = re.compile(r"\+[0-9]+|-?0[0-9]+|-?[0-9]{19,}")
 _WHOLE = re.compile(r"-?[0-9]+")
-_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
+_SWAP_MARKS = str.maketrans(",.", ".,")
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -80,13 +80,11 @@ def of_cells(cells: Sequence[str], *, decimal_comma: bool) -> Column:
             return json.loads(cell)
         if (lower := cell.lower()) in NO_VALUE or lower in _TRUTHS:
             return _TRUTHS.get(lower)
-        number = cell.replace(",", ".") if decimal_comma else cell
+        number = cell.translate(_SWAP_MARKS) if decimal_comma else cell
         if not NUMBER.fullmatch(number) or _NAME_LIKE.fullmatch(number):
             raise ValueError(cell)
         return int(number) if _WHOLE.fullmatch(number) else float(number)
 
-    # "1,024" alone does not show whether its comma is a decimal one.
-    decimal_comma = decimal_comma and any("," in c and not _THOUSANDS.fullmatch(c) for c in cells)
     with suppress(ValueError, RecursionError):
         if isinstance(column := of_values(list(map(read, cells))), Numbers):
             return column

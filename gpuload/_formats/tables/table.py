@@ -1,10 +1,15 @@
 """All the columns of a list, whether they have a role or not."""
 
 import abc
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from gpuload._formats.tables.columns import Column, Texts, of_cells, of_values
+from gpuload._formats.tables.rows import spread
+
+# "1,024" does not show whether its comma is a decimal one.
+_DECIMAL_COMMA = re.compile(r"-?(?![1-9][0-9]{0,2},[0-9]{3}$)[0-9]+,[0-9]+")
 
 
 class Table(abc.ABC):
@@ -34,7 +39,11 @@ class TextTable(Table):
 
     def column(self, place: int, *, is_text: bool) -> Column:
         cells = list(map(str.strip, self._cells[place]))
-        return Texts(cells) if is_text else of_cells(cells, decimal_comma=self._separator != ",")
+        if is_text:
+            return Texts(cells)
+        sample = (cell.strip() for column in self._cells for cell in spread(column, 1000))
+        commas = self._separator != "," and any(map(_DECIMAL_COMMA.fullmatch, sample))
+        return of_cells(cells, decimal_comma=commas)
 
     def row(self, row: int) -> dict[str, Any]:
         titled = zip(self.titles, self._cells, strict=False)

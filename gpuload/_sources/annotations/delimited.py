@@ -15,6 +15,7 @@ from gpuload._formats.tables.table import TextTable
 from gpuload._sources.annotations import kinetics, roles
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import Columns
+from gpuload._sources.annotations.titled import places_by_title
 from gpuload._sources.annotations.untitled import assign_roles
 from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN, is_video_name
 
@@ -122,4 +123,4 @@ def read_delimited(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -
                 f"there are more cells than the {len(header)} titles; put quotes around a cell "
                 f"that holds {rows.separator!r}, or give columns=('path', 'labels')",
             )
-    return roles.fill(rows, padded, roles.places_by_title(header, padded, columns, where), header)
+    return roles.fill(rows, padded, places_by_title(header, padded, columns, where), header)

@@ -9,6 +9,7 @@ from gpuload._formats.tables.rows import Rows, quoted
 from gpuload._formats.tables.table import JsonTable
 from gpuload._sources.annotations import roles
 from gpuload._sources.annotations.roles import Columns
+from gpuload._sources.annotations.titled import places_by_title
 from gpuload._sources.files.search import is_video_name
 
 _WRAPPERS = ("annotations", "data", "videos", "clips", "samples", "items", "records", "database")
@@ -89,7 +90,7 @@ def read_json(file: str, text: str, columns: Columns) -> Rows:
     else:
         table = [[cell_text(e[p]) if p < len(e) else "" for e in entries] for p in range(width)]
     if header and not columns.in_order:
-        places = roles.places_by_title(header, table, columns, f"{file}, entry 1")
+        places = places_by_title(header, table, columns, f"{file}, entry 1")
     elif columns.in_order or width <= 2:
         places = roles.places_in_order(columns.in_order or ("path", "label")[:width], width)
     else:

@@ -3,30 +3,26 @@
 import os
 import re
 import warnings
-from collections.abc import Callable, Hashable
-from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._base.errors import LoaderError, LoaderWarning
+from gpuload._base.errors import LoaderWarning
 from gpuload._formats.tables.arrow import ArrowTable, held_table
-from gpuload._formats.tables.listed import Held, ListedRows
 from gpuload._formats.tables.rows import Rows, quoted, spread
-from gpuload._formats.tables.table import Table
 from gpuload._formats.tables.text import NOT_IN_A_PATH
 from gpuload._io.paths import PathList
-from gpuload._io.volume import Volume
 from gpuload._sources.annotations import kinetics
 from gpuload._sources.annotations.class_maps import ClassMap, given_class_map
 from gpuload._sources.annotations.events import unfold
 from gpuload._sources.annotations.labels import read_labels
 from gpuload._sources.annotations.locating import URL, Ambiguous, Found, Tree
-from gpuload._sources.annotations.roles import Columns, check_columns, kept_places, says_text
+from gpuload._sources.annotations.roles import check_columns
 from gpuload._sources.annotations.spans import read_spans
 from gpuload._sources.annotations.splits import read_rows
+from gpuload._sources.annotations.whole_rows import listed_rows
 from gpuload._sources.annotations.writing import ESCAPED_TITLE
 from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.files.search import is_video_name
@@ -109,38 +105,6 @@ def _class_names(rows: Rows) -> ClassMap | None:
     return ClassMap(tuple(map(str, names)), len(names), 0, rows.file) if names else None
 
 
-def _read_again(
-    path: str, identity: Hashable, columns: Columns, split: str | None, tree: Callable[[], Tree]
-) -> Table:
-    fresh = tree()
-    if _identity(path, fresh) == identity and (
-        table := read_rows(path, columns, split, fresh)[0].table
-    ):
-        return table
-    raise LoaderError(f"{path} has changed since these clips were listed; make a new Clips")
-
-
-def _tree_of(paths: PathList, on_disk: bool, volume: Volume) -> Tree:
-    return Tree(paths.root, None if on_disk else paths.names(), volume)
-
-
-def _identity(path: str, tree: Tree) -> Hashable:
-    volume = tree.volume
-    return volume.version(path) if volume.is_folder(path) else volume.blob(path).identity()
-
-
-def _listed_rows(rows: Rows, columns: Columns, read: Callable[[], Table]) -> ListedRows | None:
-    if (table := rows.table) is None:
-        return None
-    every = rows.lines is table.lines or rows.lines == table.lines
-    positions = range(len(rows)) if every else np.searchsorted(table.lines, rows.lines)
-    kept = {
-        name: table.column(place, is_text=says_text(name))
-        for name, place in kept_places(table.titles, columns, rows.file).items()
-    }
-    return ListedRows(positions, kept, read)
-
-
 def read_annotations(
     path: Any,
     tree: Tree,
@@ -191,8 +155,6 @@ def read_annotations(
         absent = np.array([name is None for name in found])
         present = [a or b for a, b in zip(found, listed, strict=True)]
     paths = PathList(tree.root, present)
-    read: Callable[[], Table] = Held(rows.table)
-    if isinstance(path, str) and rows.table:
-        alike = partial(_tree_of, paths, tree.on_disk, tree.volume)
-        read = partial(_read_again, path, _identity(path, tree), columns, split, alike)
-    return Catalogue(paths, labels, names, *spans, _listed_rows(rows, columns, read)), absent
+    return Catalogue(
+        paths, labels, names, *spans, listed_rows(path, rows, columns, split, tree, paths)
+    ), absent

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 from gpuload._formats.tables.delimited import HEADER_WITHIN
 from gpuload._formats.tables.rows import NUMBER, Rows, quoted, spread
+from gpuload._formats.tables.table import TextTable
 from gpuload._sources.annotations import roles
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import Columns
+from gpuload._sources.annotations.titled import places_by_title
 from gpuload._sources.annotations.untitled import assign_roles
 from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN
 
@@ -120,9 +122,10 @@ def read_spaced(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -> R
 
     order = columns.in_order
     if header and not order:
-        places = roles.places_by_title(header, [["?"]] * len(header), columns, where)
+        places = places_by_title(header, [["?"]] * len(header), columns, where)
         role_at = {place: role for role in reversed(places) for place in places[role]}
         table = _split_by_roles(rows, lines, list(map(role_at.get, range(len(header)))), tree)
+        rows.table = TextTable(header, rows.lines, table, rows.separator)
         return roles.fill(rows, table, places, header)
     if columns.by_title:
         rows.fail(0, "the columns have no titles; give their roles in order, as a tuple")

@@ -5,6 +5,7 @@ from gpuload._formats.tables.rows import Rows
 from gpuload._io.volume import Volume
 from gpuload._sources.annotations import roles
 from gpuload._sources.annotations.roles import Columns
+from gpuload._sources.annotations.titled import places_by_title
 
 
 def parquet_table(name: str, files: list[str], volume: Volume) -> ArrowTable:
@@ -20,5 +21,5 @@ def read_typed(table: ArrowTable, columns: Columns) -> Rows:
     if columns.in_order:
         places = roles.places_in_order(columns.in_order, len(table.titles))
     else:
-        places = roles.places_by_title(table.titles, table.cells, columns, table.name)
+        places = places_by_title(table.titles, table.cells, columns, table.name)
     return roles.fill(rows, table.cells, places, table.titles)

@@ -167,9 +167,11 @@ def test_published_caption_lists(titles, row, text, file, folder, fields):
 
 
 def test_numbers_as_spreadsheets_write_them(folder, fields):
-    (path := folder / "list.csv").write_text("video;rate;views;ok\na.mp4;0,5;1,024;TRUE\nb.mp4;2;7;false")
+    (path := folder / "list.csv").write_text(
+        "video;rate;views;ok\na.mp4;0,5;1.024;TRUE\nb.mp4;2;7;false"
+    )
     clips = Clips(folder, annotations=path, keep=["rate", "views", "ok"])
-    expected = {"rate": [0.5, 2], "views": ["1,024", "7"], "ok": [True, False]}
+    expected = {"rate": [0.5, 2], "views": ["1.024", "7"], "ok": [True, False]}
     assert {name: fields(clips, name) for name in expected} == expected
 
 
