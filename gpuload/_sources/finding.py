@@ -17,7 +17,7 @@ from gpuload._sources.annotations.reading import read_annotations
 from gpuload._sources.archives.clips import merged_trees, tree_root, webdataset_clips
 from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.files.frame_names import DIRECTION_FOLDERS
-from gpuload._sources.files.search import ARCHIVES, labelled, search
+from gpuload._sources.files.search import ARCHIVES, is_video_name, labelled, search
 from gpuload._sources.pack.index import INDEX_NAME, PackIndex, is_pack
 from gpuload._sources.pack.storage import not_packed, open_pack
 from gpuload._sources.places import Places, check_there
@@ -90,6 +90,11 @@ def _admitted(paths: PathList, places: Places) -> PathList:
     return PathList(paths.root, map(places.volume.admit, paths.names()))
 
 
+def _may_be_a_pack(path: str, volume: Volume) -> bool:
+    """A web server has no folders, but may hold a pack all the same."""
+    return volume.is_folder(path) or (is_url(path) and not is_video_name(path))
+
+
 def _is_webdataset(places: Places, archive: str | None) -> bool:
     if archive is None:
         shards = places.shards
@@ -128,7 +133,7 @@ def find_clips(
         )
     elif places.shards:
         folder = tree_root(places.shards[0], volume)
-    elif folder and is_pack(folder, volume):
+    elif folder and _may_be_a_pack(folder, volume) and is_pack(folder, volume):
         pack = open_pack(folder, modalities, volume)
         found = pack.catalogue
     elif not (folder and volume.is_folder(folder)):

@@ -76,7 +76,7 @@ def run(
         fetch_wait=timing.gains["fetch_wait_s"] / timing.seconds / workers,
     )
     notes = [streaming.timing_caveat(description)]
-    if totals["samples"] > 2 * len(clips):
+    if totals["samples"] > 2 * len(clips) and verdict.limit(measured) != "storage":
         notes.append("The clips were read several times, so the speed of storage is not in this.")
     if totals["skipped"]:
         notes.append("Bad clips were replaced by good ones; `gpuload check` lists them.")

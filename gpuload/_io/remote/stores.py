@@ -63,7 +63,9 @@ class Health:
 
 def _addresses(settings: Mapping[str, Any]) -> list[str]:
     """The endpoints and accounts among them: buckets of one name may lie at several."""
-    named = (value for name, value in settings.items() if _SETTINGS_OF_PLACE.fullmatch(name.lower()))
+    named = (
+        value for name, value in settings.items() if _SETTINGS_OF_PLACE.fullmatch(name.lower())
+    )
     return sorted({public_url(str(value)) for value in named})
 
 

@@ -10,7 +10,7 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from gpuload._base.errors import BadData, printable
+from gpuload._base.errors import BadData, StoreError, printable
 from gpuload._formats.archives import members as kinds
 from gpuload._formats.archives.members import Member, Window, is_label, tidy_name
 from gpuload._formats.archives.tar import read_headers, read_with_sidecar
@@ -51,7 +51,7 @@ def name_hash(name: bytes) -> int:
 
 def _tar_members(path: str, volume: Volume, notes: list[str]) -> list[Member]:
     for sidecar in (f"{path}.idx", f"{path[:-4]}.idx"):
-        with suppress(OSError, BadData):
+        with suppress(OSError, BadData, StoreError):  # A signed URL opens only its own object.
             if volume.exists(sidecar):
                 if members := read_with_sidecar(volume.blob(sidecar), partial(volume.blob, path)):
                     return members

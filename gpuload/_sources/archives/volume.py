@@ -4,7 +4,7 @@ import errno
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -21,10 +21,11 @@ from gpuload._sources.archives.index import ROW, Index, name_hash
 _ARCHIVE_END = re.compile(r"\.(?:tar|zip)(?=/|$)", re.IGNORECASE)
 
 
-def archives_in(paths: Iterable[str]) -> list[str]:
+def archives_in(paths: Sequence[str]) -> list[str]:
     """The archives that these paths are, or lead into."""
     found: dict[str, bool] = {}
-    for path in filter(_ARCHIVE_END.search, paths):
+    text = "\n".join(paths).lower()  # One pass spares a long list of videos the rest.
+    for path in paths if ".tar" in text or ".zip" in text else ():
         for match in _ARCHIVE_END.finditer(path):
             if (archive := path[: match.end()]) not in found:
                 found[archive] = not os.path.isdir(archive)
