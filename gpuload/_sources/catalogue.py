@@ -102,9 +102,7 @@ def from_paths(paths: Sequence[Any]) -> Catalogue:
     if not paths:
         raise ValueError("the list of paths is empty")
     absolute = [os.path.abspath(os.path.expanduser(path)) for path in paths]
-    root = os.path.commonpath([os.path.dirname(path) for path in (min(absolute), max(absolute))])
-    skip = len(os.path.join(root, ""))
-    return Catalogue(PathList(root, (path[skip:] for path in absolute)))
+    return Catalogue(PathList.under_one_root(absolute))
 
 
 def label_table(labels: Any, count: int, of: str = "clips") -> tuple[NDArray[Any], list[str]]:
