@@ -33,7 +33,15 @@ from gpuload import transforms as T
 BATCH, WARM_BATCHES, SHARDS = 8, 8, 8
 FRAMES_A_FOLDER = 48
 GOP, RATE, LONG_S = 50, 25, 1200
-SAMPLERS = {"videos": gpuload.Dense(16, 2), "frames": gpuload.Segments(8)}
+DENSE, SEGMENTS = gpuload.Dense(16, 2), gpuload.Segments(8)
+CASES = [
+    ("videos", DENSE),
+    ("videos in shards", DENSE),
+    ("frames in shards", DENSE),
+    ("frames in a pack", DENSE),
+    ("frames in shards", SEGMENTS),
+    ("frames in a pack", SEGMENTS),
+]
 
 
 def encode(path: Path, pictures: list[np.ndarray]) -> None:
@@ -130,7 +138,7 @@ def ours(clips: gpuload.Clips, workers: int, seconds: float, server: int) -> dic
     return result | {"fetch_wait_ms": 1000 * stats["fetch_wait_s"] / stats["samples"]}
 
 
-def webdataset_batches(urls: list[str], workers: int) -> Iterator[Any]:
+def webdataset_batches(urls: list[str], is_dense: bool, workers: int) -> Iterator[Any]:
     """It reads each shard from end to end, and shuffles only within a small buffer."""
     import torch
     import webdataset
@@ -147,6 +155,9 @@ def webdataset_batches(urls: list[str], workers: int) -> Iterator[Any]:
         else:
             step = FRAMES_A_FOLDER // 8
             numbers = (torch.randint(step, (8,)) + step * torch.arange(8)).tolist()
+            if is_dense:
+                start = int(torch.randint(FRAMES_A_FOLDER - 31, ()))
+                numbers = range(start, start + 32, 2)
             files = [bytearray(sample[f"{number:04}.jpg"]) for number in numbers]
             clip = torch.stack([decode_jpeg(torch.frombuffer(f, dtype=torch.uint8)) for f in files])
         return augment(clip).transpose(0, 1).float().div_(255)
@@ -183,7 +194,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--delay-ms", type=float, default=30)
     parser.add_argument("--clips", type=int, default=640)
-    parser.add_argument("--seconds", type=float, default=3, help="of each run, at most")
+    parser.add_argument("--seconds", type=float, default=2, help="of each run, at most")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--workers", type=int, default=max(len(os.sched_getaffinity(0)) // 2, 1))
     parser.add_argument("--no-peer", action="store_true")
@@ -195,8 +206,9 @@ def main() -> None:
     ):
         os.environ["GPULOAD_CACHE_DIR"] = f"{root}/cache"
         report: dict[str, Any] = {"workers": options.workers, "delay_ms": options.delay_ms}
-        for case, names in make_data(Path(root), options.clips).items():
-            frames = SAMPLERS[case.split()[0]]
+        data = make_data(Path(root), options.clips)
+        for kind, frames in CASES:
+            case, names = f"{kind}, {type(frames).__name__}", data[kind]
             both = [gpuload.Clips(under(place, names), frames=frames) for place in (root, url)]
             runs = [
                 [ours(clips, options.workers, options.seconds, server) for clips in both]
@@ -206,7 +218,7 @@ def main() -> None:
             share = round(remote["clips_per_s"] / local["clips_per_s"], 2)
             report[case] = {"local": local, "remote": remote, "share_of_local": share}
             if "shards" in case and not options.no_peer:
-                batches = webdataset_batches(under(url, names), options.workers)
+                batches = webdataset_batches(under(url, names), frames is DENSE, options.workers)
                 peer = measure(batches, len(both[0]), options.seconds, server)
                 report[case]["webdataset + torchcodec"] = summary([peer])
                 batches.close()

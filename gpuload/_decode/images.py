@@ -87,6 +87,7 @@ class Images(Decoder):
     """Image files. `blobs` gives those with these numbers, so that it can fetch them together.
 
     JPEGs of at least twice `short_side` are shrunk as they are decoded, and keep their full size.
+    Where `blobs` has to read them, `send_for` gives the hint without waiting.
     """
 
     def __init__(
@@ -96,7 +97,9 @@ class Images(Decoder):
         *,
         grey: bool = False,
         short_side: int = 0,
+        send_for: Callable[[Sequence[int]], None] | None = None,
     ) -> None:
+        self._send_for = send_for
         self.info = info
         self.blobs = blobs
         self._grey = grey
@@ -110,8 +113,11 @@ class Images(Decoder):
         return cls(MediaInfo.of(len(files)), blobs, grey=grey)
 
     def prefetch(self, numbers: Sequence[int]) -> None:
-        blobs = self.blobs(numbers)
-        blobs[0].prefetch(blobs)
+        if self._send_for:
+            self._send_for(numbers)
+        else:
+            blobs = self.blobs(numbers)
+            blobs[0].prefetch(blobs)
 
     def select(self, numbers: Sequence[int]) -> Selection:
         blobs, grey = self.blobs(numbers), self._grey

@@ -98,7 +98,7 @@ class ReadAhead:
 
     def _measured(self, sample_bytes: float) -> None:
         if sample_bytes:
-            self._ahead = min(int(MEMORY_BYTES / 3 / sample_bytes), MOST_AHEAD)
+            self._ahead = int(min(MEMORY_BYTES / 3 / sample_bytes, MOST_AHEAD))
 
     def count_into(self, batch: Batch) -> None:
         """What the fetcher has done since the last batch."""

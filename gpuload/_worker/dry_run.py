@@ -52,16 +52,16 @@ class DryRunner:
     def _run(self) -> None:
         while True:
             task, row = self._todo.get()
-            client.usage.asked_bytes, context = 0, self._work.context(task, row)
+            client.usage.asked_bytes, client.usage.only_hints = 0, False
             with suppress(Exception):
+                context = self._work.context(task, row)
                 entries = self._work.source._describe(row[1], context)
                 # What follows the clip is drawn after its transforms, which are not drawn here.
                 clip = next(entry for entry in entries if isinstance(entry, ClipRequest))
+                client.usage.only_hints = len(clip.media) == 1
                 self._send_for(row[1], clip, context)
-                weight = 1 / 16 if self._sample_bytes else 1
-                self._sample_bytes += (
-                    max(client.usage.asked_bytes, 1) - self._sample_bytes
-                ) * weight
+            weight = 1 / 16 if self._sample_bytes else 1
+            self._sample_bytes += (client.usage.asked_bytes - self._sample_bytes) * weight
 
     def _send_for(self, index: int, clip: ClipRequest, context: SampleContext) -> None:
         if self._cache and clip.cacheable and self._cache.holds(index):

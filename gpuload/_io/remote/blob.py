@@ -73,10 +73,13 @@ class RemoteBlob(Blob):
         if least <= 0:
             return b""
         if at < 0 or at + least > len(self._window):
-            if size <= WHOLE_BYTES:
-                self._window, self._window_at = memoryview(self.whole()), 0
-            else:
+            if size > WHOLE_BYTES:
                 self._move_window(offset, least, most)
+            elif client.usage.only_hints:
+                self.prefetch([self])
+                raise client.SentFor
+            else:
+                self._window, self._window_at = memoryview(self.whole()), 0
             at = offset - self._window_at
         return bytes(self._window[at : at + most])
 

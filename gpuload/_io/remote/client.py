@@ -47,6 +47,11 @@ class Usage(threading.local):
 
     waited_s = 0.0
     asked_bytes = 0
+    only_hints = False  # so that reading a small blob sends for it, and raises `SentFor`
+
+
+class SentFor(Exception):
+    """All of the blob is on its way, and a dry run need not wait to look into it."""
 
 
 usage = Usage()

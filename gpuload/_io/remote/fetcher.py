@@ -4,6 +4,7 @@ Each connection has a thread, which answers one request at a time. The main thre
 wait that work goes on, and ends the process when its owner has gone.
 """
 
+import gc
 import mmap
 import os
 import socket
@@ -165,6 +166,7 @@ def main(owner: int, listening: int, board_file: int, disk_bytes: int, patient: 
     service = _Service(board, disk_bytes, bool(patient))
     conversations: dict[threading.Thread, _Conversation] = {}
     ticked = 0.0
+    gc.freeze()
     try:
         while watch.alive():
             with suppress(TimeoutError):
