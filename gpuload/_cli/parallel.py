@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import zmq
 
 from gpuload._base import cores, reporting
-from gpuload._base.errors import LoaderWarning, describe
+from gpuload._base.errors import LoaderWarning, StoreError, describe
 from gpuload._server.fork_server import ForkServer
 from gpuload._server.pool import Assignment, WorkerPool
 from gpuload._worker.pipe import Pipe
@@ -35,6 +35,8 @@ def _serve(work: Callable[[int], Any], connection: socket.socket) -> None:
             reporting.begin_task(partial(pipe.send, None), _TICK_S)
             try:
                 result = work(number)
+            except StoreError as error:
+                result = error
             except Exception as error:
                 result = Failure(describe(error))
             pipe.send(pickle.dumps((result, reporting.take_notices())))
@@ -52,6 +54,8 @@ def for_each(
 
     def finished(number: int, data: bytes) -> None:
         result, notices = pickle.loads(data)
+        if isinstance(result, StoreError):  # No file is to blame.
+            raise result
         results.append((number, result))
         for text in notices:
             if text not in warned:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gpuload import _native
-from gpuload._base.errors import BadData, describe
+from gpuload._base.errors import BadData, StoreError, describe
 from gpuload._decode.decoder import RawFrames
 from gpuload._plan.fields import PixelRole, Value
 from gpuload._plan.frame_plan import FramePlan
@@ -28,6 +28,8 @@ def blank_of(source: Source, candidates: Iterable[int], random: bool) -> SampleR
                 _zeros(entry) if isinstance(entry, Value) else _black(entry, context)
                 for entry in source._describe(index, context)
             ]
+        except StoreError:
+            raise
         except Exception as error:
             cause = f"{source._name(index)}: {describe(error)}"
     raise BadData(f"a blank takes its shape from a good sample, and none was found; {cause}")

@@ -121,6 +121,9 @@ class PackedVideo(Video):
                 needed[blocks[max(first, 0)] : blocks[min(after, len(known) - 1)] + 1] = True
         return needed
 
+    def prefetch(self, numbers: Sequence[int]) -> None:
+        self._shard.prefetch(self._pieces[self._blocks(numbers)])
+
     def frames(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
         self._check(self._blocks(numbers))
         with self._blaming_damage():

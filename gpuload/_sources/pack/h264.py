@@ -84,6 +84,9 @@ class ReencodedVideo(Decoder):
         decoder.flush_buffers()
         _idle_decoders.append(decoder)
 
+    def prefetch(self, numbers: Sequence[int]) -> None:
+        self._shard.prefetch(self._pieces[self._needed(self._packets[list(numbers)].tolist())])
+
     def select(self, numbers: Sequence[int]) -> Selection:
         size = self._facts["width"], self._facts["height"]
         return Selection(size, partial(self._decode, numbers))

@@ -100,4 +100,10 @@ class PackedFiles(SharesArrays):
             return [BytesBlob(file, f"image {number}") for file, number in files]
 
         info = MediaInfo(len(pieces), numbers)
-        return Images(info, blobs, grey=role == "flow", short_side=loose.short_side)
+        return Images(
+            info,
+            blobs,
+            grey=role == "flow",
+            short_side=loose.short_side,
+            send_for=lambda chosen: shard.prefetch(pieces[list(chosen)]),
+        )
