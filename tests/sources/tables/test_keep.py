@@ -183,6 +183,17 @@ def test_a_list_of_urls_finds_their_downloads(folder):
         assert Clips(folder, annotations=path).paths[0] == str(folder / "b.mp4")
 
 
+@pytest.mark.needs("moto", "obstore")
+def test_a_list_its_class_map_and_sidecars_in_a_store(s3, folder, fields):
+    write_sidecars(folder)
+    (folder / "classInd.txt").write_text("1 walk\n2 jump")
+    (folder / "list.txt").write_text("c 2\na 1")
+    url = s3.upload(folder)
+    clips = Clips(url, annotations=f"{url}/list.txt", keep=["txt"], storage_options=s3.options)
+    assert [clips.classes[label] for label in clips.labels] == ["jump", "walk"]
+    assert fields(clips, "txt") == [CAPTIONS[2], CAPTIONS[0]]
+
+
 @pytest.mark.needs("pyarrow")
 def test_nested_columns(folder, fields):
     import pyarrow as pa
