@@ -103,11 +103,18 @@ def test_sweep(shapes):
 
 
 @pytest.mark.needs("moto", "obstore")
-def test_video_text_learns_from_shards_on_s3(s3, tmp_path, variables):
-    runpy.run_path(str(EXAMPLES / "video_text.py"))["write_shards"](tmp_path)
+@pytest.mark.usefixtures("one_thread")
+def test_video_text_learns_from_shards_on_s3(s3, tmp_path, variables, monkeypatch, capsys):
+    """In this process, which has paid for importing torch."""
     variables(**s3.variables)
-    printed = run("video_text.py", s3.upload(tmp_path) + "/{000..003}.tar")
-    found = [float(share) for share in re.findall(r"([\d.]+)% found", printed)]
+
+    def run_here(*arguments):
+        monkeypatch.setattr(sys, "argv", ["video_text.py", *arguments])
+        runpy.run_path(str(EXAMPLES / "video_text.py"), run_name="__main__")
+
+    run_here("--write", str(tmp_path))
+    run_here(s3.upload(tmp_path) + "/{000..003}.tar")
+    found = [float(share) for share in re.findall(r"([\d.]+)% found", capsys.readouterr().out)]
     assert found[0] < 60 and found[-1] > 90
 
 
