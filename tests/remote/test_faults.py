@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.loading import assert_same, load, make_loader, on_host
+from support.loading import assert_same, load, make_loader, on_host, run_gpuload
 from support.packs import assert_same_clips, pictures
 from support.processes import script, wait_until_gone
 from support.s3 import KEYS
@@ -27,7 +27,7 @@ from gpuload._io.remote import client, public_url, volume_for
 
 pytestmark = pytest.mark.needs("obstore")
 QUICK = {"backoff": {"init_backoff": timedelta(milliseconds=1)}}
-IMPATIENT = {"retry_config": QUICK | {"retry_timeout": timedelta(seconds=0.1)}}
+IMPATIENT = {"retry_config": QUICK | {"retry_timeout": 0.1}}
 SECRET = "hunter2hunter2"
 
 
@@ -167,3 +167,12 @@ def test_local_files_start_no_fetcher(videos):
     with make_loader(Clips(videos[0]), disk_cache="1GB") as loader:
         next(iter(loader))
         assert len(psutil.Process(loader.pid).children(recursive=True)) == 2
+
+
+def test_an_outage_ends_a_command_and_blames_no_file(web, videos, tmp_path):
+    (tmp_path / "list.txt").write_text("\n".join(f"{url} 0" for url in web.urls(videos[1])))
+    web.fault = lambda request: 401 if request.method == "GET" else None
+    options = "--annotations", tmp_path / "list.txt", "--storage-option", ""
+    result = run_gpuload("pack", tmp_path, tmp_path / "pack", *options)
+    assert result.returncode and result.stderr.count("refused") == 1, result.stderr
+    assert not (tmp_path / "pack" / "index.gpuload").exists()

@@ -112,3 +112,15 @@ def test_one_worker_has_many_requests_in_flight(web, videos):
     web.fault = wait_for_the_others
     assert len(load(clips, prefetch=1)) == len(web.served()) == 8
     assert not everyone.broken
+
+
+@pytest.mark.parametrize("scheme", ["az", "gs"])
+def test_the_other_clouds_clients_read_objects_from_a_plain_server(web, videos, scheme):
+    account = dict.fromkeys(("client_email", "private_key", "private_key_id"), "")
+    account |= {"gcs_base_url": web.url, "disable_oauth": True}
+    options = {
+        "az": {"account_name": "dummy", "account_key": "ZHVtbXk=", "endpoint": web.url},
+        "gs": {"service_account_key": json.dumps(account), "client_options": {"allow_http": True}},
+    }
+    urls = [url.replace(web.url, f"{scheme}:/") for url in web.urls(videos[1][:2])]
+    assert_same_clips(Clips(urls, storage_options=options[scheme]), Clips(videos[1][:2]), 1)

@@ -50,6 +50,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(fault or 404, f"{self.path} {self.headers}".encode())
         status = file.stat()
         start, stop, headers = 0, status.st_size, {"ETag": f'"{status.st_mtime_ns}"'}
+        headers["Last_Modified"] = self.date_time_string(status.st_mtime)
         if is_range := self.headers["Range"] and fault != "no ranges":
             first, last = self.headers["Range"].removeprefix("bytes=").split("-")
             start, stop = int(first), min(int(last) + 1, stop)

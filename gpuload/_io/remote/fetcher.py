@@ -1,7 +1,8 @@
 """The fetcher process, which alone makes requests. It never forks.
 
 Each connection has a thread, which answers one request at a time. The main thread tells those who
-wait that work goes on, and ends the process when its owner has gone.
+wait that work goes on, and ends the process when its owner has gone. A trainer's fetcher also ends
+when it has long been idle, to give back its memory.
 """
 
 import gc
@@ -28,6 +29,7 @@ from gpuload._io.remote.ranges import Load, Ranges, Span
 
 _REQUESTS_AHEAD, _URGENT_REQUESTS = 128, 64
 _TICK_S = 0.1
+_IDLE_S = 60.0
 _SOCKET_BYTES = 4 << 20
 
 
@@ -133,6 +135,7 @@ class _Conversation:
         self._connection = connection
         self._sending = threading.Lock()
         self._is_busy = False
+        self.active_at = time.monotonic()
 
     def run(self, answer: Callable[[m.Request], m.Reply]) -> None:
         requests = msgspec.msgpack.Decoder(m.Request)
@@ -147,13 +150,14 @@ class _Conversation:
                 self._is_busy = True
                 reply = m.framed(answer(request))
                 with self._sending:
-                    self._is_busy = False
+                    self._is_busy, self.active_at = False, time.monotonic()
                     self._connection.sendall(reply)
                 del reply
 
     def show_life(self) -> None:
         if self._sending.acquire(blocking=False):
             if self._is_busy:
+                self.active_at = time.monotonic()
                 with suppress(OSError):
                     self._connection.send(m.LENGTH.pack(0), socket.MSG_DONTWAIT)
             self._sending.release()
@@ -165,10 +169,10 @@ def main(owner: int, listening: int, board_file: int, disk_bytes: int, patient: 
     board = memoryview(mmap.mmap(board_file, m.BOARD_BYTES)).cast("q")
     service = _Service(board, disk_bytes, bool(patient))
     conversations: dict[threading.Thread, _Conversation] = {}
-    ticked = 0.0
+    ticked = active_at = time.monotonic()
     gc.freeze()
     try:
-        while watch.alive():
+        while watch.alive() and (patient or ticked - active_at < _IDLE_S):
             with suppress(TimeoutError):
                 connection = listener.accept()[0]
                 if m.is_same_user(connection):
@@ -180,9 +184,10 @@ def main(owner: int, listening: int, board_file: int, disk_bytes: int, patient: 
                     connection.close()
             if time.monotonic() - ticked >= _TICK_S:
                 ticked = time.monotonic()
-                conversations = {t: c for t, c in conversations.items() if t.is_alive()}
                 for conversation in conversations.values():
                     conversation.show_life()
+                    active_at = max(active_at, conversation.active_at)
+                conversations = {t: c for t, c in conversations.items() if t.is_alive()}
     except Exception:
         traceback.print_exc()
     os._exit(0)

@@ -40,7 +40,8 @@ _KEYS = (
     "check the keys in storage_options or the environment, and that they may list and read it; "
     'a public bucket needs storage_options={"skip_signature": True}'
 )
-_SETTINGS_OF_PLACE = re.compile(r"(aws_|azure_|google_)?(storage_)?(endpoint.*|account_name)")
+_SETTINGS_OF_PLACE = re.compile(r".*(endpoint.*|account_name|base_url)")
+_VARIABLES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
 
 
 class Listing(NamedTuple):
@@ -85,7 +86,10 @@ class Store:
         self._health, self._name, self._is_signed = health, split_store(bare)[0], bool(place.query)
         options = pickle.loads(place.options)
         given = {**options, **(options.get("config") or {})}
-        where = [] if is_web(bare) else _addresses(given) or _addresses(os.environ)
+        where = []
+        if prefix := _VARIABLES.get(self._name[:2]):
+            variables = {name: os.environ[name] for name in os.environ if name.startswith(prefix)}
+            where = _addresses(given) or _addresses(variables)
         self._where = " ".join(where)
         http: dict[str, Any] = _HTTP | {
             "allow_http": any(url.startswith("http:") for url in (bare, *where))
@@ -97,7 +101,9 @@ class Store:
         self._is_anonymous = is_web(bare) and not (place.query or "default_headers" in http)
         retry = {"max_retries": 3, **(options.pop("retry_config", None) or {})}
         try:
-            limit = retry.get("retry_timeout")
+            if isinstance(limit := retry.get("retry_timeout"), str | int | float):
+                limit = timedelta(seconds=float(str(limit).removesuffix("s")))
+                retry["retry_timeout"] = limit
             self._patience_s = None if limit is None else limit.total_seconds()
             stores, both = library("obstore.store"), {"client_options": http, "retry_config": retry}
             if is_web(bare):
@@ -160,7 +166,7 @@ class Store:
     def _try(self, url: str, request: Callable[[str], Result]) -> Result:
         """The library retries a few times in quick succession. This outlasts a longer fault."""
         health, began, pause_s = self._health, time.monotonic(), 0.1
-        while time.monotonic() >= health.outage_until:
+        while began >= health.outage_until:
             health.count(1, 0)
             try:
                 result = request(self._key(url))
