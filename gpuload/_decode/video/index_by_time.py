@@ -18,8 +18,13 @@ _SOUND_CONTAINERS = ("mov", "matroska")
 _PROGRESSIVE = 1
 
 
-def index_by_timestamps(file: Demuxer, kept: list[Any] | None) -> VideoIndex | None:
-    """None if the timestamps cannot be trusted. The packets read are appended to `kept`."""
+def index_by_timestamps(
+    file: Demuxer, kept: list[Any] | None, listed_keys: set[int] | None = None
+) -> VideoIndex | None:
+    """None if the timestamps cannot be trusted. The packets read are appended to `kept`.
+
+    With `listed_keys`, no packet is looked into: each is a picture, and those are the key frames.
+    """
     describe = headers.describer(file.codec, file.header)
     # The two fields of an interlaced picture may come as two packets.
     interlaced = (
@@ -30,10 +35,10 @@ def index_by_timestamps(file: Demuxer, kept: list[Any] | None) -> VideoIndex | N
     scan = Scan(file)
     described, keys, hidden = [], [], []
     for number, packet in enumerate(scan):
-        flags = describe(memoryview(packet))
+        flags = headers.PICTURE if listed_keys else describe(memoryview(packet))
         if not flags & headers.PICTURE or packet.pts is None:
             return None
-        if packet.is_keyframe and flags & headers.INTRA:
+        if number in listed_keys if listed_keys else packet.is_keyframe and flags & headers.INTRA:
             if packet.has_sidedata("new_extradata"):
                 return None
             keys.append(number)

@@ -3,15 +3,18 @@
 import os
 import re
 
+from gpuload._formats.tables.arrow import PARQUET_SUFFIXES, ArrowTable
 from gpuload._formats.tables.delimited import content_lines, table_lines, unquoted
 from gpuload._formats.tables.json_values import is_json
 from gpuload._formats.tables.rows import SUMMARY, Rows, quoted, spread
 from gpuload._formats.tables.text import loose_name, read_text
+from gpuload._io.volume import Volume
 from gpuload._sources.annotations.delimited import read_delimited, separator_of
 from gpuload._sources.annotations.json_lists import read_json
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import Columns
 from gpuload._sources.annotations.spaced import read_spaced
+from gpuload._sources.annotations.typed import parquet_table, read_typed
 from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN
 
 _HMDB_FILE = re.compile(r"([^.].*)_test_split(\d)\.txt", re.IGNORECASE)
@@ -43,8 +46,10 @@ def _without_totals(rows: Rows, tree: Tree) -> Rows:
 
 
 def _read_list(file: str, columns: Columns, tree: Tree) -> Rows:
-    """By what the file holds, whatever its suffix."""
-    text = read_text(file)
+    """Text is read by what it holds, whatever its suffix."""
+    if file.lower().endswith(PARQUET_SUFFIXES):
+        return read_typed(parquet_table(file, [file], tree.volume), columns)
+    text = read_text(file, volume=tree.volume)
     if is_json(text):
         return read_json(file, text, columns)
     rows, lines, declared = table_lines(file, text)
@@ -57,12 +62,12 @@ def _read_list(file: str, columns: Columns, tree: Tree) -> Rows:
     return read_spaced(rows, list(map(str.strip, lines)), columns, tree)
 
 
-def _hmdb_rows(file: str) -> Rows | None:
+def _hmdb_rows(file: str, volume: Volume) -> Rows | None:
     """The rows of one class's split file, or None if the file holds something else."""
     name = _HMDB_FILE.fullmatch(os.path.basename(file))
     if not name:
         return None
-    rows, lines = content_lines(file, read_text(file))
+    rows, lines = content_lines(file, read_text(file, volume=volume))
     entries = [line.rsplit(None, 1) for line in lines]
     if not all(
         len(entry) == 2
@@ -80,15 +85,16 @@ def _hmdb_rows(file: str) -> Rows | None:
     return rows
 
 
-def sibling_classes(file: str) -> set[str]:
+def sibling_classes(rows: Rows) -> set[str]:
     """The classes of all HMDB51 split files beside this one, so that labels agree among them."""
-    if not _HMDB_FILE.fullmatch(os.path.basename(file)):
+    folder, name = os.path.split(rows.file)
+    if not (_HMDB_FILE.fullmatch(name) and rows.volume.is_folder(folder)):
         return set()
-    matches = map(_HMDB_FILE.fullmatch, os.listdir(os.path.dirname(file)))
+    matches = map(_HMDB_FILE.fullmatch, rows.volume.names(folder))
     return {match[1] for match in matches if match}
 
 
-def _choose(offered: set[str], split: str | None, where: str) -> set[str]:
+def choose_split(offered: set[str], split: str | None, where: str) -> set[str]:
     """The names that `split` means: "train" also picks "train1" if there is no "train2"."""
     if split is None and len(set(map(loose_name, offered))) == 1:
         return offered
@@ -108,23 +114,30 @@ def _choose(offered: set[str], split: str | None, where: str) -> set[str]:
 
 
 def _read_folder(folder: str, columns: Columns, split: str | None, tree: Tree) -> Rows:
-    names = sorted(os.listdir(folder))
+    names = sorted(tree.volume.names(folder))
     lists = {m[1].lower() + m[2]: m[0] for m in map(_UCF_FILE.fullmatch, names) if m}
     if lists:
-        chosen, *more = _choose(set(lists), split, folder)
+        chosen, *more = choose_split(set(lists), split, folder)
         if more:
             raise ValueError(f"the lists in {folder} overlap; give split={chosen!r} or another")
         return _read_list(os.path.join(folder, lists[chosen]), columns, tree)
     files = [os.path.join(folder, name) for name in names if _HMDB_FILE.fullmatch(name)]
+    parts = [
+        os.path.join(folder, name)
+        for name in names
+        if name.lower().endswith(PARQUET_SUFFIXES) and name[0] not in "._"
+    ]
+    if parts and not files:
+        return read_typed(parquet_table(folder, parts, tree.volume), columns)
     if not files:
         raise ValueError(
-            f"annotations {folder} is a folder, but holds no <class>_test_split1.txt or "
-            "trainlist01.txt; give the list itself"
+            f"annotations {folder} is a folder, but holds no <class>_test_split1.txt, "
+            "trainlist01.txt or Parquet; give the list itself"
         )
     lines: list[int] = []
     joined = Rows(folder, lines, {"path": [], "label": [], "split": []})
     for file in files:
-        if (rows := _hmdb_rows(file)) is None:
+        if (rows := _hmdb_rows(file, tree.volume)) is None:
             raise ValueError(f"each line of {file} must be a name ending in .avi, then 0, 1 or 2")
         lines += rows.lines
         for role, cells in rows.cells.items():
@@ -135,15 +148,19 @@ def _read_folder(folder: str, columns: Columns, split: str | None, tree: Tree) -
 
 
 def read_rows(
-    path: str, columns: Columns, split: str | None, tree: Tree
+    path: str | ArrowTable, columns: Columns, split: str | None, tree: Tree
 ) -> tuple[Rows, list[int] | None]:
     """All rows of a list or a folder of lists, and which of them `split` keeps, if not all."""
-    if os.path.isdir(path):
+    if isinstance(path, ArrowTable):
+        rows, path = read_typed(path, columns), path.name
+    elif tree.volume.is_folder(path):
         rows = _read_folder(path, columns, split, tree)
         split = split if "split" in rows.cells else None
     else:
-        rows = (None if any(columns) else _hmdb_rows(path)) or _read_list(path, columns, tree)
-    rows.stated = columns.roles
+        rows = (
+            None if columns.in_order or columns.by_title else _hmdb_rows(path, tree.volume)
+        ) or _read_list(path, columns, tree)
+    rows.stated, rows.volume = columns.roles, tree.volume
     if "split" not in rows.cells:
         if split not in (None, "all"):
             raise ValueError(
@@ -152,7 +169,7 @@ def read_rows(
             )
         return rows, None
     offered = set(rows.cells["split"])
-    chosen = _choose(offered, split, path)
+    chosen = choose_split(offered, split, path)
     if chosen == offered:
         return rows, None
     return rows, [row for row, name in enumerate(rows.cells["split"]) if name in chosen]

@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 
 from gpuload import _native
-from gpuload._base.errors import BadData, describe
+from gpuload._base.errors import BadData, StoreError, describe
 from gpuload._decode.decoder import RawFrames
 from gpuload._plan.fields import PixelRole, Value
 from gpuload._plan.frame_plan import FramePlan
+from gpuload._plan.text import text_value
 from gpuload._sources.request import ClipRequest, Media, SampleContext, SampleRequest, Sound
 from gpuload._sources.source import Source
 
@@ -27,6 +28,8 @@ def blank_of(source: Source, candidates: Iterable[int], random: bool) -> SampleR
                 _zeros(entry) if isinstance(entry, Value) else _black(entry, context)
                 for entry in source._describe(index, context)
             ]
+        except StoreError:
+            raise
         except Exception as error:
             cause = f"{source._name(index)}: {describe(error)}"
     raise BadData(f"a blank takes its shape from a good sample, and none was found; {cause}")
@@ -34,6 +37,8 @@ def blank_of(source: Source, candidates: Iterable[int], random: bool) -> SampleR
 
 def _zeros(value: Value) -> Value:
     """No mirror swaps its label, which is no class."""
+    if value.array.dtype.hasobject:
+        return text_value(value.name, "" if isinstance(value.array.item(), str) else None)
     role = "small" if value.role == "label" else value.role
     return Value(value.name, np.zeros_like(value.array), role)
 

@@ -1,0 +1,158 @@
+"""Where the arguments of `Clips` lie: their absolute paths or URLs, and a volume for them all."""
+
+import io
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from gpuload._formats.tables.arrow import PARQUET_SUFFIXES, is_table
+from gpuload._io import patterns
+from gpuload._io.remote import is_url, public_url, volume_for
+from gpuload._io.volume import LOCAL, Volume
+from gpuload._io.walking import is_folder
+from gpuload._sources.archives.clips import tree_root
+from gpuload._sources.archives.index import Index
+from gpuload._sources.archives.indexing import compressed_error, load_indexes
+from gpuload._sources.archives.volume import ArchiveVolume, archives_in
+from gpuload._sources.files.frame_names import is_frame_name
+from gpuload._sources.files.video_names import is_video_name
+
+COMPRESSED_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst")
+ARCHIVE_SUFFIXES = (".tar", ".zip", *COMPRESSED_SUFFIXES)
+_SHARD_SUFFIXES = ARCHIVE_SUFFIXES + PARQUET_SUFFIXES
+
+
+class Places(NamedTuple):
+    source: str | list[str]
+    annotations: Any
+    classes: Any
+    flow_root: str | None
+    volume: Volume
+    follows_urls: bool  # whether a list may send us to the network
+    shards: list[str]  # the source, if that is archives
+    indexes: dict[str, Index]
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    text = os.fspath(path)
+    if is_url(text):
+        return text if "?" in text else text.rstrip("/")
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def _one(what: str, path: Any) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{what} must be a path, not {path!r:.80}")
+    return absolute(path)
+
+
+def _listed(source: Any) -> list[str]:
+    if not isinstance(source, Iterable) or isinstance(source, bytes | Mapping):
+        raise TypeError(f"source must be a folder or a list of paths, not {source!r:.80}")
+    paths = []
+    for path in source:
+        if not isinstance(path, str | os.PathLike):
+            held = isinstance(path, bytes | bytearray | memoryview | io.IOBase)
+            advice = "write each video to a file" if held else "give labels with labels=[...]"
+            raise TypeError(f"a list source holds paths, not {path!r:.60}; {advice}")
+        paths.append(absolute(path))
+    if not paths:
+        raise ValueError("the list of paths is empty")
+    return paths
+
+
+def _expanded(pattern: str, volume: Volume) -> list[str]:
+    if not patterns.is_pattern(pattern):
+        return [pattern]
+    if not (paths := patterns.expand(pattern, volume)):
+        raise FileNotFoundError(
+            f"the source {pattern:.1000} does not exist, and as a glob it matches nothing"
+        )
+    return paths
+
+
+def _shards_in(folder: str, volume: Volume) -> list[str]:
+    """The archives, or else the Parquet files, of a folder with nothing that could be a clip."""
+    shards, tables = [], []
+    for entry in volume.scan(folder):
+        if (name := entry.name)[0] == ".":
+            continue
+        if is_folder(entry) or is_video_name(name) or is_frame_name(name):
+            return []
+        if name.lower().endswith(ARCHIVE_SUFFIXES):
+            shards.append(os.path.join(folder, name))
+        elif name.lower().endswith(PARQUET_SUFFIXES) and not name.startswith("metadata."):
+            tables.append(os.path.join(folder, name))
+    return sorted(shards or tables)
+
+
+def spelled_out(source: str | list[str], volume: Volume, *, search: bool) -> str | list[str]:
+    """Patterns as the paths that they stand for. With `search`, so is a folder of archives."""
+    if isinstance(source, str) and not patterns.is_pattern(source):
+        source = volume.admit(source)
+        searched = search and not archives_in([source]) and volume.is_folder(source)
+        return (searched and _shards_in(source, volume)) or source
+    paths = _paths(source)
+    # The name of a video in a list may hold anything.
+    if isinstance(source, str) or public_url(paths[0]).lower().endswith(_SHARD_SUFFIXES):
+        paths = [path for each in paths for path in _expanded(each, volume)]
+    return paths if volume is LOCAL else list(map(volume.admit, paths))
+
+
+def check_there(what: str, path: str, volume: Volume) -> None:
+    if not volume.exists(path):
+        mangled = re.search(r"/(s3|gs|az|https?):/", path) and not is_url(path)
+        hint = "; give a URL as a str, since a Path drops one of its slashes" * bool(mangled)
+        raise FileNotFoundError(f"{what} {path:.1000} does not exist{hint}")
+
+
+def _paths(source: str | list[str]) -> list[str]:
+    return [source] if isinstance(source, str) else source
+
+
+def find_places(
+    source: Any, annotations: Any, classes: Any, flow_root: Any, storage_options: Any
+) -> Places:
+    """This indexes the archives that any of them is, or lies in."""
+    source = absolute(source) if isinstance(source, str | os.PathLike) else _listed(source)
+    given = {"annotations": None if is_table(annotations) else annotations, "flow_root": flow_root}
+    others = {what: _one(what, path) for what, path in given.items() if path is not None}
+    if isinstance(classes, str | os.PathLike):
+        others["classes"] = absolute(classes)
+
+    urls = [path for path in _paths(source) if path[0] != "/"]
+    volume = volume_for([*urls, *others.values()], storage_options)
+    others = {what: volume.admit(path) for what, path in others.items()}
+    source = spelled_out(source, volume, search=annotations is None)
+    flow_root = others.get("flow_root")
+    for path in (_paths(source)[0], flow_root or ""):
+        if path.lower().endswith(COMPRESSED_SUFFIXES) and not os.path.isdir(path):
+            raise compressed_error(path)
+    indexes = {}
+    if archives := archives_in([*_paths(source), *others.values()]):
+        loaded = load_indexes(archives, volume)
+        volume = ArchiveVolume(volume, loaded)
+        indexes = {path: index for path, (_, index) in loaded.items()}
+    for what, path in others.items():
+        check_there(what, path, volume)
+    if flow_root in indexes:
+        flow_root = tree_root(str(flow_root), volume)
+
+    shards = [path for path in _paths(source) if path in indexes] if indexes else []
+    if shards and len(shards) < len(_paths(source)):
+        other = next(path for path in source if path not in indexes)
+        if other.lower().endswith(COMPRESSED_SUFFIXES):
+            raise compressed_error(other)
+        raise ValueError(f"the source lists both archives and {other}; give only one kind")
+    follows_urls = bool(urls) or storage_options is not None
+    return Places(
+        source,
+        others.get("annotations", annotations),
+        others.get("classes", classes),
+        flow_root,
+        volume,
+        follows_urls,
+        shards,
+        indexes,
+    )
