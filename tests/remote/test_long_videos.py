@@ -1,8 +1,9 @@
 """A long MP4 is indexed by its header, and only a clip's own packets are fetched."""
 
+import numpy as np
 import pytest
 from support import videos as kinds
-from support.loading import assert_same, load
+from support.loading import assert_same, load, wait_until
 from support.media import panning
 
 from gpuload import Clips
@@ -10,7 +11,7 @@ from gpuload._base.errors import BadData, StoreError
 from gpuload._decode.video import index_store
 from gpuload._decode.video.index_by_header import HeaderIndex
 from gpuload._decode.video.software import Video
-from gpuload._io.remote import volume_for
+from gpuload._io.remote import client, volume_for
 
 pytestmark = pytest.mark.needs("obstore")
 
@@ -101,3 +102,26 @@ def test_a_fault_while_ffmpeg_reads_is_not_the_end_of_the_file(web, twenty_minut
     with pytest.raises(StoreError, match="refused access"):
         Video(blob)
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+def test_after_a_dry_run_decoding_makes_no_request(web, tmp_path, monkeypatch, suffix):
+    noise = np.random.default_rng(0).integers(256, size=(80, 192, 256, 3), dtype=np.uint8)
+    path = kinds.encode(tmp_path / f"a.{suffix}", ("ffv1", {"g": 4}), list(noise))
+    monkeypatch.setattr(index_store, "trusts_headers", True)
+    (url,), numbers = web.urls([path]), [41, 45, 74]
+    volume = volume_for([url], None)
+    Video(volume.blob(url)).close()
+    monkeypatch.setattr(client, "_current", {})  # which holds none of it
+    web.log.clear()
+    with Video(volume.blob(url)) as video:
+        video.prefetch(numbers)
+    middles = [place + size // 2 for place, size in kinds.packet_places(path)]
+    needed = [middles[number] for number in (*range(40, 46), *range(72, 75))]
+    wait_until(lambda: all(any(r.start <= at < r.stop for r in web.served()) for at in needed))
+    before = web.served_bytes()
+    with Video(volume.blob(url)) as video:
+        found = list(map(kinds.samples, video.frames(numbers)))
+    expected = kinds.sequential(path)
+    assert found == [expected[number] for number in numbers]
+    assert web.served_bytes() == before < path.stat().st_size / 2

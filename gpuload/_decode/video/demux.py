@@ -68,7 +68,8 @@ def open_container(blob: Blob, *, probe: bool = True) -> Any:
     options = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "file,subfile"}
     if container and not probe:
         options |= {"codec_whitelist": "none", "probesize": "32"}
-    if container == "mov" and blob.is_remote and blob.size > WHOLE_BYTES:
+    is_sparing = blob.is_remote and blob.size > WHOLE_BYTES
+    if is_sparing and container == "mov":
         for header in islice(boxes(blob.read, (0, blob.size), b"moov"), 1):
             (part := blob.part(*header, blob.name)).prefetch([part])
     try:
@@ -76,6 +77,7 @@ def open_container(blob: Blob, *, probe: bool = True) -> Any:
             _input_for(blob),
             format=container,
             container_options=options,
+            buffer_size=4096 if is_sparing else 32768,  # the most that FFmpeg reads past a packet
             options={"max_pixels": str(MAX_PIXELS)},
             **ANY_TAGS,
         )

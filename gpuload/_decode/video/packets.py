@@ -11,7 +11,7 @@ from gpuload._decode.video.demux import Demuxer
 from gpuload._decode.video.index import NO_TIME, VideoIndex
 from gpuload._io.blob import Blob
 
-_SEEK_PAST_PACKETS = 24
+SEEK_PAST_PACKETS = 24
 # Containers without an index seek roughly, and may land after the packet asked for.
 _SEEK_MARGINS = (0, 8, 64)
 
@@ -59,7 +59,7 @@ class PacketReader:
             return enumerate(self._kept[first : last + 1], first)
         if self._demuxer is None:
             self.reopen()
-        near = self._next is not None and 0 <= first - self._next <= _SEEK_PAST_PACKETS
+        near = self._next is not None and 0 <= first - self._next <= SEEK_PAST_PACKETS
         if not near and not self._seek(first):
             self.reopen()
         return self._read(first, last)

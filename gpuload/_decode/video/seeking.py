@@ -15,7 +15,7 @@ from gpuload._decode.video.codec import Codec
 from gpuload._decode.video.index import VideoIndex
 from gpuload._decode.video.index_by_header import HeaderIndex
 from gpuload._decode.video.index_store import find_index
-from gpuload._decode.video.packets import Astray, PacketReader
+from gpuload._decode.video.packets import SEEK_PAST_PACKETS, Astray, PacketReader
 from gpuload._decode.video.planes import checksum
 from gpuload._io.blob import WHOLE_BYTES, Blob
 
@@ -25,6 +25,7 @@ Packets = Iterator[tuple[int, Any]]
 # leave out the frames that nothing refers to.
 _MPEG_CODECS = ("h264", "hevc", "mpeg4", "mpeg2video", "mpeg1video")
 _LONGEST_DELAY = 16
+_FRAMING_BYTES = 256  # what a container may put around a packet
 _DRAIN = [(-1, None)]
 
 
@@ -67,19 +68,33 @@ class FrameSeeker:
         rows = self.index.frames[list(numbers)]
         return dict(sorted(zip(rows["key"].tolist(), rows["last"].tolist(), strict=True)))
 
+    @property
+    def _is_fetched_in_parts(self) -> bool:
+        return self.blob.is_remote and self.blob.size > WHOLE_BYTES
+
+    def _send_for(self, runs: dict[int, int]) -> None:
+        """One run at a time, or the fetcher would bridge gaps that the reader seeks over."""
+        reached = 0
+        for key, last in runs.items():
+            first = reached if 0 <= key - reached <= SEEK_PAST_PACKETS else key
+            packets, reached = self.index.packets[first : last + 1], last + 1
+            if len(packets := packets[packets["position"] >= 0]):
+                start = max(int(packets["position"].min()) - _FRAMING_BYTES, 0)
+                stop = int((packets["position"] + packets["size"]).max()) + _FRAMING_BYTES
+                self.blob.prefetch([self.blob.part(start, stop, "")])
+
     def prefetch(self, numbers: Sequence[int]) -> None:
-        """A small video has been fetched whole, to open it."""
-        if self.blob.is_remote and self.blob.size > WHOLE_BYTES:
-            for key, last in self._runs(numbers).items():
-                packets = self.index.packets[key : last + 1]
-                if len(packets := packets[packets["position"] >= 0]):
-                    stop = int((packets["position"] + packets["size"]).max())
-                    # One at a time, or the fetcher would bridge short gaps between them.
-                    self.blob.prefetch([self.blob.part(int(packets["position"].min()), stop, "")])
+        """Opening and seeking fetch the rest: the header, and the container's own tables."""
+        if self._is_fetched_in_parts:
+            self._send_for(runs := self._runs(numbers))
+            if self._reader.demuxer.format != "mov":
+                for key in runs:
+                    next(self._reader.packets(key, key))
 
     def _prepare(self, numbers: Sequence[int]) -> None:
         """Send for their packets all at once, and check what a header has said of them."""
-        FrameSeeker.prefetch(self, numbers)
+        if self._is_fetched_in_parts:
+            self._send_for(self._runs(numbers))
         if isinstance(assumed := self.index, HeaderIndex):
             runs = self._runs(numbers).items()
             if not all(assumed.confirm(self._reader.demuxer, *run) for run in runs):
