@@ -167,9 +167,11 @@ def test_published_caption_lists(titles, row, text, file, folder, fields):
 
 
 def test_numbers_as_spreadsheets_write_them(folder, fields):
-    (path := folder / "list.csv").write_text("video;rate;views;ok\na.mp4;0,5;1,024;TRUE\nb.mp4;2;7;false")
+    (path := folder / "list.csv").write_text(
+        "video;rate;views;ok\na.mp4;0,5;1.024;TRUE\nb.mp4;2;7;false"
+    )
     clips = Clips(folder, annotations=path, keep=["rate", "views", "ok"])
-    expected = {"rate": [0.5, 2], "views": ["1,024", "7"], "ok": [True, False]}
+    expected = {"rate": [0.5, 2], "views": ["1.024", "7"], "ok": [True, False]}
     assert {name: fields(clips, name) for name in expected} == expected
 
 
@@ -179,6 +181,17 @@ def test_a_list_of_urls_finds_their_downloads(folder):
     )
     with pytest.warns(LoaderWarning, match="1 of the 2 listed clips is missing"):
         assert Clips(folder, annotations=path).paths[0] == str(folder / "b.mp4")
+
+
+@pytest.mark.needs("moto", "obstore")
+def test_a_list_its_class_map_and_sidecars_in_a_store(s3, folder, fields):
+    write_sidecars(folder)
+    (folder / "classInd.txt").write_text("1 walk\n2 jump")
+    (folder / "list.txt").write_text("c 2\na 1")
+    url = s3.upload(folder)
+    clips = Clips(url, annotations=f"{url}/list.txt", keep=["txt"], storage_options=s3.options)
+    assert [clips.classes[label] for label in clips.labels] == ["jump", "walk"]
+    assert fields(clips, "txt") == [CAPTIONS[2], CAPTIONS[0]]
 
 
 @pytest.mark.needs("pyarrow")
