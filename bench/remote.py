@@ -1,11 +1,12 @@
 """Clips a second over HTTP with a delay on each request, against the same files on disk.
 
-The data is larger than what the fetcher holds, and no clip comes twice, so every byte is fetched.
+Each run has a new loader and meets no clip twice, so every byte is fetched.
 Workers get half of the cores by default: the server, which a real store runs elsewhere, needs
 some. `cpu_ms` counts every process of the loader, and not the server.
 """
 
 import argparse
+import importlib
 import io
 import json
 import os
@@ -15,7 +16,7 @@ import sys
 import tarfile
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ from bench import footage
 from bench.slow_store import slow_store
 from gpuload import transforms as T
 
-BATCH, WARM_BATCHES, SHARDS = 8, 8, 8
+BATCH, SHARDS, WARM_S = 8, 8, 0.7
 FRAMES_A_FOLDER = 48
 GOP, RATE, LONG_S = 50, 25, 1200
 DENSE, SEGMENTS = gpuload.Dense(16, 2), gpuload.Segments(8)
@@ -118,24 +119,37 @@ def cpu_s(server: int) -> float:
     return sum(sum(each.cpu_times()[:2]) for each in tree if each.pid != server)
 
 
-def measure(batches: Iterator[Any], most: int, seconds: float, server: int) -> dict[str, float]:
-    for _ in islice(batches, WARM_BATCHES):
-        pass
-    cpu, began, clips = cpu_s(server), time.perf_counter(), 0
-    for _ in islice(batches, most // BATCH - WARM_BATCHES):
+def run_for(batches: Iterator[Any], most: int, seconds: float) -> int:
+    """How many clips came, of at most `most`."""
+    began, clips = time.perf_counter(), 0
+    for _ in islice(batches, most // BATCH):
         clips += BATCH
         if time.perf_counter() - began > seconds:
             break
-    rate = clips / (time.perf_counter() - began)
-    return {"clips_per_s": rate, "cpu_ms": 1000 * (cpu_s(server) - cpu) / clips}
+    return clips
+
+
+def measure(
+    batches: Iterator[Any], most: int, seconds: float, server: int, waited: Callable[[], float]
+) -> dict[str, float]:
+    next(batches)
+    run_for(batches, most // 5, WARM_S)
+    cpu, wait, began = cpu_s(server), waited(), time.perf_counter()
+    clips = run_for(batches, 3 * most // 4, seconds)
+    return {
+        "clips_per_s": clips / (time.perf_counter() - began),
+        "cpu_ms": 1000 * (cpu_s(server) - cpu) / clips,
+        "fetch_wait_ms": 1000 * (waited() - wait) / clips,
+    }
 
 
 def ours(clips: gpuload.Clips, workers: int, seconds: float, server: int) -> dict[str, float]:
     augment = [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
     options = {"batch_size": BATCH, "shuffle": True, "num_workers": workers, "device": "cpu"}
     with gpuload.Loader(clips, transforms=augment, **options) as loader:
-        result, stats = measure(iter(loader), len(clips), seconds, server), loader.stats()
-    return result | {"fetch_wait_ms": 1000 * stats["fetch_wait_s"] / stats["samples"]}
+        return measure(
+            iter(loader), len(clips), seconds, server, lambda: loader.stats()["fetch_wait_s"]
+        )
 
 
 def webdataset_batches(urls: list[str], is_dense: bool, workers: int) -> Iterator[Any]:
@@ -197,8 +211,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2, help="of each run, at most")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--workers", type=int, default=max(len(os.sched_getaffinity(0)) // 2, 1))
-    parser.add_argument("--no-peer", action="store_true")
+    parser.add_argument(
+        "--no-peer", action="store_true", help="torchcodec needs FFmpeg's libraries"
+    )
     options = parser.parse_args()
+    if not options.no_peer:
+        importlib.import_module("torchcodec.decoders")  # to fail early
 
     with (
         tempfile.TemporaryDirectory() as root,
@@ -219,7 +237,8 @@ def main() -> None:
             report[case] = {"local": local, "remote": remote, "share_of_local": share}
             if "shards" in case and not options.no_peer:
                 batches = webdataset_batches(under(url, names), frames is DENSE, options.workers)
-                peer = measure(batches, len(both[0]), options.seconds, server)
+                peer = measure(batches, len(both[0]), options.seconds, server, float)
+                del peer["fetch_wait_ms"]
                 report[case]["webdataset + torchcodec"] = summary([peer])
                 batches.close()
         report["20-minute MP4"] = long_video(Path(root), url)
