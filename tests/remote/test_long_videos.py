@@ -67,6 +67,7 @@ def without_the_start(packets):
         ("hevc_open_gop", {}, True),
         ("hevc_layers", {}, True),
         ("vp9", {}, True),
+        ("av1", {}, True),
         ("mpeg4", {}, False),
     ],
 )
