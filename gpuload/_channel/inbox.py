@@ -1,7 +1,6 @@
 """A queue that loses nothing when Ctrl-C interrupts its reader."""
 
 import queue
-from contextlib import suppress
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -18,9 +17,11 @@ class Inbox(Generic[Item]):
 
     def first(self, timeout_s: float) -> Item | None:
         if not self._first:
-            with suppress(queue.Empty):
+            try:
                 # A signal's handler runs when a call returns, so one call both gets and stores.
                 self._first.extend(map(self._items.get, [True], [timeout_s]))
+            except queue.Empty:
+                return None  # no call here, or Ctrl-C could land in it and print two tracebacks
         return next(iter(self._first), None)
 
     def take(self) -> None:
