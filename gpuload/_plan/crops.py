@@ -114,5 +114,5 @@ class TenCrop(_FixedCrops):
         centre = centred(view.out_width, self.size[1]), centred(view.out_height, self.size[0])
         places = [(0, 0), (x, 0), (0, y), (x, y), centre]
         mirrored = view.copy()
-        mirrored.flip = not view.flip
+        mirrored.mirror()
         return self._at(view, places) + self._at(mirrored, places)

@@ -253,4 +253,5 @@ class RandomHorizontalFlip(Transform):
                     raise ValueError(f"swap_labels pairs label {label} with two others")
 
     def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
-        view.flip ^= rng.random() < self.p
+        if rng.random() < self.p:
+            view.mirror()

@@ -3,7 +3,7 @@
 import abc
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,6 +47,16 @@ class Fill:
 Step = Affine | Hue | Fill
 
 
+class Move(NamedTuple):
+    """One geometric call: it takes (x, y) to (a x + b y + c, d x + e y + f) in a picture of `size`.
+
+    Pixel (i, j) covers i to i + 1 and j to j + 1. What leaves one picture is lost to the next.
+    """
+
+    matrix: tuple[float, float, float, float, float, float]
+    size: tuple[int, int]  # width and height
+
+
 def diagonal(scale: Any, bias: Any = 0.0) -> NDArray[np.float64]:
     matrix = np.zeros((3, 4))
     matrix.flat[::5] = scale
@@ -74,6 +84,8 @@ class ViewPlan:
     steps: list[Step] = field(default_factory=list)
     # What 1.0 of a transform's units is in the kernel: 255 levels until Normalize.
     unit: float = 255.0
+    # From the frame to the output, for what follows the pixels without being drawn by a kernel.
+    moves: tuple[Move, ...] = ()
 
     @classmethod
     def whole(cls, width: int, height: int) -> "ViewPlan":
@@ -101,6 +113,16 @@ class ViewPlan:
         return (self.out_width - x1, y0, self.out_width - x0, y1) if self.flip else (x0, y0, x1, y1)
 
     def resize(self, width: int, height: int) -> None:
+        self._move((width / self.out_width, 0, 0, 0, height / self.out_height, 0), width, height)
+
+    def mirror(self) -> None:
+        self.flip = not self.flip
+        self._move((-1, 0, self.out_width, 0, 1, 0), self.out_width, self.out_height)
+
+    def _move(
+        self, matrix: tuple[float, float, float, float, float, float], width: int, height: int
+    ) -> None:
+        self.moves += (Move(matrix, (width, height)),)
         self.out_width, self.out_height = width, height
 
     def crop(
@@ -112,7 +134,7 @@ class ViewPlan:
             self.steps.append(Fill(picture, inside=False, colour=fill))
         self.left, self.top, right, bottom = self.to_source(x, y, width, height)
         self.width, self.height = right - self.left, bottom - self.top
-        self.resize(width, height)
+        self._move((1, 0, -x, 0, 1, -y), width, height)
 
     def cropped(self, x: int, y: int, width: int, height: int) -> "ViewPlan":
         view = self.copy()

@@ -119,7 +119,7 @@ class Sample:
             for _ in range(len(frames.shown)):
                 views += recipe.draw(*leading.selection.size, context.rng)
         for view in views if request.mirrored else ():
-            view.flip = not view.flip
+            view.mirror()
         clip = ClipPlan(request.fields, frames, views, request.still, source_size)
         self._scenes.append((clip, list(chosen.values()), request.where))
         return sounds
