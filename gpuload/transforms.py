@@ -3,6 +3,7 @@
 They are drawn once for each clip, shared by RGB and flow, and run as one fused pass.
 """
 
+from gpuload._plan.choices import RandomApply, RandomChoice
 from gpuload._plan.colour import (
     ColorJitter,
     Lambda,
@@ -29,6 +30,8 @@ __all__ = [
     "Lighting",
     "MultiScaleCrop",
     "Normalize",
+    "RandomApply",
+    "RandomChoice",
     "RandomCrop",
     "RandomErasing",
     "RandomGrayscale",
