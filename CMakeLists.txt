@@ -33,6 +33,7 @@ function(add_inner_loops isa)
   target_compile_definitions(loops_${isa} PRIVATE ISA=${isa})
   target_compile_options(loops_${isa} PRIVATE ${ARGN})
   target_link_libraries(_native PRIVATE loops_${isa})
+  target_sources(loops_${isa} PRIVATE kernels/mix/loops.cpp)
 endfunction()
 
 add_inner_loops(portable)

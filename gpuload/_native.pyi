@@ -130,6 +130,23 @@ def render(
 def run_pickle(data: bytes, rules: object, most_opcodes: int, most_marks: int, /) -> Any:
     """The value of a pickle. `rules` is that of gpuload/_formats/plain/pickles.py."""
 
+def mix(
+    batch: NDArray[np.uint8],
+    ring: NDArray[np.int32],
+    start: int,
+    counts: Sequence[int],
+    strides: Sequence[int],
+    run: int,
+    row_stride: int,
+    dtype: int,
+    weight: float,
+    first: int,
+    stop: int,
+    avx2: bool,
+    /,
+) -> None:
+    """Mix elements `first` to `stop` of a `Region` of _plan/mix_plan.py, without the GIL."""
+
 def export_array(
     address: int,
     shape: Sequence[int],

@@ -22,12 +22,15 @@ from gpuload._plan.geometry import (
     RandomResizedCrop,
     Resize,
 )
+from gpuload._plan.mixing import CutMix, MixUp
 
 __all__ = [
     "CenterCrop",
     "ColorJitter",
+    "CutMix",
     "Lambda",
     "Lighting",
+    "MixUp",
     "MultiScaleCrop",
     "Normalize",
     "RandomApply",

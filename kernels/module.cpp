@@ -1,7 +1,7 @@
 // gpuload._native: the Python face of the kernels. gpuload/_native.pyi documents each call.
 //
-// No call lets go of the GIL: the parallelism comes from worker processes, and from the threads of
-// nvdec/engines.cpp. The kernels' scratch memory is thread_local, and is kept from call to call.
+// Only `mix` lets go of the GIL: the parallelism comes from worker processes, and from the threads
+// of nvdec/engines.cpp. The kernels' scratch memory is thread_local, and is kept from call to call.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
@@ -14,6 +14,7 @@
 #include "isa.h"
 #include "jpeg/file_reader.h"
 #include "jpeg/jpeg.h"
+#include "mix/bind.h"
 #include "nvdec/engines.h"
 #include "pickle/machine.h"
 #include "render/fused.h"
@@ -207,6 +208,7 @@ NB_MODULE(_native, m) {
       },
       "plan"_a, "batch"_a.noconvert(), "cache"_a = nb::none(), "avx2"_a = true);
   m.def("run_pickle", run_pickle);
+  m.def("mix", mixing::mix);
   m.def("export_array", export_array, nb::rv_policy::reference);
   nvdec::bind(m);
 }

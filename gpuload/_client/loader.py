@@ -6,15 +6,17 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from gpuload._base import checks, ranks
-from gpuload._base.errors import LoaderError, LoaderLost, describe
+from gpuload._base.errors import BadData, LoaderError, LoaderLost, describe
 from gpuload._channel import messages as m
 from gpuload._channel.reader import Delivery, Reader
 from gpuload._client.base_loader import BaseLoader
 from gpuload._client.options import Options
 from gpuload._client.placement import Placement, PlacementRequest
 from gpuload._client.process import WITHOUT_NVDEC, PrivateProcess
+from gpuload._plan.mixing import Mixing, split_mixing
 from gpuload._plan.order import Ordering, Position, Sharding
 from gpuload._plan.recipe import Recipe
 from gpuload._sources.clips import Clips
@@ -108,6 +110,7 @@ class Loader(BaseLoader):
             raise ValueError("the source has no samples")
         copy = checks.flag("copy", copy)
         super().__init__(seed, source._fingerprint(), copy=copy, max_skipped=max_skipped)
+        transforms, mixing = split_mixing(transforms)
         recipe = Recipe(
             transforms,
             source._pixel_fields(),
@@ -149,8 +152,10 @@ class Loader(BaseLoader):
                 clips.labels is not None or "label" in getattr(source, "parts", ())
             ):
                 recipe.check_labelled_clips(clips._sampling.sampler.clips)
+        if mixing:
+            _check_mixing(mixing, source, self._options.batch_size)
         self._source_kind = type(source).__name__
-        self._work = _pickled(Work(source, recipe, self._ordering))
+        self._work = _pickled(Work(source, recipe, self._ordering, mixing))
         self._forget_process()
 
     def _forget_process(self) -> None:
@@ -268,6 +273,25 @@ def _checked_ordering(source: Source, seed: int, shuffle: Any, window: Any, orde
             )
         arrangement = None
     return Ordering(len(source), seed, shuffle, order, window, arrangement)
+
+
+def _check_mixing(mixing: Mixing, source: Source, rows: int) -> None:
+    """What can be known of the labels without loading a sample."""
+    mixing.check_batch(rows)
+    if not source._pixel_fields():
+        raise ValueError("this source has no pixel field for MixUp or CutMix to act on")
+    if not isinstance(source, Clips):
+        return
+    labels = source._catalogue.stored_labels
+    if labels is None and "label" not in source._kept._columns:
+        raise ValueError("MixUp and CutMix need labels, and these clips have none; give labels=")
+    if labels is not None:
+        is_class = isinstance(labels, np.ndarray) and labels.ndim == 1
+        index = int(labels.argmax()) if isinstance(labels, np.ndarray) and is_class else 0
+        try:
+            mixing.target(np.asarray(source._catalogue.label(index)))
+        except BadData as error:
+            raise ValueError(f"{source._name(index)} cannot be mixed: {error}") from None
 
 
 def _pickled(work: Work) -> bytes:

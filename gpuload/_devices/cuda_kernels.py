@@ -32,6 +32,7 @@ class Kernels:
             for tile in TILES
         }
         self.unpack = int(context.call("cuModuleGetFunction", module, b"unpack"))  # for NVDEC
+        self.mix = context.call("cuModuleGetFunction", module, b"mix")
         self._partial_sums = DeviceBuffer(context)
 
     def render(

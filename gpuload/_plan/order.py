@@ -16,7 +16,7 @@ from gpuload._base import checks
 from gpuload._base.errors import LoaderError
 
 # Independent random streams under one seed.
-_SHUFFLE, _FILLER = 0, 2
+_SHUFFLE, _FILLER, _STEP = 0, 2, 3
 
 
 def _generator(seed: int, stream: int, *key: int) -> np.random.Generator:
@@ -83,6 +83,10 @@ class Epoch:
         repeats = [0] * len(indices) if self.repeats is None else self.repeats[start:stop].tolist()
         valid = [True] * len(indices) if self.valid is None else self.valid[start:stop].tolist()
         return list(map(Item, indices, repeats, valid))
+
+    def step_rng(self, offset: int, rank: int) -> np.random.Generator:
+        """For what is drawn once for a rank's batch."""
+        return _generator(self.seed, _STEP, self.number, offset, rank)
 
     def filler(self, replaced: Item, attempt: int) -> Item:
         """A stand-in for `replaced`. Successive attempts reach every sample of the epoch."""

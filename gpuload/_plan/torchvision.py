@@ -26,10 +26,8 @@ _CONVERSIONS = ("ConvertImageDtype", "ToDtype", "ToTensor")
 
 _ON_THE_BATCH = "apply it to the batch in the training loop"
 _INSTEAD = {
-    "CutMix": _ON_THE_BATCH,
     "FiveCrop": "use TenCrop or ThreeCrop",
     "Lambda": "use gpuload's Lambda, which takes fn(clip, rng)",
-    "MixUp": _ON_THE_BATCH,
     "Pad": "use RandomCrop(size, padding=...) or a larger CenterCrop",
     "RandomShortestSize": "use RandomResize",
     "ToPILImage": "remove it",

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from gpuload._channel.messages import BadSample, Report, wire_text
 from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.layout import BatchShape, Field, Layout, layout_of
+from gpuload._plan.mix_plan import MixPlan, plan_mix
+from gpuload._plan.mixing import Mixing
 from gpuload._plan.order import Epoch, Item, Position
 from gpuload._sources.source import Source
 from gpuload._worker.tasks import Again, Failed, Loaded, Measured, Outcome, Task
@@ -40,6 +42,8 @@ class Batch:
         self.must_move = False  # it needs more size, or its rows have to move
         self.report = Report()
         self.buffer: Any = None  # the route's memory for it
+        self.mixing: tuple[Mixing, int] | None = None  # with the rank
+        self.mix: MixPlan | None = None
         self._source = source
         self._skip_bad = skip_bad
         self._asked_for = list(items)
@@ -186,7 +190,19 @@ class Batch:
         self.count("gpu_decoded", sum(bool(row.jobs) for row in self.loaded.values()))
         bad = sorted(self._bad.items())
         self.report.skipped = [sample for row, sample in bad if self._asked_for[row].valid]
+        if self.mixing:
+            self._plan_mix(layout, *self.mixing)
         return layout
+
+    def _plan_mix(self, layout: Layout, mixing: Mixing, rank: int) -> None:
+        """It mixes the labels, and leaves the pixels to the route."""
+        rows = sorted(self.loaded, key=self._places.__getitem__)
+        valid = [self.items[row].valid for row in rows]
+        rng = self.epoch.step_rng(self.position.offset, rank)
+        self.mix = plan_mix(mixing, layout, self.loaded[0].strides, valid, rng)
+        smalls = self.mix.relabelled([self.loaded[row].small for row in rows], layout)
+        for row, small in zip(rows, smalls, strict=True):
+            self.loaded[row] = replace(self.loaded[row], small=small)
 
     def rows(self) -> list[Loaded]:
         """In the order in which they lie in the batch's arrays."""

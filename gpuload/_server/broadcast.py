@@ -40,7 +40,7 @@ class BroadcastLoop(ServedLoop):
             route: Route | None = self.cuda_route(self._context, welcome)
             if route is None and self._context is not None:
                 self._context, self._reason = None, welcome.reason
-            route = route or CopyRoute(self.mailbox)
+            route = route or CopyRoute(self.host_threads())
             self.schedulers.append(
                 BatchScheduler(
                     self.work, self.settings, self.settings.sharding, route, self.read_ahead

@@ -96,6 +96,7 @@ class Dispatch:
 
     def _prepare(self, outgoing: _Outgoing, layout: Layout) -> bool:
         if not outgoing.prepared:
+            outgoing.batch.buffer.mix = outgoing.batch.mix
             outgoing.prepared = self._route.prepare(
                 outgoing.batch.buffer, layout, outgoing.batch.rows()
             )

@@ -28,6 +28,7 @@ from gpuload._server.pool import Assignment, WorkerPool
 from gpuload._server.read_ahead import ReadAhead
 from gpuload._server.routes.cuda import CudaRoute
 from gpuload._server.routes.device_cache import DeviceCache
+from gpuload._server.routes.host_threads import HostThreads
 from gpuload._server.scheduler import BatchScheduler
 from gpuload._server.settings import Settings
 from gpuload._worker.cache_store import DEVICE, CacheStore
@@ -122,6 +123,9 @@ class Loop(abc.ABC):
             if self.settings.gpu_required:
                 raise
             return None, f"the loader process cannot use the GPU: {error}"
+
+    def host_threads(self) -> HostThreads:
+        return HostThreads(self.mailbox, self.settings.workers)
 
     def cuda_route(self, context: Context | None, welcome: m.Welcome) -> CudaRoute | None:
         """Without IPC a batch crosses host memory anyway, so it is rendered there unless the user

@@ -25,6 +25,7 @@ def batches_from(
         while sharding.steps(len(epoch) - offset):
             batch = kind(work.source, epoch, offset, sharding.items(epoch, offset), skip_bad)
             batch.report.order = order
+            batch.mixing = (work.mixing, sharding.rank) if work.mixing else None
             yield batch
             offset, last_used = sharding.after(offset, len(epoch)), number
         number, offset = number + 1, 0

@@ -63,7 +63,7 @@ class TrainerLoop(Loop):
         context, reason = self._context_for(hello)
         welcome = welcome_for(hello, context, reason)
         writer = SlotWriter(hello, send, context)
-        route = self.cuda_route(context, welcome) or DirectRoute(writer)
+        route = self.cuda_route(context, welcome) or DirectRoute(writer, self.host_threads())
         sharding = dataclasses.replace(self.settings.sharding, rank=hello.rank)
         self.schedulers.append(
             BatchScheduler(self.work, self.settings, sharding, route, self.read_ahead)

@@ -10,6 +10,7 @@ from gpuload._decode.video.coded import CodedClip
 from gpuload._devices.host_memory import HostHandle
 from gpuload._plan.launch import Launch
 from gpuload._plan.layout import BatchShape
+from gpuload._plan.mixing import Mixing
 from gpuload._plan.order import Ordering, sample_rng
 from gpuload._plan.recipe import Recipe
 from gpuload._sources.request import SampleContext
@@ -25,6 +26,7 @@ class Work:
     source: Source
     recipe: Recipe
     ordering: Ordering
+    mixing: Mixing | None = None
 
     def context(self, task: "Task", row: Row) -> SampleContext:
         rng = partial(sample_rng, task.seed, task.epoch, row[1], row[2])
@@ -86,6 +88,7 @@ class Loaded(msgspec.Struct, frozen=True, array_like=True, tag=0):
     warnings: list[str]
     cache_hit: float
     jobs: list[EngineJob] = []
+    strides: dict[str, dict[str, int]] = {}  # of the pixel fields, in a batch that is to be mixed
 
     @property
     def is_whole(self) -> bool:

@@ -27,6 +27,7 @@ from gpuload._sources.samples import Fetched, Samples, collates
 from gpuload._worker.cache import FrameCache
 from gpuload._worker.cache_store import DEVICE, HOST
 from gpuload._worker.handover import Handover
+from gpuload._worker.labels import for_mixing
 from gpuload._worker.pipe import Pipe
 from gpuload._worker.placing import Placer, fits, measure
 from gpuload._worker.sample import Sample
@@ -142,8 +143,10 @@ class Worker:
             reach = None if work.recipe.functions else DEVICE if task.on_gpu else HOST
             open_cached = partial(self._cache.open, index, reach)
         handover = Handover(self._verdicts) if task.offered and self._verdicts else None
-        request = chain(describer(index, context), ours)
-        return Sample(request, work.recipe, context, open_cached, handover)
+        request = describer(index, context)
+        if work.mixing:
+            request = for_mixing(request, work.mixing, row[0])
+        return Sample(chain(request, ours), work.recipe, context, open_cached, handover)
 
     def _placed(self, task: Task, row: Row, identity: object, sample: Sample) -> Outcome:
         started = time.perf_counter()
@@ -151,6 +154,9 @@ class Worker:
         if outcome is None:
             self._recalled(None)
             self._measured, outcome = (identity, sample), measure(sample)
+        elif self._work.mixing:
+            strides = {name: axes.strides for name, axes in sample.plan.axes.items()}
+            outcome = msgspec.structs.replace(outcome, strides=strides)
         self._counters["render_s"] += time.perf_counter() - started
         return outcome
 

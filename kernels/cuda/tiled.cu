@@ -16,6 +16,7 @@
 // There is a kernel for each shape of tile, which leaves alone the jobs whose view names the other.
 #include "across.h"
 #include "down.h"
+#include "mix.h"
 #include "outputs.h"
 #include "unpack.h"
 

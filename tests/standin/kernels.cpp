@@ -43,7 +43,8 @@ Kernel describe(const char* name, void (*)(Types...)) {
 const Kernel* find_kernel(const char* name) {
   static const auto& kernels =
       *new std::vector<Kernel>{KERNEL(render_wide), KERNEL(measure_wide), KERNEL(render_narrow),
-                               KERNEL(measure_narrow), KERNEL(unpack), KERNEL(standin_probe)};
+                               KERNEL(measure_narrow), KERNEL(unpack), KERNEL(mix),
+                               KERNEL(standin_probe)};
   for (const Kernel& kernel : kernels)
     if (strcmp(kernel.name, name) == 0) return &kernel;
   return nullptr;

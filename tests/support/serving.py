@@ -6,7 +6,7 @@ from support.processes import script
 SERVER = """
     import gpuload
     from support.loading import make_loader
-    from support.sources import Faulty, Numbers, careless_order
+    from support.sources import Faulty, Numbers, Shades, careless_order
 
     gpuload.serve({loader}, sys.argv[1], trainers={trainers}, mode={mode!r})
 """

@@ -57,6 +57,21 @@ class Faulty(Logged):
         return sample
 
 
+class Shades:
+    """Sample i is a clip of the level 20 i, with the label i. Those in `bad` raise."""
+
+    def __init__(self, bad=()):
+        self.bad = bad
+
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, index):
+        if index in self.bad:
+            raise KeyError("unreadable")
+        return {"clip": np.full((2, 16, 24, 3), 20 * index, np.uint8), "label": index}
+
+
 def careless_order(epoch):
     """It is unseeded, and hangs from epoch 5 on."""
     time.sleep(1000 * (epoch >= 5))

@@ -31,6 +31,7 @@ from gpuload._channel.slot_writer import RemoteSlot
 from gpuload._devices.cuda_driver import Context, CudaError, Event, Stream, call
 from gpuload._devices.cuda_kernels import Kernels
 from gpuload._devices.cuda_memory import DeviceBuffer, PinnedMemory, copy_on_device
+from gpuload._devices.cuda_mix import queue_mix
 from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.launch import Launch
 from gpuload._plan.layout import Layout, align
@@ -61,6 +62,7 @@ class _Upload:
 class _Staging(BatchBuffer):
     pinned: PinnedMemory
     size: BufferSize
+    ring_at: int
     upload: _Upload | None = None
     own_input: DeviceBuffer | None = None
 
@@ -105,10 +107,11 @@ class CudaRoute(Route):
             if staging.size[1:] == size[1:]:
                 return staging
         plans_at, stride = align(size.array_bytes), align(max(size.plan_bytes, 1))
-        memory = HostMemory.create(plans_at + self._rows * stride, "staging")
-        return _Staging(
-            Target(memory.handle, plans_at, stride), PinnedMemory(self._context, memory), size
-        )
+        # The end is for the rows that mix.
+        memory = HostMemory.create(plans_at + self._rows * (stride + 4), "staging")
+        target = Target(memory.handle, plans_at, stride)
+        pinned = PinnedMemory(self._context, memory)
+        return _Staging(target, pinned, size, target.plan_at(self._rows))
 
     def locate(self, staging: BatchBuffer, row: int) -> tuple[NDArray[np.uint8], int]:
         assert isinstance(staging, _Staging)
@@ -129,6 +132,10 @@ class CudaRoute(Route):
             for number, row in enumerate(rows)
             for start, stop in row.written()
         ]
+        if staging.mix and staging.mix.regions:
+            ring, start = staging.mix.ring.view(np.uint8), staging.ring_at
+            staging.pinned.memory.array[start : start + len(ring)] = ring
+            pieces.append((start, len(ring)))
         total = sum(nbytes for _, nbytes in pieces) + (self._cache.catch_up() if self._cache else 0)
         began, ended = (Event(self._context, timed=True) for _ in range(2))
         with self._context.current():
@@ -157,7 +164,7 @@ class CudaRoute(Route):
         with self._context.current():
             self._turn_stream.wait_for(upload.ended)
             began.record(stream)
-            self._queue_kernels(upload, staging.target, pixels)
+            self._queue_kernels(upload, staging, pixels)
             rendered.record(stream)
             self._queue_copy(slot, 0, upload.address, array_bytes)
             self._queue_copy(slot, array_bytes, pixels + array_bytes, nbytes - array_bytes)
@@ -167,15 +174,18 @@ class CudaRoute(Route):
         self._copies += 1
         self._awaited.put((copied, partial(self._copied, upload, marks, done)))
 
-    def _queue_kernels(self, upload: _Upload, target: Target, pixels: int) -> None:
+    def _queue_kernels(self, upload: _Upload, staging: _Staging, pixels: int) -> None:
         """A broadcast renders a batch again only for a trainer that has fallen behind."""
         if upload.launch is None or upload is self._rendered:
             return
         assert self._kernels is not None
-        self._rendered = upload
+        self._rendered, target, stream = upload, staging.target, self._turn_stream.handle
         plans, stride = upload.address + target.plans_at, target.plan_stride
         cache = self._cache.memory.address if self._cache else 0
-        self._kernels.render(upload.launch, plans, stride, cache, pixels, self._turn_stream.handle)
+        self._kernels.render(upload.launch, plans, stride, cache, pixels, stream)
+        if staging.mix:
+            ring = upload.address + staging.ring_at
+            queue_mix(self._kernels.mix, staging.mix, ring, pixels, stream)
 
     def _queue_copy(self, slot: RemoteSlot, offset: int, source: int, nbytes: int) -> None:
         stream = self._turn_stream.handle

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from gpuload._channel.slot_writer import RemoteSlot, SlotWriter
 from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.layout import Layout
+from gpuload._plan.mix_plan import MixPlan
 from gpuload._server.nvdec.engines import Engines
+from gpuload._server.routes.host_threads import HostThreads, mixing
 from gpuload._worker.tasks import Loaded, Target
 
 Counters = dict[str, float]
@@ -27,9 +29,10 @@ class BufferSize(NamedTuple):
 
 @dataclass(eq=False)
 class BatchBuffer:
-    """A batch's memory on its route."""
+    """A batch's memory on its route, and how its pixels are to be mixed before they leave."""
 
     target: Target
+    mix: MixPlan | None = field(default=None, kw_only=True)
 
 
 class Route(abc.ABC):
@@ -81,8 +84,9 @@ class _SlotBuffer(BatchBuffer):
 class DirectRoute(Route):
     """On the CPU with one trainer: the workers render straight into its slot."""
 
-    def __init__(self, writer: SlotWriter) -> None:
+    def __init__(self, writer: SlotWriter, threads: HostThreads) -> None:
         self._writer = writer
+        self._threads = threads
 
     def acquire(self, size: BufferSize) -> BatchBuffer | None:
         slot = self._writer.take(size.batch_bytes)
@@ -99,9 +103,16 @@ class DirectRoute(Route):
     def copy(
         self, buffer: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
     ) -> None:
-        done({})
+        if buffer.mix is None:
+            return done({})
+        # Also with nothing to mix, or it would overtake the batch before it.
+        assert isinstance(slot.memory, HostMemory)
+        return self._threads.run([mixing(buffer.mix, slot.memory.array)], lambda: done({}))
 
     def release(self, buffer: BatchBuffer) -> None:
         assert isinstance(buffer, _SlotBuffer)
         if buffer.slot is not None:
             self._writer.give_back(buffer.slot)
+
+    def close(self) -> None:
+        self._threads.close()

@@ -80,7 +80,6 @@ def test_a_conversion_to_the_loaders_type_is_nothing(theirs, dtype):
     "theirs, error, words",
     [
         ([v2.RandAugment()], TypeError, "torchvision's RandAugment has no match.*Lambda"),
-        ([v2.Compose([v2.MixUp(num_classes=2)])], TypeError, "MixUp.*training loop"),
         ([v1.Resize(8)], TypeError, r"Resize is not.*\.v2"),
         (v1.Compose([]), TypeError, r"Compose is not.*\.v2"),
         ([Resize(8)], TypeError, "not a transform"),
