@@ -25,7 +25,7 @@ from gpuload._plan.fields import fields_of
 from gpuload._plan.frame_plan import FramePlan, MediaInfo
 from gpuload._plan.launch import Launch
 from gpuload._plan.layout import BatchShape, Layout, align
-from gpuload._plan.recipe import Recipe
+from gpuload._plan.outputs import Outputs
 from gpuload._plan.tiles import TILES
 from gpuload._sources.request import ClipRequest, SampleContext
 from gpuload._worker.sample import Sample
@@ -82,7 +82,7 @@ def _plans(case: Case) -> Iterator[tuple[np.ndarray, Layout, Launch]]:
     steps += [T.ColorJitter(0.4, 0.4, 0.4, 0.1)] * case.jitter
     steps += [] if case.flow else [T.Normalize(MEAN, STD)]
     (field,) = fields = fields_of(["flow" if case.flow else "rgb"], FLOW_STACK)
-    recipe = Recipe(steps, fields, dtype=case.dtype)
+    recipe = Outputs(steps, fields, dtype=case.dtype)
     numbers = np.arange(case.frames * field.parts).reshape(1, case.frames, field.parts)
     noise, frames = (
         _Noise(*case.source, grey=case.flow),

@@ -21,6 +21,7 @@ from gpuload._plan.geometry import (
     RandomResizedCrop,
     Resize,
 )
+from gpuload._plan.views import Views
 
 __all__ = [
     "CenterCrop",
@@ -39,4 +40,5 @@ __all__ = [
     "TenCrop",
     "ThreeCrop",
     "ToBGR",
+    "Views",
 ]

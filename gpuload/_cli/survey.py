@@ -14,7 +14,7 @@ from gpuload._base.reporting import beat, take_notices
 from gpuload._cli.parallel import Failure, for_each
 from gpuload._decode.decoder import SQUARE, Decoder, Traits
 from gpuload._decode.video.software import Video
-from gpuload._plan.recipe import Recipe
+from gpuload._plan.outputs import Outputs
 from gpuload._sources.catalogue import LabelSets
 from gpuload._sources.clips import Clips
 from gpuload._sources.request import SampleContext
@@ -67,7 +67,7 @@ def _examine(clips: Clips, indices: Sequence[int]) -> Finding:
     for index in indices:  # a plan checks the pairing of RGB and flow, the span and the frames
         context = SampleContext(np.random.default_rng(0))
         try:
-            Sample(clips._describe(index, context), Recipe((), fields), context).close()
+            Sample(clips._describe(index, context), Outputs((), fields), context).close()
         except BadData as error:
             finding.bad_clips[index] = str(error)
         beat()

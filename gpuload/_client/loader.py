@@ -16,7 +16,8 @@ from gpuload._client.options import Options
 from gpuload._client.placement import Placement, PlacementRequest
 from gpuload._client.process import WITHOUT_NVDEC, PrivateProcess
 from gpuload._plan.order import Ordering, Position, Sharding
-from gpuload._plan.recipe import Recipe
+from gpuload._plan.outputs import Outputs
+from gpuload._plan.views import Views
 from gpuload._sources.clips import Clips
 from gpuload._sources.samples import as_source, collates
 from gpuload._sources.source import Source
@@ -74,7 +75,7 @@ class Loader(BaseLoader):
         self,
         source: Any,
         *,
-        transforms: Iterable[Any] = (),
+        transforms: Iterable[Any] | Views = (),
         batch_size: int = 1,
         shuffle: bool = False,
         shuffle_window: int | None = None,
@@ -108,7 +109,7 @@ class Loader(BaseLoader):
             raise ValueError("the source has no samples")
         copy = checks.flag("copy", copy)
         super().__init__(seed, source._fingerprint(), copy=copy, max_skipped=max_skipped)
-        recipe = Recipe(
+        outputs = Outputs(
             transforms,
             source._pixel_fields(),
             dtype=dtype,
@@ -117,7 +118,7 @@ class Loader(BaseLoader):
         )
         self._ordering = _checked_ordering(source, seed, shuffle, shuffle_window, order)
         self._options = Options(
-            placement=PlacementRequest.parse(device, framework, (recipe.dtype,)),
+            placement=PlacementRequest.parse(device, framework, (outputs.dtype,)),
             batch_size=checks.whole("batch_size", batch_size),
             drop_last=checks.flag("drop_last", drop_last),
             loader_device=loader_device,
@@ -140,7 +141,7 @@ class Loader(BaseLoader):
         has_clips = any(isinstance(member, Clips) for member in source._members())
         if (self._options.cache or self._options.device_cache) and not has_clips:
             raise ValueError("cache and device_cache keep decoded videos, so they need Clips")
-        if self._options.device_cache and recipe.functions:
+        if self._options.device_cache and outputs.functions:
             raise ValueError(
                 "Lambda needs its frames on the host; use cache= instead of device_cache="
             )
@@ -148,9 +149,9 @@ class Loader(BaseLoader):
             if isinstance(clips, Clips) and (
                 clips.labels is not None or "label" in getattr(source, "parts", ())
             ):
-                recipe.check_labelled_clips(clips._sampling.sampler.clips)
+                outputs.check_labelled_clips(clips._sampling.sampler.clips)
         self._source_kind = type(source).__name__
-        self._work = _pickled(Work(source, recipe, self._ordering))
+        self._work = _pickled(Work(source, outputs, self._ordering))
         self._forget_process()
 
     def _forget_process(self) -> None:

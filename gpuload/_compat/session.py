@@ -47,7 +47,7 @@ class Session:
             gpu_required=True,
             runs_ahead=False,
         )
-        work = Work(source, source.recipe, Ordering(len(source), seed=0, shuffle=False))
+        work = Work(source, source.outputs, Ordering(len(source), seed=0, shuffle=False))
         self._process = LoaderProcess(settings, cloudpickle.dumps(work), self._link.address)
 
     def open(self, ipc: bytes) -> None:

@@ -15,7 +15,7 @@ from gpuload._plan.colour import Normalize, ToBGR
 from gpuload._plan.fields import PixelField, PixelRole
 from gpuload._plan.frame_plan import FramePlan, flow_stacks
 from gpuload._plan.geometry import Resize
-from gpuload._plan.recipe import Recipe
+from gpuload._plan.outputs import Outputs
 from gpuload._plan.view_plan import Transform
 from gpuload._sources.files.flow import find_flow
 from gpuload._sources.files.storage import open_frames
@@ -65,7 +65,7 @@ class RequestedClips(Source):
             colour = [Normalize(_FLOW_MEAN / 127.5 - 1, 1 / 127.5, "pixels")]
         else:
             colour = [Normalize(_FLOW_MEAN / 255, 1 / 255)]
-        self.recipe = Recipe([Resize((height, width)), *colour], [self._field], layout="CHWNT")
+        self.outputs = Outputs([Resize((height, width)), *colour], [self._field], layout="CHWNT")
         self._file = Path(f"/proc/{os.getpid()}/fd/{os.memfd_create('gpuload-requests')}")
 
     def request(self, clips: list[Clip]) -> None:

@@ -9,11 +9,14 @@ from gpuload._plan.fields import PixelField
 from gpuload._plan.frame_plan import every_frame
 from gpuload._plan.jobs import kernel_tables
 from gpuload._plan.layout import BatchShape
-from gpuload._plan.recipe import Recipe
+from gpuload._plan.outputs import Outputs
 from gpuload._plan.sample_plan import ClipPlan, plan_sample
 from gpuload._plan.view_plan import ViewPlan
 
-_STORED_LEVELS = Recipe((), (), dtype="uint8", layout="NTHWC")
+_STORED_LEVELS = {
+    channels: Outputs((), [PixelField("frames", "rgb", channels)], dtype="uint8", layout="NTHWC")
+    for channels in (1, 3)
+}
 _arena = _native.Arena()
 
 
@@ -22,13 +25,13 @@ def whole_frames(decoder: Decoder, numbers: NDArray[np.int64], channels: int) ->
     distinct, places = np.unique(numbers, return_inverse=True)
     selection = decoder.shown(decoder.select(distinct.tolist()))
     size = selection.size
-    fields = [PixelField("frames", channels=channels)]
-    clip = ClipPlan(fields, every_frame(numbers.size), [ViewPlan.whole(*size)])
-    plan = plan_sample([clip], [], _STORED_LEVELS, BatchShape(1))
+    outputs = _STORED_LEVELS[channels]
+    clip = ClipPlan(outputs.all[0], every_frame(numbers.size), [ViewPlan.whole(*size)])
+    plan = plan_sample([clip], [], [], outputs, BatchShape(1))
 
     _arena.clear()
     pictures = np.take(selection.decode(_arena), places.ravel()).tolist()
-    views, jobs, _ = kernel_tables(plan, _STORED_LEVELS, {"frames": pictures}, 0)
+    views, jobs, _ = kernel_tables(plan, {"frames": pictures}, 0)
     _arena.seal(views, jobs)
     pixels = np.empty((*numbers.shape, *size[::-1], channels), np.uint8)
     _arena.render(pixels.reshape(-1), None)

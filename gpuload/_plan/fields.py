@@ -19,6 +19,7 @@ class PixelField(NamedTuple):
     name: str
     role: PixelRole = "rgb"
     channels: int = 3
+    owner: str = ""  # the part of a `Joined` that it comes from
 
     @property
     def parts(self) -> int:
@@ -30,6 +31,13 @@ def fields_of(modalities: Sequence[str], flow_stack: int) -> list[PixelField]:
     """The pixel fields among `modalities`, each named for its role."""
     fields = PixelField("rgb", "rgb", 3), PixelField("flow", "flow", 2 * flow_stack)
     return [field for field in fields if field.name in modalities]
+
+
+def scenes_of(fields: Sequence[PixelField]) -> list[tuple[PixelField, ...]]:
+    """The fields of each `ClipRequest`: a picture and then its owner's flow, or flow alone."""
+    flows = {field.owner: (field,) for field in fields if field.role == "flow"}
+    pictures = [(f, *flows.pop(f.owner, ())) for f in fields if f.role == "rgb"]
+    return [*pictures, *flows.values()]
 
 
 class Value(Struct, frozen=True):

@@ -6,25 +6,27 @@ from gpuload import _native
 from gpuload._base import dtypes
 from gpuload._plan import records
 from gpuload._plan.launch import Launch
-from gpuload._plan.recipe import Recipe
 from gpuload._plan.sample_plan import SamplePlan
 from gpuload._plan.view_table import ViewTable
 
 
 def kernel_tables(
-    plan: SamplePlan, recipe: Recipe, pictures: Mapping[str, Sequence[int]], row: int
+    plan: SamplePlan, pictures: Mapping[str, Sequence[int]], row: int
 ) -> tuple[bytes, bytes, Launch]:
     """The view records, the job records, and what a launch must cover.
 
-    `pictures` has, by field, the decoded picture for each of its `FramePlan.pictures`.
+    `pictures` has, by field, the decoded picture for each of its `FramePlan.pictures`, and that
+    once for each draw of `Views`.
     """
-    table, layout = ViewTable(recipe), plan.layout
-    item_bytes = dtypes.storage(recipe.dtype).itemsize
+    table, layout = ViewTable(plan.clips[0].output.recipe), plan.layout
+    item_bytes = dtypes.storage(table._recipe.dtype).itemsize
     jobs, width, height = b"", 0, 0
     for clip in plan.clips:
-        for field in clip.fields:
+        table._recipe = recipe = clip.output.recipe
+        for field in clip.output.fields:
             axes = plan.axes[field.name]
-            stride, count = axes.strides, len(pictures[field.name]) // len(clip.frames.shown)
+            stride = axes.strides
+            count = len(pictures[field.name]) * recipe.views // len(clip.views)
             steps = stride["T"] * item_bytes, stride["C"] * item_bytes
             for number, view in enumerate(clip.views):
                 start = (row * stride["N"] + number * stride["V"]) * item_bytes

@@ -1,5 +1,6 @@
 """All that is decided about a sample before a pixel of it is decoded: pure functions of values."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -9,10 +10,10 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._plan.fields import PixelField, Value
+from gpuload._plan.fields import Value
 from gpuload._plan.frame_plan import FramePlan
 from gpuload._plan.layout import BatchShape, Field, Kind, Layout, encode_fields, layout_of
-from gpuload._plan.recipe import Recipe
+from gpuload._plan.outputs import Output, Outputs, Scene
 from gpuload._plan.view_plan import ViewPlan
 from gpuload._plan.view_table import Axes, arrange
 
@@ -20,13 +21,21 @@ _LOADERS_OWN = ("index", "valid")
 
 
 class ClipPlan(Struct, frozen=True):
-    """Fields that show one scene, and so share their frames and their views."""
+    """One output: fields that show one scene, and so share their frames and their views."""
 
-    fields: Sequence[PixelField]
+    output: Output
     frames: FramePlan
-    views: list[ViewPlan]  # clip by clip
+    views: list[ViewPlan]  # draw by draw, and within a draw clip by clip
     still: bool = False  # no time axis
     source_size: tuple[int, int] | None = None  # width and height before any `Lambda`
+
+    @property
+    def view_axes(self) -> tuple[int, ...]:
+        """What follows N: the n of `Views`, then clips and crops together if there are several."""
+        repeats = self.output.repeats
+        within = len(self.views) // (repeats or 1)
+        axes = (within,) if within > 1 else ()
+        return (repeats, *axes) if repeats else axes
 
 
 class SamplePlan(Struct, frozen=True):
@@ -45,27 +54,48 @@ def for_each_view(rows: NDArray[Any], views: int = 1) -> NDArray[Any]:
 
 
 def plan_sample(
-    clips: Sequence[ClipPlan], given: list[Value], recipe: Recipe, batch: BatchShape
+    clips: Sequence[ClipPlan],
+    given: list[Value],
+    added: list[Value],
+    outputs: Outputs,
+    batch: BatchShape,
 ) -> SamplePlan:
-    values = _params(clips, recipe.views) + given if recipe.with_params else given
+    """`added` are fields that the loader has named. They yield to the data set's own."""
+    values = given
+    if added:
+        taken = {value.name for value in given}
+        taken.update(field.name for clip in clips for field in clip.output.fields)
+        values = [value for value in added if value.name not in taken] + given
     pixels = [
         (
             field,
-            len(clip.views),
+            clip.view_axes,
             None if clip.still else clip.frames.shown.shape[1],
-            clip.views[0].out_height,
-            clip.views[0].out_width,
+            _output_size(clip),
         )
         for clip in clips
-        for field in clip.fields
+        for field in clip.output.fields
     ]
     forms = [(value.name, value.role, value.array.dtype, value.array.shape) for value in values]
-    layout = _lay_out(tuple(pixels), tuple(forms), recipe.dtype, recipe.layout, batch.rows)
+    layout = _lay_out(tuple(pixels), tuple(forms), outputs.dtype, outputs.layout, batch.rows)
     arrays = {value.name: value.array for value in values}
-    for value in given if recipe.swap_labels else ():
+    for value in given if outputs.swap_labels else ():
         if value.role == "label":
-            arrays[value.name] = _swapped(value.array, recipe.swap_labels, clips)
+            arrays[value.name] = _swapped(value.array, outputs.swap_labels, clips)
     return SamplePlan(clips, arrays, *layout)
+
+
+def _output_size(clip: ClipPlan) -> tuple[int, int]:
+    """Height and width."""
+    size = clip.views[0].out_height, clip.views[0].out_width
+    for view in clip.views[1:]:
+        if (view.out_height, view.out_width) != size:
+            raise BadData(
+                f"the views of {clip.output.fields[0].name!r} must have one size, not {size[1]}x"
+                f"{size[0]} and {view.out_width}x{view.out_height}; end their list with a "
+                "transform that fixes it, such as CenterCrop(224)"
+            )
+    return size
 
 
 @lru_cache(maxsize=64)  # most samples of a data set have the same form
@@ -73,9 +103,10 @@ def _lay_out(
     pixels: tuple[Any, ...], values: tuple[Any, ...], dtype: str, order: str, rows: int
 ) -> tuple[bytes, Layout, dict[str, Axes]]:
     axes = {}
-    for (name, _, channels), views, time, height, width in pixels:
-        absent = "V" * (views == 1) + "T" * (time is None)
-        axes[name] = arrange(order, (rows, views, channels, time or 1, height, width), absent)
+    for field, views, time, size in pixels:
+        sizes = rows, math.prod(views), field.channels, time or 1, *size
+        shape, at, strides = arrange(order, sizes, "V" + "T" * (time is None))
+        axes[field.name] = Axes((*shape[:at], *views, *shape[at:]), at, strides)
     fields = [Field(name, "pixels", dtype, *each[:2]) for name, each in axes.items()]
     for name, role, numpy_dtype, shape in values:
         if any(field.name == name for field in fields):
@@ -89,18 +120,18 @@ def _lay_out(
     return encoded, layout_of(encoded, rows), axes
 
 
-def _params(clips: Sequence[ClipPlan], views: int) -> list[Value]:
-    values, several = [], len(clips) > 1 and sum(bool(clip.fields) for clip in clips) > 1
+def params(scene: Scene, clips: Sequence[ClipPlan]) -> list[Value]:
+    """What `with_params` gives for the outputs of one scene."""
+    shown = for_each_view(clips[0].frames.shown, scene.crops)
+    values = [Value(scene.prefix + "frames", shown, "small")]
     for clip in clips:
-        prefix = f"{clip.fields[0].name}_" if several and clip.fields else ""
-        values.append(Value(prefix + "frames", for_each_view(clip.frames.shown, views), "small"))
-        boxes: Any = [view.box(clip.source_size or view.frame_size) for view in clip.views]
-        flips: Any = [view.flip for view in clip.views]
-        if len(clip.views) == 1:
-            boxes, flips = boxes[0], flips[0]
-        if clip.views:
-            values.append(Value(prefix + "box", np.array(boxes, np.float32), "small"))
-            values.append(Value(prefix + "flipped", np.array(flips), "small"))
+        if not clip.views:
+            continue
+        prefix, axes = clip.output.prefix, clip.view_axes
+        boxes = [view.box(clip.source_size or view.frame_size) for view in clip.views]
+        flips = np.array([view.flip for view in clip.views]).reshape(axes)
+        values.append(Value(prefix + "box", np.array(boxes, np.float32).reshape(*axes, 4), "small"))
+        values.append(Value(prefix + "flipped", flips, "small"))
     return values
 
 

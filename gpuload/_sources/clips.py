@@ -123,7 +123,7 @@ class Clips(Source):
             checks.one_of("archive", archive, ("tree", "webdataset"))
         keep = checked_keep(keep)
         with_rgb = self._modalities != ("flow",)
-        wanted = [name for name, role, _ in self._fields if role == "rgb" or flow_root is None]
+        wanted = [f.name for f in self._fields if f.role == "rgb" or flow_root is None]
 
         places = find_places(source, annotations, classes, flow_root, storage_options)
         reading = {"classes": places.classes, "columns": columns, "split": split}

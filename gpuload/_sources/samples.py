@@ -74,7 +74,7 @@ class Fetched(NamedTuple):
     """What `__getitem__` gave, with the pixels taken out, and the generator that seeded it."""
 
     item: Any
-    pixels: Any
+    pixels: dict[str, Any]
     rng: np.random.Generator
 
 
@@ -87,8 +87,8 @@ class Samples(Source):
         dataset: Its items are dicts of arrays, numbers and text, or tuples of them.
         names: The field for each position of a tuple; None leaves one out.
         pixels: The field that the transforms act on: uint8 (T, H, W, C), (H, W, C) or (H, W), a
-            Pillow image, an encoded image, or a list of images.
-        channels: The channels of `pixels`, 3 or 1.
+            Pillow image, an encoded image, or a list of images. Several names are several cameras.
+        channels: The channels of `pixels`, 3 or 1; or a tuple with that number for each.
         collate: A function from a batch's list of items, without their pixels, to a dict of
             arrays. It runs in a worker, and the loader's `timeout` then covers a whole batch.
         video: In place of `pixels`, the field that holds a video file's bytes, its path, or Hugging
@@ -106,8 +106,8 @@ class Samples(Source):
         dataset: Any,
         *,
         names: Sequence[str | None] | None = None,
-        pixels: str | None = None,
-        channels: int = 3,
+        pixels: str | Sequence[str] | None = None,
+        channels: int | Sequence[int] = 3,
         collate: Callable[[list[Any]], Mapping[str, Any]] | None = None,
         video: str | None = None,
         frames: FrameChoice | None = None,
@@ -129,12 +129,10 @@ class Samples(Source):
         if video is not None and (pixels is not None or channels != 3):
             raise ValueError("video= takes the place of pixels= and channels=; leave those out")
         self._argument, pixels = ("pixels", pixels) if video is None else ("video", video)
-        if not isinstance(pixels, str | None):
-            raise ValueError(f"{self._argument} must be the name of a field, not {pixels!r}")
-        if pixels is not None and names is not None and pixels not in names:
-            raise ValueError(f"{self._argument} must be one of the names {names}, not {pixels!r}")
-        if checks.whole("channels", channels) not in (1, 3):
-            raise ValueError(f"channels must be 3 or 1, not {channels}")
+        self._fields = _checked_fields(self._argument, pixels, channels)
+        for name, *_ in self._fields:
+            if names is not None and name not in names:
+                raise ValueError(f"{self._argument} must be one of the names {names}, not {name!r}")
         if collate is not None and not callable(collate):
             raise TypeError(f"collate must be a function of a list of items, not {collate!r:.60}")
         self._dataset = dataset if video is None else _undecoded(dataset, video)
@@ -142,8 +140,6 @@ class Samples(Source):
         self._frames = None if video is None else Sampling(sampler, flow_stack=1, flow_step=1)
         self._length = len(dataset)
         self._names = names
-        self._pixels = pixels
-        self._channels = channels
         self._collate = collate
 
     def __len__(self) -> int:
@@ -156,19 +152,19 @@ class Samples(Source):
         return f"{type(self._dataset).__name__}:{len(self)}"
 
     def _pixel_fields(self) -> Sequence[PixelField]:
-        return () if self._pixels is None else [PixelField(self._pixels, "rgb", self._channels)]
+        return self._fields
 
     def _describe(self, index: int, context: SampleContext) -> SampleRequest:
         fetched = self._fetch(index, context.rng)
         clips = self._clips(fetched.pixels)
         return [*clips, *starmap(_as_entry, _as_fields("__getitem__", fetched.item).items())]
 
-    def _clips(self, held: Any) -> list[ClipRequest]:
+    def _clips(self, held: dict[str, Any]) -> list[ClipRequest]:
         return [
-            held_clip(field, held)
+            held_clip(field, held[field.name])
             if self._frames is None
-            else held_video(field, held, self._frames)
-            for field in self._pixel_fields()
+            else held_video(field, held[field.name], self._frames)
+            for field in self._fields
         ]
 
     def _fetch(self, index: int, rng: np.random.Generator) -> Fetched:
@@ -178,14 +174,15 @@ class Samples(Source):
             if not isinstance(item, tuple | list) or len(item) != len(self._names):
                 raise BadData(f"names= needs tuples of {len(self._names)}, not {item!r:.60}")
             item = {name: v for name, v in zip(self._names, item, strict=True) if name is not None}
-        if self._pixels is None:
-            return Fetched(item, None, rng)
+        if not self._fields:
+            return Fetched(item, {}, rng)
         item = dict(_as_fields("__getitem__", item))
-        if self._pixels not in item:
-            raise BadData(
-                f"it has no field {self._pixels!r} for {self._argument}=, only {list(item)}"
-            )
-        return Fetched(item, item.pop(self._pixels), rng)
+        for field in self._fields:
+            if field.name not in item:
+                raise BadData(
+                    f"it has no field {field.name!r} for {self._argument}=, only {list(item)}"
+                )
+        return Fetched(item, {field.name: item.pop(field.name) for field in self._fields}, rng)
 
     def _collated(self, batch: list[Fetched]) -> dict[str, NDArray[Any]]:
         assert self._collate is not None
@@ -202,6 +199,22 @@ class Samples(Source):
         context.generator = fetched.rng
         clips = self._clips(fetched.pixels)
         return [*clips, *(Value(name, array, "batch") for name, array in fields.items())]
+
+
+def _checked_fields(argument: str, pixels: Any, channels: Any) -> list[PixelField]:
+    names = () if pixels is None else pixels
+    if argument == "video" or not isinstance(names, tuple | list):
+        names = (pixels,)
+    if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        several = ", or a tuple of different names" * (argument == "pixels")
+        raise ValueError(f"{argument} must be the name of a field{several}, not {pixels!r}")
+    counts = channels if isinstance(channels, tuple | list) else [channels] * max(len(names), 1)
+    if len(counts) != max(len(names), 1):
+        raise ValueError(f"channels must be one number, or one for each of {names}, not {channels}")
+    for count in counts:
+        if checks.whole("channels", count) not in (1, 3):
+            raise ValueError(f"channels must be 3 or 1, not {count}")
+    return [PixelField(name, "rgb", int(n)) for name, n in zip(names, counts, strict=False)]
 
 
 def _as_fields(function: str, result: Any) -> Mapping[str, Any]:

@@ -30,6 +30,10 @@ class Source(abc.ABC):
         """The fields that transforms act on."""
         return ()
 
+    def _video_name(self, index: int, field: str) -> str:
+        """Samples for which this is the same share the field's entry in the cache."""
+        return self._name(index)
+
     def _members(self) -> Sequence["Source"]:
         """The sources that it joins, or itself."""
         return [self]

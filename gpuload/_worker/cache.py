@@ -71,15 +71,17 @@ class FrameCache:
 
     def __init__(self, source: Source, limits: tuple[int, int]) -> None:
         # Spans of one long video share its entry.
-        videos: dict[str, int] = {}
-        names = map(source._name, range(len(source)))
-        self._video_of = np.fromiter((videos.setdefault(n, len(videos)) for n in names), np.int64)
-        self._fields = [field.name for field in source._pixel_fields()]
-        self.store = CacheStore(limits, len(videos) * len(self._fields))
+        videos: dict[tuple[str, str], int] = {}
+        self._entries = {}
+        for field, *_ in source._pixel_fields():
+            keys = ((field, source._video_name(index, field)) for index in range(len(source)))
+            entries = (videos.setdefault(key, len(videos)) for key in keys)
+            self._entries[field] = np.fromiter(entries, np.int64)
+        self.store = CacheStore(limits, len(videos))
 
     def open(self, index: int, reach: int | None, field: str, media: Media) -> tuple[Decoder, bool]:
         """A decoder, and whether it was cached before. `reach` is the tier the kernel reads."""
-        entry = int(self._video_of[index]) * len(self._fields) + self._fields.index(field)
+        entry = int(self._entries[field][index])
         if cached := self._read(entry, reach):
             return cached, True
         decoder = media()
@@ -92,8 +94,7 @@ class FrameCache:
         return cached or decoder, False
 
     def holds(self, index: int) -> bool:
-        first = int(self._video_of[index]) * len(self._fields)
-        entries = range(first, first + len(self._fields))
+        entries = (int(of_field[index]) for of_field in self._entries.values())
         return all(self.store.record(entry) is not None for entry in entries)
 
     def _read(self, entry: int, reach: int | None) -> Decoder | None:

@@ -8,7 +8,6 @@ from gpuload._channel.messages import wire_text
 from gpuload._devices.host_memory import HostHandle, HostMemory
 from gpuload._plan.layout import Layout
 from gpuload._plan.text import encode_text
-from gpuload._plan.view_table import region
 from gpuload._worker.sample import Sample
 from gpuload._worker.tasks import Loaded, Measured, Target
 
@@ -25,11 +24,11 @@ def fits(layout: Layout, target: Target | None, plan_bytes: int = 0) -> bool:
 
 def measure(sample: Sample) -> Measured:
     """With room for whole frames, since the next sample's crop may be larger."""
-    if sample.arena is None or not any(clip.fields for clip in sample.plan.clips):
+    if sample.arena is None or not sample.chosen:
         return Measured(sample.plan.fields, 0)
     share = 1.0
-    for clip in sample.plan.clips:
-        left, top, right, bottom = np.clip(region(clip.views), 0, 1) if clip.views else (0, 0, 1, 1)
+    for chosen in sample.chosen:
+        left, top, right, bottom = np.clip(chosen.region(), 0, 1)
         share = min(share, (right - left) * (bottom - top))
     return Measured(sample.plan.fields, int(sample.arena.size / max(share, 0.05) * _PLAN_HEADROOM))
 

@@ -1,45 +1,22 @@
 """One sample through the stages: open its media, plan, decode, and seal the kernel's tables."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
-from msgspec import Struct
-from numpy.typing import NDArray
+from collections.abc import Callable
 
 from gpuload import _native
 from gpuload._base.errors import BadData, placed
-from gpuload._decode.decoder import Decoder, RawFrames, Selection
-from gpuload._decode.whole import whole_frames
-from gpuload._plan.fields import PixelField, PixelRole, Value
-from gpuload._plan.frames import Numbers
+from gpuload._decode.decoder import Decoder
+from gpuload._plan.fields import PixelRole, Value
+from gpuload._plan.frame_plan import FramePlan
 from gpuload._plan.jobs import kernel_tables
 from gpuload._plan.launch import Launch
-from gpuload._plan.recipe import Recipe
-from gpuload._plan.sample_plan import ClipPlan, for_each_view, plan_sample
-from gpuload._plan.view_table import region
+from gpuload._plan.outputs import Output, Outputs
+from gpuload._plan.sample_plan import ClipPlan, for_each_view, params, plan_sample
 from gpuload._sources.request import ClipRequest, Media, SampleContext, SampleRequest
+from gpuload._worker.choosing import Chosen, FieldPictures
 from gpuload._worker.handover import Handover
 
 # Opens the media of the named field by way of the cache, and says whether they were there.
 OpenCached = Callable[[str, Media], tuple[Decoder, bool]]
-
-
-class _Chosen(Struct, frozen=True):
-    """A field's pictures: `wanted` as the batch shows them, and `distinct` as they are decoded."""
-
-    name: str
-    wanted: list[int]
-    distinct: list[int]
-    selection: Selection
-    source_size: tuple[int, int] | None = None  # if a `Lambda` has run
-
-    def decode(self, arena: _native.Arena) -> list[int]:
-        pictures = self.selection.decode(arena)
-        if self.wanted == self.distinct:
-            return pictures
-        picture_of = dict(zip(self.distinct, pictures, strict=True))
-        return [picture_of[number] for number in self.wanted]
 
 
 class Sample:
@@ -52,7 +29,7 @@ class Sample:
     def __init__(
         self,
         request: SampleRequest,
-        recipe: Recipe,
+        outputs: Outputs,
         context: SampleContext,
         open_cached: OpenCached | None = None,
         handover: Handover | None = None,
@@ -61,12 +38,14 @@ class Sample:
         self.arena: _native.Arena | None = None
         self.warnings: list[str] = []
         self.cache_hits: list[bool] = []
-        self._recipe = recipe
+        self._outputs = outputs
         self._context = context
         self._open_cached = open_cached
         self._decoders: list[Decoder] = []
-        self._scenes: list[tuple[ClipPlan, list[_Chosen], str]] = []
-        self._pictures: dict[str, list[int]] = {}
+        self.chosen: list[Chosen] = []  # each is decoded once
+        self._read_by: dict[str, list[Chosen]] = {}  # for each pixel field of the batch, by draw
+        self._clips: list[ClipPlan] = []
+        self._added: list[Value] = []
         values: list[Value] = []
         try:
             for entry in request:
@@ -77,8 +56,7 @@ class Sample:
                     values += self._plan_clip(entry)
                 except (BadData, OSError) as error:
                     raise placed(entry.where, error) from None
-            clips = [clip for clip, _, _ in self._scenes]
-            self.plan = plan_sample(clips, values, recipe, context.batch)
+            self.plan = plan_sample(self._clips, values, self._added, outputs, context.batch)
         except BaseException:
             self.close()
             raise
@@ -99,44 +77,53 @@ class Sample:
         return decoders
 
     def _plan_clip(self, request: ClipRequest) -> list[Value]:
-        """Returns its sound. The draws are the frames, then Lambda's, then the views."""
-        recipe, context, decoders = self._recipe, self._context, self._open(request)
+        """Returns its sound. The draws are the frames, then each view's Lambda and transforms."""
+        context, decoders = self._context, self._open(request)
+        scene = self._outputs.of(request.fields)
         infos = {role: decoder.info for role, decoder in decoders.items()}
         frames = request.frames.choose(infos, context.rng, context.random)
         sounds = [
-            Value(
-                name, for_each_view(read(infos["rgb"].times, frames.shown), recipe.views), "array"
-            )
+            Value(name, for_each_view(read(infos["rgb"].times, frames.shown), scene.crops), "array")
             for name, read in request.sounds.items()
         ]
-        chosen = {
-            field.role: self._select(field, decoders[field.role], frames.pictures[field.role])
+        pictures = {
+            field.role: FieldPictures(
+                field, decoders[field.role], frames, scene.functions, self.handover, request.where
+            )
             for field in request.fields
         }
-        views, source_size = [], None
-        if leading := chosen.get("rgb") or chosen.get("flow"):
-            source_size = leading.source_size
-            for _ in range(len(frames.shown)):
-                views += recipe.draw(*leading.selection.size, context.rng)
-        for view in views if request.mirrored else ():
-            view.mirror()
-        clip = ClipPlan(request.fields, frames, views, request.still, source_size)
-        self._scenes.append((clip, list(chosen.values()), request.where))
+        clips = [self._draw(output, request, frames, pictures) for output in scene.outputs]
+        for each in pictures.values():
+            self.chosen += each.chosen
+        self._clips += clips
+        if self._outputs.with_params:
+            self._added += params(scene, clips)
         return sounds
 
-    def _select(self, field: PixelField, decoder: Decoder, numbers: Numbers) -> _Chosen:
-        source_size = None
-        if self._recipe.functions and field.role == "rgb":
-            # What a function returns sets the geometry, so these frames cannot wait for the plan.
-            clips = whole_frames(decoder, numbers[..., 0], field.channels)
-            source_size = clips.shape[-2], clips.shape[-3]
-            decoder = RawFrames(_through(self._recipe.functions, clips, self._context.rng))
-            numbers = np.arange(numbers.size)
-        wanted = numbers.ravel().tolist()
-        distinct = sorted(set(wanted))
-        handover = self.handover
-        selection = handover.select(decoder, distinct) if handover else decoder.select(distinct)
-        return _Chosen(field.name, wanted, distinct, decoder.shown(selection), source_size)
+    def _draw(
+        self,
+        output: Output,
+        request: ClipRequest,
+        frames: FramePlan,
+        pictures: dict[PixelRole, FieldPictures],
+    ) -> ClipPlan:
+        if not output.fields:
+            return ClipPlan(output, frames, [])
+        recipe, rng = output.recipe, self._context.rng
+        views = []
+        for _ in range(output.repeats or 1):
+            read = [pictures[f.role].through(recipe.functions, rng) for f in output.fields]
+            drawn = []
+            for _ in range(len(frames.shown)):
+                drawn += recipe.draw(*read[0].selection.size, rng)
+            for field, chosen in zip(output.fields, read, strict=True):
+                chosen.views.append(drawn)
+                self._read_by.setdefault(field.name, []).append(chosen)
+            views += drawn
+        for view in views if request.mirrored else ():
+            view.mirror()
+        source_size = pictures[output.fields[0].role].source_size
+        return ClipPlan(output, frames, views, request.still, source_size)
 
     def decode(self, arena: _native.Arena, *, may_defer: bool = False) -> None:
         """Only what the views read. With `may_defer`, a lone JPEG is left for `decode_deferred`.
@@ -146,47 +133,25 @@ class Sample:
         self.arena = arena
         arena.clear()
         # An arena has one region, and a deferred JPEG is decoded with the last that was set.
-        arena.may_defer = may_defer and len(self._scenes) == 1 == len(self._scenes[0][1])
+        arena.may_defer = may_defer and len(self.chosen) == 1
         try:
-            for clip, fields, where in self._scenes:
-                if fields:
-                    arena.focus(*region(clip.views))
-                try:
-                    for chosen in fields:
-                        self._pictures[chosen.name] = chosen.decode(arena)
-                except (BadData, OSError) as error:
-                    raise placed(where, error) from None
+            for chosen in self.chosen:
+                chosen.decode(arena)
         finally:
             self.close()
 
     def seal(self, row: int) -> Launch | None:
         """Make the arena a plan that draws this row of the batch. None if there are no pixels."""
-        if self.arena is None or not self._pictures:
+        if self.arena is None or not self.chosen:
             return None
-        views, jobs, launch = kernel_tables(self.plan, self._recipe, self._pictures, row)
+        pictures = {
+            name: [picture for chosen in draws for picture in chosen.pictures]
+            for name, draws in self._read_by.items()
+        }
+        views, jobs, launch = kernel_tables(self.plan, pictures, row)
         self.arena.seal(views, jobs)
         return launch
 
     def close(self) -> None:
         while self._decoders:
             self._decoders.pop().close()
-
-
-def _through(
-    functions: Sequence[Callable[..., Any]], clips: NDArray[np.uint8], rng: np.random.Generator
-) -> list[NDArray[np.uint8]]:
-    """The frames of all the clips, after `Lambda`."""
-    changed = []
-    for clip in clips:
-        length, channels = len(clip), clip.shape[-1]
-        for function in functions:
-            clip = np.asarray(function(clip, rng))
-            if clip.dtype != np.uint8 or clip.ndim != 4 or clip.shape[::3] != (length, channels):
-                raise BadData(
-                    f"the function in Lambda must return uint8 of shape ({length}, H, W, "
-                    f"{channels}), not {clip.dtype} of shape {clip.shape}"
-                )
-        changed.append(clip)
-    if len({clip.shape for clip in changed}) > 1:
-        raise BadData("the function in Lambda must give all clips of a sample the same size")
-    return [frame for clip in changed for frame in clip]

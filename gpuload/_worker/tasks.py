@@ -11,7 +11,7 @@ from gpuload._devices.host_memory import HostHandle
 from gpuload._plan.launch import Launch
 from gpuload._plan.layout import BatchShape
 from gpuload._plan.order import Ordering, sample_rng
-from gpuload._plan.recipe import Recipe
+from gpuload._plan.outputs import Outputs
 from gpuload._sources.request import SampleContext
 from gpuload._sources.source import Source
 
@@ -23,7 +23,7 @@ class Work:
     """The data set and what to do with it. It is pickled once, when the loader is made."""
 
     source: Source
-    recipe: Recipe
+    outputs: Outputs
     ordering: Ordering
 
     def context(self, task: "Task", row: Row) -> SampleContext:

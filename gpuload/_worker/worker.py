@@ -139,11 +139,11 @@ class Worker:
         )
         open_cached = None
         if self._cache is not None:
-            reach = None if work.recipe.functions else DEVICE if task.on_gpu else HOST
+            reach = None if work.outputs.functions else DEVICE if task.on_gpu else HOST
             open_cached = partial(self._cache.open, index, reach)
         handover = Handover(self._verdicts) if task.offered and self._verdicts else None
         request = chain(describer(index, context), ours)
-        return Sample(request, work.recipe, context, open_cached, handover)
+        return Sample(request, work.outputs, context, open_cached, handover)
 
     def _placed(self, task: Task, row: Row, identity: object, sample: Sample) -> Outcome:
         started = time.perf_counter()

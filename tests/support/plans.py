@@ -13,7 +13,7 @@ from gpuload._plan.fields import PixelField, Value
 from gpuload._plan.frame_plan import FramePlan
 from gpuload._plan.launch import Launch
 from gpuload._plan.layout import align
-from gpuload._plan.recipe import Recipe
+from gpuload._plan.outputs import Outputs
 from gpuload._sources.request import ClipRequest, SampleContext
 from gpuload._worker.sample import Sample
 from support import reference
@@ -66,7 +66,7 @@ def run(kernel, plans, batch, cached=None):
 
 
 def decoded(request, fields, transforms, context, **options):
-    recipe = Recipe(transforms, fields, **options)
+    recipe = Outputs(transforms, fields, **options)
     sample = Sample(request, recipe, context)
     sample.decode(_native.Arena())
     return sample

@@ -106,7 +106,7 @@ def _measure_pixels(source: Any, transforms: list[Any], workers: int | None) -> 
     """Flow's channels are pooled into x and y. Counts of levels are exact, however many."""
     histograms = {
         name: np.zeros((2 if role == "flow" else channels, 256), np.int64)
-        for name, role, channels in source._pixel_fields()
+        for name, role, channels, _ in source._pixel_fields()
     }
     used = 0
     with (
@@ -132,7 +132,7 @@ def _measure_pixels(source: Any, transforms: list[Any], workers: int | None) -> 
     levels = np.arange(256)
     return used, {
         name: _moments(histograms[name], levels / 127.5 - 1 if role == "flow" else levels / 255)
-        for name, role, _ in source._pixel_fields()
+        for name, role, _, _ in source._pixel_fields()
     }
 
 

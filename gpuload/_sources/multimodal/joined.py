@@ -29,8 +29,8 @@ _NAMED = 3
 class Joined(Source):
     """Samples made of several sources, matched by id, in the order in which the parts list them.
 
-    The field of a `Sequences`, `Transcripts` or `Targets` takes its part's name. Other parts keep
-    their fields' names, and the transforms act on the one that has pixels. The part that has
+    The field of a `Sequences`, `Transcripts` or `Targets` takes its part's name. So do the pictures
+    of parts with pixels, if there are several. Other fields keep their names. The part that has
     `bucket` or `sort` orders the whole. A sample that a part filtered by length is left out.
 
     Args:
@@ -58,7 +58,6 @@ class Joined(Source):
     ) -> None:
         self._masked = checks.one_of("missing", missing, _POLICIES) == "mask"
         self._parts = _checked_parts(parts)
-        self._pixels = self._sole("has pixels", [p for p in self._parts if _has_pixels(p)])
         padded = {part: part.source for part in self._parts if isinstance(part.source, Padded)}
         self._bucketed = self._sole("has bucket=True", [p for p in padded if padded[p]._bucket])
         self._sorted = self._sole("has sort=True", [p for p in padded if padded[p]._sort])
@@ -145,7 +144,14 @@ class Joined(Source):
         return digest.hexdigest()[:16]
 
     def _pixel_fields(self) -> Sequence[PixelField]:
-        return self._pixels.source._pixel_fields() if self._pixels else ()
+        return [field for part in self._parts for field in part.fields.values()]
+
+    def _video_name(self, index: int, field: str) -> str:
+        for part in self._parts:
+            for own, joined in part.fields.items():
+                if joined.name == field and part.rows[index] != ABSENT:
+                    return part.source._video_name(int(part.rows[index]), own)
+        return ""  # a blank, which is never cached
 
     def _members(self) -> Sequence[Source]:
         return [part.source for part in self._parts]
@@ -162,6 +168,7 @@ class Joined(Source):
     def _describe(self, index: int, context: SampleContext) -> SampleRequest:
         """A generator, so that a later part draws after the pixels' transforms have."""
         relabelled = _is_the_label(self._loading[-1])
+        taken: set[str] = set()
         for part in self._loading:
             row = int(part.rows[index])
             own = row == ABSENT or part is self._first(index)
@@ -169,9 +176,15 @@ class Joined(Source):
             try:
                 for entry in part.describe(index, context):
                     if isinstance(entry, ClipRequest):
-                        yield replace(entry, where=": ".join(filter(None, [where, entry.where])))
+                        yield replace(
+                            entry,
+                            fields=[part.fields[field.name] for field in entry.fields],
+                            sounds={part.free_name(n, taken): s for n, s in entry.sounds.items()},
+                            where=": ".join(filter(None, [where, entry.where])),
+                        )
                     elif entry.name != "label" or not relabelled or part is self._loading[-1]:
-                        yield entry
+                        name = part.free_name(entry.name, taken)
+                        yield entry if name == entry.name else replace(entry, name=name)
             except (BadData, OSError) as error:
                 raise placed(where, error) from None
             if self._masked:
@@ -191,7 +204,7 @@ def _check_some_match(places: dict[Part, dict[str, int]], filtered: set[str]) ->
 
 
 def _has_pixels(part: Part) -> bool:
-    return bool(part.source._pixel_fields())
+    return bool(part.fields)
 
 
 def _is_the_label(part: Part) -> bool:
@@ -213,8 +226,11 @@ def _checked_parts(parts: Any) -> list[Part]:
             f"'label': Targets(...)}}; not {parts!r:.60}"
         )
     made = [Part(name, source) for name, source in parts.items()]
-    taken = {"index", "valid", *(f.name for part in made for f in part.source._pixel_fields())}
-    for part in made:
-        if part.name in taken and isinstance(part.source, Padded | Targets):
-            raise ValueError(f"a batch has a field {part.name!r} already; rename that part")
+    if len(cameras := list(filter(_has_pixels, made))) > 1:
+        for part in cameras:
+            part.lend_name()
+    names = ["index", "valid", *(field.name for part in made for field in part.fields.values())]
+    names += [part.name for part in made if isinstance(part.source, Padded | Targets)]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"a batch has a field {twice[0]!r} already; rename that part")
     return made

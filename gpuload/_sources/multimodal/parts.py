@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpuload._base.errors import printable
 from gpuload._formats.tables.rows import quoted, spread
 from gpuload._io.paths import SharesArrays
-from gpuload._plan.fields import Value
+from gpuload._plan.fields import Value, scenes_of
 from gpuload._sources.clips import Clips
 from gpuload._sources.multimodal.blank import blank_of
 from gpuload._sources.multimodal.targets.targets import Targets
@@ -41,11 +41,32 @@ class Part(SharesArrays):
         arranged = not isinstance(self.source, Padded) and self.source._arrangement() is not None
         if arranged or collates(self.source):
             raise ValueError(f"the part {name!r} makes its own batches, so it cannot be joined")
+        # By the source's name for each, the pixel fields as the batch has them.
+        self.fields = {field.name: field for field in self.source._pixel_fields()}
+        self._is_camera = False
         self._id_field: str | None = None
         self._blank: SampleRequest | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_blank": None}
+
+    def lend_name(self) -> None:
+        """One of several parts with pixels: its picture takes its name, and others follow it."""
+        self._is_camera = True
+        scenes = scenes_of(list(self.fields.values()))
+        for scene in scenes:
+            for field in scene:
+                sole = len(scenes) == 1 and field is scene[0]
+                name = self.name if sole else f"{self.name}_{field.name}"
+                owner = f"{self.name}/{field.owner}"
+                self.fields[field.name] = field._replace(name=name, owner=owner)
+
+    def free_name(self, name: str, taken: set[str]) -> str:
+        """Cameras have fields alike, such as a label. The first keeps the name."""
+        if self._is_camera and name in taken:
+            return f"{self.name}_{name}"
+        taken.add(name)
+        return name
 
     def places(self, given: Any) -> dict[str, int]:
         """The index of each id. `given` is this part's entry in `ids`."""

@@ -95,7 +95,7 @@ def test_bad_arguments(root):
     for parts, options, message in [
         ({"a": audio, "b": Targets({"x": 1})}, {"missing": "mask"}, "no id in common"),
         ({"a": audio, "b": audio}, {}, "only one part .* bucket=True"),
-        ({"a": clips, "b": clips}, {}, "only one part .* pixels"),
+        ({"a": clips, "index": clips}, {}, "a field 'index' already"),
         ({"a": clips, "rgb": audio}, {}, "a field 'rgb' already"),
         ({"a": audio, "b": [{}]}, {}, "'b' has no ids"),
         ({"a": audio}, {"ids": {"a": ["x"]}}, "6 samples but 1 ids"),
