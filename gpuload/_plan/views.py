@@ -25,7 +25,7 @@ class Views:
     ((1, 2, 3, 8, 64, 64), (1, 8, 3, 8, 8, 10))
     """
 
-    def __init__(self, n: int, transforms: Iterable[Any], source: str | None = None) -> None:
+    def __init__(self, n: int, transforms: Iterable[Any], *, source: str | None = None) -> None:
         self.n = checks.whole("n", n, most=MOST_VIEWS)
         if isinstance(transforms, Views | Mapping):
             raise TypeError(
