@@ -23,6 +23,7 @@ from gpuload._plan.geometry import (
     Resize,
 )
 from gpuload._plan.mixing import CutMix, MixUp
+from gpuload._plan.views import Views
 
 __all__ = [
     "CenterCrop",
@@ -45,4 +46,5 @@ __all__ = [
     "TenCrop",
     "ThreeCrop",
     "ToBGR",
+    "Views",
 ]

@@ -18,7 +18,8 @@ from gpuload._client.placement import Placement, PlacementRequest
 from gpuload._client.process import WITHOUT_NVDEC, PrivateProcess
 from gpuload._plan.mixing import Mixing, split_mixing
 from gpuload._plan.order import Ordering, Position, Sharding
-from gpuload._plan.recipe import Recipe
+from gpuload._plan.outputs import Outputs
+from gpuload._plan.views import Views
 from gpuload._sources.clips import Clips
 from gpuload._sources.samples import as_source, collates
 from gpuload._sources.source import Source
@@ -76,7 +77,7 @@ class Loader(BaseLoader):
         self,
         source: Any,
         *,
-        transforms: Iterable[Any] = (),
+        transforms: Iterable[Any] | Views = (),
         batch_size: int = 1,
         shuffle: bool = False,
         shuffle_window: int | None = None,
@@ -111,7 +112,7 @@ class Loader(BaseLoader):
         copy = checks.flag("copy", copy)
         super().__init__(seed, source._fingerprint(), copy=copy, max_skipped=max_skipped)
         transforms, mixing = split_mixing(transforms)
-        recipe = Recipe(
+        outputs = Outputs(
             transforms,
             source._pixel_fields(),
             dtype=dtype,
@@ -120,7 +121,7 @@ class Loader(BaseLoader):
         )
         self._ordering = _checked_ordering(source, seed, shuffle, shuffle_window, order)
         self._options = Options(
-            placement=PlacementRequest.parse(device, framework, (recipe.dtype,)),
+            placement=PlacementRequest.parse(device, framework, (outputs.dtype,)),
             batch_size=checks.whole("batch_size", batch_size),
             drop_last=checks.flag("drop_last", drop_last),
             loader_device=loader_device,
@@ -143,7 +144,7 @@ class Loader(BaseLoader):
         has_clips = any(isinstance(member, Clips) for member in source._members())
         if (self._options.cache or self._options.device_cache) and not has_clips:
             raise ValueError("cache and device_cache keep decoded videos, so they need Clips")
-        if self._options.device_cache and recipe.functions:
+        if self._options.device_cache and outputs.functions:
             raise ValueError(
                 "Lambda needs its frames on the host; use cache= instead of device_cache="
             )
@@ -151,11 +152,11 @@ class Loader(BaseLoader):
             if isinstance(clips, Clips) and (
                 clips.labels is not None or "label" in getattr(source, "parts", ())
             ):
-                recipe.check_labelled_clips(clips._sampling.sampler.clips)
+                outputs.check_labelled_clips(clips._sampling.sampler.clips)
         if mixing:
             _check_mixing(mixing, source, self._options.batch_size)
         self._source_kind = type(source).__name__
-        self._work = _pickled(Work(source, recipe, self._ordering, mixing))
+        self._work = _pickled(Work(source, outputs, self._ordering, mixing))
         self._forget_process()
 
     def _forget_process(self) -> None:

@@ -85,6 +85,16 @@ def test_flow_shares_the_box_and_several_labels_mix(dataset):
     np.testing.assert_allclose(cut["label"], expected, atol=1e-6)
 
 
+def test_views_and_named_outputs_share_the_draw():
+    cut = T.CutMix(num_classes=12)
+    outputs = {"clip": T.Views(2, [T.Resize((32, 48)), cut]), "small": [T.Resize((16, 24)), cut]}
+    for batch in load(shades(), batch_size=4, transforms=outputs):
+        assert_labels_tell_the_pixels(batch)
+        assert np.abs(batch["small"] - batch["clip"][:, 1, ..., ::2, ::2]).mean() < 0.015
+    with pytest.raises(ValueError, match="each must end with the same"):
+        gpuload.Loader(shades(), transforms=outputs | {"plain": []})
+
+
 def test_a_collated_label():
     def collate(items):
         return {"label": [item["label"] for item in items]}
