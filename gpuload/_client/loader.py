@@ -62,7 +62,7 @@ class Loader(BaseLoader):
         order: A function from epoch to sample indices, in place of `shuffle`. It is called in the
             trainer and in the loader process, and must give the same answer in both.
         rank, world_size: By default from the process group, then from torchrun's variables.
-        with_params: Add each clip's `frames`, `box` and `flipped` to the batch.
+        with_params: Add each clip's `frames`, `times`, `padded`, `box` and `flipped` to the batch.
 
     >>> clips = gpuload.Synthetic(10)
     >>> with gpuload.Loader(clips, transforms=[T.RandomResizedCrop(64)], batch_size=6) as loader:

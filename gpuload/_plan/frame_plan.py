@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from gpuload._base.errors import BadData
 from gpuload._plan.fields import PixelRole
-from gpuload._plan.frames import Numbers, Sampler, Times
+from gpuload._plan.frames import Flags, Numbers, Sampler, Seconds, Times, frame_rate
 
 
 class MediaInfo(Struct, frozen=True):
@@ -33,15 +33,51 @@ class MediaInfo(Struct, frozen=True):
 Infos = Mapping[PixelRole, MediaInfo]
 
 
+class Origin(NamedTuple):
+    """What chose the frames: `sampler`, among those from `start` to `stop` of a video's `times`."""
+
+    sampler: Sampler
+    start: int
+    stop: int
+    times: Times
+
+
 class FramePlan(NamedTuple):
     """`shown` is (clips, time), as users count frames. `pictures` is (clips, time, parts)."""
 
     shown: Numbers
     pictures: Mapping[PixelRole, Numbers]
+    origin: Origin | None = None
 
     def choose(self, infos: Infos, rng: np.random.Generator, random: bool) -> "FramePlan":
         """As a rule, it chooses itself."""
         return self
+
+    @property
+    def clock(self) -> Times:
+        """The timestamp of every frame of the video."""
+        return self.origin.times if self.origin else None
+
+    def times(self) -> Seconds:
+        """From the video's first frame."""
+        clock = self.clock
+        return np.full(self.shown.shape, np.nan) if clock is None else clock[self.shown] - clock[0]
+
+    def padded(self) -> Flags:
+        if self.origin is None:
+            return np.zeros(self.shown.shape, bool)
+        sampler, start, stop, clock = self.origin
+        times = None if clock is None else clock[start:stop]
+        return sampler._padded(self.shown - start, stop - start, times)
+
+    def lasts(self) -> tuple[Numbers, Seconds]:
+        """The frame at which each clip begins, and its length in seconds. It needs a `clock`."""
+        assert self.origin is not None and self.origin.times is not None
+        sampler, start, stop, clock = *self.origin[:3], self.origin.times
+        rate = frame_rate(clock)
+        end = clock[stop] if stop < len(clock) else clock[-1] + 1 / rate
+        first, seconds = sampler._lasts(self.shown - start, np.append(clock[start:stop], end), rate)
+        return start + first, seconds
 
 
 @lru_cache(maxsize=16)
@@ -67,13 +103,14 @@ class Sampling(NamedTuple):
     def choose(self, infos: Infos, rng: np.random.Generator, random: bool) -> FramePlan:
         rgb, flow = infos.get("rgb"), infos.get("flow")
         start, stop = self._within(self._usable_frames(rgb, flow), rgb)
-        times = None if rgb is None or rgb.times is None else rgb.times[start:stop]
+        clock = rgb.times if rgb else None
+        times = None if clock is None else clock[start:stop]
         shown = start + self.sampler._choose(stop - start, times, rng, random)
         pictures: dict[PixelRole, Numbers] = {"rgb": shown[..., None]} if rgb else {}
         if flow:
             starts = shown // self.flow_step if rgb else shown
             pictures["flow"] = flow_stacks(starts, self.flow_stack, len(flow.numbers))
-        return FramePlan(shown, pictures)
+        return FramePlan(shown, pictures, Origin(self.sampler, start, stop, clock))
 
     def _usable_frames(self, rgb: MediaInfo | None, flow: MediaInfo | None) -> int:
         if flow is None:

@@ -13,10 +13,13 @@ from gpuload._base.errors import BadData
 from gpuload._base.generators import global_generators
 
 Numbers = NDArray[np.int64]
-Times = NDArray[np.float64] | None
+Flags = NDArray[np.bool_]
+Seconds = NDArray[np.float64]
+Times = Seconds | None
 
 # Containers round timestamps to milliseconds.
 _TIME_TOLERANCE_S = 0.0011
+_RATE_OF_A_STILL = 25.0  # as FFmpeg assumes
 
 
 class Sampler(abc.ABC):
@@ -25,6 +28,15 @@ class Sampler(abc.ABC):
     @abc.abstractmethod
     def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
         """Frame numbers of shape (clips, frames). `random` is the loader's default."""
+
+    def _padded(self, numbers: Numbers, count: int, times: Times) -> Flags:
+        """Which of the frames that it chose only make up for a short video."""
+        return np.zeros(numbers.shape, bool)
+
+    def _lasts(self, numbers: Numbers, times: Seconds, rate: float) -> tuple[Numbers, Seconds]:
+        """Each clip's first frame, and its length in seconds. `times` ends with the video's end."""
+        first = numbers.min(axis=1)
+        return first, duration(times, first, numbers.max(axis=1) + 1, rate)
 
 
 def _check_common(n: int, clips: int, random: bool | None) -> None:
@@ -64,6 +76,13 @@ class Segments(Sampler):
             return np.minimum(places.astype(np.int64), count - 1)
         clips = np.arange(self.clips)[:, None]
         return (2 * (self.clips * parts + clips) + 1) * count // (2 * self.clips * self.n)
+
+    def _padded(self, numbers: Numbers, count: int, times: Times) -> Flags:
+        return (np.diff(numbers, prepend=-1) == 0) & (count < self.n)
+
+    def _lasts(self, numbers: Numbers, times: Seconds, rate: float) -> tuple[Numbers, Seconds]:
+        first = np.zeros(len(numbers), np.int64)
+        return first, duration(times, first, first + len(times) - 1, rate)
 
 
 @dataclass(frozen=True)
@@ -114,6 +133,19 @@ class Dense(Sampler):
             wanted -= (wanted + _TIME_TOLERANCE_S) // duration * duration
         return _on_show(times, wanted)
 
+    def _padded(self, numbers: Numbers, count: int, times: Times) -> Flags:
+        steps, first = np.arange(self.n) * self.stride, numbers[:, :1]
+        if self.fps is None or times is None:
+            return first + steps >= count
+        end = times[-1] + (1 / frame_rate(times) if count > 1 else 1 / self.fps)
+        return times[first] + steps / self.fps + _TIME_TOLERANCE_S >= end
+
+    def _lasts(self, numbers: Numbers, times: Seconds, rate: float) -> tuple[Numbers, Seconds]:
+        first, frames = numbers[:, 0], self.n * self.stride
+        if self.fps is None:
+            return first, duration(times, first, first + frames, rate)
+        return first, np.full(len(first), frames / self.fps)
+
     def _starts(self, last: int, rng: np.random.Generator, random: bool) -> Numbers:
         last = max(last, 0)
         if random:
@@ -121,6 +153,23 @@ class Dense(Sampler):
         if self.clips == 1:
             return np.array([[last // 2]])
         return np.array([[round(c * last / (self.clips - 1))] for c in range(self.clips)])
+
+
+def frame_rate(times: Seconds) -> float:
+    """The mean rate: a whole or an NTSC one, if rounded timestamps explain the difference."""
+    gaps, seconds = len(times) - 1, float(times[-1] - times[0])
+    if seconds <= 0:
+        return _RATE_OF_A_STILL
+    mean = gaps / seconds
+    usual = (rate for rate in (round(mean), round(mean * 1.001) / 1.001) if rate)
+    return next((rate for rate in usual if abs(gaps / rate - seconds) < _TIME_TOLERANCE_S), mean)
+
+
+def duration(times: Seconds, first: Numbers, stop: Numbers, rate: float) -> Seconds:
+    """Of the frames [first, stop), which go on at `rate` past the end of `times`."""
+    last = np.minimum(stop, len(times) - 1)
+    steady, stamped = (stop - first) / rate, times[last] - times[first] + (stop - last) / rate
+    return np.where(abs(stamped - steady) < 2 * _TIME_TOLERANCE_S, steady, stamped)
 
 
 def _on_show(times: NDArray[np.float64], seconds: Any) -> Numbers:

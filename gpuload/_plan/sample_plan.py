@@ -47,7 +47,7 @@ def for_each_view(rows: NDArray[Any], views: int = 1) -> NDArray[Any]:
 def plan_sample(
     clips: Sequence[ClipPlan], given: list[Value], recipe: Recipe, batch: BatchShape
 ) -> SamplePlan:
-    values = _params(clips, recipe.views) + given if recipe.with_params else given
+    values = _params(clips, recipe.views, given) + given if recipe.with_params else given
     pixels = [
         (
             field,
@@ -89,11 +89,14 @@ def _lay_out(
     return encoded, layout_of(encoded, rows), axes
 
 
-def _params(clips: Sequence[ClipPlan], views: int) -> list[Value]:
+def _params(clips: Sequence[ClipPlan], views: int, given: Sequence[Value]) -> list[Value]:
     values, several = [], len(clips) > 1 and sum(bool(clip.fields) for clip in clips) > 1
     for clip in clips:
         prefix = f"{clip.fields[0].name}_" if several and clip.fields else ""
         values.append(Value(prefix + "frames", for_each_view(clip.frames.shown, views), "small"))
+        for name, rows in (("times", clip.frames.times()), ("padded", clip.frames.padded())):
+            if all(value.name != prefix + name for value in given):
+                values.append(Value(prefix + name, for_each_view(rows, views), "small"))
         boxes: Any = [view.box(clip.source_size or view.frame_size) for view in clip.views]
         flips: Any = [view.flip for view in clip.views]
         if len(clip.views) == 1:

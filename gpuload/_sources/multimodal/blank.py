@@ -48,7 +48,7 @@ def _black(clip: ClipRequest, context: SampleContext) -> ClipRequest:
     with ExitStack() as opened:
         decoders = {role: opened.enter_context(media()) for role, media in clip.media.items()}
         infos = {role: decoder.info for role, decoder in decoders.items()}
-        shown, pictures = clip.frames.choose(infos, context.rng, context.random)
+        shown, pictures, _ = clip.frames.choose(infos, context.rng, context.random)
         sounds = {
             name: _constant(np.zeros_like(read(infos["rgb"].times, shown)))
             for name, read in clip.sounds.items()
