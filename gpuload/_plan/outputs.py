@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from gpuload._plan.choices import every
 from gpuload._plan.colour import Normalize
 from gpuload._plan.fields import PixelField, scenes_of
 from gpuload._plan.geometry import RandomHorizontalFlip
@@ -91,7 +92,7 @@ class Outputs:
         names = Counter(field.name for output in self.all for field in output.fields)
         if twice := [name for name in names if names[name] > 1]:
             raise ValueError(f"two outputs would be called {twice[0]!r}; choose another key")
-        steps = (t for output in self.all for t in output.recipe.transforms)
+        steps = (t for output in self.all for t in every(output.recipe.transforms))
         by_chance = any(isinstance(t, RandomHorizontalFlip) and 0 < t.p < 1 for t in steps)
         if self.swap_labels and by_chance and sum(o.repeats or 1 for o in self.all) > 1:
             raise ValueError(

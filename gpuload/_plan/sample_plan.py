@@ -122,8 +122,12 @@ def _lay_out(
 
 def params(scene: Scene, clips: Sequence[ClipPlan]) -> list[Value]:
     """What `with_params` gives for the outputs of one scene."""
-    shown = for_each_view(clips[0].frames.shown, scene.crops)
-    values = [Value(scene.prefix + "frames", shown, "small")]
+    frames = clips[0].frames
+    shared = {"frames": frames.shown, "times": frames.times(), "padded": frames.padded()}
+    values = [
+        Value(scene.prefix + name, for_each_view(rows, scene.crops), "small")
+        for name, rows in shared.items()
+    ]
     for clip in clips:
         if not clip.views:
             continue
