@@ -29,7 +29,8 @@ nanobind_add_module(_native NOMINSIZE
 target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 function(add_inner_loops isa)
-  add_library(loops_${isa} OBJECT kernels/jpeg/loops.cpp kernels/render/fused.cpp)
+  add_library(loops_${isa} OBJECT kernels/jpeg/loops.cpp kernels/render/fused.cpp
+    kernels/render/repaint.cpp)
   target_compile_definitions(loops_${isa} PRIVATE ISA=${isa})
   target_compile_options(loops_${isa} PRIVATE ${ARGN})
   target_link_libraries(_native PRIVATE loops_${isa})
@@ -65,4 +66,4 @@ endif()
 install(TARGETS _native LIBRARY DESTINATION gpuload)
 # NVRTC compiles these on the user's machine.
 install(DIRECTORY kernels/cuda/ DESTINATION gpuload/_kernels)
-install(FILES kernels/colour.h kernels/plan.h DESTINATION gpuload/_kernels)
+install(FILES kernels/colour.h kernels/passes.h kernels/plan.h DESTINATION gpuload/_kernels)

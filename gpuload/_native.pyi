@@ -18,8 +18,9 @@ class Arena:
     @property
     def has_deferred(self) -> bool: ...
     def clear(self) -> None: ...
-    def focus(self, left: float, top: float, right: float, bottom: float, /) -> None:
-        """Keep only this part, in fractions, of the pictures added from now on."""
+    def focus(self, left: float, top: float, right: float, bottom: float, reach: int = 1) -> None:
+        """Keep only this part, in fractions, of the pictures added from now on, and `reach`
+        samples around it."""
     def add_planes(
         self,
         planes: Sequence[NDArray[np.uint8]],

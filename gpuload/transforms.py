@@ -1,6 +1,6 @@
 """Transforms for `Loader(transforms=[...])`, with torchvision v2's names, arguments and meaning.
 
-They are drawn once for each clip, shared by RGB and flow, and run as one fused pass.
+They are drawn once for each clip, shared by RGB and flow, and run in as few passes as they allow.
 """
 
 from gpuload._plan.choices import RandomApply, RandomChoice
@@ -16,7 +16,9 @@ from gpuload._plan.colour import (
 from gpuload._plan.crops import MultiScaleCrop, TenCrop, ThreeCrop
 from gpuload._plan.geometry import (
     CenterCrop,
+    Pad,
     RandomCrop,
+    RandomVerticalFlip,
     RandomHorizontalFlip,
     RandomResize,
     RandomResizedCrop,
@@ -24,6 +26,9 @@ from gpuload._plan.geometry import (
 )
 from gpuload._plan.mixing import CutMix, MixUp
 from gpuload._plan.views import Views
+from gpuload._plan.rand_augment import RandAugment
+from gpuload._plan.tones import GaussianBlur, RandomSolarize
+from gpuload._plan.warps import RandomAffine, RandomRotation
 
 __all__ = [
     "CenterCrop",
@@ -43,6 +48,13 @@ __all__ = [
     "RandomResize",
     "RandomResizedCrop",
     "Resize",
+    "GaussianBlur",
+    "Pad",
+    "RandAugment",
+    "RandomAffine",
+    "RandomRotation",
+    "RandomSolarize",
+    "RandomVerticalFlip",
     "TenCrop",
     "ThreeCrop",
     "ToBGR",

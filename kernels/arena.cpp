@@ -17,10 +17,10 @@ constexpr size_t kAlign = 64;
 
 size_t align_up(size_t value) { return (value + kAlign - 1) & ~(kAlign - 1); }
 
-// The filter reaches at least one sample to each side, however small the region's own margin is.
-void fit_axis(double from, double to, int count, int& first, int& end) {
-  first = int(std::clamp(std::floor(from) - 1, 0.0, count - 1.0));
-  end = int(std::clamp(std::ceil(to) + 1, first + 1.0, double(count)));
+// The filter reaches some samples to each side, however small the region's own margin is.
+void fit_axis(double from, double to, int reach, int count, int& first, int& end) {
+  first = int(std::clamp(std::floor(from) - reach, 0.0, count - 1.0));
+  end = int(std::clamp(std::ceil(to) + reach, first + 1.0, double(count)));
 }
 
 Picture empty_picture(int plane_count, int width, int height, const float* to_rgb) {
@@ -64,9 +64,11 @@ void copy_window(const PlaneSource& source, const Plane& plane, Byte* to) {
 
 void fit_window(Plane& plane, int width, int height, const Picture& picture, const Region& region) {
   fit_axis((region.left * picture.width - plane.left) / plane.step_x,
-           (region.right * picture.width - plane.left) / plane.step_x, width, plane.x0, plane.x1);
+           (region.right * picture.width - plane.left) / plane.step_x, region.reach, width,
+           plane.x0, plane.x1);
   fit_axis((region.top * picture.height - plane.top) / plane.step_y,
-           (region.bottom * picture.height - plane.top) / plane.step_y, height, plane.y0, plane.y1);
+           (region.bottom * picture.height - plane.top) / plane.step_y, region.reach, height,
+           plane.y0, plane.y1);
 }
 
 void Arena::clear() {

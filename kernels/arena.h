@@ -19,6 +19,7 @@ constexpr int kMaxSide = 16384;
 // The part of every picture that the resample will read, in fractions of the picture.
 struct Region {
   double left = 0, top = 0, right = 1, bottom = 1;
+  int reach = 1;  // in samples of each plane, beyond that
 };
 
 // A whole decoded plane that lies elsewhere, with strides in bytes of either sign.

@@ -141,6 +141,23 @@ PIXEL_FN Axis y_axis(const View& view, const Picture& picture, const Plane& plan
           view.height * zoom / plane.step_y / view.out_height, plane.y0, plane.y1};
 }
 
+// Keys' cubic, at a distance of 0 or more. A resize has the slope -0.5.
+template <class Real>
+PIXEL_FN Real cubic(Real distance, float slope = -0.5f) {
+  const Real near = ((slope + 2) * distance - (slope + 3)) * distance * distance + 1.0f;
+  const Real far = (((distance - 5.0f) * distance + 8.0f) * distance - 4.0f) * slope;
+  return distance < 1.0f ? near : distance < 2.0f ? far : Real{};
+}
+
+PIXEL_FN int item_bytes(const View& view) {
+  return view.dtype == kFloat32 ? 4 : view.dtype == kUint8 ? 1 : 2;
+}
+
+// Where the row that is drawn first lies, in bytes from the job's `out`.
+PIXEL_FN Offset first_row(const View& view) {
+  return view.stride_y < 0 ? (1 - view.out_height) * view.stride_y * item_bytes(view) : 0;
+}
+
 // Float bits to 16-bit float bits, rounding to nearest even. Inputs are never NaN.
 PIXEL_FN unsigned short bfloat16_bits(unsigned bits) {
   return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;

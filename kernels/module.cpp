@@ -161,8 +161,12 @@ NB_MODULE(_native, m) {
   nb::class_<Arena>(m, "Arena")
       .def(nb::init<>())
       .def("clear", &Arena::clear)
-      .def("focus", [](Arena& arena, double left, double top, double right,
-                       double bottom) { arena.region = {left, top, right, bottom}; })
+      .def(
+          "focus",
+          [](Arena& arena, double left, double top, double right, double bottom, int reach) {
+            arena.region = {left, top, right, bottom, reach};
+          },
+          "left"_a, "top"_a, "right"_a, "bottom"_a, "reach"_a = 1)
       .def("add_planes", add_planes, "planes"_a, "chroma"_a, "to_rgb"_a,
            "luma"_a = Siting{0, 0, 1, 1}, "size"_a = nb::none(), "copy"_a = true)
       .def("add_frames", add_frames, "clip"_a.noconvert(), "numbers"_a, "to_rgb"_a)

@@ -5,6 +5,11 @@
 //
 //   | Header | uint8 planes ... | Picture[] | View[] | Job[] |
 //
+// A list of transforms that does not fuse has passes before its view. Each makes a picture of bytes
+// in the job's scratch memory, which the next one reads:
+//
+//   the job's picture --pass--> scratch --pass--> scratch ... --view--> the batch
+//
 // NVRTC has no standard headers, so this file uses built-in types only.
 //
 // gpuload/_plan/records.py makes its NumPy dtypes from this text. So keep to one declaration a
@@ -52,6 +57,7 @@ enum Dtype { kFloat32, kFloat16, kBfloat16, kUint8 };
 constexpr int kMaxSteps = 12;
 
 // What every picture of a clip shares: the box, the colour steps and the form of the output.
+// A negative `stride_y` turns the output upside down.
 struct View {
   Offset stride_c, stride_y, stride_x;  // as `strides`, in elements
   float left, top, width, height;       // as `box`, within the frame
@@ -63,9 +69,44 @@ struct View {
   int step_count;
   int mean_step;            // the step that needs the mean grey of its input, or -1
   int tile;                 // which shape of tile the CUDA kernel uses; see cuda/tile.h
+  int cubic;                // the filter is Keys' cubic, and not the triangle
+  int passes;               // how many of the records before this one are its passes
   float scale[3], bias[3];  // applied last
   Step steps[kMaxSteps];    // must stay last: Python packs what comes before on its own
 };
+
+enum PassKind { kResample, kWarp, kTone, kSaturate, kSharpen, kBlurAcross, kBlurDown };
+// What a warp finds outside the picture. kCut, kFade and kFadeTwice give the fill: at once, over
+// one pixel, or through black on the way, as torchvision does.
+enum Edge { kCut, kFade, kFadeTwice, kRepeat, kReflect, kSymmetric };
+// What a tone pass does with each picture's own levels, before its table.
+enum Measure { kNothing, kContrast, kAutocontrast, kEqualize };
+constexpr int kMaxWeights = 128;
+constexpr int kLevels = 256;
+// Scratch memory starts with room for a tone pass's tables, and a row has this much to spare.
+constexpr int kScratchHead = 1024;
+constexpr int kRowAlign = 32;
+
+// It takes the place of one View in their table.
+struct Pass {
+  Picture made;  // its planes have one window, and their offsets count from the job's scratch
+  int kind;
+  int channels;
+  // For flow that turns, on the last pass. The planes after the first lie in the scratch of the
+  // job this far on, which has the other direction.
+  int partner;
+  int view;     // kResample: the view that draws the window
+  int measure;  // kTone
+  int edge;     // kWarp
+  int taps;     // kWarp: 1, 2 or 4 a side. Blurs: how many weights there are.
+  // kContrast, kSaturate, kSharpen: the factor. kWarp with 4 taps: the cubic's slope at 1.
+  float amount;
+  float matrix[6];  // kWarp: 2 x 3, from a place in the output to one in the input
+  int fill[4];
+  short weights[kMaxWeights];  // of each pair of samples so far from the centre, in 15 bits
+  Byte table[kLevels];
+};
+static_assert(sizeof(Pass) <= sizeof(View));
 
 // One output picture.
 struct Job {

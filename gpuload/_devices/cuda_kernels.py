@@ -1,4 +1,4 @@
-"""Launching the fused pass of kernels/cuda/tiled.cu."""
+"""Launching the fused pass of kernels/cuda/tiled.cu, and the passes that come before it."""
 
 import ctypes
 import math
@@ -7,13 +7,18 @@ from typing import Any
 from gpuload._devices.cuda_driver import Context, call, device_attribute
 from gpuload._devices.cuda_memory import DeviceBuffer
 from gpuload._devices.nvrtc import compile_kernels
-from gpuload._plan.launch import Launch
-from gpuload._plan.tiles import TILES, Tile
+from gpuload._plan import records
+from gpuload._plan.launch import Launch, Stage
+from gpuload._plan.tiles import TILES
 
 _MAX_GRID_SIDE = 65535
-_POINTER, _OFFSET = ctypes.c_void_p, ctypes.c_longlong
-_RENDER_TYPES = _POINTER, _OFFSET, _POINTER, _POINTER
-_MEASURE_TYPES = *_RENDER_TYPES, ctypes.c_int
+_LAST_STAGE = -1
+# Rows whose passes would need more than this take turns with it. One row gets what it needs.
+_SCRATCH_BYTES = 256 << 20
+_REPAINT_THREADS, _PIXELS_A_THREAD = 256, 8
+_POINTER, _OFFSET, _INT = ctypes.c_void_p, ctypes.c_longlong, ctypes.c_int
+_JOB_TYPES = _POINTER, _OFFSET, _POINTER, _OFFSET, _INT
+_ALL_TYPES = *_JOB_TYPES, _POINTER, _POINTER, _INT  # each kernel takes the first few
 
 
 class Kernels:
@@ -24,16 +29,14 @@ class Kernels:
         )
         module = context.call("cuModuleLoadData", compile_kernels(10 * major + minor))
         context.release_with(self, "cuModuleUnload", module)
+        tiled = [f"{name}_{tile.name}" for name in ("render", "measure") for tile in TILES]
         self._functions = {
-            (name, tile): context.call(
-                "cuModuleGetFunction", module, f"{name}_{tile.name}".encode()
-            )
-            for name in ("render", "measure")
-            for tile in TILES
+            name: context.call("cuModuleGetFunction", module, name.encode())
+            for name in (*tiled, "tabulate", "repaint")
         }
         self.unpack = int(context.call("cuModuleGetFunction", module, b"unpack"))  # for NVDEC
         self.mix = context.call("cuModuleGetFunction", module, b"mix")
-        self._partial_sums = DeviceBuffer(context)
+        self._partial_sums, self._scratch = DeviceBuffer(context), DeviceBuffer(context)
 
     def render(
         self, launch: Launch, plans: int, plan_stride: int, cache: int, batch: int, stream: Any
@@ -43,15 +46,42 @@ class Kernels:
             raise ValueError(
                 f"the GPU takes at most {_MAX_GRID_SIDE} samples a batch and pictures a sample"
             )
+        stages, job_bytes = launch.passes or ((), 0)
+        row_bytes = job_bytes * launch.jobs
+        turn = min(max(_SCRATCH_BYTES // max(row_bytes, 1), 1), launch.rows)
+        scratch = self._scratch.reserve(turn * row_bytes, stream) if stages else 0
+        views = Stage(frozenset(), *launch[2:5], frozenset(launch.tiles))
+        for first in range(0, launch.rows, turn):
+            jobs = launch.jobs, min(turn, launch.rows - first)
+            for number, stage in (*enumerate(stages), (_LAST_STAGE, views)):
+                where = plans + first * plan_stride, plan_stride, scratch, job_bytes, number
+                self._run_stage(stage, jobs, where, cache, batch, stream)
 
-        def start(name: str, tile: Tile, types: tuple[Any, ...], *last: int) -> None:
-            arguments = (plans, plan_stride, cache, *last), types
-            sizes = *launch.grid(tile), tile.threads, 1, 1
-            call("cuLaunchKernel", self._functions[name, tile], *sizes, 0, stream, arguments, 0)
+    def _run_stage(
+        self,
+        stage: Stage,
+        jobs: tuple[int, int],
+        where: tuple[int, ...],
+        cache: int,
+        batch: int,
+        stream: Any,
+    ) -> None:
+        """Every kernel leaves alone the jobs that are another's at this stage."""
 
-        for tile in (TILES[number] for number in launch.tiles):
-            if launch.needs_mean:
-                sums = self._partial_sums.reserve(4 * math.prod(launch.grid(tile)), stream)
+        def start(name: str, blocks: int, threads: int, *more: int) -> None:
+            arguments = (*where, *more), _ALL_TYPES[: len(where) + len(more)]
+            sizes = blocks, *jobs, threads, 1, 1
+            call("cuLaunchKernel", self._functions[name], *sizes, 0, stream, arguments, 0)
+
+        for tile in (TILES[number] for number in sorted(stage.tiles)):
+            blocks = tile.needed(stage.width, stage.height)
+            if stage.needs_mean:
+                sums = self._partial_sums.reserve(4 * blocks * math.prod(jobs), stream)
                 for phase in (0, 1):
-                    start("measure", tile, _MEASURE_TYPES, sums, phase)
-            start("render", tile, _RENDER_TYPES, batch)
+                    start(f"measure_{tile.name}", blocks, tile.threads, cache, sums, phase)
+            start(f"render_{tile.name}", blocks, tile.threads, cache, batch)
+        if records.TONE in stage.kinds:
+            start("tabulate", 1, records.LEVELS)
+        if stage.kinds - {records.RESAMPLE}:
+            blocks = -(-stage.width * stage.height // (_REPAINT_THREADS * _PIXELS_A_THREAD))
+            start("repaint", blocks, _REPAINT_THREADS)

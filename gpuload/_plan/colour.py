@@ -9,7 +9,8 @@ import numpy as np
 from gpuload._base import checks
 from gpuload._base.generators import global_generators
 from gpuload._plan.geometry import aspect_range, draw_sides, per_channel
-from gpuload._plan.view_plan import Affine, Fill, Hue, Transform, ViewPlan, diagonal
+from gpuload._plan.steps import Affine, Fill, Hue, diagonal
+from gpuload._plan.view_plan import Transform, ViewPlan
 
 Range = float | Sequence[float] | None
 
@@ -31,8 +32,6 @@ class Normalize(Transform):
     >>> round(float(batch["rgb"].min())), round(float(batch["rgb"].max()))
     (-1, 1)
     """
-
-    _most_steps = 1
 
     def __init__(
         self,
@@ -97,14 +96,15 @@ class ColorJitter(Transform):
         self.contrast = _jitter_range("contrast", contrast, 1, 0, np.inf)
         self.saturation = _jitter_range("saturation", saturation, 1, 0, np.inf)
         self.hue = _jitter_range("hue", hue, 0, -0.5, 0.5)
-        self._most_steps = 4
 
     def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
         for name in rng.permutation(["brightness", "contrast", "saturation", "hue"]).tolist():
             if (bounds := getattr(self, name)) is None:
                 continue
             amount = rng.uniform(*bounds)
+            view.use_levels()
             if name == "hue":
+                view.make_room()
                 view.steps.append(Hue(amount))
                 continue
             matrix = diagonal(amount)
@@ -121,7 +121,6 @@ class RandomGrayscale(Transform):
     True
     """
 
-    _most_steps = 1
     _needs_colour = True
 
     def __init__(self, p: float = 0.1) -> None:
@@ -140,7 +139,6 @@ class Lighting(Transform):
     (1, 3, 8, 256, 340)
     """
 
-    _most_steps = 1
     _needs_colour = True
 
     def __init__(self, std: float = 0.1) -> None:
@@ -160,7 +158,6 @@ class ToBGR(Transform):
     [0, 0, 255]
     """
 
-    _most_steps = 1
     _needs_colour = True
 
     def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
@@ -177,8 +174,6 @@ class RandomErasing(Transform):
     >>> float(batch["rgb"].min())
     -1.0
     """
-
-    _most_steps = 1
 
     def __init__(
         self,
@@ -205,6 +200,7 @@ class RandomErasing(Transform):
                 x = int(rng.integers(view.out_width - width + 1))
                 y = int(rng.integers(view.out_height - height + 1))
                 colour = tuple(value * view.unit for value in self.value)
+                view.make_room()
                 rectangle = view.to_source(x, y, width, height)
                 seed = int(rng.integers(2**32))
                 view.steps.append(Fill(rectangle, True, colour, self.noise * view.unit, seed))
@@ -214,9 +210,9 @@ class RandomErasing(Transform):
 class Lambda(Transform):
     """Run `fn(clip, rng)` on the uint8 RGB clip (T, H, W, C), in a worker.
 
-    It sees whole frames, so it stands first in the list. It returns a uint8 clip with as many
-    frames and channels. `rng` is the sample's own generator, and Python's, NumPy's and torch's
-    global ones are seeded for each sample.
+    It returns a uint8 clip with as many frames and channels. `rng` is the sample's own generator,
+    and Python's, NumPy's and torch's global ones are seeded for each sample. Whole frames are
+    decoded for it, and all that stands before it in the list runs on the CPU.
 
     >>> transforms = [T.Lambda(lambda clip, rng: clip[:, ::2, ::2])]
     >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=transforms)
@@ -234,4 +230,4 @@ class Lambda(Transform):
         return self.fn(clip, rng)
 
     def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
-        """The function has run before any view is drawn."""
+        view.run(lambda clip: self._run(clip, rng))

@@ -23,8 +23,6 @@ class MultiScaleCrop(Transform):
     (1, 3, 8, 112, 112)
     """
 
-    _crops = True
-
     def __init__(
         self,
         size: Size,
@@ -59,8 +57,6 @@ class MultiScaleCrop(Transform):
 
 
 class _FixedCrops(Transform):
-    _crops = True
-
     def __init__(self, size: Size) -> None:
         self.size = height_and_width(size)
 
@@ -106,13 +102,12 @@ class TenCrop(_FixedCrops):
 
     def __init__(self, size: Size, vertical_flip: bool = False) -> None:
         super().__init__(size)
-        if checks.flag("vertical_flip", vertical_flip):
-            raise ValueError("vertical_flip must be False: only horizontal flips are supported")
+        self.vertical_flip = checks.flag("vertical_flip", vertical_flip)
 
     def _apply(self, view: ViewPlan, rng: np.random.Generator) -> list[ViewPlan]:
         x, y = self._spare(view)
         centre = centred(view.out_width, self.size[1]), centred(view.out_height, self.size[0])
         places = [(0, 0), (x, 0), (0, y), (x, y), centre]
         mirrored = view.copy()
-        mirrored.mirror()
+        (mirrored.turn_over if self.vertical_flip else mirrored.mirror)()
         return self._at(view, places) + self._at(mirrored, places)

@@ -1,4 +1,4 @@
-"""Resizes, crops and the flip. Sizes are (height, width), as in torchvision."""
+"""Resizes, crops, padding and flips. Sizes are (height, width), as in torchvision."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -8,10 +8,16 @@ import numpy as np
 
 from gpuload._base import checks
 from gpuload._base.errors import BadData
+from gpuload._plan import records
+from gpuload._plan.passes import Sampling
 from gpuload._plan.view_plan import Transform, ViewPlan
 
 Size = int | Sequence[int]
 MAX_OUTPUT_SIDE = 16384
+_RESIZE_TAPS = {"bilinear": 2, "bicubic": 4, "nearest": 1, "nearest-exact": 1}
+_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+_TORCH_CUBIC_SLOPE = -0.75  # without antialiasing
+_PADDING_EDGES = {"edge": records.REPEAT, "reflect": records.REFLECT, "symmetric": records.SYMMETRIC}
 
 
 def sides(size: Any, name: str = "size", least: int = 1) -> tuple[int, ...]:
@@ -27,24 +33,40 @@ def height_and_width(size: Size) -> tuple[int, int]:
     return values[0], values[-1]
 
 
-def _check_filter(interpolation: Any, antialias: Any) -> None:
-    pillow_bilinear = 2
-    if getattr(interpolation, "value", interpolation) not in ("bilinear", pillow_bilinear):
-        raise ValueError(f"interpolation must be 'bilinear', not {interpolation!r}")
-    if antialias is not True:
-        raise ValueError(f"antialias must be True, not {antialias!r}: the resample always is")
+def interpolation_name(given: Any, allowed: Collection[str]) -> str:
+    """It may also be torchvision's `InterpolationMode`, or one of Pillow's numbers."""
+    name = getattr(given, "value", given)
+    name = _PILLOW_FILTERS.get(name, name) if type(name) is int else name
+    return checks.one_of("interpolation", name, allowed)
 
 
-def _fit_short_side(view: ViewPlan, size: int | None, max_size: int | None) -> None:
-    short, long = sorted((view.out_width, view.out_height))
-    if size is not None:
-        short, long = size, int(size * long / short)
-    if max_size is not None and (long > max_size or size is None):
-        short, long = max(int(max_size * short / long), 1), max_size
-    view.resize(*((short, long) if view.out_width <= view.out_height else (long, short)))
+class Resizing(Transform):
+    def _set_filter(self, interpolation: Any, antialias: bool | None) -> None:
+        self.interpolation = interpolation_name(interpolation, _RESIZE_TAPS)
+        self.antialias = antialias is not None and checks.flag("antialias", antialias)
+
+    def _resize(self, view: ViewPlan, width: int, height: int) -> None:
+        taps = _RESIZE_TAPS[self.interpolation]
+        if (self.antialias and taps > 1) or (width, height) == view.size:
+            return view.resize(width, height, taps == 4)
+        across, down = view.out_width / width, view.out_height / height
+        # A place on the edge between two pixels belongs to the later one, however floats round.
+        nudge = (0.25 / width, 0.25 / height) if taps == 1 else (0.0, 0.0)
+        if self.interpolation == "nearest":  # which reads at a pixel's corner, not at its centre
+            nudge = nudge[0] - across / 2, nudge[1] - down / 2
+        sampling = Sampling(taps, records.REPEAT, _TORCH_CUBIC_SLOPE, nudge, turns_flow=False)
+        return view.warp((1 / across, 0, 0, 0, 1 / down, 0), (width, height), sampling)
+
+    def _fit_short_side(self, view: ViewPlan, size: int | None, max_size: int | None) -> None:
+        short, long = sorted(view.size)
+        if size is not None:
+            short, long = size, int(size * long / short)
+        if max_size is not None and (long > max_size or size is None):
+            short, long = max(int(max_size * short / long), 1), max_size
+        self._resize(view, *((short, long) if view.out_width <= view.out_height else (long, short)))
 
 
-class Resize(Transform):
+class Resize(Resizing):
     """Resize to (height, width), or the short side to `size` and the long one to at most
     `max_size`.
 
@@ -60,7 +82,7 @@ class Resize(Transform):
         max_size: int | None = None,
         antialias: bool = True,
     ) -> None:
-        _check_filter(interpolation, antialias)
+        self._set_filter(interpolation, antialias)
         if size is None and max_size is None:
             raise ValueError("Resize needs size, or max_size with size=None")
         self.size = () if size is None else height_and_width(size)[: len(sides(size))]
@@ -72,12 +94,12 @@ class Resize(Transform):
 
     def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
         if len(self.size) == 2:
-            view.resize(self.size[1], self.size[0])
+            self._resize(view, self.size[1], self.size[0])
         else:
-            _fit_short_side(view, self.size[0] if self.size else None, self.max_size)
+            self._fit_short_side(view, self.size[0] if self.size else None, self.max_size)
 
 
-class RandomResize(Transform):
+class RandomResize(Resizing):
     """Resize the short side to a size drawn from `min_size` to `max_size - 1`.
 
     >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.RandomResize(128, 160)])
@@ -88,12 +110,12 @@ class RandomResize(Transform):
     def __init__(
         self, min_size: int, max_size: int, interpolation: Any = "bilinear", antialias: bool = True
     ) -> None:
-        _check_filter(interpolation, antialias)
+        self._set_filter(interpolation, antialias)
         self.min_size = checks.whole("min_size", min_size, most=MAX_OUTPUT_SIDE - 1)
         self.max_size = checks.whole("max_size", max_size, least=min_size + 1, most=MAX_OUTPUT_SIDE)
 
     def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
-        _fit_short_side(view, int(rng.integers(self.min_size, self.max_size)), None)
+        self._fit_short_side(view, int(rng.integers(self.min_size, self.max_size)), None)
 
 
 def centred(have: int, want: int) -> int:
@@ -109,9 +131,6 @@ class CenterCrop(Transform):
     (1, 3, 8, 224, 224)
     """
 
-    _crops = True
-    _most_steps = 1
-
     def __init__(self, size: Size) -> None:
         self.size = height_and_width(size)
 
@@ -120,16 +139,66 @@ class CenterCrop(Transform):
         view.crop(centred(view.out_width, width), centred(view.out_height, height), width, height)
 
 
-class RandomCrop(Transform):
+def _edges(padding: Size, least: int) -> tuple[int, ...]:
+    """Left, top, right and bottom."""
+    edges = sides(padding, "padding", least)
+    if len(edges) not in (1, 2, 4):
+        raise ValueError(f"padding must hold 1, 2 or 4 numbers, not {padding!r}")
+    return edges * (4 // len(edges))
+
+
+def check_made_size(transform: Transform, width: int, height: int) -> None:
+    if not 0 < min(width, height) <= max(width, height) <= MAX_OUTPUT_SIDE:
+        raise BadData(
+            f"{type(transform).__name__} would make a picture of {width}x{height}, but a side must "
+            f"be from 1 to {MAX_OUTPUT_SIDE} pixels; put a Resize before it"
+        )
+
+
+class _Padding(Transform):
+    def _set_padding(self, fill: float | Sequence[float], padding_mode: str) -> None:
+        self.fill = per_channel("fill", fill)
+        modes = "constant", *_PADDING_EDGES
+        self.padding_mode = checks.one_of("padding_mode", padding_mode, modes)
+
+    def _cut(self, view: ViewPlan, x: int, y: int, width: int, height: int) -> None:
+        inside = 0 <= x <= view.out_width - width and 0 <= y <= view.out_height - height
+        if inside or self.padding_mode == "constant":
+            view.crop(x, y, width, height, self.fill)
+        else:
+            sampling = Sampling(edge=_PADDING_EDGES[self.padding_mode])
+            view.warp((1, 0, -x, 0, 1, -y), (width, height), sampling)
+
+
+class Pad(_Padding):
+    """Add `padding` pixels: to every side, to (left and right, top and bottom), or to (left, top,
+    right, bottom). They are `fill` (levels, 0 to 255), or come from the picture by `padding_mode`.
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.Pad((0, 42), fill=128)])
+    >>> batch["rgb"].shape  # from 256 x 340
+    (1, 3, 8, 340, 340)
+    """
+
+    def __init__(
+        self, padding: Size, fill: float | Sequence[float] = 0, padding_mode: str = "constant"
+    ) -> None:
+        self.padding = _edges(padding, -MAX_OUTPUT_SIDE)
+        self._set_padding(fill, padding_mode)
+
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
+        left, top, right, bottom = self.padding
+        size = view.out_width + left + right, view.out_height + top + bottom
+        check_made_size(self, *size)
+        self._cut(view, -left, -top, *size)
+
+
+class RandomCrop(_Padding):
     """`size` pixels from a random place, after padding with `fill` (levels, 0 to 255).
 
     >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.RandomCrop(112, padding=4)])
     >>> batch["rgb"].shape
     (1, 3, 8, 112, 112)
     """
-
-    _crops = True
-    _most_steps = 1
 
     def __init__(
         self,
@@ -140,13 +209,9 @@ class RandomCrop(Transform):
         padding_mode: str = "constant",
     ) -> None:
         self.size = height_and_width(size)
-        edges = sides(0 if padding is None else padding, "padding", least=0)
-        if len(edges) not in (1, 2, 4):
-            raise ValueError(f"padding must hold 1, 2 or 4 numbers, not {padding!r}")
-        self.padding = edges * (4 // len(edges))
+        self.padding = _edges(0 if padding is None else padding, 0)
         self.pad_if_needed = checks.flag("pad_if_needed", pad_if_needed)
-        self.fill = per_channel("fill", fill)
-        checks.one_of("padding_mode", padding_mode, ("constant",))
+        self._set_padding(fill, padding_mode)
 
     def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
         height, width = self.size
@@ -159,7 +224,7 @@ class RandomCrop(Transform):
                 f"{view.out_width}x{view.out_height}; put a Resize before it or set pad_if_needed"
             )
         x, y = _draw_corner(abs(spare_x), abs(spare_y), rng)
-        view.crop(x + min(spare_x, 0) - left, y + min(spare_y, 0) - top, width, height, self.fill)
+        self._cut(view, x + min(spare_x, 0) - left, y + min(spare_y, 0) - top, width, height)
 
 
 def _draw_corner(most_x: int, most_y: int, rng: np.random.Generator) -> tuple[int, int]:
@@ -189,15 +254,13 @@ def draw_sides(
     return round(math.sqrt(wanted * aspect)), round(math.sqrt(wanted / aspect))
 
 
-class RandomResizedCrop(Transform):
+class RandomResizedCrop(Resizing):
     """A box of random area and aspect ratio, resized to `size`.
 
     >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.RandomResizedCrop(112)])
     >>> batch["rgb"].shape
     (1, 3, 8, 112, 112)
     """
-
-    _crops = True
 
     def __init__(
         self,
@@ -207,14 +270,14 @@ class RandomResizedCrop(Transform):
         interpolation: Any = "bilinear",
         antialias: bool = True,
     ) -> None:
-        _check_filter(interpolation, antialias)
+        self._set_filter(interpolation, antialias)
         self.size = height_and_width(size)
         self.scale = checks.interval("scale", scale, least=0)
         self.ratio = aspect_range(ratio)
 
     def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
         view.crop(*self._box(view.out_width, view.out_height, rng))
-        view.resize(self.size[1], self.size[0])
+        self._resize(view, self.size[1], self.size[0])
 
     def _box(self, width: int, height: int, rng: np.random.Generator) -> tuple[int, int, int, int]:
         for _ in range(10):
@@ -255,3 +318,20 @@ class RandomHorizontalFlip(Transform):
     def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
         if rng.random() < self.p:
             view.mirror()
+
+
+class RandomVerticalFlip(Transform):
+    """Turn the clip upside down with probability `p`, which also negates flow y.
+
+    >>> rows = gpuload.Samples([{"rgb": np.uint8([[[1]], [[2]]])}], pixels="rgb")
+    >>> [batch] = gpuload.Loader(rows, transforms=[T.RandomVerticalFlip(1)], dtype="uint8")
+    >>> batch["rgb"].ravel().tolist()
+    [2, 1]
+    """
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = checks.real("p", p, least=0, most=1)
+
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
+        if rng.random() < self.p:
+            view.turn_over()

@@ -40,5 +40,5 @@ def kernel_tables(
                 )
                 width, height = max(width, view.out_width), max(height, view.out_height)
     count = len(jobs) // records.JOB.itemsize
-    launch = Launch(1, count, width, height, table.needs_mean, table.tiles)
+    launch = Launch(1, count, width, height, table.needs_mean, table.tiles, table.passes)
     return table.tobytes(), jobs, launch

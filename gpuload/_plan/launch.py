@@ -1,9 +1,41 @@
 """What the CUDA kernel's grid must cover, for one sample's plan or for a batch of them."""
 
 from collections.abc import Collection, Sequence
+from functools import reduce
+from itertools import zip_longest
 from typing import NamedTuple
 
 from gpuload._plan.tiles import NARROW, WIDE, Tile
+
+
+class Stage(NamedTuple):
+    """The passes that stand at one place in their jobs, and the largest of their windows."""
+
+    kinds: frozenset[int] = frozenset()
+    width: int = 0
+    height: int = 0
+    needs_mean: bool = False
+    tiles: frozenset[int] = frozenset()
+
+    def joined(self, other: "Stage") -> "Stage":
+        return Stage(
+            self.kinds | other.kinds,
+            max(self.width, other.width),
+            max(self.height, other.height),
+            self.needs_mean or other.needs_mean,
+            self.tiles | other.tiles,
+        )
+
+
+class Passes(NamedTuple):
+    """What runs before the views, and the scratch memory that a job needs for it."""
+
+    stages: tuple[Stage, ...] = ()
+    job_bytes: int = 0
+
+    def joined(self, other: "Passes") -> "Passes":
+        pairs = zip_longest(self.stages, other.stages, fillvalue=Stage())
+        return Passes(tuple(a.joined(b) for a, b in pairs), max(self.job_bytes, other.job_bytes))
 
 
 class Launch(NamedTuple):
@@ -15,13 +47,16 @@ class Launch(NamedTuple):
     height: int
     needs_mean: bool
     tiles: Collection[int] = WIDE, NARROW
+    passes: Passes | None = None
 
     @classmethod
     def stacked(cls, rows: Sequence["Launch"]) -> "Launch":
         """The rows of a batch all have the same output size."""
         jobs, needs_mean = max(row.jobs for row in rows), any(row.needs_mean for row in rows)
         tiles = {tile for row in rows for tile in row.tiles}
-        return cls(len(rows), jobs, rows[0].width, rows[0].height, needs_mean, tiles)
+        own = [row.passes for row in rows if row.passes]
+        passes = reduce(Passes.joined, own) if own else None
+        return cls(len(rows), jobs, rows[0].width, rows[0].height, needs_mean, tiles, passes)
 
     def grid(self, tile: Tile) -> tuple[int, int, int]:
         return tile.needed(self.width, self.height), self.jobs, self.rows

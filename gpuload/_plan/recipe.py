@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from gpuload._base import dtypes
-from gpuload._plan import records, torchvision
+from gpuload._plan import torchvision
+from gpuload._plan.choices import Holder, every
 from gpuload._plan.colour import ColorJitter, Lambda, Normalize
 from gpuload._plan.crops import TenCrop
 from gpuload._plan.fields import PixelField
 from gpuload._plan.geometry import RandomHorizontalFlip
-from gpuload._plan.view_plan import Transform, ViewPlan
+from gpuload._plan.view_plan import HostFrames, Transform, ViewPlan
 
 
 class Recipe:
@@ -37,14 +38,22 @@ class Recipe:
             raise ValueError("this source has no pixel field for the transforms to act on")
 
         flows = [field.name for field in fields if field.role == "flow"]
-        self.functions = [t._run for t in listed if isinstance(t, Lambda)]
         self.flow_norms = [t for t in listed if isinstance(t, Normalize) and t.field in flows]
-        _check_order(listed, self.flow_norms)
-        self.transforms = [t for t in listed if t not in self.flow_norms]
+        drawn = [t for t in listed if t not in self.flow_norms]
+        # Those that lead the list run once for a draw, and the rest once for each view.
+        self.functions = []
+        while drawn and isinstance(first := drawn[0], Lambda):
+            self.functions.append(first._run)
+            del drawn[0]
+        self.transforms = drawn
+        self.has_late_lambda = any(isinstance(t, Lambda) for t in every(drawn))
+        self.has_lambda = self.has_late_lambda or bool(self.functions)
         self.views = math.prod(t._views for t in listed)
-        self.swap_labels = _label_swaps(listed)
-        for transform in listed:
+        self.swap_labels = _label_swaps(list(every(listed)))
+        for transform in every(listed):
             self._check_fit(transform, fields)
+            if isinstance(transform, Holder):
+                _check_held(transform, flows)
 
     def _check_fit(self, transform: Transform, fields: Sequence[PixelField]) -> None:
         name, pictures = type(transform).__name__, [f for f in fields if f.role == "rgb"]
@@ -82,18 +91,26 @@ class Recipe:
                 f"{' or '.join(map(str, sorted(allowed)))}"
             )
 
+    @property
+    def flips_by_chance(self) -> bool:
+        return any(
+            isinstance(flip, RandomHorizontalFlip) and flip.p > 0 and (flip.p < 1 or flip is not t)
+            for t in self.transforms
+            for flip in every([t])
+        )
+
     def check_labelled_clips(self, clips: int) -> None:
         """`clips` share the one label of a sample, and each draws its own flip."""
-        flips = (t for t in self.transforms if isinstance(t, RandomHorizontalFlip))
-        if self.swap_labels and clips > 1 and any(0 < flip.p < 1 for flip in flips):
+        if self.swap_labels and clips > 1 and self.flips_by_chance:
             raise ValueError(
                 f"each of clips={clips} is flipped on its own, but a sample has one label for "
                 "swap_labels to swap; use clips=1, or give each flip p=0 or p=1"
             )
 
-    def draw(self, width: int, height: int, rng: np.random.Generator) -> list[ViewPlan]:
-        """The views of one clip whose frames are `width` x `height`."""
+    def draw(self, width: int, height: int, rng: np.random.Generator, frames: HostFrames | None = None) -> list[ViewPlan]:
+        """The views of one clip whose frames are `width` x `height`. A late `Lambda` needs them."""
         views = [ViewPlan.whole(width, height)]
+        views[0].frames = frames
         for transform in self.transforms:
             if len(views) == 1:
                 views = transform._apply(views[0], rng) or views
@@ -119,7 +136,7 @@ def _as_list(transforms: Iterable[Any], dtype: str) -> list[Transform]:
     if not isinstance(transforms, Iterable) or isinstance(transforms, str):
         raise TypeError(f"transforms must be a list, such as [T.Resize(256)], not {transforms!r}")
     listed = torchvision.translate(transforms, dtype)
-    for transform in listed:
+    for transform in every(listed):
         if not isinstance(transform, Transform):
             raise TypeError(
                 f"{transform!r} is not a transform from gpuload.transforms; use one of those, "
@@ -128,33 +145,19 @@ def _as_list(transforms: Iterable[Any], dtype: str) -> list[Transform]:
     return listed
 
 
-def _check_order(transforms: list[Transform], flow_norms: Sequence[Transform]) -> None:
-    """Refuse what one resample followed by per-pixel colour cannot reproduce."""
-    contrast = normalised = drawn = False
-    for transform in transforms:
-        name = type(transform).__name__
-        if isinstance(transform, Lambda) and drawn:
-            raise ValueError("Lambda runs on whole frames, before the others; put it first")
-        if transform._crops and contrast:
-            raise ValueError(f"contrast is measured after cropping; put ColorJitter after {name}")
-        if isinstance(transform, ColorJitter):
-            if normalised:
-                raise ValueError("ColorJitter works on 0..1; put it before Normalize")
-            if contrast and transform.contrast:
-                raise ValueError("only one ColorJitter may change contrast; merge them")
-            contrast |= transform.contrast is not None
-        normalised |= isinstance(transform, Normalize) and transform not in flow_norms
-        drawn |= not isinstance(transform, Lambda)
-    if sum(transform._most_steps for transform in transforms) > records.MAX_STEPS:
-        raise ValueError(
-            f"the list may need more than {records.MAX_STEPS} colour and padding steps; shorten it"
-        )
+def _check_held(holder: Holder, flows: Sequence[str]) -> None:
+    for held in holder.transforms:
+        if held._views > 1 or (isinstance(held, Normalize) and held.field in flows):
+            raise ValueError(
+                f"{held!r} sets the form of every sample, so it cannot be left to chance; take it "
+                f"out of {type(holder).__name__}"
+            )
 
 
 def _label_swaps(transforms: list[Transform]) -> dict[int, int]:
     flips = (t for t in transforms if isinstance(t, RandomHorizontalFlip))
     swaps = {label: other for flip in flips for label, other in flip.swap_labels.items()}
-    if swaps and any(isinstance(t, TenCrop) for t in transforms):
+    if swaps and any(isinstance(t, TenCrop) and not t.vertical_flip for t in transforms):
         raise ValueError(
             "TenCrop mirrors half of its views, but a sample has one label for swap_labels to "
             "swap; use ThreeCrop"

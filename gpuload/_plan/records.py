@@ -4,6 +4,7 @@ import math
 import re
 import struct
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,7 +14,14 @@ from gpuload import _native
 _SOURCE = Path(_native.__file__).with_name("_kernels").joinpath("plan.h").read_text()
 _DECLARATION = re.compile(r"^  (\w+) ([^;]+);(?: +// as `(\w+)`)?", re.MULTILINE)
 _MEMBER = re.compile(r"(\w+)(?:\[(\w+)\])?")
-_NUMBERS: dict[str, DTypeLike] = {"int": "i4", "unsigned": "u4", "float": "f4", "Offset": "i8"}
+_NUMBERS: dict[str, DTypeLike] = {
+    "Byte": "u1",
+    "short": "i2",
+    "int": "i4",
+    "unsigned": "u4",
+    "float": "f4",
+    "Offset": "i8",
+}
 
 
 def _body(heading: str) -> str:
@@ -38,13 +46,40 @@ def _record(name: str) -> np.dtype[np.void]:
     return np.dtype(fields)
 
 
-MAX_STEPS = _number("kMaxSteps")
-AFFINE, HUE, FILL_INSIDE, FILL_OUTSIDE = map(
-    re.findall(r"\w+", _body("enum StepKind")).index,
-    ("kAffine", "kHue", "kFillInside", "kFillOutside"),
-)
-PICTURE, STEP, VIEW, JOB, HEADER = map(_record, ("Picture", "Step", "View", "Job", "Header"))
+def _enum(name: str, members: str) -> list[int]:
+    listed = re.findall(r"\w+", _body(f"enum {name}"))
+    return [listed.index(f"k{member}") for member in members.split()]
 
-# A VIEW up to its steps, for writing one at a time, where NumPy is slow.
-_BEFORE_STEPS = [VIEW[name] for name in VIEW.names or () if name != "steps"]
-VIEW_START = struct.Struct("".join(f"{math.prod(f.shape)}{f.base.char}" for f in _BEFORE_STEPS))
+
+MAX_STEPS, MAX_WEIGHTS, LEVELS, SCRATCH_HEAD, ROW_ALIGN = map(
+    _number, ("kMaxSteps", "kMaxWeights", "kLevels", "kScratchHead", "kRowAlign")
+)
+AFFINE, HUE, FILL_INSIDE, FILL_OUTSIDE = _enum("StepKind", "Affine Hue FillInside FillOutside")
+RESAMPLE, WARP, TONE, SATURATE, SHARPEN, BLUR_ACROSS, BLUR_DOWN = _enum(
+    "PassKind", "Resample Warp Tone Saturate Sharpen BlurAcross BlurDown"
+)
+CUT, FADE, FADE_TWICE, REPEAT, REFLECT, SYMMETRIC = _enum(
+    "Edge", "Cut Fade FadeTwice Repeat Reflect Symmetric"
+)
+NOTHING, CONTRAST, AUTOCONTRAST, EQUALIZE = _enum(
+    "Measure", "Nothing Contrast Autocontrast Equalize"
+)
+PICTURE, STEP, VIEW, PASS, JOB, HEADER = map(
+    _record, ("Picture", "Step", "View", "Pass", "Job", "Header")
+)
+
+
+def _format(dtype: np.dtype[Any]) -> str:
+    count, base = math.prod(dtype.shape), dtype.base
+    if base.names:
+        return "".join(_format(base[name]) for name in base.names) * count
+    return f"{count}{base.char}"
+
+
+def _start_of(record: np.dtype[np.void], member: str) -> struct.Struct:
+    names = record.names or ()
+    return struct.Struct("".join(_format(record[name]) for name in names[: names.index(member)]))
+
+
+# Records up to their long arrays, for writing one at a time, where NumPy is slow.
+VIEW_START, PASS_START = _start_of(VIEW, "steps"), _start_of(PASS, "weights")

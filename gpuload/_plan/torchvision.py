@@ -1,23 +1,38 @@
 """torchvision v2 transforms, read by class name and attributes so that it is never imported."""
 
+import copy
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from gpuload._base import checks, dtypes
-from gpuload._plan import colour, crops, geometry
-from gpuload._plan.view_plan import Transform
+from gpuload._plan import colour, crops, geometry, tones, warps
+from gpuload._plan.choices import Holder, RandomApply, RandomChoice
+from gpuload._plan.rand_augment import RandAugment
+from gpuload._plan.view_plan import Transform, ViewPlan
 
 _V2 = "torchvision.transforms.v2."
 _FILTER = ("interpolation", "antialias")
+_WARP = ("interpolation", "fill")
 
 # Our class of the same name, and the attributes that are its arguments as they stand.
 _ALIKE: dict[str, tuple[type[Transform], tuple[str, ...]]] = {
     "CenterCrop": (geometry.CenterCrop, ("size",)),
     "ColorJitter": (colour.ColorJitter, ("brightness", "contrast", "saturation", "hue")),
+    "GaussianBlur": (tones.GaussianBlur, ("kernel_size", "sigma")),
+    "Pad": (geometry.Pad, ("padding", "fill", "padding_mode")),
+    "RandAugment": (RandAugment, ("num_ops", "magnitude", "num_magnitude_bins", *_WARP)),
+    "RandomAffine": (
+        warps.RandomAffine,
+        ("degrees", "translate", "scale", "shear", "center", *_WARP),
+    ),
     "RandomGrayscale": (colour.RandomGrayscale, ("p",)),
     "RandomHorizontalFlip": (geometry.RandomHorizontalFlip, ("p",)),
     "RandomResize": (geometry.RandomResize, ("min_size", "max_size", *_FILTER)),
     "RandomResizedCrop": (geometry.RandomResizedCrop, ("size", "scale", "ratio", *_FILTER)),
+    "RandomRotation": (warps.RandomRotation, ("degrees", "expand", "center", *_WARP)),
+    "RandomVerticalFlip": (geometry.RandomVerticalFlip, ("p",)),
     "Resize": (geometry.Resize, ("size", "max_size", *_FILTER)),
     "TenCrop": (crops.TenCrop, ("size", "vertical_flip")),
 }
@@ -28,7 +43,6 @@ _ON_THE_BATCH = "apply it to the batch in the training loop"
 _INSTEAD = {
     "FiveCrop": "use TenCrop or ThreeCrop",
     "Lambda": "use gpuload's Lambda, which takes fn(clip, rng)",
-    "Pad": "use RandomCrop(size, padding=...) or a larger CenterCrop",
     "RandomShortestSize": "use RandomResize",
     "ToPILImage": "remove it",
     "UniformTemporalSubsample": "choose frames with Clips(frames=gpuload.Segments(n))",
@@ -58,15 +72,35 @@ def translate(transforms: Iterable[Any], dtype: str) -> list[Any]:
     """The list with ours in place of torchvision's, for a loader whose output is `dtype`."""
     listed = list(_flattened(transforms))
     _check_conversions([t for t in listed if _name(t) in _CONVERSIONS], dtype)
-    translated = []
-    for transform, white in zip(listed, _white_levels(listed), strict=True):
-        refuse_first_version(transform)
-        name = _name(transform)
-        if name is None:
-            translated.append(transform)
-        elif name not in _WRAPPERS + _CONVERSIONS:
-            translated.append(_match(name, transform, white))
-    return translated
+    whites = _white_levels(listed)
+    pairs = zip(listed, whites, strict=True)
+    return [_ours(t, white) for t, white in pairs if _name(t) not in _WRAPPERS + _CONVERSIONS]
+
+
+def _ours(transform: Any, white: float | None) -> Any:
+    refuse_first_version(transform)
+    name = _name(transform)
+    if name in _CONVERSIONS:
+        raise ValueError(
+            f"torchvision's {name} sets the type of every sample, so it cannot be left to chance; "
+            "take it out of RandomApply or RandomChoice"
+        )
+    if name in _WRAPPERS:
+        return _Nothing()
+    if name in ("Compose", "RandomApply", "RandomChoice"):
+        kind = RandomChoice if name == "RandomChoice" else RandomApply
+        transform = kind(transform.transforms, 1 if name == "Compose" else transform.p)
+    elif name:
+        return _match(name, transform, white)
+    if isinstance(transform, Holder):
+        transform = copy.copy(transform)
+        transform.transforms = [_ours(held, white) for held in transform.transforms]
+    return transform
+
+
+class _Nothing(Transform):
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
+        """It keeps its chance in a `RandomChoice`."""
 
 
 def _flattened(transforms: Iterable[Any]) -> Iterator[Any]:
@@ -126,7 +160,14 @@ def _match(name: str, theirs: Any, white: float | None) -> Transform:
     try:
         if name in _ALIKE:
             ours, arguments = _ALIKE[name]
-            return ours(**{argument: getattr(theirs, argument) for argument in arguments})
+            settings = {argument: getattr(theirs, argument) for argument in arguments}
+            if settings.get("fill") is not None or name == "Pad":
+                settings["fill"] = _levels(theirs.fill, white)
+            return ours(**settings)
+        if name == "RandomSolarize":
+            threshold = theirs.threshold
+            level = tones.first_level(threshold * 255 / white) if white else threshold
+            return tones.RandomSolarize(level, theirs.p)
         if name == "Normalize":
             return colour.Normalize([*map(float, theirs.mean)], [*map(float, theirs.std)])
         if name == "Grayscale":
@@ -146,11 +187,15 @@ def _match(name: str, theirs: Any, white: float | None) -> Transform:
     raise TypeError(f"torchvision's {name} has no match in gpuload.transforms; {instead}")
 
 
+def _levels(given: Any, white: float | None) -> list[float]:
+    fill = checks.reals("fill", 0 if given is None else given)
+    return [value * 255 / white if white else value for value in fill]
+
+
 def _random_crop(theirs: Any, white: float | None) -> Transform:
     # torchvision stores the padding in another order than the one it takes it in.
     left, right, top, bottom = theirs.padding or (0, 0, 0, 0)
-    fill = checks.reals("fill", 0 if theirs.fill is None else theirs.fill)
-    levels = [value * 255 / white for value in fill] if white else fill
+    levels = _levels(theirs.fill, white)
     return geometry.RandomCrop(
         theirs.size, (left, top, right, bottom), theirs.pad_if_needed, levels, theirs.padding_mode
     )

@@ -7,13 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuload._base import dtypes
-from gpuload._plan import records
+from gpuload._plan import reach, records
 from gpuload._plan.fields import PixelField
+from gpuload._plan.launch import Passes, Stage
+from gpuload._plan.pass_table import Turn, pass_record, place
 from gpuload._plan.recipe import Recipe
+from gpuload._plan.steps import Affine, Hue, Step
 from gpuload._plan.tiles import tile_for
-from gpuload._plan.view_plan import Affine, Fill, Hue, Step, ViewPlan
+from gpuload._plan.view_plan import ViewPlan
 
-_NO_MOTION = (127.5, 127.5, 127.5)
+_UINT8 = dtypes.PIXEL_DTYPES.index("uint8")
+Scaling = tuple[list[float], list[float]]  # each channel's scale and bias
 
 
 class Axes(NamedTuple):
@@ -33,23 +37,6 @@ def arrange(layout: str, sizes: tuple[int, ...], absent: str) -> Axes:
     return Axes(tuple(size[axis] for axis in kept if axis != "N"), kept.index("N"), strides)
 
 
-def region(views: Sequence[ViewPlan]) -> tuple[float, float, float, float]:
-    """The fractions of the frame that the views read, with the filter's reach past each box.
-
-    A filter whose centre lies outside the frame is moved to the edge, and reads inwards. The CUDA
-    kernel moves all the taps of a filter inside the frame, so an edge keeps a whole filter's width.
-    """
-    width, height = views[0].frame_size
-    left, top, right, bottom = float(width), float(height), 0.0, 0.0
-    for view in views:
-        across, down = view.width / view.out_width, view.height / view.out_height
-        left = min(left, view.left - across / 2, width - 2 * across)
-        top = min(top, view.top - down / 2, height - 2 * down)
-        right = max(right, view.left + view.width + across / 2, 2 * across)
-        bottom = max(bottom, view.top + view.height + down / 2, 2 * down)
-    return left / width, top / height, right / width, bottom / height
-
-
 def _step_record(step: Step, view: ViewPlan) -> tuple[Any, ...]:
     nowhere = (0, 0, 0, 0)
     if isinstance(step, Affine):
@@ -60,14 +47,54 @@ def _step_record(step: Step, view: ViewPlan) -> tuple[Any, ...]:
     return kind, False, step.colour * 4, step.noise, step.seed, view.to_output(step.rectangle)
 
 
+def _split_scaling(steps: list[Step], unit: float) -> tuple[list[Step], Scaling]:
+    """A last step that only scales and shifts is free: the kernels do that as they store."""
+    if steps and isinstance(steps[-1], Affine) and (scaling := steps[-1].scaling):
+        if unit != 1:
+            scaling = [unit * value for value in scaling[0]], [unit * value for value in scaling[1]]
+        return steps[:-1], scaling
+    return steps, ([unit] * 3, [0.0] * 3)
+
+
+def _mean_step(steps: Sequence[Step]) -> int:
+    for number, step in enumerate(steps):
+        if isinstance(step, Affine) and step.mean_weight:
+            return number
+    return -1
+
+
+def _view_record(
+    view: ViewPlan,
+    strides: tuple[int, int, int],
+    channels: int,
+    dtype: int,
+    steps: Sequence[Step],
+    scaling: Scaling,
+    passes: int,
+) -> bytes:
+    record = records.VIEW_START.pack(
+        *(strides[0], -strides[1] if view.upside_down else strides[1], strides[2]),
+        *(view.left, view.top, view.width, view.height),
+        *(view.made_size or view.frame_size),
+        *(view.out_width, view.out_height, view.flip, channels),
+        *(dtype, len(steps), _mean_step(steps), tile_for(view), view.cubic, passes),
+        *scaling[0],
+        *scaling[1],
+    )
+    if steps:
+        record += np.array([_step_record(step, view) for step in steps], records.STEP).tobytes()
+    return record
+
+
 class ViewTable:
-    """The view records of one sample."""
+    """The view and pass records of one sample."""
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self._records: list[bytes] = []
         self.needs_mean = False
         self.tiles: set[int] = set()
+        self.passes: Passes | None = None
 
     def tobytes(self) -> bytes:
         return b"".join(self._records)
@@ -75,35 +102,27 @@ class ViewTable:
     def add(self, field: PixelField, view: ViewPlan, axes: Axes) -> list[int]:
         """Returns the record for each part of a frame."""
         if field.role == "flow":
-            return self._add_flow(view, axes, field.channels)
-        parts = field.parts
-        return [self._add_colour(view, axes, field.channels // parts)] * parts
-
-    def _add_colour(self, view: ViewPlan, axes: Axes, channels: int) -> int:
-        steps = view.steps
+            return self._add_flow(view.for_flow(), axes, field.channels)
         unit = 1.0 if self._recipe.dtype == "uint8" else 1 / view.unit
-        # A last step that only scales and shifts is free: the kernels do that as they store.
-        if steps and isinstance(steps[-1], Affine) and (scaling := steps[-1].scaling):
-            scale, bias = scaling
-            if unit != 1:
-                scale, bias = [unit * value for value in scale], [unit * value for value in bias]
-            return self._add(view, axes, channels, steps[:-1], scale, bias)
-        return self._add(view, axes, channels, steps, [unit] * 3, [0.0] * 3)
+        channels = field.channels // field.parts
+        return [self._add(view, axes, channels, *_split_scaling(view.steps, unit))] * field.parts
 
     def _add_flow(self, view: ViewPlan, axes: Axes, channels: int) -> list[int]:
+        """A horizontal flip negates x by way of the job, and a vertical one negates y here."""
         norms = self._recipe.flow_norms
-        padding = [
-            Fill(step.rectangle, inside=False, colour=_NO_MOTION)
-            for step in view.steps
-            if isinstance(step, Fill) and not step.inside
-        ]
+        xx, xy, _, yx, yy, _ = view.turn
+        turns = (Turn(1, xx, xy), Turn(-1, yy, yx)) if (xx, xy, yx, yy) != (1, 0, 0, 1) else None
+        count = max((len(norm.mean) for norm in norms), default=1)
         distinct = []
-        for channel in range(max((len(norm.mean) for norm in norms), default=1)):
+        for channel in range(max(count, 2) if turns or view.upside_down else count):
             scale, bias = (1.0, 0.0) if self._recipe.dtype == "uint8" else (1 / 127.5, -1.0)
+            if view.upside_down and channel % 2:
+                scale, bias = -scale, bias + 255 * scale
             for norm in norms:
                 mean, std = (values[channel % len(values)] for values in (norm.mean, norm.std))
                 scale, bias = scale / std, (bias - mean) / std
-            distinct.append(self._add(view, axes, 1, padding, [scale] * 3, [bias] * 3))
+            turn = turns[channel % 2] if turns else None
+            distinct.append(self._add(view, axes, 1, view.steps, ([scale] * 3, [bias] * 3), turn))
         return distinct * (channels // len(distinct))
 
     def _add(
@@ -112,24 +131,39 @@ class ViewTable:
         axes: Axes,
         channels: int,
         steps: Sequence[Step],
-        scale: list[float],
-        bias: list[float],
+        scaling: Scaling,
+        turn: Turn | None = None,
     ) -> int:
-        mean_step = -1
-        for i, step in enumerate(steps):
-            if isinstance(step, Affine) and step.mean_weight:
-                mean_step, self.needs_mean = i, True
-        self.tiles.add(tile := tile_for(view))
-        record = records.VIEW_START.pack(
-            *(axes.strides["C"], axes.strides["H"], axes.strides["W"]),
-            *(view.left, view.top, view.width, view.height),
-            *view.frame_size,
-            *(view.out_width, view.out_height, view.flip, channels),
-            *(dtypes.PIXEL_DTYPES.index(self._recipe.dtype), len(steps), mean_step, tile),
-            *scale,
-            *bias,
-        )
-        if steps:
-            record += np.array([_step_record(step, view) for step in steps], records.STEP).tobytes()
+        passes = self._add_passes(view, channels, turn) if view.passes else 0
+        self.needs_mean |= _mean_step(steps) >= 0
+        self.tiles.add(tile_for(view))
+        strides = axes.strides["C"], axes.strides["H"], axes.strides["W"]
+        dtype = dtypes.PIXEL_DTYPES.index(self._recipe.dtype)
+        return self._append(_view_record(view, strides, channels, dtype, steps, scaling, passes))
+
+    def _add_passes(self, view: ViewPlan, channels: int, turn: Turn | None) -> int:
+        """They go just before their view, after the views of those that resample."""
+        pairs = list(zip(view.passes, reach.windows(view), strict=True))
+        pairs = [pair for pair in pairs if channels == 3 or pair[0].kind != records.SATURATE]
+        places, job_bytes = place([window for _, window in pairs], channels)
+        made, stages = [], []
+        for (each, window), at in zip(pairs, places, strict=True):
+            stage = Stage(frozenset([each.kind]), window[2] - window[0], window[3] - window[1])
+            number = 0
+            if each.view:
+                drawn, strides = reach.part(each.view, window), (at.plane_bytes, at.stride, 1)
+                steps, scaling = _split_scaling(drawn.steps, 1)
+                record = _view_record(drawn, strides, channels, _UINT8, steps, scaling, 0)
+                number = self._append(record)
+                stage = Stage(*stage[:3], _mean_step(steps) >= 0, frozenset([tile_for(drawn)]))
+            made.append(pass_record(each, at, channels, number, turn if at is places[-1] else None))
+            stages.append(stage)
+        for record in made:
+            self._append(record)
+        own = Passes(tuple(stages), job_bytes)
+        self.passes = self.passes.joined(own) if self.passes else own
+        return len(made)
+
+    def _append(self, record: bytes) -> int:
         self._records.append(record.ljust(records.VIEW.itemsize, b"\0"))
         return len(self._records) - 1

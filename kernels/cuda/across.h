@@ -7,7 +7,9 @@
 namespace gpuload {
 namespace {
 
-constexpr int kMostTaps = 12;  // in registers; a longer filter takes several turns
+// In registers; a longer filter takes several turns.
+template <class Tile>
+constexpr int kMostTaps = Tile::kCubic ? 6 : 12;
 
 // One thread's part of a plane: the rows whose first taps lie at offsets first, first + step, ...
 // up to last. Offsets within a plane fit 32 bits.
@@ -17,14 +19,14 @@ struct ColumnWork {
   float* lines;
 };
 
-// Adds kTaps taps, from tap `from` on, to floats that lie kLineStep apart.
-template <int kLineStep, int kTaps, bool kListed = false>
+// Adds kTaps taps, from tap `from` on, to floats that lie a block's threads apart.
+template <class Tile, int kTaps, bool kListed = false>
 PIXEL_FN void add_taps(const ColumnWork& work, const Taps& taps, int from) {
   constexpr int kRowsInFlight = kTaps <= 6 ? 4 : 2;  // all are loaded before any is summed
   float weights[kTaps];
 #pragma unroll
   for (int k = 0; k < kTaps; ++k)
-    weights[k] = kListed ? taps.values[k] : taps.computed_weight(from + k);
+    weights[k] = kListed ? taps.values[k] : taps.computed_weight<Tile::kCubic>(from + k);
   const unsigned last = work.last + from;
   float* line = work.lines;
 #pragma unroll 1
@@ -37,7 +39,7 @@ PIXEL_FN void add_taps(const ColumnWork& work, const Taps& taps, int from) {
       for (int k = 0; k < kTaps; ++k) loaded[n][k] = load_denormal(row + k);
     }
 #pragma unroll
-    for (int n = 0; n < kRowsInFlight; ++n, line += kLineStep) {
+    for (int n = 0; n < kRowsInFlight; ++n, line += Tile::kThreads) {
       const bool wanted = at + n * work.step <= last;
       float sum = !kListed && from && wanted ? *line : 0;
 #pragma unroll
@@ -48,21 +50,21 @@ PIXEL_FN void add_taps(const ColumnWork& work, const Taps& taps, int from) {
 }
 
 // Picks the unrolled loop for `count` taps, or for kMostTaps of them.
-template <int kLineStep, int kTaps = kMostTaps>
+template <class Tile, int kTaps = kMostTaps<Tile>>
 PIXEL_FN void add_some_taps(int count, const ColumnWork& work, const Taps& taps, int from) {
   if (count >= kTaps)
-    add_taps<kLineStep, kTaps>(work, taps, from);
+    add_taps<Tile, kTaps>(work, taps, from);
   else if constexpr (kTaps > 1)
-    add_some_taps<kLineStep, kTaps - 1>(count, work, taps, from);
+    add_some_taps<Tile, kTaps - 1>(count, work, taps, from);
 }
 
-template <int kLineStep>
+template <class Tile>
 PIXEL_FN void filter_column(int count, const ColumnWork& work, const Taps& taps) {
-  if (count == 2) return add_taps<kLineStep, 2, true>(work, taps, 0);
-  if (count == 3) return add_taps<kLineStep, 3, true>(work, taps, 0);
+  if (count == 2) return add_taps<Tile, 2, true>(work, taps, 0);
+  if (count == 3) return add_taps<Tile, 3, true>(work, taps, 0);
 #pragma unroll 1
-  for (int from = 0; from < count; from += kMostTaps)
-    add_some_taps<kLineStep>(count - from, work, taps, from);
+  for (int from = 0; from < count; from += kMostTaps<Tile>)
+    add_some_taps<Tile>(count - from, work, taps, from);
 }
 
 // Fills the lines that the tile's rows [top, bottom) read.
@@ -77,7 +79,7 @@ PIXEL_FN void filter_band_across(Tile& tile, int planes, int top, int bottom) {
     const unsigned corner = tile.rows[p][top].first * stride + taps.first;
     const ColumnWork work = {tile.samples[p], corner + first_line * stride,
                              corner + (count - 1) * stride, Tile::kLinesAtOnce * stride, lines};
-    filter_column<Tile::kThreads>(tile.across[p].taps, work, taps);
+    filter_column<Tile>(tile.across[p].taps, work, taps);
     lines += count * Tile::kColumns;
   }
 }

@@ -25,7 +25,7 @@ PIXEL_FN void filter_run(const Tile& tile, int origin, const Taps taps, int coun
 #pragma unroll 2
   for (int k = 0; k < count; ++k) {
     const Part part = line[k * kNextLine];
-    const float share = taps.computed_weight(k);
+    const float share = taps.computed_weight<Tile::kCubic>(k);
     for (int i = 0; i < kRunPixels; ++i) out[i] = fmaf(share, part.at[i], out[i]);
   }
 }
@@ -37,7 +37,8 @@ PIXEL_FN void gather_run(const Tile& tile, const View& view, int planes, int x, 
   for (int k = 0; k < planes * kRunPixels; ++k) {
     const int p = k / kRunPixels, column = Tile::unflipped_column(view, x + k % kRunPixels);
     set_value(run, k,
-              gather(tile.samples[p], tile.strides[p], tile.across[p], tile.down[p], column, y));
+              gather<Tile::kCubic>(tile.samples[p], tile.strides[p], tile.across[p], tile.down[p],
+                                   column, y));
   }
 }
 

@@ -1,4 +1,4 @@
-// The triangle filter along one axis: which samples an output reads, and with what weights.
+// The filter along one axis: which samples an output reads, and with what weights.
 //
 // A stored window always holds all the taps of its outputs (see `region` in _plan/view_table.py), so
 // nothing here depends on how much more it holds, and a cached picture gives the same bits.
@@ -23,9 +23,10 @@ struct Filter {
   int taps;
 };
 
+template <bool kCubic>
 PIXEL_FN Filter make_filter(const Axis& axis) {
-  const float radius = fmaxf(axis.scale, 1);
-  return {axis, radius, 1 / radius, int(fminf(ceilf(2 * radius), axis.end - axis.first))};
+  const float stretch = fmaxf(axis.scale, 1), radius = kCubic ? 2 * stretch : stretch;
+  return {axis, radius, 1 / stretch, int(fminf(ceilf(2 * radius), axis.end - axis.first))};
 }
 
 // An output's first tap: its place in the stored window, and its distance from the centre.
@@ -43,8 +44,9 @@ PIXEL_FN FirstTap first_tap(const Filter& filter, int output) {
   return {first - axis.first, first - (centre - 0.5f)};
 }
 
-PIXEL_FN float triangle(float distance, float slope) {
-  return __saturatef(fmaf(-fabsf(distance), slope, 1));
+template <bool kCubic>
+PIXEL_FN float weight(float distance, float slope) {
+  return kCubic ? cubic(fabsf(distance) * slope) : __saturatef(fmaf(-fabsf(distance), slope, 1));
 }
 
 // One output's filter, in one 16-byte load. Two or three weights are listed as they are. For any
@@ -55,29 +57,34 @@ struct alignas(16) Taps {
 
   static PIXEL_FN bool are_listed(int count) { return count == 2 || count == 3; }
 
+  template <bool kCubic>
   PIXEL_FN float computed_weight(int tap) const {
+    if (kCubic) return weight<true>(values[0] + tap, values[2]) * values[1];
     return fmaxf(fmaf(-fabsf(values[0] + tap), values[2], values[1]), 0);
   }
 };
 
 // The weights add up to `gain`.
+template <bool kCubic>
 PIXEL_FN Taps make_taps(const Filter& filter, int output, float gain) {
   const FirstTap first = first_tap(filter, output);
   if (Taps::are_listed(filter.taps)) {
-    const float a = triangle(first.distance, filter.slope);
-    const float b = triangle(first.distance + 1, filter.slope);
-    const float c = filter.taps == 3 ? triangle(first.distance + 2, filter.slope) : 0;
+    const float a = weight<kCubic>(first.distance, filter.slope);
+    const float b = weight<kCubic>(first.distance + 1, filter.slope);
+    const float c = filter.taps == 3 ? weight<kCubic>(first.distance + 2, filter.slope) : 0;
     const float peak = __fdividef(gain, a + b + c);
     return {first.sample, {a * peak, b * peak, c * peak}};
   }
   float total = 0;
 #pragma unroll 1
-  for (int tap = 0; tap < filter.taps; ++tap) total += triangle(first.distance + tap, filter.slope);
+  for (int tap = 0; tap < filter.taps; ++tap)
+    total += weight<kCubic>(first.distance + tap, filter.slope);
   const float peak = __fdividef(gain, total);
-  return {first.sample, {first.distance, peak, peak * filter.slope}};
+  return {first.sample, {first.distance, peak, kCubic ? filter.slope : peak * filter.slope}};
 }
 
 // One output of one plane, straight from the source. Four rows share each horizontal weight.
+template <bool kCubic>
 PIXEL_FN float gather(const Byte* samples, int stride, const Filter& across, const Filter& down,
                       int x, int y) {
   const FirstTap column = first_tap(across, x), row = first_tap(down, y);
@@ -92,13 +99,14 @@ PIXEL_FN float gather(const Byte* samples, int stride, const Filter& across, con
     total_across = 0;
 #pragma unroll 2
     for (int i = 0; i < across.taps; ++i, distance += 1) {
-      const float share = triangle(distance, across.slope);
+      const float share = weight<kCubic>(distance, across.slope);
       total_across += share;
       for (int k = 0; k < 4; ++k)
         lines[k] = fmaf(share * kGainAcross, load_denormal(rows[k] + i), lines[k]);
     }
     for (int k = 0; k < 4; ++k) {
-      const float share = j + k < down.taps ? triangle(row.distance + (j + k), down.slope) : 0;
+      const float share =
+          j + k < down.taps ? weight<kCubic>(row.distance + (j + k), down.slope) : 0;
       sum = fmaf(share, lines[k], sum);
       total_down += share;
     }

@@ -36,7 +36,7 @@ class BatchWriter {
  public:
   PIXEL_FN BatchWriter(const Job& job, const View& view, const Picture& picture, Byte* batch)
       : view_(view),
-        out_(batch + job.out),
+        out_(batch + job.out + first_row(view)),
         mean_(job.mean),
         step_count_(view.step_count),
         channels_(view.channels),

@@ -7,21 +7,29 @@
 namespace gpuload {
 namespace {
 
-// gpuload/_plan/tiles.py chooses between these two shapes, and sizes the grid with the same
+// gpuload/_plan/tiles.py chooses among these shapes, and sizes the grid with the same
 // numbers. kBlocks is how many should be resident on a multiprocessor, which caps the registers.
 struct Wide {
   static constexpr int kId = 0, kThreads = 224, kBlocks = 4;
   static constexpr int kColumns = 224, kRows = 56, kLines = 38;
+  static constexpr bool kCubic = false;
 };
 
 struct Narrow {
   static constexpr int kId = 1, kThreads = 128, kBlocks = 6;
   static constexpr int kColumns = 32, kRows = 112, kLines = 160;
+  static constexpr bool kCubic = false;
+};
+
+// A kernel of its own, so that the others spend no register on its weights.
+struct Cubic : Narrow {
+  static constexpr int kId = 2;
+  static constexpr bool kCubic = true;
 };
 
 template <class Shape>
 struct Tile : Shape {
-  using Shape::kColumns, Shape::kLines, Shape::kRows, Shape::kThreads;
+  using Shape::kColumns, Shape::kCubic, Shape::kLines, Shape::kRows, Shape::kThreads;
   static_assert(kThreads % kColumns == 0 && kColumns % kRunPixels == 0);
   static constexpr int kRunsInRow = kColumns / kRunPixels;
   static constexpr int kLinesAtOnce = kThreads / kColumns, kRowsAtOnce = kThreads / kRunsInRow;
@@ -34,14 +42,16 @@ struct Tile : Shape {
   const Byte* samples[3];
   int strides[3];
 
-  // Thread p describes plane p. `base` is what the planes' offsets count from.
-  PIXEL_FN void describe_planes(const View& view, const Picture& picture, const Byte* base) {
+  // Thread p describes plane p. `base` is what the first plane's offset counts from, and the
+  // others count from `apart` bytes further on.
+  PIXEL_FN void describe_planes(const View& view, const Picture& picture, const Byte* base,
+                                Offset apart) {
     const int p = threadIdx.x;
     if (p >= picture.plane_count) return;
     const Plane& plane = picture.planes[p];
-    across[p] = make_filter(x_axis(view, picture, plane));
-    down[p] = make_filter(y_axis(view, picture, plane));
-    samples[p] = base + plane.offset;
+    across[p] = make_filter<kCubic>(x_axis(view, picture, plane));
+    down[p] = make_filter<kCubic>(y_axis(view, picture, plane));
+    samples[p] = base + plane.offset + (p ? apart : 0);
     strides[p] = plane.stride;
   }
 
@@ -50,11 +60,12 @@ struct Tile : Shape {
 #pragma unroll 1
     for (unsigned i = threadIdx.x; i < unsigned(planes * kColumns); i += kThreads) {
       const int p = i / kColumns, x = i % kColumns;
-      columns[p][x] = make_taps(across[p], unflipped_column(view, left + x), kGainAcross);
+      columns[p][x] = make_taps<kCubic>(across[p], unflipped_column(view, left + x), kGainAcross);
     }
 #pragma unroll 1
     for (unsigned i = threadIdx.x; i < unsigned(planes * kRows); i += kThreads)
-      rows[i / kRows][i % kRows] = make_taps(down[i / kRows], top + i % kRows, kGainDown);
+      rows[i / kRows][i % kRows] =
+          make_taps<kCubic>(down[i / kRows], top + i % kRows, kGainDown);
   }
 
   // Columns past the picture's edge repeat the last, so that their taps can be read.

@@ -13,8 +13,10 @@
 //   +----------------+ a column  | plane 2  |  run of 4 pixels    |          |
 //                                +----------+                     +----------+
 //
-// There is a kernel for each shape of tile, which leaves alone the jobs whose view names the other.
+// There is a kernel for each shape of tile, which leaves alone the jobs whose view names another.
+// A job with passes takes a launch or two for each of them first; see block_job.h and repaint.h.
 #include "across.h"
+#include "block_job.h"
 #include "down.h"
 #include "mix.h"
 #include "outputs.h"
@@ -28,28 +30,6 @@ __device__ char source_digest[] = SOURCE_DIGEST;
 namespace gpuload {
 namespace {
 
-template <class Record>
-PIXEL_FN const Record& record(const Byte* plan, Offset table, int index) {
-  return reinterpret_cast<const Record*>(plan + table)[index];
-}
-
-// The records that this block works from.
-struct BlockJob {
-  const Byte* plan;
-
-  PIXEL_FN const Header& header() const { return record<Header>(plan, 0, 0); }
-  PIXEL_FN const Job& job() const { return record<Job>(plan, header().jobs, blockIdx.y); }
-  PIXEL_FN const View& view() const { return record<View>(plan, header().views, job().view); }
-  PIXEL_FN const Picture& picture() const {
-    return record<Picture>(plan, header().pictures, job().picture);
-  }
-
-  // Samples of one batch may have different numbers of jobs.
-  PIXEL_FN bool is_for(int tile_id) const {
-    return int(blockIdx.y) < header().job_count && view().tile == tile_id;
-  }
-};
-
 // Gives `output` every run of this block's tiles. Any width of the grid covers the picture.
 template <class Tile, class Output>
 PIXEL_FN void resample(Tile& tile, const BlockJob& work, const Byte* cache, Output& output) {
@@ -58,7 +38,7 @@ PIXEL_FN void resample(Tile& tile, const BlockJob& work, const Byte* cache, Outp
   const unsigned tiles_across = (view.out_width + Tile::kColumns - 1) / Tile::kColumns;
   const unsigned tiles = tiles_across * ((view.out_height + Tile::kRows - 1) / Tile::kRows);
   const int planes = picture.plane_count;
-  tile.describe_planes(view, picture, picture.cached ? cache : work.plan);
+  tile.describe_planes(view, picture, work.samples(cache), work.partner_bytes());
   __syncthreads();
   const int fitting = tile.band_height(planes), band_height = fitting ? fitting : Tile::kRows;
 
@@ -86,7 +66,8 @@ PIXEL_FN void resample(Tile& tile, const BlockJob& work, const Byte* cache, Outp
 template <class Tile>
 PIXEL_FN void render(Tile& tile, const BlockJob& work, const Byte* cache, Byte* batch) {
   if (!work.is_for(Tile::kId)) return;
-  BatchWriter writer(work.job(), work.view(), work.picture(), batch);
+  BatchWriter writer(work.stage_job(), work.view(), work.picture(),
+                     work.stage == kLastStage ? batch : work.scratch);
   resample(tile, work, cache, writer);
 }
 
@@ -100,7 +81,7 @@ PIXEL_FN void measure(Tile& tile, const BlockJob& work, const Byte* cache, float
   partials += (Offset(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x;
   float sum = 0;
   if (phase == 0) {
-    GreySum grey(work.job(), view, work.picture());
+    GreySum grey(work.stage_job(), view, work.picture());
     resample(tile, work, cache, grey);
     tile.lines[threadIdx.x] = grey.sum;
     __syncthreads();
@@ -121,18 +102,23 @@ using namespace gpuload;
 #define KERNEL_FOR(Shape) \
   extern "C" __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks)
 
-#define DEFINE_KERNELS(name, Shape)                                                                \
-  KERNEL_FOR(Shape)                                                                                \
-  render_##name(const Byte* __restrict__ plans, Offset plan_stride,                                \
-                const Byte* __restrict__ cache, Byte* __restrict__ batch) {                        \
-    __shared__ Tile<Shape> tile;                                                                   \
-    render(tile, {plans + blockIdx.z * plan_stride}, cache, batch);                                \
-  }                                                                                                \
-  KERNEL_FOR(Shape)                                                                                \
-  measure_##name(Byte* plans, Offset plan_stride, const Byte* cache, float* partials, int phase) { \
-    __shared__ Tile<Shape> tile;                                                                   \
-    measure(tile, {plans + blockIdx.z * plan_stride}, cache, partials, phase);                     \
+#define DEFINE_KERNELS(name, Shape)                                                          \
+  KERNEL_FOR(Shape)                                                                          \
+  render_##name(const Byte* __restrict__ plans, Offset plan_stride, Byte* scratch,           \
+                Offset job_bytes, int stage, const Byte* __restrict__ cache,                 \
+                Byte* __restrict__ batch) {                                                  \
+    __shared__ Tile<Shape> tile;                                                             \
+    render(tile, {plans, plan_stride, scratch, job_bytes, stage}, cache, batch);             \
+  }                                                                                          \
+  KERNEL_FOR(Shape)                                                                          \
+  measure_##name(Byte* plans, Offset plan_stride, Byte* scratch, Offset job_bytes, int stage, \
+                 const Byte* cache, float* partials, int phase) {                            \
+    __shared__ Tile<Shape> tile;                                                             \
+    measure(tile, {plans, plan_stride, scratch, job_bytes, stage}, cache, partials, phase);  \
   }
 
 DEFINE_KERNELS(wide, Wide)
 DEFINE_KERNELS(narrow, Narrow)
+DEFINE_KERNELS(cubic, Cubic)
+
+#include "repaint.h"

@@ -1,41 +1,135 @@
-// Walks a plan's jobs and hands each to the build of the fused pass that this CPU can run.
+// Walks a plan's jobs and hands each to the build of the kernels that this CPU can run.
+#include <cstdlib>
+#include <deque>
 #include <stdexcept>
 
 #include "isa.h"
+#include "passes.h"
 #include "render/fused.h"
+#include "render/repaint.h"
 
 namespace gpuload {
 namespace {
 
 Offset output_bytes(const View& view) {
-  const Offset last = (view.channels - 1) * view.stride_c + (view.out_height - 1) * view.stride_y +
+  const Offset last = (view.channels - 1) * view.stride_c +
+                      (view.out_height - 1) * std::abs(view.stride_y) +
                       (view.out_width - 1) * view.stride_x;
-  return (last + 1) * (view.dtype == kFloat32 ? 4 : view.dtype == kUint8 ? 1 : 2);
+  return (last + 1) * item_bytes(view);
 }
+
+// What one stage of a job keeps until a job needs something else, even across plans.
+struct Stage {
+  Resampler resamplers[3];
+  Shuffles shuffles;
+
+  Resampler* prepared(const View& view, const Picture& picture) {
+    for (int p = 0; p < picture.plane_count; ++p)
+      resamplers[p].prepare(view, picture, picture.planes[p], resamplers[p ? p - 1 : 0]);
+    return resamplers;
+  }
+};
+
+Offset scratch_bytes(const View& view) {
+  Offset end = 0;
+  for (int number = 0; number < view.passes; ++number) {
+    const Pass& pass = pass_of(view, number);
+    const Plane& last = pass.made.planes[pass.channels - 1];
+    end = greater(end, last.offset + Offset(last.stride) * (last.y1 - last.y0));
+  }
+  return end;
+}
+
+// All of a picture's passes run before the next picture's, while it is in the processor's cache.
+class Renderer {
+ public:
+  Renderer(const Byte* plan, const Byte* cache, bool use_avx2)
+      : plan_(plan),
+        cache_(cache),
+        header_(*reinterpret_cast<const Header*>(plan)),
+        pictures_(reinterpret_cast<const Picture*>(plan + header_.pictures)),
+        views_(reinterpret_cast<const View*>(plan + header_.views)),
+        use_avx2_(use_avx2) {}
+
+  void run(Byte* batch, Offset batch_bytes) const {
+    static thread_local Stage stage;
+    auto* render_picture = GPULOAD_BUILD_OF(render_picture, use_avx2_);
+    const Job* jobs = reinterpret_cast<const Job*>(plan_ + header_.jobs);
+    for (const Job *job = jobs, *end = jobs + header_.job_count; job < end; ++job) {
+      const View& view = views_[job->view];
+      if (job->out < 0 || job->out + output_bytes(view) > batch_bytes)
+        throw std::out_of_range("a job of the plan lies outside the batch");
+      Byte* out = batch + job->out + first_row(view);
+      const bool is_last = job + 1 == end;
+      if (view.passes) {
+        Picture made = pass_of(view, view.passes - 1).made;
+        const Byte* samples = make_input(job, made);
+        render_picture(
+            {*job, view, made, samples, stage.prepared(view, made), out, nullptr, is_last});
+        continue;
+      }
+      const Picture& picture = pictures_[job->picture];
+      const Picture* next = is_last ? nullptr : &pictures_[job[1].picture];
+      render_picture({*job, view, picture, samples_of(picture), stage.prepared(view, picture), out,
+                      next && next->cached && picture.cached ? next : nullptr, is_last});
+    }
+  }
+
+ private:
+  const Byte* samples_of(const Picture& picture) const { return picture.cached ? cache_ : plan_; }
+
+  // Runs a job's passes, and gives what the offsets in `made` then count from. The x of flow that
+  // turns comes just before its y, and runs the passes of both.
+  const Byte* make_input(const Job* job, Picture& made) const {
+    static thread_local std::vector<Byte> memory;
+    const View& view = views_[job->view];
+    const int partner = pass_of(view, view.passes - 1).partner;
+    const Offset bytes = scratch_bytes(view);
+    const size_t needed = (partner ? 2 : 1) * bytes + kReadSlack + kCacheLine;
+    if (memory.size() < needed) memory.resize(needed);
+    Byte* scratch = memory.data() + -reinterpret_cast<uintptr_t>(memory.data()) % kCacheLine;
+    for (int k = 0; k <= partner; ++k) run_passes(job[k], scratch + k * bytes);
+    for (int p = 1; p < made.plane_count; ++p) made.planes[p].offset += partner * bytes;
+    return partner < 0 ? scratch + bytes : scratch;
+  }
+
+  void run_passes(const Job& job, Byte* scratch) const {
+    static thread_local std::deque<Stage> stages;
+    const View& last = views_[job.view];
+    if (int(stages.size()) < last.passes) stages.resize(last.passes);
+    const Picture* picture = &pictures_[job.picture];
+    const Byte* samples = samples_of(*picture);
+    for (int number = 0; number < last.passes; ++number) {
+      const Pass& pass = pass_of(last, number);
+      if (pass.kind == kResample)
+        resample(job_of(pass, job), *picture, samples, scratch, stages[number]);
+      else
+        GPULOAD_BUILD_OF(repaint, use_avx2_)(pass, *picture, scratch, stages[number].shuffles);
+      picture = &pass.made, samples = scratch;
+    }
+  }
+
+  void resample(const Job& job, const Picture& picture, const Byte* samples, Byte* scratch,
+                Stage& stage) const {
+    const View& view = views_[job.view];
+    Byte* out = scratch + job.out;
+    if (GPULOAD_BUILD_OF(convert_picture, use_avx2_)(view, picture, samples, out)) return;
+    auto* render_picture = GPULOAD_BUILD_OF(render_picture, use_avx2_);
+    render_picture({job, view, picture, samples, stage.prepared(view, picture), out, nullptr, false});
+  }
+
+  static constexpr uintptr_t kCacheLine = 64;
+  const Byte *const plan_, *const cache_;
+  const Header& header_;
+  const Picture* const pictures_;
+  const View* const views_;
+  const bool use_avx2_;
+};
 
 }  // namespace
 
 void render(const Byte* plan, const Byte* cache, Byte* batch, Offset batch_bytes, bool use_avx2) {
-  // One for each plane. They keep their weights until a job needs others, even across plans.
-  static thread_local Resampler resamplers[3];
-  auto* render_picture = GPULOAD_BUILD_OF(render_picture, use_avx2);
-  const Header& header = *reinterpret_cast<const Header*>(plan);
-  const Picture* pictures = reinterpret_cast<const Picture*>(plan + header.pictures);
-  const View* views = reinterpret_cast<const View*>(plan + header.views);
-  const Job* jobs = reinterpret_cast<const Job*>(plan + header.jobs);
-
-  for (const Job* job = jobs; job < jobs + header.job_count; ++job) {
-    const View& view = views[job->view];
-    const Picture& picture = pictures[job->picture];
-    if (job->out < 0 || job->out + output_bytes(view) > batch_bytes)
-      throw std::out_of_range("a job of the plan lies outside the batch");
-    for (int p = 0; p < picture.plane_count; ++p)
-      resamplers[p].prepare(view, picture, picture.planes[p], resamplers[p ? p - 1 : 0]);
-    const Picture* next = job + 1 < jobs + header.job_count ? &pictures[job[1].picture] : nullptr;
-    render_picture({*job, view, picture, picture.cached ? cache : plan, resamplers,
-                    batch + job->out, next && next->cached && picture.cached ? next : nullptr,
-                    !next});
-  }
+  Renderer(plan, cache, use_avx2).run(batch, batch_bytes);
 }
 
 }  // namespace gpuload

@@ -8,23 +8,25 @@
 namespace gpuload {
 namespace {
 
-// The samples [first, end) under one output's triangle filter. Never empty.
+// The samples [first, end) under one output's filter. Never empty.
 struct Reach {
   int first, end;
   float centre, slope;
 };
 
+template <bool kCubic>
 PIXEL_FN Reach reach(const Axis& axis, int i) {
-  const float radius = greater(axis.scale, 1.0f);
+  const float stretch = greater(axis.scale, 1.0f), radius = kCubic ? 2 * stretch : stretch;
   const float centre =
       lesser(greater(axis.start + (i + 0.5f) * axis.scale, float(axis.first)), float(axis.end));
   return {greater(int(centre - radius + 0.5f), axis.first),
-          lesser(int(centre + radius + 0.5f), axis.end), centre - 0.5f, 1 / radius};
+          lesser(int(centre + radius + 0.5f), axis.end), centre - 0.5f, 1 / stretch};
 }
 
+template <bool kCubic>
 PIXEL_FN float weight(const Reach& reach, int sample) {
-  const float distance = sample - reach.centre;
-  return greater(1 - greater(distance, -distance) * reach.slope, 0.0f);
+  const float offset = sample - reach.centre, distance = greater(offset, -offset) * reach.slope;
+  return kCubic ? cubic(distance) : greater(1 - distance, 0.0f);
 }
 
 // The filters of all outputs along one axis. A still image pays for them alone, so each loop runs
@@ -36,6 +38,7 @@ struct Filters {
   std::vector<float> weights;  // [tap][output], 0 past an output's count
 
   // Zero weights at the ends are left out, so that an unscaled picture has one tap.
+  template <bool kCubic>
   void find_reaches(const Axis axis, int size) {
     first.resize(size);
     count.resize(size);
@@ -43,9 +46,9 @@ struct Filters {
     int longest = 1;
 #pragma GCC ivdep
     for (int i = 0; i < size; ++i) {
-      Reach taps = reach(axis, i);
-      taps.end -= (taps.end - taps.first > 1) & (weight(taps, taps.end - 1) == 0);
-      taps.first += (taps.end - taps.first > 1) & (weight(taps, taps.first) == 0);
+      Reach taps = reach<kCubic>(axis, i);
+      taps.end -= (taps.end - taps.first > 1) & (weight<kCubic>(taps, taps.end - 1) == 0);
+      taps.first += (taps.end - taps.first > 1) & (weight<kCubic>(taps, taps.first) == 0);
       first[i] = taps.first;
       count[i] = taps.end - taps.first;
       centres[i] = taps.centre;
@@ -54,6 +57,7 @@ struct Filters {
     most = longest;
   }
 
+  template <bool kCubic>
   void weigh(float slope, int size) {
     totals.assign(size, 0);
     weights.resize(size_t(most) * size);
@@ -61,7 +65,7 @@ struct Filters {
       float* row = &weights[size_t(k) * size];
 #pragma GCC ivdep
       for (int i = 0; i < size; ++i) {
-        const float inside = weight({0, 0, centres[i], slope}, first[i] + k);
+        const float inside = weight<kCubic>({0, 0, centres[i], slope}, first[i] + k);
         row[i] = k < count[i] ? inside : 0;
         totals[i] += row[i];
       }
@@ -69,11 +73,16 @@ struct Filters {
   }
 };
 
-Filters& filters_along(const Axis& axis, int size) {
-  static thread_local Filters filters;
-  filters.find_reaches(axis, size);
-  filters.weigh(reach(axis, 0).slope, size);
+template <bool kCubic>
+Filters& filled(Filters& filters, const Axis& axis, int size) {
+  filters.find_reaches<kCubic>(axis, size);
+  filters.weigh<kCubic>(reach<kCubic>(axis, 0).slope, size);
   return filters;
+}
+
+Filters& filters_along(const Axis& axis, int size, bool cubic) {
+  static thread_local Filters filters;
+  return cubic ? filled<true>(filters, axis, size) : filled<false>(filters, axis, size);
 }
 
 // Rounding the running sum makes each output's weights add up to exactly kWeightOne.
@@ -106,8 +115,8 @@ bool plan_shuffles(ColumnTaps& columns, int loads) {
   return true;
 }
 
-void plan_columns(ColumnTaps& columns, const Axis& axis, int width, bool flip) {
-  Filters& filters = filters_along(axis, width);
+void plan_columns(ColumnTaps& columns, const Axis& axis, int width, bool flip, bool cubic) {
+  Filters& filters = filters_along(axis, width, cubic);
   round_to_fixed_point(filters, width);
   const int most = filters.most;
   const int pairs = columns.pairs = (most + 1) / 2;
@@ -129,8 +138,8 @@ void plan_columns(ColumnTaps& columns, const Axis& axis, int width, bool flip) {
   columns.loads = plan_shuffles(columns, 1) ? 1 : plan_shuffles(columns, 2) ? 2 : 0;
 }
 
-void plan_rows(RowTaps& rows, const Axis& axis, int height) {
-  const Filters& filters = filters_along(axis, height);
+void plan_rows(RowTaps& rows, const Axis& axis, int height, bool cubic) {
+  const Filters& filters = filters_along(axis, height, cubic);
   rows.most = filters.most;
   rows.first = filters.first;
   for (int32_t& first : rows.first) first -= axis.first;
@@ -147,16 +156,16 @@ void plan_rows(RowTaps& rows, const Axis& axis, int height) {
 void Resampler::prepare(const View& view, const Picture& picture, const Plane& plane,
                         const Resampler& other) {
   const Axis x = x_axis(view, picture, plane), y = y_axis(view, picture, plane);
-  const Key key = {x.start, x.scale, y.start,        y.scale,         x.first,  y.first,
-                   x.end,   y.end,   view.out_width, view.out_height, view.flip};
+  const Key key = {x.start, x.scale, y.start,        y.scale,         x.first,   y.first,
+                   x.end,   y.end,   view.out_width, view.out_height, view.flip, view.cubic};
   if (std::memcmp(&key, &key_, sizeof key) == 0) return;
   key_ = {};  // so that half-made weights are never reused, should an allocation throw
   if (std::memcmp(&key, &other.key_, sizeof key) == 0) {
     columns = other.columns;
     rows = other.rows;
   } else {
-    plan_columns(columns, x, view.out_width, view.flip);
-    plan_rows(rows, y, view.out_height);
+    plan_columns(columns, x, view.out_width, view.flip, view.cubic);
+    plan_rows(rows, y, view.out_height, view.cubic);
   }
 
   int ring_rows = 1;

@@ -53,7 +53,7 @@ class Resampler {
  private:
   struct Key {
     float start_x, scale_x, start_y, scale_y;
-    int x0, y0, x1, y1, width, height, flip;
+    int x0, y0, x1, y1, width, height, flip, cubic;
   };
   Key key_{};
   std::vector<float> storage_;

@@ -1,4 +1,4 @@
-// Enough of CUDA C++ for g++ to compile kernels that have no atomics or warp-level calls.
+// Enough of CUDA C++ for g++ to compile kernels that have no warp-level calls.
 #pragma once
 
 #include <math.h>
@@ -40,6 +40,9 @@ template <class T>
 T __ldg(const T* pointer) {
   return *pointer;
 }
+
+// One thread runs at a time.
+inline void atomicAdd(unsigned* total, unsigned value) { *total += value; }
 
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }

@@ -41,10 +41,10 @@ Kernel describe(const char* name, void (*)(Types...)) {
 #define KERNEL(name) describe<::name>(#name, ::name)
 
 const Kernel* find_kernel(const char* name) {
-  static const auto& kernels =
-      *new std::vector<Kernel>{KERNEL(render_wide), KERNEL(measure_wide), KERNEL(render_narrow),
-                               KERNEL(measure_narrow), KERNEL(unpack), KERNEL(mix),
-                               KERNEL(standin_probe)};
+  static const auto& kernels = *new std::vector<Kernel>{
+      KERNEL(render_wide),  KERNEL(measure_wide),  KERNEL(render_narrow), KERNEL(measure_narrow),
+      KERNEL(render_cubic), KERNEL(measure_cubic), KERNEL(tabulate),      KERNEL(repaint),
+      KERNEL(unpack),       KERNEL(mix),           KERNEL(standin_probe)};
   for (const Kernel& kernel : kernels)
     if (strcmp(kernel.name, name) == 0) return &kernel;
   return nullptr;

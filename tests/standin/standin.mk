@@ -4,7 +4,7 @@
 STANDIN_SOURCE := tests/standin
 STANDIN_BUILD := build/standin
 # In the order of their names, as the product hashes them.
-STANDIN_KERNELS := $(foreach name,$(sort colour.h plan.h $(notdir $(wildcard kernels/cuda/*))),\
+STANDIN_KERNELS := $(foreach name,$(sort colour.h passes.h plan.h $(notdir $(wildcard kernels/cuda/*))),\
 	$(wildcard kernels/cuda/$(name) kernels/$(name)))
 STANDIN_DRIVER := $(filter-out %/blocks.cpp %/kernels.cpp %/unsupported.cpp,\
 	$(wildcard $(STANDIN_SOURCE)/*.cpp))

@@ -1,0 +1,130 @@
+"""Changes that work on whole levels or on neighbours, and so take a pass of their own."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuload._base import checks
+from gpuload._plan import records
+from gpuload._plan.geometry import Size, sides
+from gpuload._plan.passes import UNCHANGED, Pass
+from gpuload._plan.view_plan import Transform, ViewPlan
+
+_LEVELS = np.arange(records.LEVELS)
+_WEIGHT_ONE = 1 << 15
+_MOST_KERNEL_SIZE = 2 * records.MAX_WEIGHTS - 1
+
+
+def _look_up(view: ViewPlan, levels: Any) -> None:
+    table = np.minimum(levels, 255).astype(np.uint8).tobytes()
+    if table != UNCHANGED:
+        view.repaint(Pass(records.TONE, view.size, table=table))
+
+
+def brighten(view: ViewPlan, factor: float) -> None:
+    _look_up(view, _LEVELS.astype(np.float32) * np.float32(factor))
+
+
+def invert(view: ViewPlan) -> None:
+    _look_up(view, 255 - _LEVELS)
+
+
+def posterize(view: ViewPlan, bits: int) -> None:
+    dropped = 8 - min(max(bits, 0), 8)
+    _look_up(view, _LEVELS >> dropped << dropped)
+
+
+def solarize(view: ViewPlan, threshold: float) -> None:
+    _look_up(view, np.where(threshold <= _LEVELS, 255 - _LEVELS, _LEVELS))
+
+
+def lift_shadows(view: ViewPlan, levels: int) -> None:
+    _look_up(view, _LEVELS + levels * (_LEVELS < 128))
+
+
+def _by_measure(view: ViewPlan, measure: int, factor: float = 0) -> None:
+    view.repaint(Pass(records.TONE, view.size, measure=measure, factor=factor, table=UNCHANGED))
+
+
+def autocontrast(view: ViewPlan) -> None:
+    _by_measure(view, records.AUTOCONTRAST)
+
+
+def equalize(view: ViewPlan) -> None:
+    _by_measure(view, records.EQUALIZE)
+
+
+def contrast(view: ViewPlan, factor: float) -> None:
+    _by_measure(view, records.CONTRAST, factor)
+
+
+def saturate(view: ViewPlan, factor: float) -> None:
+    view.repaint(Pass(records.SATURATE, view.size, factor=factor))
+
+
+def sharpen(view: ViewPlan, factor: float) -> None:
+    view.repaint(Pass(records.SHARPEN, view.size, factor=factor))
+
+
+class RandomSolarize(Transform):
+    """With probability `p`, invert each value that is at least `threshold`.
+
+    `threshold` is in levels, 0 to 255, or a float up to 1 for that share of white.
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.RandomSolarize(128, p=1)])
+    >>> float(batch["rgb"].max()) < 0.5
+    True
+    """
+
+    def __init__(self, threshold: float, p: float = 0.5) -> None:
+        level = checks.real("threshold", threshold, least=0, most=255)
+        is_share = level <= 1 and not isinstance(threshold, int | np.integer)
+        self.threshold = first_level(255 * level if is_share else level)
+        self.p = checks.real("p", p, least=0, most=1)
+
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
+        if rng.random() < self.p:
+            solarize(view, self.threshold)
+
+
+def first_level(threshold: float) -> int:
+    """The first whole level that reaches it, even if a share such as 128 / 255 was rounded up."""
+    return math.ceil(threshold - 1e-4)
+
+
+def _bell(size: int, sigma: float) -> tuple[int, ...]:
+    """`Pass.weights`. The centre's sample is counted twice, and a tail of zeros is left off."""
+    heights = [math.exp(-0.5 * (distance / sigma) ** 2) for distance in range(1, size // 2 + 1)]
+    unit = _WEIGHT_ONE / (1 + 2 * sum(heights))
+    weights = [weight for height in heights if (weight := round(height * unit))]
+    return _WEIGHT_ONE // 2 - sum(weights), *weights
+
+
+class GaussianBlur(Transform):
+    """Blur with a deviation drawn from `sigma`, over `kernel_size` pixels or (width, height).
+
+    >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=[T.GaussianBlur(23)])
+    >>> batch["rgb"].shape
+    (1, 3, 8, 256, 340)
+    """
+
+    def __init__(self, kernel_size: Size, sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
+        sizes = sides(kernel_size, "kernel_size")
+        if len(sizes) not in (1, 2) or any(n % 2 == 0 or n > _MOST_KERNEL_SIZE for n in sizes):
+            raise ValueError(
+                f"kernel_size must be one odd number up to {_MOST_KERNEL_SIZE}, or two, not "
+                f"{kernel_size!r}"
+            )
+        self.kernel_size = sizes[0], sizes[-1]
+        deviations = checks.reals("sigma", sigma)
+        self.sigma = checks.interval("sigma", deviations * (2 // len(deviations)) or sigma, least=0)
+        checks.real("sigma", self.sigma[0], least=1e-6)
+
+    def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
+        sigma = rng.uniform(*self.sigma)
+        kinds = records.BLUR_ACROSS, records.BLUR_DOWN
+        for kind, size in zip(kinds, self.kernel_size, strict=True):
+            if len(weights := _bell(size, sigma)) > 1:
+                view.filter(Pass(kind, view.size, weights=weights))
