@@ -37,6 +37,7 @@ Frames = Annotated[
     str, _about_data("Segments(8), Dense(16, stride=4), or a list of frame numbers.")
 ]
 FlowRoot = Annotated[str | None, _about_data("The tree of flow, if it is not with the frames.")]
+MaskRoot = Annotated[str | None, _about_data("The tree of PNG masks, one for each frame.")]
 FlowStack = Annotated[int, _about_data("Flow frames stacked at each chosen frame.")]
 FlowStep = Annotated[int, _about_data("RGB frames for each flow frame.")]
 FlowBound = Annotated[float, _about_data("The displacement in pixels that flow is clipped to.")]
@@ -85,6 +86,7 @@ def open_clips(
     flow_stack: FlowStack = 5,
     flow_step: FlowStep = 1,
     flow_bound: FlowBound = 20.0,
+    mask_root: MaskRoot = None,
     decode_short_side: DecodeShortSide = None,
     square_pixels: SquarePixels = False,
     keep: Keep = None,
@@ -106,6 +108,7 @@ def open_clips(
         flow_stack=flow_stack,
         flow_step=flow_step,
         flow_bound=flow_bound,
+        mask_root=mask_root,
         decode_short_side=decode_short_side,
         square_pixels=square_pixels,
         keep=parse_keep(keep),

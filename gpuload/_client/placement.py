@@ -102,7 +102,10 @@ class Placement:
                 )
             )
             for field in layout.fields
-            if field.kind != "text"
+            if field not in layout.unsized
         }
+        for field in layout.unsized:
+            if field.kind == "ragged":
+                arrays[field.name] = framework.from_host(text.pop(field.name))
         framework.finish()
         return arrays | text

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 # "rgb" takes every transform. "flow" takes the geometry alone, and a mirror negates its x.
 PixelRole = Literal["rgb", "flow"]
 # "small" travels in a message, and so does "label", which a mirror may swap. "array" is one row
-# of an array in the slot, and "batch" is a whole one, as a collate function makes it.
-ValueRole = Literal["small", "label", "array", "batch"]
+# of an array in the slot, and "batch" is a whole one, as a collate function makes it. "ragged"
+# differs in length between samples, so it travels in a message too, and the trainer pads it.
+ValueRole = Literal["small", "label", "array", "batch", "ragged"]
 
 
 class PixelField(NamedTuple):
@@ -46,3 +47,12 @@ class Value(Struct, frozen=True):
     name: str
     array: NDArray[Any]
     role: ValueRole
+    axis: int = 0  # along which a ragged one is padded
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """What all samples of a batch must share, so a ragged axis counts as -1."""
+        shape = self.array.shape
+        return (
+            (*shape[: self.axis], -1, *shape[self.axis + 1 :]) if self.role == "ragged" else shape
+        )

@@ -10,9 +10,9 @@ from gpuload._base import dtypes
 
 ALIGNMENT = 256
 
-# "small" and "text" fields travel in messages, "array" fields are copied as they are, and "pixels"
-# are written by the fused kernel.
-Kind = Literal["small", "text", "array", "pixels"]
+# "small", "text" and "ragged" fields travel in messages, "array" fields are copied as they are, and
+# "pixels" are written by the fused kernel. One axis of a ragged field has the size -1.
+Kind = Literal["small", "text", "ragged", "array", "pixels"]
 
 
 class Field(msgspec.Struct, frozen=True, array_like=True):
@@ -51,7 +51,7 @@ class Layout:
     def __init__(self, fields: tuple[Field, ...], rows: int) -> None:
         self.fields = fields
         self.rows = rows
-        self.text = [field for field in fields if field.kind == "text"]
+        self.unsized = [field for field in fields if field.kind in ("text", "ragged")]
         self.offsets: dict[str, int] = {}
         self.array_bytes = align(self._place("array", 0))
         # Not rounded up: what follows the last pixel in a `fun_load` buffer is the trainer's.
@@ -79,6 +79,7 @@ def layout_of(encoded_fields: bytes, rows: int) -> Layout:
     fields = msgspec.msgpack.decode(encoded_fields, type=tuple[Field, ...])
     for field in fields:
         allowed = ("text",) if field.kind == "text" else dtypes.ARRAY_DTYPES
-        if field.dtype not in allowed or min(field.shape, default=0) < 0:
+        unknown = [size for size in field.shape if size < 0]
+        if field.dtype not in allowed or unknown != [-1] * (field.kind == "ragged"):
             raise ValueError(f"not a valid field: {field}")
     return Layout(fields, rows)

@@ -21,7 +21,7 @@ class Output(NamedTuple):
     recipe: Recipe
     repeats: int | None = None  # the n of `Views`, which has an axis
     prefix: str = ""  # of its box and flip
-    named: bool = False  # by a key, which then also goes before the names of masks and boxes
+    follower_prefix: str = ""  # of its masks and boxes
 
 
 class Scene(NamedTuple):
@@ -67,7 +67,8 @@ class Outputs:
             name = key or (read[0].name if len(scenes) > 1 else None)
             prefix = f"{name}_" if name else ""
             repeats = views.n if views else None
-            made.append(Output(shown, make(listed, read), repeats, prefix, bool(key)))
+            follower_prefix = prefix if key or any(field.owner for field in read) else ""
+            made.append(Output(shown, make(listed, read), repeats, prefix, follower_prefix))
 
         sound_alone = Scene((Output((), plain),), "", 1, False)
         self._scenes: dict[str | None, Scene] = {None: sound_alone}

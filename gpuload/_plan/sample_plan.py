@@ -18,6 +18,7 @@ from gpuload._plan.view_plan import ViewPlan
 from gpuload._plan.view_table import Axes, arrange
 
 _LOADERS_OWN = ("index", "valid")
+_KINDS: dict[str, Kind] = {"array": "array", "batch": "array", "ragged": "ragged"}
 
 
 class ClipPlan(Struct, frozen=True):
@@ -60,12 +61,18 @@ def plan_sample(
     outputs: Outputs,
     batch: BatchShape,
 ) -> SamplePlan:
-    """`added` are fields that the loader has named. They yield to the data set's own."""
+    """`added` are fields that the loader has named. They yield to the data set's own.
+
+    Of two added fields with one name, the later stays.
+    """
     values = given
     if added:
         taken = {value.name for value in given}
         taken.update(field.name for clip in clips for field in clip.output.fields)
-        values = [value for value in added if value.name not in taken] + given
+        values = [
+            *{value.name: value for value in added if value.name not in taken}.values(),
+            *given,
+        ]
     pixels = [
         (
             field,
@@ -76,7 +83,7 @@ def plan_sample(
         for clip in clips
         for field in clip.output.fields
     ]
-    forms = [(value.name, value.role, value.array.dtype, value.array.shape) for value in values]
+    forms = [(value.name, value.role, value.array.dtype, value.shape) for value in values]
     layout = _lay_out(tuple(pixels), tuple(forms), outputs.dtype, outputs.layout, batch.rows)
     arrays = {value.name: value.array for value in values}
     for value in given if outputs.swap_labels else ():
@@ -112,7 +119,7 @@ def _lay_out(
         if any(field.name == name for field in fields):
             hint = "; the loader adds it, so give yours another name" * (name in _LOADERS_OWN)
             raise BadData(f"the field {name!r} comes twice{hint}")
-        kind: Kind = "array" if role in ("array", "batch") else "small"
+        kind = _KINDS.get(role, "small")
         kind, element = ("text", "text") if numpy_dtype.hasobject else (kind, numpy_dtype.name)
         fields.append(Field(name, kind, element, shape, None if role == "batch" else 0))
     fields.sort(key=lambda field: (field.kind != "pixels", field.name))

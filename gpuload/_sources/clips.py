@@ -19,6 +19,7 @@ from gpuload._sources import finding
 from gpuload._sources.annotations.missing import POLICIES, settle_missing
 from gpuload._sources.catalogue import label_table
 from gpuload._sources.embedded.clips import parquet_files, with_embedded
+from gpuload._sources.files.masks import MaskTree
 from gpuload._sources.files.storage import LooseFiles, Storage
 from gpuload._sources.keeping import Kept, checked_keep, with_metadata
 from gpuload._sources.pack.storage import PackedFiles
@@ -57,6 +58,8 @@ class Clips(Source):
         flow_stack: Flow frames stacked at each chosen frame, which gives twice as many channels.
         flow_step: RGB frames for each flow frame.
         flow_bound: The displacement, in pixels, that a flow value of 1 stands for.
+        mask_root: A tree like the clips' own, with a numbered PNG for each frame, as in DAVIS. The
+            palette's numbers arrive as `mask` (N, T, H, W), which follows the transforms.
         audio_rate: The sample rate of "audio", in hertz.
         audio_window: Samples of sound for each chosen frame, from its timestamp on.
         decode_short_side: Decode each JPEG at the smallest of 1/2, 1/4 and 1/8 whose short side is
@@ -96,6 +99,7 @@ class Clips(Source):
         flow_stack: int = 5,
         flow_step: int = 1,
         flow_bound: float = 20.0,
+        mask_root: Path | None = None,
         audio_rate: int = 16_000,
         audio_window: int = 640,
         decode_short_side: int | None = None,
@@ -124,8 +128,10 @@ class Clips(Source):
         keep = checked_keep(keep)
         with_rgb = self._modalities != ("flow",)
         wanted = [f.name for f in self._fields if f.role == "rgb" or flow_root is None]
+        if mask_root is not None and not self._fields:
+            raise ValueError("masks follow a picture; add 'rgb' to modalities")
 
-        places = find_places(source, annotations, classes, flow_root, storage_options)
+        places = find_places(source, annotations, classes, flow_root, storage_options, mask_root)
         reading = {"classes": places.classes, "columns": columns, "split": split}
         if tables := parquet_files(places.source, places.volume):
             places, reading = with_embedded(places, tables, reading)
@@ -148,6 +154,7 @@ class Clips(Source):
             found.labels, found.classes = label_table(labels, len(found.paths))
         self._catalogue, self._missing = settle_missing(found, absent, missing)
         self._kept = Kept(keep, self._catalogue, places, self._modalities, packed=bool(pack))
+        self._masks = places.mask_root and MaskTree(places.mask_root, self._catalogue.paths, volume)
         loose = LooseFiles(
             self._catalogue.paths, places.flow_root, flow_bound, with_rgb, short_side, volume
         )
@@ -215,7 +222,8 @@ class Clips(Source):
         sounds = {}
         if self._soundtrack:
             sounds["audio"] = partial(self._soundtrack.read, self._volume.blob(self.paths[index]))
-        clip = ClipRequest(self._fields, media, frames, sounds, cacheable=True)
+        masks = [self._masks.follower(index)] if self._masks else []
+        clip = ClipRequest(self._fields, media, frames, sounds, cacheable=True, followers=masks)
         label = catalogue.label(index)
         labelled = [] if label is None else [Value("label", label, "label")]
         return [clip, *labelled, *self._kept.values(index)]

@@ -32,6 +32,7 @@ class Places(NamedTuple):
     follows_urls: bool  # whether a list may send us to the network
     shards: list[str]  # the source, if that is archives
     indexes: dict[str, Index]
+    mask_root: str | None = None
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -112,11 +113,17 @@ def _paths(source: str | list[str]) -> list[str]:
 
 
 def find_places(
-    source: Any, annotations: Any, classes: Any, flow_root: Any, storage_options: Any
+    source: Any,
+    annotations: Any,
+    classes: Any,
+    flow_root: Any,
+    storage_options: Any,
+    mask_root: Any = None,
 ) -> Places:
     """This indexes the archives that any of them is, or lies in."""
     source = absolute(source) if isinstance(source, str | os.PathLike) else _listed(source)
     given = {"annotations": None if is_table(annotations) else annotations, "flow_root": flow_root}
+    given["mask_root"] = mask_root
     others = {what: _one(what, path) for what, path in given.items() if path is not None}
     if isinstance(classes, str | os.PathLike):
         others["classes"] = absolute(classes)
@@ -125,8 +132,8 @@ def find_places(
     volume = volume_for([*urls, *others.values()], storage_options)
     others = {what: volume.admit(path) for what, path in others.items()}
     source = spelled_out(source, volume, search=annotations is None)
-    flow_root = others.get("flow_root")
-    for path in (_paths(source)[0], flow_root or ""):
+    roots = {what: others[what] for what in ("flow_root", "mask_root") if what in others}
+    for path in (_paths(source)[0], *roots.values()):
         if path.lower().endswith(COMPRESSED_SUFFIXES) and not os.path.isdir(path):
             raise compressed_error(path)
     indexes = {}
@@ -136,8 +143,7 @@ def find_places(
         indexes = {path: index for path, (_, index) in loaded.items()}
     for what, path in others.items():
         check_there(what, path, volume)
-    if flow_root in indexes:
-        flow_root = tree_root(str(flow_root), volume)
+    roots |= {what: tree_root(path, volume) for what, path in roots.items() if path in indexes}
 
     shards = [path for path in _paths(source) if path in indexes] if indexes else []
     if shards and len(shards) < len(_paths(source)):
@@ -150,9 +156,10 @@ def find_places(
         source,
         others.get("annotations", annotations),
         others.get("classes", classes),
-        flow_root,
+        roots.get("flow_root"),
         volume,
         follows_urls,
         shards,
         indexes,
+        roots.get("mask_root"),
     )

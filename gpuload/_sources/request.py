@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpuload._decode.decoder import Decoder
 from gpuload._plan.fields import PixelField, PixelRole, Value
+from gpuload._plan.followers import Follower
 from gpuload._plan.frame_plan import FramePlan, Sampling, every_frame
 from gpuload._plan.frames import Numbers, Times
 from gpuload._plan.layout import BatchShape
@@ -34,6 +35,7 @@ class ClipRequest(Struct, frozen=True):
     mirrored: bool = False  # besides what the transforms draw
     cacheable: bool = False  # the media depend on nothing but the sample's name
     where: str = ""  # goes before the cause of any fault in it
+    followers: Sequence[Follower] = ()
 
 
 # All draws of a sample come from one generator, so their order is part of the stream. Each clip is

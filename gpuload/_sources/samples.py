@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from gpuload._base import checks, dtypes
 from gpuload._base.errors import BadData
 from gpuload._base.generators import global_generators
+from gpuload._plan import followers
 from gpuload._plan.fields import PixelField, Value
 from gpuload._plan.frame_plan import Sampling
 from gpuload._plan.frames import FrameChoice, Segments, as_sampler
 from gpuload._plan.text import boxed, text_value
-from gpuload._sources.held_pixels import held_clip, held_video
+from gpuload._sources.held_fields import Held, HeldFields
 from gpuload._sources.request import ClipRequest, SampleContext, SampleRequest
 from gpuload._sources.source import Source
 
@@ -63,6 +64,15 @@ def _as_entry(name: str, value: Any) -> Value:
     return text_value(name, value) if _is_text(value) else as_value(name, value)
 
 
+def _ragged(name: str, value: Any) -> list[Value]:
+    array = as_array(name, value)
+    if not array.ndim:
+        raise BadData(f"the field {name!r} has no axis to pad; take it out of ragged=")
+    # An empty list has no type of its own, and most often stands for no classes.
+    is_bare = not array.size and not hasattr(value, "dtype")
+    return followers.ragged(name, array.astype(np.int64) if is_bare else array, 0)
+
+
 def _undecoded(dataset: Any, video: str) -> Any:
     """A Hugging Face data set would otherwise give a decoder of its own."""
     if hasattr(dataset, "cast_column") and getattr(dataset.features.get(video), "decode", False):
@@ -71,10 +81,10 @@ def _undecoded(dataset: Any, video: str) -> Any:
 
 
 class Fetched(NamedTuple):
-    """What `__getitem__` gave, with the pixels taken out, and the generator that seeded it."""
+    """What `__getitem__` gave, less what is `held`, and the generator that seeded it."""
 
     item: Any
-    pixels: dict[str, Any]
+    held: Held
     rng: np.random.Generator
 
 
@@ -94,6 +104,12 @@ class Samples(Source):
         video: In place of `pixels`, the field that holds a video file's bytes, its path, or Hugging
             Face's `{"bytes", "path"}`. It arrives decoded, under the same name.
         frames: The frames to take of `video`, as for `Clips`. By default `Segments(8)`.
+        masks: Fields of whole numbers, (H, W) or (T, H, W), that follow the picture's geometry.
+            With several pixel fields, a dict from each to the one that it follows.
+        boxes: Likewise, fields (K, 4) of x1, y1, x2, y2. They arrive in output pixels, padded to
+            the batch's largest K, with `<name>_length`. torchvision's `Mask`, `BoundingBoxes` and
+            `KeyPoints` follow without being named.
+        ragged: Other fields to pad in that way along their first axis, such as each box's class.
 
     >>> pairs = [(np.zeros((48, 64, 3), np.uint8), 7)]
     >>> [batch] = gpuload.Loader(gpuload.Samples(pairs, names=("image", "label"), pixels="image"))
@@ -111,6 +127,9 @@ class Samples(Source):
         collate: Callable[[list[Any]], Mapping[str, Any]] | None = None,
         video: str | None = None,
         frames: FrameChoice | None = None,
+        masks: Sequence[str] | Mapping[str, str] = (),
+        boxes: Sequence[str] | Mapping[str, str] = (),
+        ragged: Sequence[str] = (),
     ) -> None:
         if isinstance(dataset, str | bytes) or not (
             hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
@@ -130,9 +149,10 @@ class Samples(Source):
             raise ValueError("video= takes the place of pixels= and channels=; leave those out")
         self._argument, pixels = ("pixels", pixels) if video is None else ("video", video)
         self._fields = _checked_fields(self._argument, pixels, channels)
-        for name, *_ in self._fields:
+        self._held = HeldFields(self._argument, self._fields, masks, boxes, ragged)
+        for name, argument in self._held.arguments.items():
             if names is not None and name not in names:
-                raise ValueError(f"{self._argument} must be one of the names {names}, not {name!r}")
+                raise ValueError(f"{argument} must be one of the names {names}, not {name!r}")
         if collate is not None and not callable(collate):
             raise TypeError(f"collate must be a function of a list of items, not {collate!r:.60}")
         self._dataset = dataset if video is None else _undecoded(dataset, video)
@@ -156,16 +176,12 @@ class Samples(Source):
 
     def _describe(self, index: int, context: SampleContext) -> SampleRequest:
         fetched = self._fetch(index, context.rng)
-        clips = self._clips(fetched.pixels)
-        return [*clips, *starmap(_as_entry, _as_fields("__getitem__", fetched.item).items())]
+        held = self._held_entries(fetched.held)
+        return [*held, *starmap(_as_entry, _as_fields("__getitem__", fetched.item).items())]
 
-    def _clips(self, held: dict[str, Any]) -> list[ClipRequest]:
-        return [
-            held_clip(field, held[field.name])
-            if self._frames is None
-            else held_video(field, held[field.name], self._frames)
-            for field in self._fields
-        ]
+    def _held_entries(self, held: Held) -> list[ClipRequest | Value]:
+        padded = [value for name in self._held.ragged for value in _ragged(name, held[name])]
+        return [*self._held.clips(held, self._frames), *padded]
 
     def _fetch(self, index: int, rng: np.random.Generator) -> Fetched:
         global_generators.seed(rng)
@@ -174,15 +190,10 @@ class Samples(Source):
             if not isinstance(item, tuple | list) or len(item) != len(self._names):
                 raise BadData(f"names= needs tuples of {len(self._names)}, not {item!r:.60}")
             item = {name: v for name, v in zip(self._names, item, strict=True) if name is not None}
-        if not self._fields:
+        if not self._held.arguments:
             return Fetched(item, {}, rng)
         item = dict(_as_fields("__getitem__", item))
-        for field in self._fields:
-            if field.name not in item:
-                raise BadData(
-                    f"it has no field {field.name!r} for {self._argument}=, only {list(item)}"
-                )
-        return Fetched(item, {field.name: item.pop(field.name) for field in self._fields}, rng)
+        return Fetched(item, self._held.take(item), rng)
 
     def _collated(self, batch: list[Fetched]) -> dict[str, NDArray[Any]]:
         assert self._collate is not None
@@ -197,8 +208,8 @@ class Samples(Source):
         self, fetched: Fetched, fields: Mapping[str, Any], index: int, context: SampleContext
     ) -> SampleRequest:
         context.generator = fetched.rng
-        clips = self._clips(fetched.pixels)
-        return [*clips, *(Value(name, array, "batch") for name, array in fields.items())]
+        held = self._held_entries(fetched.held)
+        return [*held, *(Value(name, array, "batch") for name, array in fields.items())]
 
 
 def _checked_fields(argument: str, pixels: Any, channels: Any) -> list[PixelField]:

@@ -76,6 +76,9 @@ class DryRunner:
             # The next epoch will choose other frames, and should find them on the disk.
             keeps_all = not self._met[index] and client.current().board[DISK_HAS_ROOM]
             self._met[index] = True
+            for follower in clip.followers:
+                if follower.prefetch:
+                    follower.prefetch(frames.shown)
             for role, decoder in decoders.items():
                 if keeps_all and decoder.info.length <= _WHOLE_CLIP_PICTURES:
                     decoder.prefetch(range(decoder.info.length))

@@ -64,7 +64,7 @@ class Placer:
             elif field.kind == "array" and (field.batch_axis is not None or row == 0):
                 value, offset = values[field.name], layout.row_offset(field, row)
                 np.ndarray(value.shape, value.dtype, memory, offset)[...] = value
-        if layout.text:
+        if layout.unsized:
             small.append(encode_text(values, layout, row))
         warnings = list(map(wire_text, sample.warnings + reporting.take_notices()))
         hit = sum(sample.cache_hits) / max(len(sample.cache_hits), 1)

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 from gpuload import _native
+from gpuload._base import reporting
 from gpuload._base.errors import BadData, placed
 from gpuload._decode.decoder import Decoder
 from gpuload._plan.fields import PixelRole, Value
+from gpuload._plan.followers import follow
 from gpuload._plan.frame_plan import FramePlan
 from gpuload._plan.jobs import kernel_tables
 from gpuload._plan.launch import Launch
@@ -97,7 +99,13 @@ class Sample:
             self.chosen += each.chosen
         self._clips += clips
         if self._outputs.with_params:
-            self._added += params(scene, clips)
+            self._added[:0] = params(scene, clips)
+        for follower in request.followers:
+            leading = decoders.get("rgb") or decoders["flow"]
+            rows = follower.read(frames.shown, leading.info)
+            for clip in clips:
+                _check_can_follow(follower.name, clip)
+                self._added += follow(follower, rows, clip, leading.stretch)
         return sounds
 
     def _draw(
@@ -155,3 +163,18 @@ class Sample:
     def close(self) -> None:
         while self._decoders:
             self._decoders.pop().close()
+
+
+def _check_can_follow(name: str, clip: ClipPlan) -> None:
+    """Only a change of size shows what a function has done to the geometry."""
+    if not clip.output.recipe.functions or clip.source_size is None:
+        return
+    if any(view.frame_size != clip.source_size for view in clip.views):
+        raise BadData(
+            f"the function in Lambda changes the picture's size, which {name!r} cannot follow; "
+            "use a transform such as Resize or RandomCrop, or do it in the data set"
+        )
+    reporting.notice(
+        f"{name!r} does not follow what a Lambda does; if its function mirrors, turns or moves "
+        "pixels, use a transform for that, or do it in the data set"
+    )

@@ -76,3 +76,22 @@ def test_a_server_sends_named_views(socket_path):
         served = [on_host(batch) for batch in stream]
     assert served[0]["a"].shape == (2, 2, 3, 8, 8, 8)
     assert_same(served, [on_host(batch) for batch in eval(loader)])
+
+
+def test_boxes_are_padded_to_the_largest_of_their_batch(device):
+    counts = [2, 0, 3, 0, 0, 0]
+    items = [
+        {"rgb": np.zeros((8, 8), np.uint8), "b": [[1, 2, 3, 4]] * k, "k": [5] * k, "name": str(k)}
+        for k in counts
+    ]
+    source = gpuload.Samples(items, pixels="rgb", boxes=["b"], ragged=["k"])
+    views = T.Views(2, [T.RandomHorizontalFlip(1)])
+    with make_loader(source, transforms=views, batch_size=3, device=device) as loader:
+        batches = list(loader)
+        assert batches[0].pop("name") == list("203") and batches[1].pop("name") == list("000")
+        some, none = map(on_host, batches)
+    there = np.arange(3) < np.array(counts[:3])[:, None]
+    np.testing.assert_array_equal(some["b"][:, 1], there[..., None] * [5, 2, 7, 4])
+    np.testing.assert_array_equal(some["k"], there * 5, strict=True)
+    assert some["b_length"].tolist() == some["k_length"].tolist() == counts[:3]
+    assert (none["b"].shape, none["k"].shape) == ((3, 2, 0, 4), (3, 0))

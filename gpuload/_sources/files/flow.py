@@ -96,12 +96,17 @@ def _names_in_tree(path: str, name: str) -> Iterator[str]:
     yield os.path.basename(path) if os.path.isabs(name) else name
 
 
+def names_in_tree(path: str, name: str) -> list[str]:
+    """What the clip `name`, which lies at `path`, may be called in another tree."""
+    name = f"/{os.path.basename(name)}" if "://" in name else name
+    return list(dict.fromkeys(_names_in_tree(path, name)))
+
+
 def find_flow(
     root: str, name: str, flow_root: str | None, volume: Volume = LOCAL, *, with_rgb: bool
 ) -> Flow:
     """The flow of the clip `name` under `root`."""
     path = joined(root, name)
-    name = f"/{os.path.basename(name)}" if "://" in name else name
     if flow_root is None:
         folder = path if volume.is_folder(path) else _without_suffix(path)
         flow = None if with_rgb else _in_twin_trees(volume, path)
@@ -112,7 +117,7 @@ def find_flow(
             "flow_y_00001.jpg, u/ and v/, or .flo or .pfm files; set flow_root= if it lies "
             "elsewhere, or make it with `gpuload flow`"
         )
-    names = list(dict.fromkeys(_names_in_tree(path, name)))
+    names = names_in_tree(path, name)
     for candidate in names:
         flow = _in_folder(volume, os.path.join(flow_root, candidate), only_flow_here=True)
         for pair in DIRECTION_FOLDERS:

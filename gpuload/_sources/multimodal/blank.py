@@ -5,11 +5,13 @@ from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
+from msgspec.structs import replace
 
 from gpuload import _native
 from gpuload._base.errors import BadData, StoreError, describe
 from gpuload._decode.decoder import RawFrames
 from gpuload._plan.fields import PixelRole, Value
+from gpuload._plan.followers import Follower
 from gpuload._plan.frame_plan import FramePlan
 from gpuload._plan.text import text_value
 from gpuload._sources.request import ClipRequest, Media, SampleContext, SampleRequest, Sound
@@ -40,7 +42,8 @@ def _zeros(value: Value) -> Value:
     if value.array.dtype.hasobject:
         return text_value(value.name, "" if isinstance(value.array.item(), str) else None)
     role = "small" if value.role == "label" else value.role
-    return Value(value.name, np.zeros_like(value.array), role)
+    shape = [max(size, 0) for size in value.shape]
+    return Value(value.name, np.zeros(shape, value.array.dtype), role, value.axis)
 
 
 def _black(clip: ClipRequest, context: SampleContext) -> ClipRequest:
@@ -53,6 +56,8 @@ def _black(clip: ClipRequest, context: SampleContext) -> ClipRequest:
             name: _constant(np.zeros_like(read(infos["rgb"].times, shown)))
             for name, read in clip.sounds.items()
         }
+        leading = infos.get("rgb") or infos["flow"]
+        followers = [_nothing(each, each.read(shown, leading)) for each in clip.followers]
         media: dict[PixelRole, Media] = dict.fromkeys(decoders, partial(RawFrames, []))
         for field in clip.fields:
             selection = decoders[field.role].select([int(pictures[field.role].min())])
@@ -60,7 +65,15 @@ def _black(clip: ClipRequest, context: SampleContext) -> ClipRequest:
             shape = 1, *selection.size[::-1], field.channels // field.parts
             media[field.role] = partial(RawFrames, [*np.full(shape, _LEVELS[field.role], np.uint8)])
     frames = FramePlan(0 * shown, {role: 0 * numbers for role, numbers in pictures.items()})
-    return ClipRequest(clip.fields, media, frames, sounds, clip.still)
+    return ClipRequest(clip.fields, media, frames, sounds, clip.still, followers=followers)
+
+
+def _nothing(follower: Follower, rows: np.ndarray) -> Follower:
+    """A mask of zeros, and no boxes or points."""
+    if follower.role != "mask":
+        rows = rows[..., :0, :] if follower.role == "boxes" else rows[:, :0]
+    zeros = np.zeros_like(rows)
+    return replace(follower, read=lambda shown, info: zeros, prefetch=None)
 
 
 def _constant(sound: np.ndarray) -> Sound:

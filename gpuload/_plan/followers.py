@@ -1,0 +1,103 @@
+"""Masks, boxes and points: fields that go where their picture goes, and that no kernel draws."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from gpuload._base.errors import BadData
+from gpuload._plan.boxes import moved_boxes, moved_points
+from gpuload._plan.fields import Value
+from gpuload._plan.frame_plan import MediaInfo
+from gpuload._plan.frames import Numbers
+from gpuload._plan.sample_plan import ClipPlan
+from gpuload._plan.view_plan import Move
+
+Size = tuple[int, int]  # width and height
+_NEARLY_ALIKE = 0.03  # of an aspect ratio, which rounded sides change a little
+_TIE = 1e-6  # a centre that falls between two pixels takes the later, as in torch
+
+
+class Follower(Struct, frozen=True):
+    """`read` takes the frames shown, (clips, time), and gives an array with a row for each clip."""
+
+    name: str
+    role: Literal["mask", "boxes", "points"]
+    read: Callable[[Numbers, MediaInfo], NDArray[Any]]
+    format: str = "XYXY"  # of boxes, by torchvision's names
+    canvas: Size | None = None  # that boxes and points are drawn on, if not the picture itself
+    prefetch: Callable[[Numbers], None] | None = None
+
+
+def follow(
+    follower: Follower, rows: NDArray[Any], clip: ClipPlan, stretch: tuple[float, float]
+) -> list[Value]:
+    """What `read` gave, in each view of one output. `stretch` made the picture's pixels square."""
+    name, frame = clip.output.follower_prefix + follower.name, clip.views[0].frame_size
+    is_mask = follower.role == "mask"
+    size = (rows.shape[-1], rows.shape[-2]) if is_mask else follower.canvas or frame
+    first: tuple[Move, ...] = ()
+    if size != frame:
+        _check_shape(follower.name, size, frame, stretch)
+        first = (Move((frame[0] / size[0], 0, 0, 0, frame[1] / size[1], 0), frame),)
+    move = _MOVERS.get(follower.role) or partial(moved_boxes, format=follower.format)
+    crops = clip.output.recipe.views
+    moved = [
+        move(rows[number // crops % len(rows)], size, first + view.moves)
+        for number, view in enumerate(clip.views)
+    ]
+    stacked = np.stack(moved) if len(moved) > 1 else moved[0]
+    array = stacked.reshape((*clip.view_axes, *moved[0].shape))
+    if is_mask:
+        return [Value(name, array, "array")]
+    return ragged(name, array, array.ndim - 2 if follower.role == "boxes" else len(clip.view_axes))
+
+
+def ragged(name: str, array: NDArray[Any], axis: int) -> list[Value]:
+    """A field that is padded along `axis` to the longest of its batch, and its length."""
+    length = np.asarray(array.shape[axis], np.int64)
+    return [Value(name, array, "ragged", axis), Value(f"{name}_length", length, "small")]
+
+
+def _check_shape(name: str, size: Size, frame: Size, stretch: tuple[float, float]) -> None:
+    """It may be stored at another scale, as flow may."""
+    ratio = size[0] * frame[1] / max(size[1] * frame[0], 1)
+    if min(abs(ratio * wider - 1) for wider in (1, stretch[0] / stretch[1])) > _NEARLY_ALIKE:
+        raise BadData(
+            f"{name!r} is for a picture of {size[0]}x{size[1]}, but its picture is {frame[0]}x"
+            f"{frame[1]}; give it that shape, with height and width last"
+        )
+
+
+def moved_mask(mask: NDArray[Any], size: Size, moves: Sequence[Move]) -> NDArray[Any]:
+    """One lookup for all the moves: each output pixel takes what lies under its centre, or 0."""
+    if not moves:
+        return mask
+    width, height = moves[-1].size
+    # They stay a row and a column, and so cost next to nothing, until a move turns the picture.
+    x, y = np.arange(width)[None] + 0.5, np.arange(height)[:, None] + 0.5
+    lost_x = lost_y = np.zeros((1, 1), bool)
+    before = [size, *(move.size for move in moves[:-1])]
+    for move, (width, height) in zip(moves[::-1], before[::-1], strict=True):
+        a, b, c, d, e, f = move.matrix
+        x, y = x - c, y - f
+        if b or d:
+            area = a * e - b * d or np.inf
+            x, y = (e * x - b * y) / area, (a * y - d * x) / area
+        else:
+            x, y = x / a + _TIE * (abs(a) != 1), y / e + _TIE * (abs(e) != 1)
+        lost_x, lost_y = lost_x | (x < 0) | (x >= width), lost_y | (y < 0) | (y >= height)
+    columns, rows = x.astype(np.intp).clip(0, width - 1), y.astype(np.intp).clip(0, height - 1)
+    if columns.shape[0] == 1 == rows.shape[1]:
+        moved = mask.take(rows[:, 0], -2).take(columns[0], -1)
+    else:
+        moved = mask.reshape(*mask.shape[:-2], height * width).take(rows * width + columns, -1)
+    if lost_x.any() or lost_y.any():
+        moved *= ~(lost_x | lost_y)
+    return moved
+
+
+_MOVERS = {"mask": moved_mask, "points": moved_points}
