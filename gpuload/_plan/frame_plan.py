@@ -70,6 +70,11 @@ class FramePlan(NamedTuple):
         times = None if clock is None else clock[start:stop]
         return sampler._padded(self.shown - start, stop - start, times)
 
+    @property
+    def lasts_alike(self) -> bool:
+        """Whether a clip of any other video would last just as long."""
+        return self.origin is not None and self.origin.sampler.fps is not None
+
     def lasts(self) -> tuple[Numbers, Seconds]:
         """The frame at which each clip begins, and its length in seconds. It needs a `clock`."""
         assert self.origin is not None and self.origin.times is not None

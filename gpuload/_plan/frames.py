@@ -24,6 +24,7 @@ _RATE_OF_A_STILL = 25.0  # as FFmpeg assumes
 
 class Sampler(abc.ABC):
     clips: int = 1
+    fps: float | None = None
 
     @abc.abstractmethod
     def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:

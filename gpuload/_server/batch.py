@@ -12,7 +12,7 @@ from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.layout import BatchShape, Field, Layout, layout_of
 from gpuload._plan.order import Epoch, Item, Position
 from gpuload._sources.source import Source
-from gpuload._worker.tasks import Again, Failed, Loaded, Measured, Outcome, Task
+from gpuload._worker.tasks import Again, Failed, Loaded, Measured, Outcome, Task, Unpadded
 
 _FILLER_ATTEMPTS = 32
 _turns = itertools.count()
@@ -20,6 +20,8 @@ _turns = itertools.count()
 
 class Batch:
     """Each row is `waiting` for a worker, counted in `running`, `loaded`, or given up.
+
+    Or it has only told its lengths, and waits in `_unpadded` until all have.
 
     A row that fails is tried once more, alone, before it counts as bad. Its buffer may be changed
     or released only while `running` is 0, since workers and the video engines write to it.
@@ -48,6 +50,7 @@ class Batch:
         self._bad: dict[int, BadSample] = {}
         self._lost_rows: set[int] = set()
         self._outage: str | None = None
+        self._unpadded: dict[int, dict[str, int]] = {}
         self._places, self._padding = self._lay_out()
 
     def _lay_out(self) -> tuple[list[int], dict[str, int]]:
@@ -118,12 +121,23 @@ class Batch:
             elif isinstance(outcome, Again):
                 self.alone.discard(row)
                 self.waiting.append(row)
+            elif isinstance(outcome, Unpadded):
+                self._unpadded[row] = outcome.lengths
             elif outcome.by_store:
                 self._outage = self._outage or outcome.cause
             else:
                 self._fail(row, outcome)
         if self._outage:
             self.waiting.clear()
+        elif self._unpadded and self.is_settled and not self._lost_rows:
+            self._pad()
+
+    def _pad(self) -> None:
+        told = self._unpadded.values()
+        longest = {name: max(each.get(name, 0) for each in told) for name in set().union(*told)}
+        self._padding = self._padding | longest
+        self.waiting.extend(sorted(self._unpadded))
+        self._unpadded.clear()
 
     def lose(self, rows: list[int], cause: str | None) -> None:
         """The worker died. Several rows are tried again one by one, to find the culprit."""

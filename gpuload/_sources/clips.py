@@ -8,9 +8,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gpuload._base import checks
+from gpuload._base.extras import library
 from gpuload._decode.decoder import Decoder
-from gpuload._decode.sound.resampling import checked_rate
-from gpuload._decode.sound.soundtrack import Soundtrack
+from gpuload._decode.sound.soundtrack import Hearing, Soundtrack
 from gpuload._native import MAX_SIDE
 from gpuload._plan.fields import PixelField, PixelRole, Value, fields_of
 from gpuload._plan.frame_plan import Sampling
@@ -58,7 +58,9 @@ class Clips(Source):
         flow_step: RGB frames for each flow frame.
         flow_bound: The displacement, in pixels, that a flow value of 1 stands for.
         audio_rate: The sample rate of "audio", in hertz.
-        audio_window: Samples of sound for each chosen frame, from its timestamp on.
+        audio_window: Samples of sound for each chosen frame, from its timestamp on. With "clip",
+            one unbroken waveform under the whole clip, and its length as "audio_length".
+        no_audio: A video with no sound is a bad sample for "error", and has zeros for "silence".
         decode_short_side: Decode each JPEG at the smallest of 1/2, 1/4 and 1/8 whose short side is
             at least this. That changes pixels; boxes stay in the file's own pixels.
         square_pixels: Apply a video's pixel aspect tag, as a player does, by scaling its width.
@@ -97,7 +99,8 @@ class Clips(Source):
         flow_step: int = 1,
         flow_bound: float = 20.0,
         audio_rate: int = 16_000,
-        audio_window: int = 640,
+        audio_window: int | str = 640,
+        no_audio: str = "error",
         decode_short_side: int | None = None,
         square_pixels: bool = False,
         keep: Sequence[str] = (),
@@ -105,8 +108,9 @@ class Clips(Source):
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._modalities = _checked_modalities(modalities)
-        sound = checked_rate("audio_rate", audio_rate), checks.whole("audio_window", audio_window)
-        self._soundtrack = Soundtrack(*sound) if "audio" in self._modalities else None
+        self._hearing = Hearing.checked(audio_rate, audio_window, no_audio)
+        if with_sound := "audio" in self._modalities:
+            library("soxr")
         self._sampling = Sampling(
             as_sampler(frames),
             checks.whole("flow_stack", flow_stack),
@@ -123,7 +127,7 @@ class Clips(Source):
             checks.one_of("archive", archive, ("tree", "webdataset"))
         keep = checked_keep(keep)
         with_rgb = self._modalities != ("flow",)
-        wanted = [name for name, role, _ in self._fields if role == "rgb" or flow_root is None]
+        wanted = ["rgb"] * with_rgb + ["flow"] * ("flow" in self._modalities and flow_root is None)
 
         places = find_places(source, annotations, classes, flow_root, storage_options)
         reading = {"classes": places.classes, "columns": columns, "split": split}
@@ -142,8 +146,11 @@ class Clips(Source):
             flow_only=not with_rgb,
             check=missing != "warn",
         )
-        if pack and self._soundtrack:
-            raise ValueError("a pack serves no sound; give the videos, or leave out 'audio'")
+        if pack and with_sound and not pack.has_sound:
+            raise ValueError(
+                "this pack was re-encoded without its sound; pack it again into a new folder, "
+                "with audio among --modalities if you give them, or leave out 'audio'"
+            )
         if labels is not None:
             found.labels, found.classes = label_table(labels, len(found.paths))
         self._catalogue, self._missing = settle_missing(found, absent, missing)
@@ -213,8 +220,8 @@ class Clips(Source):
         roles = [field.role for field in self._fields] or ["rgb"]
         media = {role: partial(self._open, role, index) for role in roles}
         sounds = {}
-        if self._soundtrack:
-            sounds["audio"] = partial(self._soundtrack.read, self._volume.blob(self.paths[index]))
+        if "audio" in self._modalities:
+            sounds["audio"] = Soundtrack(self._hearing, partial(self._storage.sound, index))
         clip = ClipRequest(self._fields, media, frames, sounds, cacheable=True)
         label = catalogue.label(index)
         labelled = [] if label is None else [Value("label", label, "label")]

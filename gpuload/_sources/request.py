@@ -1,7 +1,7 @@
 """What a source says of one sample: its values, and where its pixels can be had."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from msgspec import Struct
@@ -10,13 +10,19 @@ from numpy.typing import NDArray
 from gpuload._decode.decoder import Decoder
 from gpuload._plan.fields import PixelField, PixelRole, Value
 from gpuload._plan.frame_plan import FramePlan, Sampling, every_frame
-from gpuload._plan.frames import Numbers, Times
+from gpuload._plan.frames import Numbers
 from gpuload._plan.layout import BatchShape
 
 # Pictures that are not opened yet. The cache spares that call.
 Media = Callable[[], Decoder]
-# From a video's timestamps and the frames shown, to a row of sound for each clip.
-Sound = Callable[[Times, Numbers], NDArray[Any]]
+
+
+class Sound(Protocol):
+    def lengths(self, frames: FramePlan) -> Numbers | None:
+        """The samples under each clip, or None if each frame has a window of its own."""
+
+    def read(self, frames: FramePlan, width: int) -> NDArray[Any]:
+        """A row for each clip. If it has `lengths`, they are padded to `width`."""
 
 
 class ClipRequest(Struct, frozen=True):

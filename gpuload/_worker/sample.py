@@ -16,10 +16,11 @@ from gpuload._plan.frames import Numbers
 from gpuload._plan.jobs import kernel_tables
 from gpuload._plan.launch import Launch
 from gpuload._plan.recipe import Recipe
-from gpuload._plan.sample_plan import ClipPlan, for_each_view, plan_sample
+from gpuload._plan.sample_plan import ClipPlan, plan_sample
 from gpuload._plan.view_table import region
 from gpuload._sources.request import ClipRequest, Media, SampleContext, SampleRequest
 from gpuload._worker.handover import Handover
+from gpuload._worker.sounds import sound_values
 
 # Opens the media of the named field by way of the cache, and says whether they were there.
 OpenCached = Callable[[str, Media], tuple[Decoder, bool]]
@@ -61,6 +62,7 @@ class Sample:
         self.arena: _native.Arena | None = None
         self.warnings: list[str] = []
         self.cache_hits: list[bool] = []
+        self.unpadded: dict[str, int] = {}  # lengths that the batch must know before it loads
         self._recipe = recipe
         self._context = context
         self._open_cached = open_cached
@@ -103,12 +105,13 @@ class Sample:
         recipe, context, decoders = self._recipe, self._context, self._open(request)
         infos = {role: decoder.info for role, decoder in decoders.items()}
         frames = request.frames.choose(infos, context.rng, context.random)
-        sounds = [
-            Value(
-                name, for_each_view(read(infos["rgb"].times, frames.shown), recipe.views), "array"
-            )
-            for name, read in request.sounds.items()
-        ]
+        sounds = []
+        for name, sound in request.sounds.items():
+            heard = sound_values(name, sound, frames, recipe.views, context.batch)
+            if isinstance(heard, int):
+                self.unpadded[name] = heard
+            else:
+                sounds += heard
         chosen = {
             field.role: self._select(field, decoders[field.role], frames.pictures[field.role])
             for field in request.fields

@@ -114,7 +114,13 @@ class Again(msgspec.Struct, frozen=True, array_like=True, tag=3):
     """The sample is good, but cannot be collated without the rest of its batch."""
 
 
-Outcome = Loaded | Measured | Failed | Again
+class Unpadded(msgspec.Struct, frozen=True, array_like=True, tag=4):
+    """The sample has fields of these lengths, and its task did not say how far to pad them."""
+
+    lengths: dict[str, int]
+
+
+Outcome = Loaded | Measured | Failed | Again | Unpadded
 
 
 class Reply(msgspec.Struct, frozen=True, array_like=True):

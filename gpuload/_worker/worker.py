@@ -30,7 +30,7 @@ from gpuload._worker.handover import Handover
 from gpuload._worker.pipe import Pipe
 from gpuload._worker.placing import Placer, fits, measure
 from gpuload._worker.sample import Sample
-from gpuload._worker.tasks import Again, Failed, Outcome, Reply, Row, Task, Work
+from gpuload._worker.tasks import Again, Failed, Outcome, Reply, Row, Task, Unpadded, Work
 from gpuload._worker.verdicts import Verdicts
 
 _PICTURES_AT_ONCE = 4  # as many as the JPEG decoder works on together
@@ -89,9 +89,13 @@ class Worker:
             )
             try:
                 sample = self._recalled(identity) or self._planned(task, row, describer)
+                if sample.unpadded:
+                    sample.close()
                 # The plan alone gives the size of a batch. Staging for a GPU also holds decoded
                 # planes, whose size only decoding shows.
-                if sample.arena is None and (task.on_gpu or fits(sample.plan.layout, task.target)):
+                elif sample.arena is None and (
+                    task.on_gpu or fits(sample.plan.layout, task.target)
+                ):
                     arena = self._arenas[len(waiting)]
                     arena.may_borrow = not task.on_gpu and self._cache is None
                     sample.decode(arena, may_defer=len(rows) > 1)
@@ -146,6 +150,8 @@ class Worker:
         return Sample(request, work.recipe, context, open_cached, handover)
 
     def _placed(self, task: Task, row: Row, identity: object, sample: Sample) -> Outcome:
+        if sample.unpadded:
+            return Unpadded(sample.unpadded)
         started = time.perf_counter()
         outcome: Outcome | None = self._placer.place(sample, task.target, row[0])
         if outcome is None:

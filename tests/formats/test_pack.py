@@ -1,6 +1,7 @@
-"""Packs of version 1 open for good, and docs/packs.md describes them.
+"""Packs of every version open for good, and docs/packs.md describes them.
 
-The packs in tests/data were made from tests/data/awkward, whose pictures spell their numbers.
+Those of version 1 in tests/data were made from tests/data/awkward, whose pictures spell their
+numbers, and that of version 2 by `support.sound.write_video`.
 Never make them again: a change that fails here needs a new version, and a reader for both.
 """
 
@@ -10,6 +11,7 @@ from support import AWKWARD, ROOT
 from support.manual import python_blocks
 from support.packs import pack, pictures
 from support.plans import render_sample
+from support.sound import RATE, tones
 
 import gpuload
 
@@ -51,6 +53,16 @@ def test_a_reencoded_pack_of_version_1_opens_whole():
         assert spelt(clip) == list(numbers)
     colours = pictures(whole([AWKWARD / "b_frames.mp4"]), 0)[0, 80, 16::32]
     assert np.abs(clip[:, 40, 8::16] - colours).max() < 8
+
+
+def test_a_pack_of_version_2_opens_whole():
+    options = {"modalities": ("rgb", "audio"), "audio_window": "clip", "no_audio": "silence"}
+    clips = whole(COPIED.with_name("pack_v2"), **options)
+    silent, sounding = (render_sample(clips, index) for index in range(2))
+    np.testing.assert_array_equal(silent["audio"], np.zeros((1, 10 * RATE // 25)))
+    expected = tones(np.arange(20 * RATE // 25) / RATE)
+    assert np.corrcoef(sounding["audio"][0], expected)[0, 1] > 0.999
+    np.testing.assert_allclose(sounding["rgb"].mean((0, 2, 3)) * 255, range(0, 40, 2), atol=3)
 
 
 @pytest.mark.parametrize("fresh", [False, True])

@@ -43,18 +43,20 @@ def cut(waves, window):
     return np.concatenate(whole).reshape(-1, 1, window)
 
 
-def write_video(path, codec, rate=48_000, *, frames=100, sound_from=0.0, video_codec="mpeg4"):
-    """At 25 frames a second. The two channels average to `tones` of the video's clock."""
+def write_video(
+    path, codec, rate=48_000, *, frames=100, sound_from=0.0, video_codec="mpeg4", fps=25
+):
+    """The two channels average to `tones` of the video's clock."""
     with av.open(str(path), "w") as container:
-        video = container.add_stream(video_codec, 25, width=32, height=32)
+        video = container.add_stream(video_codec, fps, width=32, height=32)
         if codec:
             audio = container.add_stream(codec, rate, layout="stereo", bit_rate=192_000)
         for number in range(frames):
             picture = av.VideoFrame.from_ndarray(np.full((32, 32, 3), 2 * number, np.uint8))
             picture.pts = number
             container.mux(video.encode(picture))
-            if codec and number / 25 >= sound_from:
-                ticks = np.arange(number * rate // 25, (number + 1) * rate // 25)
+            if codec and number / fps >= sound_from:
+                ticks = np.arange(number * rate // fps, (number + 1) * rate // fps)
                 channels = np.float32([[1.5], [0.5]] * tones(ticks / rate))
                 sound = av.AudioFrame.from_ndarray(channels, "fltp", "stereo")
                 sound.rate, sound.pts = rate, int(ticks[0])

@@ -50,7 +50,7 @@ def run(
     modalities: Annotated[
         str | None,
         typer.Option(
-            help="rgb, flow or rgb,flow. By default what is there.", rich_help_panel="Data set"
+            help="Any of rgb, flow and audio. By default what is there.", rich_help_panel="Data set"
         ),
     ] = None,
     flow_root: options.FlowRoot = None,
@@ -100,7 +100,8 @@ def run(
     scratch = out.absolute().with_name(f".{out.absolute().name}.rank{rank.rank}.tars")
     with plain_tars(source, parse_storage_options(storage_option), scratch) as plain:
         clips, chosen = _choose(partial(open_clips, plain), modalities, bool(flow_root), out)
-        settings = Settings(chosen, crf, short_side)
+        sound = bool(crf) and (not modalities or "audio" in clips._modalities)
+        settings = Settings(chosen, crf, short_side, sound)
         workers = num_workers or rank_share(rank).cores
         with Job(out, clips._catalogue, settings, flow_bound, rank) as job:
             todo = _left_to_do(clips, job, verify)
@@ -139,8 +140,8 @@ def _choose(
     if isinstance(clips._storage, PackedFiles):
         root = clips._catalogue.paths.root
         raise ValueError(f"{root} is a pack already; give the files that it was made from")
-    if "audio" in clips._modalities:
-        raise ValueError("a pack serves no sound; leave audio out of --modalities")
+    if clips._modalities == ("audio",):
+        raise ValueError("a pack holds sound with its video; give --modalities rgb,audio")
     there = _modalities_there(clips)
     chosen = (
         tuple(field.role for field in clips._pixel_fields())

@@ -40,7 +40,7 @@ class _Feed(Cursor):
 def _input_for(blob: Blob) -> Any:
     """FFmpeg reads a local file itself, with no call into Python."""
     if not isinstance(blob, FileBlob):
-        return _Feed(blob) if blob.is_remote else blob.open()
+        return _Feed(blob)
     file = f"file:{blob.path}"
     return file if blob.stop is None else f"subfile,,start,{blob.start},end,{blob.stop},,:{file}"
 

@@ -1,10 +1,12 @@
 """The large files: records that are appended whole, and read back piece by piece."""
 
+import hashlib
 import itertools
 import os
 import struct
 import time
 import zlib
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +17,7 @@ from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
 from gpuload._formats.pack.bundle import Bundle
-from gpuload._io.blob import Blob, FileBlob
+from gpuload._io.blob import Blob, BytesBlob, FileBlob
 
 REPAIR = "copy it again, or run the same `gpuload pack` with --verify"
 SUFFIX = ".shard"
@@ -114,6 +116,40 @@ class ShardReader:
                 self.read(pieces[start : start + 64])
             return True
         return False
+
+
+class PieceBlob(Blob):
+    """The file that `pieces` make up. Each is checked as it is read."""
+
+    def __init__(self, shard: ShardReader, pieces: NDArray[Any]) -> None:
+        self.name, self.is_remote = shard.blob.name, shard.blob.is_remote
+        self._shard, self._pieces = shard, pieces
+        self._starts = [0, *pieces["size"].cumsum().tolist()]
+        self._last = -1, memoryview(b"")
+
+    @property
+    def size(self) -> int:
+        return self._starts[-1]
+
+    def identity(self) -> str:
+        return hashlib.sha256(self._pieces.tobytes()).hexdigest()
+
+    def read_some(self, offset: int, count: int) -> bytes:
+        if offset >= self.size:
+            return b""
+        number = bisect_right(self._starts, offset) - 1
+        if number != self._last[0]:
+            self._last = number, self._shard.read(self._pieces[number : number + 1])[0]
+        return bytes(self._last[1][offset - self._starts[number] :][:count])
+
+    def read(self, offset: int, count: int) -> bytes:
+        data = b""
+        while len(data) < count and (more := self.read_some(offset + len(data), count - len(data))):
+            data += more
+        return data
+
+    def part(self, start: int, stop: int, name: str) -> Blob:
+        return BytesBlob(self.read(start, stop - start), name)
 
 
 def seal(part: Path, *, verify: bool) -> None:

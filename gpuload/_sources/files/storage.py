@@ -6,6 +6,7 @@ from typing import Protocol
 from gpuload._base.errors import BadData
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.images import Images
+from gpuload._decode.sound.stream import SoundFile
 from gpuload._decode.video.software import Video
 from gpuload._decode.webp import AnimatedWebp, is_animated_webp
 from gpuload._io.paths import PathList
@@ -18,6 +19,8 @@ from gpuload._sources.files.frame_names import list_folder
 
 class Storage(Protocol):
     def open(self, role: PixelRole, index: int) -> Decoder: ...
+
+    def sound(self, index: int) -> SoundFile: ...
 
 
 def open_frames(folder: str, short_side: int = 0, volume: Volume = LOCAL) -> Images:
@@ -56,6 +59,9 @@ class LooseFiles:
             raise BadData("there is no such file or folder")
         blob = self.volume.blob(path)
         return AnimatedWebp(blob) if is_animated_webp(blob) else Video(blob)
+
+    def sound(self, index: int) -> SoundFile:
+        return SoundFile(self.volume.blob(self.paths[index]))
 
     def flow_of(self, index: int) -> Flow:
         name = self.paths.name(index)

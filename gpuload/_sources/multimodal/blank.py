@@ -3,14 +3,17 @@
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuload import _native
 from gpuload._base.errors import BadData, StoreError, describe
 from gpuload._decode.decoder import RawFrames
+from gpuload._decode.sound.resampling import Wave
 from gpuload._plan.fields import PixelRole, Value
 from gpuload._plan.frame_plan import FramePlan
+from gpuload._plan.frames import Numbers
 from gpuload._plan.text import text_value
 from gpuload._sources.request import ClipRequest, Media, SampleContext, SampleRequest, Sound
 from gpuload._sources.source import Source
@@ -48,20 +51,31 @@ def _black(clip: ClipRequest, context: SampleContext) -> ClipRequest:
     with ExitStack() as opened:
         decoders = {role: opened.enter_context(media()) for role, media in clip.media.items()}
         infos = {role: decoder.info for role, decoder in decoders.items()}
-        shown, pictures, _ = clip.frames.choose(infos, context.rng, context.random)
-        sounds = {
-            name: _constant(np.zeros_like(read(infos["rgb"].times, shown)))
-            for name, read in clip.sounds.items()
-        }
+        shown, pictures, origin = real = clip.frames.choose(infos, context.rng, context.random)
+        sounds = {name: _silence(sound, real) for name, sound in clip.sounds.items()}
         media: dict[PixelRole, Media] = dict.fromkeys(decoders, partial(RawFrames, []))
         for field in clip.fields:
             selection = decoders[field.role].select([int(pictures[field.role].min())])
             selection.decode(_native.Arena())
             shape = 1, *selection.size[::-1], field.channels // field.parts
             media[field.role] = partial(RawFrames, [*np.full(shape, _LEVELS[field.role], np.uint8)])
-    frames = FramePlan(0 * shown, {role: 0 * numbers for role, numbers in pictures.items()})
+    firsts = {role: 0 * numbers for role, numbers in pictures.items()}
+    frames = FramePlan(0 * shown, firsts, origin and origin._replace(times=None))
     return ClipRequest(clip.fields, media, frames, sounds, clip.still)
 
 
-def _constant(sound: np.ndarray) -> Sound:
-    return lambda times, shown: sound
+class _Silence(NamedTuple):
+    unbroken: Numbers | None
+    windows: Wave
+
+    def lengths(self, frames: FramePlan) -> Numbers | None:
+        return self.unbroken
+
+    def read(self, frames: FramePlan, width: int) -> Wave:
+        return np.zeros((len(frames.shown), 1, width), np.float32) if width else self.windows
+
+
+def _silence(sound: Sound, frames: FramePlan) -> Sound:
+    if (lengths := sound.lengths(frames)) is None:
+        return _Silence(None, np.zeros_like(sound.read(frames, 0)))
+    return _Silence(lengths * frames.lasts_alike, np.zeros(0, np.float32))

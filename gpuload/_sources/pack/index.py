@@ -20,7 +20,7 @@ from gpuload._plan.fields import PixelRole
 from gpuload._sources.annotations.class_maps import MAX_CLASSES
 from gpuload._sources.catalogue import Catalogue, LabelSets
 
-VERSION = 1
+VERSION = 2  # Version 1 is the same, but for the sound of re-encoded videos.
 INDEX_NAME = "index.gpuload"
 WORK_FOLDER = "unfinished.gpuload"
 MODALITIES: tuple[PixelRole, ...] = ("rgb", "flow")
@@ -41,6 +41,11 @@ class PackIndex:
     places: dict[str, NDArray[Any]]
     bad: dict[str, dict[str, str]]
     plan: dict[str, Any]
+
+    @property
+    def has_sound(self) -> bool:
+        """A copied video always keeps its own."""
+        return self.plan.get("crf") is None or bool(self.plan.get("sound"))
 
 
 class _Labels(msgspec.Struct):
@@ -132,9 +137,9 @@ def read_index(folder: str, volume: Volume = LOCAL) -> PackIndex:
         raise ValueError(f"the pack {folder} is unfinished; run the same `gpuload pack` again")
     with volume.blob(path).open() as file:
         magic, version, digest = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
-        if magic == _MAGIC and version != VERSION:
+        if magic == _MAGIC and not 1 <= version <= VERSION:
             raise ValueError(
-                f"{folder} is a pack of version {version}, and this gpuload reads version "
+                f"{folder} is a pack of version {version}, and this gpuload reads up to "
                 f"{VERSION}; upgrade gpuload"
             )
         body = file.read() if magic == _MAGIC else b""

@@ -40,6 +40,8 @@ def _made(key: str, value: Any) -> str:
     """One entry of a plan, in the words of the command line."""
     if key == "clips":
         return "with other clips or labels"
+    if key == "sound":
+        return "with audio among --modalities"
     option = "--reencode" if (key, value) == ("crf", None) else "--" + key.replace("_", "-")
     if value is None:
         return f"without {option}"
@@ -91,6 +93,8 @@ class Job:
             found = read_index(str(self._out)).plan
         elif record.exists():
             found = json.loads(record.read_text())
+        if not found.get("sound"):  # What was begun without, as in version 1, goes on without.
+            found["sound"] = self._plan["sound"] = False
         for key, wanted in self._plan.items():
             if found.get(key) != wanted:
                 raise ValueError(

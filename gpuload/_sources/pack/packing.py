@@ -17,15 +17,17 @@ from gpuload._sources.files.storage import LooseFiles
 from gpuload._sources.pack import copies
 from gpuload._sources.pack.encoding import Loss, reencode
 from gpuload._sources.pack.index import MODALITIES
+from gpuload._sources.pack.sound import copy_sound
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Videos are copied if `crf` is None."""
+    """Videos are copied if `crf` is None. Otherwise `sound` says whether theirs is kept."""
 
     modalities: tuple[PixelRole, ...]
     crf: int | None = None
     short_side: int | None = None
+    sound: bool = False
 
 
 @dataclass
@@ -80,6 +82,9 @@ def pack_one(
                 table = copies.copy_video(decoder, writer)
             else:
                 table, result.loss = reencode(decoder, settings.short_side, crf, writer)
+                if settings.sound:
+                    table.facts["sound"] = sound = copy_sound(decoder, writer)
+                    result.warnings += [f"{path}: {sound}"] * isinstance(sound, str)
             table.facts["cut_short"] = decoder.index.cut_short
             if damaged := int(decoder.index.frames["damaged"].sum()):
                 result.warnings.append(f"{path} has {damaged:,} damaged frames")

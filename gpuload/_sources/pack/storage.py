@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from gpuload._base.errors import BadData
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.images import Images
+from gpuload._decode.sound.stream import SoundFile
 from gpuload._decode.webp import AnimatedWebp
+from gpuload._formats.pack.bundle import Bundle
 from gpuload._formats.pack.shards import PIECE, REPAIR, ShardReader
 from gpuload._io.blob import Blob, BytesBlob
 from gpuload._io.paths import PathList, SharesArrays
@@ -21,6 +23,7 @@ from gpuload._sources.files.storage import LooseFiles
 from gpuload._sources.pack.copies import PackedVideo
 from gpuload._sources.pack.h264 import ReencodedVideo
 from gpuload._sources.pack.index import PLACE, PackIndex, read_index
+from gpuload._sources.pack.sound import packed_sound
 
 _VIDEO_KINDS = {"video": PackedVideo, "h264": ReencodedVideo}
 
@@ -69,17 +72,26 @@ class PackedFiles(SharesArrays):
         self._bad = index.bad
         self._places = np.array([_places_for(index, name, loose.paths) for name in modalities])
 
-    def open(self, role: PixelRole, index: int) -> Decoder:
+    def _record(self, role: PixelRole, index: int) -> tuple[ShardReader, Bundle, NDArray[Any]]:
         loose, paths = self._loose, self._loose.paths
-        if role not in self._modalities:
-            return loose.open(role, index)
         offset, size, crc, number = self._places[self._modalities.index(role), index].tolist()
         if not size:
             cause = self._bad.get(role, {}).get(paths.name(index))
             raise BadData(f"it could not be packed: {cause}" if cause else "it is not in the pack")
         shard = ShardReader(loose.volume.blob(os.path.join(paths.root, self._shards[number])))
-        facts, sections = table = shard.table(offset, size, crc)
-        pieces = np.frombuffer(sections["pieces"], PIECE)
+        table = shard.table(offset, size, crc)
+        return shard, table, np.frombuffer(table.sections["pieces"], PIECE)
+
+    def sound(self, index: int) -> SoundFile:
+        shard, (facts, sections), pieces = self._record("rgb", index)
+        return packed_sound(shard, pieces[len(sections.get("roles", b"")) :], facts)
+
+    def open(self, role: PixelRole, index: int) -> Decoder:
+        loose, paths = self._loose, self._loose.paths
+        if role not in self._modalities:
+            return loose.open(role, index)
+        shard, table, pieces = self._record(role, index)
+        facts, sections = table
         if facts["kind"] in _VIDEO_KINDS:
             return _VIDEO_KINDS[facts["kind"]](paths[index], shard, pieces, table)
         if facts["kind"] == "webp":

@@ -5,14 +5,16 @@ import numpy as np
 import psutil
 import pytest
 from support import media
-from support.loading import joined, load, run_gpuload
+from support.loading import joined, load
 from support.sound import RATE, fields, tones, write_video
 
 from gpuload import Clips, Dense, Segments
 from gpuload import transforms as T
 from gpuload._base.errors import BadData
-from gpuload._decode.sound.soundtrack import Soundtrack
+from gpuload._decode.sound.soundtrack import Hearing, Soundtrack
+from gpuload._decode.sound.stream import SoundFile
 from gpuload._io.blob import FileBlob
+from gpuload._plan.frame_plan import FramePlan, Origin
 
 BOTH = ("rgb", "audio")
 
@@ -104,9 +106,10 @@ def test_what_has_no_sound(video, tmp_path):
         fields(Clips([media.write_frames(tmp_path / "b", media.panning(2))], modalities=BOTH), 0)
     with pytest.raises(ValueError, match="add 'rgb'"):
         Clips(video, modalities=("flow", "audio"))
-    assert run_gpuload("pack", video.parent, tmp_path / "pack").returncode == 0
-    with pytest.raises(ValueError, match="pack serves no sound"):
-        Clips(tmp_path / "pack", modalities=BOTH)
+    with pytest.raises(ValueError, match="a number of samples or 'clip'"):
+        Clips(video, audio_window="whole")
+    with pytest.raises(ValueError, match="no_audio must be one of"):
+        Clips(video, no_audio="zeros")
 
 
 @pytest.mark.parametrize(("suffix", "sound_until"), [("mkv", 99), ("mkv", 9), ("mp4", 9)])
@@ -125,7 +128,8 @@ def test_late_sound_is_found_without_reading_what_comes_before(tmp_path, suffix,
                 sound = av.AudioFrame.from_ndarray(level, "s16", "mono")
                 sound.rate, sound.pts = RATE, second * RATE
                 container.mux(audio.encode(sound))
+    sound = Soundtrack(Hearing(RATE, 640), lambda: SoundFile(FileBlob(str(path))))
     before = psutil.Process().io_counters().read_chars
-    found = Soundtrack(RATE, 640).read(FileBlob(str(path)), np.arange(99.0), np.array([[80]]))
+    found = sound.read(FramePlan(np.array([[80]]), {}, Origin(Dense(1), 0, 99, np.arange(99.0))), 0)
     assert psutil.Process().io_counters().read_chars - before < path.stat().st_size / 4
     assert (found == 80 / 128 * (sound_until > 80)).all()

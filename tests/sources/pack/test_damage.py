@@ -90,8 +90,8 @@ def test_verify_mends_a_pack(source, out, capsys, damage):
 
 def test_an_unknown_version_is_refused(source, out):
     data = (out / "index.gpuload").read_bytes()
-    (out / "index.gpuload").write_bytes(data[:8] + struct.pack("<I", 2) + data[12:])
-    message = "is a pack of version 2, and this gpuload reads version 1; upgrade"
+    (out / "index.gpuload").write_bytes(data[:8] + struct.pack("<I", 3) + data[12:])
+    message = "is a pack of version 3, and this gpuload reads up to 2; upgrade"
     with pytest.raises(ValueError, match=message):
         gpuload.Clips(out)
     with pytest.raises(ValueError, match=message):

@@ -176,7 +176,7 @@ def test_refusals(dataset, packed, tmp_path):
     for source, out, options, message in [
         (dataset, tmp_path, {}, "holds other files"),
         (dataset, tmp_path / "notes.txt", {}, "is a file"),
-        (dataset, tmp_path / "new", {"modalities": "rgb,audio"}, "serves no sound"),
+        (dataset, tmp_path / "new", {"modalities": "audio"}, "holds sound with its video"),
         (dataset, tmp_path / "new", {"flow_root": tmp_path}, "no flow was found for .*clip0"),
         (packed, tmp_path / "new", {}, "is a pack already"),
         (dataset / "walk", packed, {}, "made with other clips or labels"),

@@ -1,0 +1,167 @@
+"""Any span of the sound in a video's container, found by seeking."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base.errors import BadData
+from gpuload._base.reporting import beat
+from gpuload._decode.sound.resampling import Wave, mono
+from gpuload._decode.video.demux import open_container
+from gpuload._decode.video.tracks import shown_track
+from gpuload._io.blob import Blob
+
+# Decoding starts this long before a span, since a decoder's first frames lack their history.
+_RUN_UP_S = 0.25
+# Timestamps are rounded, so sound is taken to be unbroken unless they are further off than this.
+_JITTER_S = 0.01
+# These index only their pictures, so a seek by the sound would read the file from its start.
+_INDEXED_BY_VIDEO = ("matroska", "flv")
+# Sound may be stored somewhat before the pictures that it goes with.
+_SEEK_MARGINS_S = (0, 2, 16)
+
+
+class SoundFile(NamedTuple):
+    """A video, or its sound alone. Then the video's time 0 lies at `lead_s` in it."""
+
+    blob: Blob
+    lead_s: int = 0
+    lost_start: float | None = None  # see `SoundStream.lost_start`
+
+
+class NoSound(BadData):
+    def __init__(self) -> None:
+        super().__init__(
+            "it has no sound; give Clips no_audio='silence', or the loader on_error='skip'"
+        )
+
+
+class SoundStream:
+    """The first sound stream of a file. Sample 0 is at time 0 of the video's container."""
+
+    def __init__(self, file: SoundFile) -> None:
+        self._file = file
+        self._open = partial(open_container, file.blob)
+        self._container = self._open()
+        self._fresh = True
+        streams = self._container.streams.audio
+        self.rate: int = streams[0].rate if streams and streams[0].codec_context else 0
+        if not self.rate:
+            self.close()
+            raise BadData("there is no decoder for its sound") if streams else NoSound()
+        self._format = self._container.format.name.partition(",")[0]
+        if file.lost_start is None:
+            self._video = shown_track(self._container, self._open).index
+
+    @property
+    def track(self) -> Any:
+        return self._container.streams.audio[0]
+
+    def packets(self) -> Iterator[Any]:
+        return self._container.demux(self.track)
+
+    def close(self) -> None:
+        self._container.close()
+
+    def lost_start(self, times: NDArray[np.float64]) -> float:
+        """Frames whose own timestamps are unusable are timed from 0, not from the video's start."""
+        if self._file.lost_start is not None:
+            return self._file.lost_start
+        video = self._container.streams[self._video]
+        if times[0] or self._format == "avi":
+            return 0.0
+        return max(float((video.start_time or 0) * video.time_base), 0.0)
+
+    def read(self, start: int, stop: int) -> Wave:
+        """Samples [start, stop), with silence wherever the stream has none."""
+        stream, lead = self.track, self._file.lead_s * self.rate
+        start, stop = start + lead, stop + lead
+        begins = float((stream.start_time or 0) * stream.time_base)
+        run_up = start - round(_RUN_UP_S * self.rate)
+        if run_up / self.rate > begins + self._stated_duration(stream) + _SEEK_MARGINS_S[1]:
+            return np.zeros(stop - start, np.float32)
+        by_video = self._format in _INDEXED_BY_VIDEO
+        guide = self._container.streams[self._video] if by_video else stream
+        for margin in _SEEK_MARGINS_S:
+            if (seconds := run_up / self.rate - margin) <= begins:
+                break
+            self._fresh = False
+            with suppress(av.FFmpegError, _TooLate):
+                self._container.seek(int(seconds / guide.time_base), stream=guide)
+                return self._gather(start, stop, (run_up + start) // 2)
+        if not self._fresh:
+            self.close()
+            self._container = self._open()
+        self._fresh = False
+        return self._gather(start, stop, None)
+
+    def _stated_duration(self, stream: Any) -> float:
+        """In seconds, where the container records it. Others only estimate."""
+        if self._format == "mov" and stream.duration and stream.frames >= len(stream.index_entries):
+            return float(stream.duration * stream.time_base)
+        clock = re.fullmatch(r"(\d+):(\d\d):(\d\d\.\d+)", stream.metadata.get("DURATION", ""))
+        if self._format == "matroska" and clock:
+            return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3]) or math.inf
+        return math.inf
+
+    def _gather(self, start: int, stop: int, latest: int | None) -> Wave:
+        """From where the container stands, which after a seek must be no later than `latest`."""
+        wave, position = np.zeros(stop - start, np.float32), None
+        for frame in self._frames(start):
+            if frame.sample_rate != self.rate:
+                raise BadData("the sample rate of its sound changes; encode it again")
+            stamp = None if frame.time is None else round(frame.time * self.rate)
+            if position is None:
+                if latest is not None and (stamp is None or stamp > latest):
+                    raise _TooLate
+                position = stamp or 0
+            elif stamp is not None and abs(stamp - position) > _JITTER_S * self.rate:
+                position = stamp
+            first, last = max(position, start), min(position + frame.samples, stop)
+            if first < last:
+                wave[first - start : last - start] = _wave(frame)[
+                    first - position : last - position
+                ]
+            position += frame.samples
+            if position >= stop:
+                break
+        if position is None and latest is not None:
+            raise _TooLate
+        return wave
+
+    def _frames(self, start: int) -> Iterator[Any]:
+        """Packets long before `start` are passed over, and damage in the run-up does no harm."""
+        unit = float(self.track.time_base) * self.rate
+        for packet in self.packets():
+            beat()
+            timed = packet.pts is not None and packet.duration
+            early = start - (packet.pts + packet.duration) * unit if timed else 0
+            if early > 2 * _RUN_UP_S * self.rate:
+                continue
+            try:
+                yield from packet.decode()
+            except av.InvalidDataError:
+                if early <= 0:
+                    raise
+
+
+class _TooLate(Exception):
+    """A seek went past what is wanted."""
+
+
+def _wave(frame: Any) -> Wave:
+    samples = frame.to_ndarray()
+    if not frame.format.is_planar:
+        samples = samples.reshape(frame.samples, -1).T
+    wave = mono(samples.astype(np.float32, copy=False))
+    if samples.dtype.kind == "f":
+        return wave
+    full_scale = np.float32(2 ** (8 * samples.itemsize - 1))
+    return wave / full_scale - np.float32(samples.dtype.kind == "u")
