@@ -12,10 +12,11 @@ from gpuload._plan.frame_plan import FramePlan
 from gpuload._plan.jobs import kernel_tables
 from gpuload._plan.launch import Launch
 from gpuload._plan.outputs import Output, Outputs
-from gpuload._plan.sample_plan import ClipPlan, for_each_view, params, plan_sample
+from gpuload._plan.sample_plan import ClipPlan, params, plan_sample
 from gpuload._sources.request import ClipRequest, Media, SampleContext, SampleRequest
 from gpuload._worker.choosing import Chosen, FieldPictures
 from gpuload._worker.handover import Handover
+from gpuload._worker.sounds import sound_values
 
 # Opens the media of the named field by way of the cache, and says whether they were there.
 OpenCached = Callable[[str, Media], tuple[Decoder, bool]]
@@ -40,6 +41,7 @@ class Sample:
         self.arena: _native.Arena | None = None
         self.warnings: list[str] = []
         self.cache_hits: list[bool] = []
+        self.unpadded: dict[str, int] = {}  # lengths that the batch must know before it loads
         self._outputs = outputs
         self._context = context
         self._open_cached = open_cached
@@ -84,10 +86,13 @@ class Sample:
         scene = self._outputs.of(request.fields)
         infos = {role: decoder.info for role, decoder in decoders.items()}
         frames = request.frames.choose(infos, context.rng, context.random)
-        sounds = [
-            Value(name, for_each_view(read(infos["rgb"].times, frames.shown), scene.crops), "array")
-            for name, read in request.sounds.items()
-        ]
+        sounds = []
+        for name, sound in request.sounds.items():
+            heard = sound_values(name, sound, frames, scene.crops, context.batch)
+            if isinstance(heard, int):
+                self.unpadded[name] = heard
+            else:
+                sounds += heard
         pictures = {
             field.role: FieldPictures(
                 field, decoders[field.role], frames, scene.functions, self.handover, request.where
