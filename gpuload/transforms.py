@@ -22,13 +22,16 @@ from gpuload._plan.geometry import (
     RandomResizedCrop,
     Resize,
 )
+from gpuload._plan.mixing import CutMix, MixUp
 from gpuload._plan.views import Views
 
 __all__ = [
     "CenterCrop",
     "ColorJitter",
+    "CutMix",
     "Lambda",
     "Lighting",
+    "MixUp",
     "MultiScaleCrop",
     "Normalize",
     "RandomApply",
