@@ -3,17 +3,20 @@
 from collections.abc import Callable
 
 from gpuload import _native
+from gpuload._base import reporting
 from gpuload._base.errors import BadData, placed
 from gpuload._decode.decoder import Decoder
 from gpuload._plan.fields import PixelRole, Value
+from gpuload._plan.followers import follow
 from gpuload._plan.frame_plan import FramePlan
 from gpuload._plan.jobs import kernel_tables
 from gpuload._plan.launch import Launch
 from gpuload._plan.outputs import Output, Outputs
-from gpuload._plan.sample_plan import ClipPlan, for_each_view, params, plan_sample
+from gpuload._plan.sample_plan import ClipPlan, params, plan_sample
 from gpuload._sources.request import ClipRequest, Media, SampleContext, SampleRequest
 from gpuload._worker.choosing import Chosen, FieldPictures
 from gpuload._worker.handover import Handover
+from gpuload._worker.sounds import sound_values
 
 # Opens the media of the named field by way of the cache, and says whether they were there.
 OpenCached = Callable[[str, Media], tuple[Decoder, bool]]
@@ -38,6 +41,7 @@ class Sample:
         self.arena: _native.Arena | None = None
         self.warnings: list[str] = []
         self.cache_hits: list[bool] = []
+        self.unpadded: dict[str, int] = {}  # lengths that the batch must know before it loads
         self._outputs = outputs
         self._context = context
         self._open_cached = open_cached
@@ -82,10 +86,13 @@ class Sample:
         scene = self._outputs.of(request.fields)
         infos = {role: decoder.info for role, decoder in decoders.items()}
         frames = request.frames.choose(infos, context.rng, context.random)
-        sounds = [
-            Value(name, for_each_view(read(infos["rgb"].times, frames.shown), scene.crops), "array")
-            for name, read in request.sounds.items()
-        ]
+        sounds = []
+        for name, sound in request.sounds.items():
+            heard = sound_values(name, sound, frames, scene.crops, context.batch)
+            if isinstance(heard, int):
+                self.unpadded[name] = heard
+            else:
+                sounds += heard
         pictures = {
             field.role: FieldPictures(
                 field, decoders[field.role], frames, scene.functions, self.handover, request.where
@@ -97,7 +104,13 @@ class Sample:
             self.chosen += each.chosen
         self._clips += clips
         if self._outputs.with_params:
-            self._added += params(scene, clips)
+            self._added[:0] = params(scene, clips)
+        for follower in request.followers:
+            leading = decoders.get("rgb") or decoders["flow"]
+            rows = follower.read(frames.shown, leading.info)
+            for clip in clips:
+                _check_can_follow(follower.name, clip)
+                self._added += follow(follower, rows, clip, leading.stretch)
         return sounds
 
     def _draw(
@@ -155,3 +168,18 @@ class Sample:
     def close(self) -> None:
         while self._decoders:
             self._decoders.pop().close()
+
+
+def _check_can_follow(name: str, clip: ClipPlan) -> None:
+    """Only a change of size shows what a function has done to the geometry."""
+    if not clip.output.recipe.functions or clip.source_size is None:
+        return
+    if any(view.frame_size != clip.source_size for view in clip.views):
+        raise BadData(
+            f"the function in Lambda changes the picture's size, which {name!r} cannot follow; "
+            "use a transform such as Resize or RandomCrop, or do it in the data set"
+        )
+    reporting.notice(
+        f"{name!r} does not follow what a Lambda does; if its function mirrors, turns or moves "
+        "pixels, use a transform for that, or do it in the data set"
+    )
