@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpuload import _native
 from gpuload import transforms as T
-from gpuload._plan import records, view_table
+from gpuload._plan import reach, records, view_table
 from gpuload._plan.fields import PixelField
 from gpuload._plan.recipe import Recipe
 from gpuload._plan.view_plan import ViewPlan
@@ -35,11 +35,11 @@ class Clip:
 
         view = ViewPlan.whole(width, height)
         _CROP._apply(view, rng)
-        self.region = view_table.region([view])
+        self.region = reach.focus([view])
         axes = view_table.arrange(_RECIPE.layout, (1, 1, channels, len(paths), _SIZE, _SIZE), "V")
-        table = view_table.ViewTable(_RECIPE)
+        table = view_table.ViewTable()
         jobs = np.zeros(len(paths), records.JOB)
-        (jobs["view"],) = table.add(PixelField("rgb", "rgb", channels), view, axes)
+        (jobs["view"],) = table.add(_RECIPE, PixelField("rgb", "rgb", channels), view, axes)
         jobs["picture"] = np.arange(len(paths))
         jobs["out"] = jobs["picture"] * axes.strides["T"] * 4
         self.tables = table.tobytes(), jobs.tobytes()

@@ -18,27 +18,31 @@ from gpuload._plan.geometry import (
     CenterCrop,
     Pad,
     RandomCrop,
-    RandomVerticalFlip,
     RandomHorizontalFlip,
     RandomResize,
     RandomResizedCrop,
+    RandomVerticalFlip,
     Resize,
 )
 from gpuload._plan.mixing import CutMix, MixUp
-from gpuload._plan.views import Views
 from gpuload._plan.rand_augment import RandAugment
 from gpuload._plan.tones import GaussianBlur, RandomSolarize
+from gpuload._plan.views import Views
 from gpuload._plan.warps import RandomAffine, RandomRotation
 
 __all__ = [
     "CenterCrop",
     "ColorJitter",
     "CutMix",
+    "GaussianBlur",
     "Lambda",
     "Lighting",
     "MixUp",
     "MultiScaleCrop",
     "Normalize",
+    "Pad",
+    "RandAugment",
+    "RandomAffine",
     "RandomApply",
     "RandomChoice",
     "RandomCrop",
@@ -47,14 +51,10 @@ __all__ = [
     "RandomHorizontalFlip",
     "RandomResize",
     "RandomResizedCrop",
-    "Resize",
-    "GaussianBlur",
-    "Pad",
-    "RandAugment",
-    "RandomAffine",
     "RandomRotation",
     "RandomSolarize",
     "RandomVerticalFlip",
+    "Resize",
     "TenCrop",
     "ThreeCrop",
     "ToBGR",

@@ -38,6 +38,7 @@ OPTIONAL = [
     "pyarrow",
     "soundfile",
     "soxr",
+    "timm",
     "torchvision",
     "transformers",
     "webdataset",

@@ -20,19 +20,21 @@ _STORED_LEVELS = {
 _arena = _native.Arena()
 
 
-def whole_frames(decoder: Decoder, numbers: NDArray[np.int64], channels: int) -> NDArray[np.uint8]:
-    """Shape (*numbers.shape, H, W, channels), at the size of the earliest frame."""
+def whole_frames(
+    decoder: Decoder, numbers: NDArray[np.int64], channels: int, view: ViewPlan | None = None
+) -> NDArray[np.uint8]:
+    """Shape (*numbers.shape, H, W, channels), at the size of the earliest frame or of `view`."""
     distinct, places = np.unique(numbers, return_inverse=True)
     selection = decoder.shown(decoder.select(distinct.tolist()))
-    size = selection.size
+    view = view or ViewPlan.whole(*selection.size)
     outputs = _STORED_LEVELS[channels]
-    clip = ClipPlan(outputs.all[0], every_frame(numbers.size), [ViewPlan.whole(*size)])
+    clip = ClipPlan(outputs.all[0], every_frame(numbers.size), [view])
     plan = plan_sample([clip], [], [], outputs, BatchShape(1))
 
     _arena.clear()
     pictures = np.take(selection.decode(_arena), places.ravel()).tolist()
     views, jobs, _ = kernel_tables(plan, {"frames": pictures}, 0)
     _arena.seal(views, jobs)
-    pixels = np.empty((*numbers.shape, *size[::-1], channels), np.uint8)
+    pixels = np.empty((*numbers.shape, *view.size[::-1], channels), np.uint8)
     _arena.render(pixels.reshape(-1), None)
     return pixels

@@ -17,7 +17,11 @@ MAX_OUTPUT_SIDE = 16384
 _RESIZE_TAPS = {"bilinear": 2, "bicubic": 4, "nearest": 1, "nearest-exact": 1}
 _PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 _TORCH_CUBIC_SLOPE = -0.75  # without antialiasing
-_PADDING_EDGES = {"edge": records.REPEAT, "reflect": records.REFLECT, "symmetric": records.SYMMETRIC}
+_PADDING_EDGES = {
+    "edge": records.REPEAT,
+    "reflect": records.REFLECT,
+    "symmetric": records.SYMMETRIC,
+}
 
 
 def sides(size: Any, name: str = "size", least: int = 1) -> tuple[int, ...]:

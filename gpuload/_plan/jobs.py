@@ -16,24 +16,25 @@ def kernel_tables(
     """The view records, the job records, and what a launch must cover.
 
     `pictures` has, by field, the decoded picture for each of its `FramePlan.pictures`, and that
-    once for each draw of `Views`.
+    once for each draw of `Views`; after a late `Lambda`, once for each view.
     """
-    table, layout = ViewTable(plan.clips[0].output.recipe), plan.layout
-    item_bytes = dtypes.storage(table._recipe.dtype).itemsize
+    table, layout = ViewTable(), plan.layout
+    item_bytes = dtypes.storage(plan.clips[0].output.recipe.dtype).itemsize
     jobs, width, height = b"", 0, 0
     for clip in plan.clips:
-        table._recipe = recipe = clip.output.recipe
+        recipe = clip.output.recipe
         for field in clip.output.fields:
             axes = plan.axes[field.name]
             stride = axes.strides
-            count = len(pictures[field.name]) * recipe.views // len(clip.views)
+            sharing = 1 if recipe.has_late_lambda and field.role == "rgb" else recipe.views
+            count = len(pictures[field.name]) * sharing // len(clip.views)
             steps = stride["T"] * item_bytes, stride["C"] * item_bytes
             for number, view in enumerate(clip.views):
                 start = (row * stride["N"] + number * stride["V"]) * item_bytes
-                first = number // recipe.views * count
+                first = number // sharing * count
                 jobs += _native.clip_jobs(
                     pictures[field.name][first : first + count],
-                    table.add(field, view, axes),
+                    table.add(recipe, field, view, axes),
                     layout.offsets[field.name] + start,
                     *steps,
                     field.role == "flow" and bool(view.flip),

@@ -6,10 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpuload._plan.choices import every
 from gpuload._plan.colour import Normalize
 from gpuload._plan.fields import PixelField, scenes_of
-from gpuload._plan.geometry import RandomHorizontalFlip
 from gpuload._plan.recipe import Recipe
 from gpuload._plan.views import Views, reusable
 
@@ -81,11 +79,11 @@ class Outputs:
                     tuple(own),
                     f"{scene[0].name}_" * (len(scenes) > 1),
                     crops.pop() if len(crops) == 1 else 1,
-                    any(output.recipe.functions for output in own),
+                    any(output.recipe.has_lambda for output in own),
                 ),
             )
         self.all = made
-        self.functions = any(output.recipe.functions for output in made)
+        self.functions = any(output.recipe.has_lambda for output in made)
         self.swap_labels = {k: v for o in made for k, v in o.recipe.swap_labels.items()}
         self._check()
 
@@ -93,8 +91,7 @@ class Outputs:
         names = Counter(field.name for output in self.all for field in output.fields)
         if twice := [name for name in names if names[name] > 1]:
             raise ValueError(f"two outputs would be called {twice[0]!r}; choose another key")
-        steps = (t for output in self.all for t in every(output.recipe.transforms))
-        by_chance = any(isinstance(t, RandomHorizontalFlip) and 0 < t.p < 1 for t in steps)
+        by_chance = any(output.recipe.flips_by_chance for output in self.all)
         if self.swap_labels and by_chance and sum(o.repeats or 1 for o in self.all) > 1:
             raise ValueError(
                 "each view and each picture is flipped on its own, but a sample has one label for "

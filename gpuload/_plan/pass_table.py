@@ -33,7 +33,9 @@ class Turn(NamedTuple):
 
 def place(windows: Sequence[Window], channels: int) -> tuple[list[Place], int]:
     """The pictures take turns with two halves. Also gives the bytes that a job needs in all."""
-    strides = [-((x0 - x1 - 1) // records.ROW_ALIGN) * records.ROW_ALIGN for x0, _, x1, _ in windows]
+    strides = [
+        -((x0 - x1 - 1) // records.ROW_ALIGN) * records.ROW_ALIGN for x0, _, x1, _ in windows
+    ]
     planes = [stride * (y1 - y0) for stride, (_, y0, _, y1) in zip(strides, windows, strict=True)]
     # The CPU reads and writes a vector's bytes before a picture's first.
     second = align(records.SCRATCH_HEAD + channels * max(planes[::2]) + records.ROW_ALIGN)

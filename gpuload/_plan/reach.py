@@ -12,28 +12,21 @@ from gpuload._plan.steps import Affine, Rectangle
 from gpuload._plan.view_plan import ViewPlan
 
 Window = tuple[int, int, int, int]  # left, top, right, bottom in whole pixels
-_CUBIC_SAMPLES = 3
 
 
-def region(views: Sequence[ViewPlan], flow: bool = False) -> Rectangle:
-    """The fractions of the frame that the views read, with the filter's reach past each box."""
-    left, top, right, bottom = 1.0, 1.0, 0.0, 0.0
+def focus(views: Sequence[ViewPlan], flow: bool = False) -> tuple[float, float, float, float, int]:
+    """For `Arena.focus`: the fractions of the frame that the views read, with the filter's reach
+    past each box, and the samples of a plane that it reads past those."""
+    left, top, right, bottom, margin = 1.0, 1.0, 0.0, 0.0, 1
     for view in views:
-        view = _first_resample(view.for_flow() if flow and view.made_size else view)
+        if view.made_size:
+            view = _first_resample(view.for_flow() if flow else view)
         width, height = view.made_size or view.frame_size
         x0, y0, x1, y1 = _resample_reads(view)
         left, top = min(left, x0 / width), min(top, y0 / height)
         right, bottom = max(right, x1 / width), max(bottom, y1 / height)
-    return left, top, right, bottom
-
-
-def samples_around(views: Sequence[ViewPlan]) -> int:
-    """What a filter that enlarges reads past the region, in a plane's samples, of any size."""
-    # Flow makes no passes for colour, so its first resample may be any of the view's.
-    for view in views:
-        if view.cubic or any(each.view and each.view.cubic for each in view.passes):
-            return _CUBIC_SAMPLES
-    return 1
+        margin = max(margin, _margin(view))
+    return left, top, right, bottom, margin
 
 
 def windows(view: ViewPlan) -> list[Window]:
@@ -52,7 +45,7 @@ def windows(view: ViewPlan) -> list[Window]:
 
 
 def _margin(view: ViewPlan) -> int:
-    return _CUBIC_SAMPLES if view.cubic else 1
+    return 3 if view.cubic else 1
 
 
 def part(view: ViewPlan, window: Window) -> ViewPlan:
@@ -90,7 +83,10 @@ def _reads(each: Pass, window: Window, size: tuple[int, int]) -> Window:
     x0, y0, x1, y1 = window
     if each.view:
         return _within(_resample_reads(part(each.view, window)), _margin(each.view), size)
-    if each.measure != records.NOTHING or each.sampling.edge in (records.REFLECT, records.SYMMETRIC):
+    if each.measure != records.NOTHING or each.sampling.edge in (
+        records.REFLECT,
+        records.SYMMETRIC,
+    ):
         return 0, 0, *size
     if each.kind == records.WARP:
         return _within(maps.bounds(each.matrix, window), 1 + each.sampling.taps // 2, size)

@@ -9,7 +9,7 @@ import numpy as np
 from gpuload._base import dtypes
 from gpuload._plan import torchvision
 from gpuload._plan.choices import Holder, every
-from gpuload._plan.colour import ColorJitter, Lambda, Normalize
+from gpuload._plan.colour import Lambda, Normalize
 from gpuload._plan.crops import TenCrop
 from gpuload._plan.fields import PixelField
 from gpuload._plan.geometry import RandomHorizontalFlip
@@ -107,7 +107,9 @@ class Recipe:
                 "swap_labels to swap; use clips=1, or give each flip p=0 or p=1"
             )
 
-    def draw(self, width: int, height: int, rng: np.random.Generator, frames: HostFrames | None = None) -> list[ViewPlan]:
+    def draw(
+        self, width: int, height: int, rng: np.random.Generator, frames: HostFrames | None = None
+    ) -> list[ViewPlan]:
         """The views of one clip whose frames are `width` x `height`. A late `Lambda` needs them."""
         views = [ViewPlan.whole(width, height)]
         views[0].frames = frames

@@ -87,9 +87,10 @@ def _ours(transform: Any, white: float | None) -> Any:
         )
     if name in _WRAPPERS:
         return _Nothing()
-    if name in ("Compose", "RandomApply", "RandomChoice"):
-        kind = RandomChoice if name == "RandomChoice" else RandomApply
-        transform = kind(transform.transforms, 1 if name == "Compose" else transform.p)
+    if name == "RandomChoice":
+        transform = RandomChoice(transform.transforms, transform.p)
+    elif name in ("Compose", "RandomApply"):
+        transform = RandomApply(transform.transforms, getattr(transform, "p", 1))
     elif name:
         return _match(name, transform, white)
     if isinstance(transform, Holder):

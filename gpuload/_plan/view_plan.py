@@ -68,6 +68,7 @@ class ViewPlan:
     passes: tuple[Pass, ...] = ()
     made_size: tuple[int, int] | None = None  # of the box's picture, once that is not the frame
     frames: HostFrames | None = None  # what the passes start from, in a list with a late `Lambda`
+    reshaped: bool = False  # by such a `Lambda`
     turn: Map = maps.IDENTITY  # what the warps do to a flow vector
     # The geometric calls, each as a method's name and its arguments, to make again for flow.
     calls: tuple[tuple[Any, ...], ...] = ()
@@ -158,10 +159,14 @@ class ViewPlan:
         view.crop(x, y, width, height)
         return view
 
-    def warp(self, matrix: Map, size: tuple[int, int], sampling: Sampling, fill: Colour | None = None) -> None:
+    def warp(
+        self, matrix: Map, size: tuple[int, int], sampling: Sampling, fill: Colour | None = None
+    ) -> None:
         """Any map, sampled with no antialiasing. `fill` is in the kernel's units."""
         levels = self._store(fill)
-        before, after = (maps.flips(each, self.flip, self.upside_down) for each in (self.size, size))
+        before, after = (
+            maps.flips(each, self.flip, self.upside_down) for each in (self.size, size)
+        )
         back = maps.chain(after, maps.inverse(matrix), maps.shift(*sampling.nudge), before)
         self._add(Pass(records.WARP, size, matrix=back, sampling=sampling, fill=levels))
         if sampling.turns_flow:
@@ -194,6 +199,7 @@ class ViewPlan:
         self.passes, self.steps = (), undo
         self._start_on(self.size)
         if self.frames.size != self.size:
+            self.reshaped = True
             self.resize(*self.frames.size)
             self._start_on(self.size)
 
@@ -232,7 +238,7 @@ class ViewPlan:
 
     def _squeeze(self, fill: Colour | None) -> tuple[Colour, list[Step]]:
         """Bring all that the steps can give into 0..255. Returns `fill` there, and the way back."""
-        if not self.steps and 0 <= min(fill or _BLACK) and max(fill or _BLACK) <= 255:
+        if not self.steps and min(fill or _BLACK) >= 0 and max(fill or _BLACK) <= 255:
             return fill or _BLACK, []
         low, high = span(self.steps)
         if fill:
@@ -254,7 +260,12 @@ class ViewPlan:
 
     def _store_levels(self) -> None:
         box = self.left, self.top, self.width, self.height
-        if self.steps or not self.passes or box != (0, 0, *self.size) or self.size != self.made_size:
+        if (
+            self.steps
+            or not self.passes
+            or box != (0, 0, *self.size)
+            or self.size != self.made_size
+        ):
             read = self.made_size or self.frame_size
             drawn = ViewPlan(read, *box, *self.size, steps=self.steps, cubic=self.cubic)
             self.steps = []

@@ -89,8 +89,7 @@ def _view_record(
 class ViewTable:
     """The view and pass records of one sample."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+    def __init__(self) -> None:
         self._records: list[bytes] = []
         self.needs_mean = False
         self.tiles: set[int] = set()
@@ -99,34 +98,39 @@ class ViewTable:
     def tobytes(self) -> bytes:
         return b"".join(self._records)
 
-    def add(self, field: PixelField, view: ViewPlan, axes: Axes) -> list[int]:
+    def add(self, recipe: Recipe, field: PixelField, view: ViewPlan, axes: Axes) -> list[int]:
         """Returns the record for each part of a frame."""
         if field.role == "flow":
-            return self._add_flow(view.for_flow(), axes, field.channels)
-        unit = 1.0 if self._recipe.dtype == "uint8" else 1 / view.unit
+            return self._add_flow(recipe, view.for_flow(), axes, field.channels)
+        unit = 1.0 if recipe.dtype == "uint8" else 1 / view.unit
         channels = field.channels // field.parts
-        return [self._add(view, axes, channels, *_split_scaling(view.steps, unit))] * field.parts
+        return [
+            self._add(recipe, view, axes, channels, *_split_scaling(view.steps, unit))
+        ] * field.parts
 
-    def _add_flow(self, view: ViewPlan, axes: Axes, channels: int) -> list[int]:
+    def _add_flow(self, recipe: Recipe, view: ViewPlan, axes: Axes, channels: int) -> list[int]:
         """A horizontal flip negates x by way of the job, and a vertical one negates y here."""
-        norms = self._recipe.flow_norms
+        norms = recipe.flow_norms
         xx, xy, _, yx, yy, _ = view.turn
         turns = (Turn(1, xx, xy), Turn(-1, yy, yx)) if (xx, xy, yx, yy) != (1, 0, 0, 1) else None
         count = max((len(norm.mean) for norm in norms), default=1)
         distinct = []
         for channel in range(max(count, 2) if turns or view.upside_down else count):
-            scale, bias = (1.0, 0.0) if self._recipe.dtype == "uint8" else (1 / 127.5, -1.0)
+            scale, bias = (1.0, 0.0) if recipe.dtype == "uint8" else (1 / 127.5, -1.0)
             if view.upside_down and channel % 2:
                 scale, bias = -scale, bias + 255 * scale
             for norm in norms:
                 mean, std = (values[channel % len(values)] for values in (norm.mean, norm.std))
                 scale, bias = scale / std, (bias - mean) / std
             turn = turns[channel % 2] if turns else None
-            distinct.append(self._add(view, axes, 1, view.steps, ([scale] * 3, [bias] * 3), turn))
+            distinct.append(
+                self._add(recipe, view, axes, 1, view.steps, ([scale] * 3, [bias] * 3), turn)
+            )
         return distinct * (channels // len(distinct))
 
     def _add(
         self,
+        recipe: Recipe,
         view: ViewPlan,
         axes: Axes,
         channels: int,
@@ -138,7 +142,7 @@ class ViewTable:
         self.needs_mean |= _mean_step(steps) >= 0
         self.tiles.add(tile_for(view))
         strides = axes.strides["C"], axes.strides["H"], axes.strides["W"]
-        dtype = dtypes.PIXEL_DTYPES.index(self._recipe.dtype)
+        dtype = dtypes.PIXEL_DTYPES.index(recipe.dtype)
         return self._append(_view_record(view, strides, channels, dtype, steps, scaling, passes))
 
     def _add_passes(self, view: ViewPlan, channels: int, turn: Turn | None) -> int:

@@ -12,9 +12,10 @@ from gpuload._decode.whole import whole_frames
 from gpuload._native import Arena
 from gpuload._plan.fields import PixelField
 from gpuload._plan.frame_plan import FramePlan
+from gpuload._plan.reach import focus
 from gpuload._plan.view_plan import ViewPlan
-from gpuload._plan.view_table import region
 from gpuload._worker.handover import Handover
+from gpuload._worker.lambdas import HeldClip, checked
 
 Function = Callable[..., Any]
 
@@ -23,23 +24,32 @@ class Chosen:
     """Pictures of one size: `wanted` as the batch shows them, and decoded without repeats."""
 
     def __init__(
-        self, decoder: Decoder, wanted: list[int], handover: Handover | None, where: str
+        self,
+        decoder: Decoder,
+        wanted: list[int],
+        handover: Handover | None,
+        where: str,
+        flow: bool = False,
     ) -> None:
-        self._wanted, self._where = wanted, where
+        self._wanted, self._where, self._flow = wanted, where, flow
         self._distinct = distinct = sorted(set(wanted))
         selection = handover.select(decoder, distinct) if handover else decoder.select(distinct)
         self.selection: Selection = decoder.shown(selection)
-        self.views: list[list[ViewPlan]] = []  # that read it, draw by draw
+        self.views: list[ViewPlan] = []  # that read it
+        self.clips: list[NDArray[np.uint8]] = []  # its pixels, if a `Lambda` has them on the host
         self.pictures: list[int] = []  # in the arena, for each of `wanted`
 
+    def clip(self, number: int) -> HeldClip | None:
+        return HeldClip(self.clips[number]) if self.clips else None
+
     def region(self) -> tuple[float, float, float, float]:
-        if len(self.views) == 1:
-            return region(self.views[0])
-        left, top, right, bottom = zip(*map(region, self.views), strict=True)
-        return min(left), min(top), max(right), max(bottom)
+        return self._focus()[:4]
+
+    def _focus(self) -> tuple[float, float, float, float, int]:
+        return focus(self.views, self._flow)
 
     def decode(self, arena: Arena) -> None:
-        arena.focus(*self.region())
+        arena.focus(*self._focus())
         try:
             self.pictures = self.selection.decode(arena)
         except (BadData, OSError) as error:
@@ -75,7 +85,9 @@ class FieldPictures:
             self._whole = whole_frames(decoder, numbers[..., 0], field.channels)
             self.source_size = self._whole.shape[-2], self._whole.shape[-3]
         else:
-            self._unchanged = Chosen(decoder, numbers.ravel().tolist(), handover, where)
+            self._unchanged = Chosen(
+                decoder, numbers.ravel().tolist(), handover, where, field.role == "flow"
+            )
             self.chosen.append(self._unchanged)
 
     def through(self, functions: Sequence[Function], rng: np.random.Generator) -> Chosen:
@@ -85,29 +97,37 @@ class FieldPictures:
             return self._held(_through(functions, self._whole.copy(), rng))
         if self._unchanged is None:
             assert self._whole is not None
-            self._unchanged = self._held([frame for clip in self._whole for frame in clip])
+            self._unchanged = self._held(list(self._whole))
         return self._unchanged
 
-    def _held(self, frames: list[NDArray[np.uint8]]) -> Chosen:
-        self.chosen.append(Chosen(RawFrames(frames), list(range(len(frames))), None, self._where))
-        return self.chosen[-1]
+    def shown_by(self, views: list[ViewPlan], chosen: Chosen) -> list[Chosen]:
+        """What the views of a draw read: `chosen`, or after a late `Lambda` pictures each."""
+        own = [view.frames for view in views if chosen.clips and isinstance(view.frames, HeldClip)]
+        if not own:
+            chosen.views += views
+            return [chosen]
+        read = [self._held([frames.pixels]) for frames in own]
+        for each, view in zip(read, views, strict=True):
+            each.views.append(view)
+        return read
+
+    def _held(self, clips: list[NDArray[np.uint8]]) -> Chosen:
+        frames = [frame for clip in clips for frame in clip]
+        chosen = Chosen(RawFrames(frames), list(range(len(frames))), None, self._where)
+        chosen.clips = clips
+        self.chosen.append(chosen)
+        return chosen
 
 
 def _through(
     functions: Sequence[Function], clips: NDArray[np.uint8], rng: np.random.Generator
 ) -> list[NDArray[np.uint8]]:
-    """The frames of all the clips, after `Lambda`."""
+    """All the clips, after `Lambda`."""
     changed = []
     for clip in clips:
-        length, channels = len(clip), clip.shape[-1]
         for function in functions:
-            clip = np.asarray(function(clip, rng))
-            if clip.dtype != np.uint8 or clip.ndim != 4 or clip.shape[::3] != (length, channels):
-                raise BadData(
-                    f"the function in Lambda must return uint8 of shape ({length}, H, W, "
-                    f"{channels}), not {clip.dtype} of shape {clip.shape}"
-                )
+            clip = checked(function(clip, rng), clip.shape)
         changed.append(clip)
     if len({clip.shape for clip in changed}) > 1:
         raise BadData("the function in Lambda must give all clips of a sample the same size")
-    return [frame for clip in changed for frame in clip]
+    return changed

@@ -101,7 +101,7 @@ class Sample:
         }
         clips = [self._draw(output, request, frames, pictures) for output in scene.outputs]
         for each in pictures.values():
-            self.chosen += each.chosen
+            self.chosen += (chosen for chosen in each.chosen if chosen.views)
         self._clips += clips
         if self._outputs.with_params:
             self._added[:0] = params(scene, clips)
@@ -127,11 +127,12 @@ class Sample:
         for _ in range(output.repeats or 1):
             read = [pictures[f.role].through(recipe.functions, rng) for f in output.fields]
             drawn = []
-            for _ in range(len(frames.shown)):
-                drawn += recipe.draw(*read[0].selection.size, rng)
+            for number in range(len(frames.shown)):
+                held = read[0].clip(number) if recipe.has_late_lambda else None
+                drawn += recipe.draw(*read[0].selection.size, rng, held)
             for field, chosen in zip(output.fields, read, strict=True):
-                chosen.views.append(drawn)
-                self._read_by.setdefault(field.name, []).append(chosen)
+                shown = pictures[field.role].shown_by(drawn, chosen)
+                self._read_by.setdefault(field.name, []).extend(shown)
             views += drawn
         for view in views if request.mirrored else ():
             view.mirror()
@@ -172,9 +173,9 @@ class Sample:
 
 def _check_can_follow(name: str, clip: ClipPlan) -> None:
     """Only a change of size shows what a function has done to the geometry."""
-    if not clip.output.recipe.functions or clip.source_size is None:
+    if not clip.output.recipe.has_lambda or clip.source_size is None:
         return
-    if any(view.frame_size != clip.source_size for view in clip.views):
+    if any(view.reshaped or view.frame_size != clip.source_size for view in clip.views):
         raise BadData(
             f"the function in Lambda changes the picture's size, which {name!r} cannot follow; "
             "use a transform such as Resize or RandomCrop, or do it in the data set"

@@ -13,9 +13,9 @@ from gpuload import _native
 from gpuload._base.dtypes import PIXEL_DTYPES
 from gpuload._decode.decoder import FROM_GREY, FROM_RGB, FULL_RESOLUTION
 from gpuload._plan import records
+from gpuload._plan.reach import focus as region
 from gpuload._plan.tiles import NARROW, WIDE
 from gpuload._plan.view_plan import ViewPlan
-from gpuload._plan.view_table import region
 
 GUARD, GUARD_BYTE = 256, 0xA5
 FROM_YCBCR = (1, 0, 1.402, -179.456, 1, -0.344136, -0.714136, 135.459, 1, 1.772, 0, -226.816)

@@ -28,16 +28,20 @@ def _gpu():
     return context, Kernels(context), Stream(context), buffers
 
 
-def _run_on_gpu(plans, batch, cached):
-    context, kernels, stream, buffers = _gpu()
-    stacked = np.zeros((len(plans), align(max(map(len, plans)))), np.uint8)
-    for row, plan in zip(stacked, plans, strict=True):
-        row[: len(plan)] = plan
+def _launch_for(plans):
+    """For plans that were written by hand, with no passes."""
     _, views, jobs = zip(*map(reference.tables, plans), strict=True)
     views = np.concatenate(views)
     size = views["out_size"].max(axis=0).tolist()
     needs_mean, tiles = bool((views["mean_step"] >= 0).any()), set(views["tile"].tolist())
-    launch = Launch(len(plans), max(map(len, jobs)), *size, needs_mean, tiles)
+    return Launch(len(plans), max(map(len, jobs)), *size, needs_mean, tiles)
+
+
+def _run_on_gpu(plans, batch, cached, launch):
+    context, kernels, stream, buffers = _gpu()
+    stacked = np.zeros((len(plans), align(max(map(len, plans)))), np.uint8)
+    for row, plan in zip(stacked, plans, strict=True):
+        row[: len(plan)] = plan
     plans_at, cache_at, batch_at = addresses = [buffer.address for buffer in buffers]
     with context.current():
         for address, array in zip(addresses, (stacked, cached, batch), strict=True):
@@ -54,10 +58,10 @@ def _with_slack(array):
     return np.concatenate([array, np.full(_native.READ_SLACK, 255, np.uint8)])
 
 
-def run(kernel, plans, batch, cached=None):
+def run(kernel, plans, batch, cached=None, launch=None):
     """Render into the bytes `batch`, on "cpu" (the fastest there is), "portable" or "cuda"."""
     if kernel == "cuda":
-        _run_on_gpu(plans, batch, cached)
+        _run_on_gpu(plans, batch, cached, launch or _launch_for(plans))
         return batch
     cached = None if cached is None else _with_slack(cached)
     for plan in plans:
@@ -76,9 +80,9 @@ def render(request, fields, transforms, context=None, *, device="cpu", seed=0, *
     """The fields of one sample, with its parameters and no N axis."""
     context = context or SampleContext(np.random.default_rng(seed))
     sample = decoded(request, fields, transforms, context, with_params=True, **options)
-    sample.seal(0)
+    launch = sample.seal(0)
     layout = sample.plan.layout
-    batch = run(device, [sample.arena.data()], np.zeros(layout.nbytes, np.uint8))
+    batch = run(device, [sample.arena.data()], np.zeros(layout.nbytes, np.uint8), None, launch)
     return sample.plan.values | {
         field.name: np.ndarray(field.shape, field.dtype, batch, layout.offsets[field.name])
         for field in layout.fields
