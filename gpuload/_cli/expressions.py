@@ -6,30 +6,44 @@ from typing import Any
 
 from gpuload import transforms as T
 from gpuload._plan.frames import Dense, Sampler, Segments, as_sampler
-from gpuload._plan.view_plan import Transform
+
+Known = Mapping[str, Callable[..., Any]]
 
 _TRANSFORMS = {name: getattr(T, name) for name in T.__all__ if name != "Lambda"}
+_TRANSFORMS |= {
+    f"{name}.{maker}": getattr(kind, maker)
+    for name, kind in _TRANSFORMS.items()
+    for maker in vars(kind)
+    if maker.startswith("from_")
+}
 _SAMPLERS = {"Segments": Segments, "Dense": Dense}
 
 
-def _literal(node: ast.expr) -> Any:
-    """A constant, in which a ratio may be written as 3 / 4."""
+def _literal(node: ast.expr, known: Known | None = None) -> Any:
+    """A constant, in which a ratio may be written as 3 / 4, or a call of one of `known`."""
     match node:
         case ast.Tuple(items) | ast.List(items):
-            return [_literal(item) for item in items]
+            return [_literal(item, known) for item in items]
         case ast.BinOp(left, ast.Div(), right):
             return _literal(left) / _literal(right)
         case ast.Constant() | ast.UnaryOp(operand=ast.Constant()):
             return ast.literal_eval(node)
+        case ast.Call(function) if known and _callee(function, known):
+            return _build(node, known)
     raise ValueError(f"{ast.unparse(node)} is not a plain number, string or list")
 
 
-def _build(node: ast.expr, known: Mapping[str, Callable[..., Any]]) -> Any:
-    match node:
-        case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name in known:
-            keywords = {str(keyword.arg): _literal(keyword.value) for keyword in node.keywords}
-            return known[name](*map(_literal, node.args), **keywords)
-    raise ValueError(f"{ast.unparse(node)} is not a call of {', '.join(known)}")
+def _callee(function: ast.expr, known: Known) -> Callable[..., Any] | None:
+    """What stands before a known name, such as `T.`, is passed over."""
+    words = ast.unparse(function).split(".")
+    return known.get(".".join(words[-2:])) or known.get(words[-1])
+
+
+def _build(node: ast.expr, known: Known) -> Any:
+    if not isinstance(node, ast.Call) or not (callee := _callee(node.func, known)):
+        raise ValueError(f"{ast.unparse(node)} is not a call of {', '.join(known)}")
+    keywords = {str(keyword.arg): _literal(keyword.value, known) for keyword in node.keywords}
+    return callee(*(_literal(argument, known) for argument in node.args), **keywords)
 
 
 def _parse(flag: str, text: str, example: str, read: Callable[[ast.expr], Any]) -> Any:
@@ -41,10 +55,17 @@ def _parse(flag: str, text: str, example: str, read: Callable[[ast.expr], Any]) 
         raise ValueError(f"{flag}: {error}") from None
 
 
-def parse_transforms(text: str) -> list[Transform]:
-    def read(node: ast.expr) -> list[Transform]:
-        calls = node.elts if isinstance(node, ast.List | ast.Tuple) else [node]
-        return [_build(call, _TRANSFORMS) for call in calls]
+def parse_transforms(text: str) -> Any:
+    """What `Loader(transforms=)` takes: a list, a `Views`, or a dict of them."""
+
+    def read(node: ast.expr) -> Any:
+        match node:
+            case ast.Dict(keys, values) if all(isinstance(key, ast.Constant) for key in keys):
+                return {_literal(k): read(v) for k, v in zip(keys, values, strict=True) if k}
+            case ast.List(calls) | ast.Tuple(calls):
+                return [_build(call, _TRANSFORMS) for call in calls]
+        built = _build(node, _TRANSFORMS)
+        return built if isinstance(built, T.Views) else [built]
 
     return _parse("--transforms", text, "Resize(256), CenterCrop(224)", read)
 

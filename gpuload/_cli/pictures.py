@@ -1,9 +1,8 @@
 """Clips as pictures for people: contact sheets, GIFs, and flow in the colour wheel."""
 
 import math
-import os
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,16 +11,15 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from gpuload._base import files
-from gpuload._base.errors import printable
 from gpuload._cli.options import check_folder_of
-from gpuload._sources.clips import Clips
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".gif": "GIF"}
 _TILE_SIDE = 224
 _GAP = 4
 _CAPTION = 22
 _LEAST_CELL_WIDTH = 224  # room for a caption
-_MOST_KEPT_CHARACTERS, _MOST_KEPT_LINES = 1000, 4
+_MOST_KEPT_LINES = 4
+_LEAST_SHEET_WIDTH = 1400  # which short clips share
 _CHARACTER_WIDTH = 7.5
 _GIF_FRAME_MS = 160
 _PAPER, _INK = (24, 24, 24), (235, 235, 235)
@@ -42,7 +40,7 @@ class CaptionedClip(NamedTuple):
     fields: list[NDArray[np.uint8]]
 
 
-def _levels(values: NDArray[Any]) -> NDArray[np.uint8]:
+def levels(values: NDArray[Any]) -> NDArray[np.uint8]:
     return np.rint(np.clip(values, 0, 1) * 255).astype(np.uint8)
 
 
@@ -52,46 +50,7 @@ def flow_colours(x: NDArray[Any], y: NDArray[Any]) -> NDArray[np.uint8]:
     speed = np.minimum(speed / max(float(np.quantile(speed, 0.999)), _LEAST_FULL_SPEED), 1)
     turn = np.arctan2(y, x) / (2 * np.pi) % 1
     hue = np.stack([np.interp(turn, _WHEEL_PLACES, part) for part in _WHEEL_COLOURS.T], axis=-1)
-    return _levels(1 - speed[..., None] * (1 - hue))
-
-
-def _label_text(label: NDArray[Any], classes: Sequence[str]) -> str:
-    def name(number: int) -> str:
-        return classes[number] if 0 <= number < len(classes) else f"class {number}"
-
-    if label.dtype.kind == "i":
-        return name(int(label))
-    if label.ndim == 1 and np.isin(label, (0, 1)).all():
-        return ", ".join(map(name, np.flatnonzero(label).tolist())) or "no class"
-    return ", ".join(f"{value:g}" for value in label.ravel()[:8])
-
-
-def _kept_text(value: Any) -> str:
-    text = value if isinstance(value, str) else str(getattr(value, "tolist", lambda: value)())
-    return " ".join(text[:_MOST_KEPT_CHARACTERS].split())
-
-
-def captioned(
-    batch: Mapping[str, Any], clips: Clips, keep: Sequence[str] = ()
-) -> list[CaptionedClip]:
-    """Every view of the valid rows of a float NCTHW batch that was made `with_params`."""
-    found = []
-    for row in np.flatnonzero(batch["valid"]):
-        flips = batch["flipped"][row]
-        words = [_label_text(batch["label"][row], clips.classes)] if "label" in batch else []
-        words.append(os.path.basename(clips.paths[int(batch["index"][row])]))
-        kept = [printable(f"{name}: {_kept_text(batch[name][row])}") for name in keep]
-        for view in np.ndindex(flips.shape):
-            fields = []
-            if "rgb" in batch:
-                fields.append(_levels(np.moveaxis(batch["rgb"][row][view], 0, -1)))
-            if "flow" in batch:
-                fields.append(flow_colours(*batch["flow"][row][view][:2]))
-            notes = [f"view {view[0]}"] if view else []
-            notes += ["flipped"] if flips[view] else []
-            lines = [printable("  |  ".join(words + notes)), *kept]
-            found.append(CaptionedClip("\n".join(lines), fields))
-    return found
+    return levels(1 - speed[..., None] * (1 - hue))
 
 
 def _tile(pixels: NDArray[np.uint8]) -> Image.Image:
@@ -108,6 +67,21 @@ def _grid(cells: Sequence[Image.Image], columns: int) -> Image.Image:
     for number, cell in enumerate(cells):
         grid.paste(cell, (number % columns * width, number // columns * height))
     return grid
+
+
+def _flowed(cells: Sequence[Image.Image], most_width: float) -> Image.Image:
+    """Cells of any sizes, from left to right and then down, as words fill a page."""
+    places, x, y, width, height = [], 0, 0, 0, 0
+    for cell in cells:
+        if x and x + cell.width > most_width:
+            x, y = 0, height + _GAP
+        places.append((x, y))
+        width, height = max(width, x + cell.width), max(height, y + cell.height)
+        x += cell.width + 3 * _GAP
+    page = Image.new("RGB", (width, height), _PAPER)
+    for cell, place in zip(cells, places, strict=True):
+        page.paste(cell, place)
+    return page
 
 
 def _with_text(caption: str, picture: Image.Image) -> Image.Image:
@@ -130,16 +104,18 @@ def _sheet(clips: Sequence[CaptionedClip]) -> Image.Image:
         _with_text(caption, _grid([_tile(f) for field in fields for f in field], len(fields[0])))
         for caption, fields in clips
     ]
-    return _grid(cells, 1)
+    return _flowed(cells, max(_LEAST_SHEET_WIDTH, *(cell.width for cell in cells)))
 
 
 def _animation_frame(clips: Sequence[CaptionedClip], time: int) -> Image.Image:
     """One frame of every clip, with its fields side by side."""
     cells = [
-        _with_text(caption, _grid([_tile(field[time]) for field in fields], len(fields)))
+        _with_text(
+            caption, _grid([_tile(field[time % len(field)]) for field in fields], len(fields))
+        )
         for caption, fields in clips
     ]
-    return _grid(cells, math.ceil(math.sqrt(len(cells) / len(clips[0].fields))))
+    return _flowed(cells, 1.4 * math.sqrt(sum(cell.width * cell.height for cell in cells)))
 
 
 def check_destination(path: Path) -> None:
@@ -153,9 +129,8 @@ def save(clips: Sequence[CaptionedClip], path: Path) -> None:
     kind = _FORMATS[path.suffix.lower()]
     with files.replacing(path) as temporary:
         if kind == "GIF":
-            first, *rest = (
-                _animation_frame(clips, time) for time in range(len(clips[0].fields[0]))
-            )
+            length = max(len(clip.fields[0]) for clip in clips)
+            first, *rest = (_animation_frame(clips, time) for time in range(length))
             first.save(
                 temporary, kind, save_all=True, append_images=rest, duration=_GIF_FRAME_MS, loop=0
             )

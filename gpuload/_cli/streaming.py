@@ -16,15 +16,15 @@ from gpuload._base.errors import LoaderError
 from gpuload._base.ranks import Rank
 from gpuload._client.loader import Loader
 from gpuload._devices.cuda_driver import CudaError, device_count, device_name
-from gpuload._sources.clips import Clips
+from gpuload._sources.source import Source
 
 _WARM_UP_SHARE = 0.2
 
 
-def open_loader(clips: Clips, **options: Any) -> Loader:
+def open_loader(source: Source, **options: Any) -> Loader:
     """Bad samples are skipped with a warning, however many there are."""
     usual: dict[str, Any] = {"framework": "dlpack", "on_error": "skip", "max_skipped": 1.0}
-    return Loader(clips, rank=0, world_size=1, **usual | options)
+    return Loader(source, rank=0, world_size=1, **usual | options)
 
 
 def default_workers(*, on_gpu: bool) -> Share:

@@ -283,6 +283,8 @@ def _check_mixing(mixing: Mixing, source: Source, rows: int) -> None:
         raise ValueError("this source has no pixel field for MixUp or CutMix to act on")
     if not isinstance(source, Clips):
         return
+    if source._masks:
+        raise ValueError("MixUp and CutMix cannot mix masks; leave out mask_root, or the mixing")
     labels = source._catalogue.stored_labels
     if labels is None and "label" not in source._kept._columns:
         raise ValueError("MixUp and CutMix need labels, and these clips have none; give labels=")

@@ -33,17 +33,25 @@ def moved_points(
 def moved_boxes(
     boxes: NDArray[Any], size: tuple[int, int], moves: Sequence[Move], format: str
 ) -> NDArray[np.float32]:
-    flat = boxes.reshape(-1, FORMATS[format]).astype(np.float64)
+    corners = corners_of(boxes.reshape(-1, FORMATS[format]).astype(np.float64), format)
     move = _upright if FORMATS[format] == 4 else _rotated
-    moved = move(flat, moves or [Move((1, 0, 0, 0, 1, 0), size)], format)
+    moved = move(corners, moves or [Move((1, 0, 0, 0, 1, 0), size)], format)
     return moved.astype(np.float32).reshape(boxes.shape)
 
 
-def _upright(boxes: Floats, moves: Sequence[Move], format: str) -> Floats:
-    low, high = boxes[:, :2], boxes[:, 2:]
-    if format != "XYXY":
-        low = low - high / 2 * (format == "CXCYWH")
-        high = low + high
+def corners_of(boxes: Floats, format: str) -> Floats:
+    """(K, 4, 2), going round from each box's own top left. Angles are degrees against the clock."""
+    if format == "XYXYXYXY":
+        return boxes.reshape(-1, 4, 2)
+    if format == "XYXY":
+        return np.where(_CORNERS, boxes[:, None, 2:], boxes[:, None, :2])
+    own = (_CORNERS - 0.5 * format.startswith("CX")) * boxes[:, None, 2:4]
+    turned = own @ _axes(np.radians(boxes[:, 4])) if format.endswith("R") else own
+    return boxes[:, None, :2] + turned
+
+
+def _upright(corners: Floats, moves: Sequence[Move], format: str) -> Floats:
+    low, high = corners[:, 0], corners[:, 2]
     for move in moves:
         corners = _mapped(np.where(_CORNERS, high[:, None], low[:, None]), move)
         moved = corners.min(1).clip(0, move.size), corners.max(1).clip(0, move.size)
@@ -54,9 +62,7 @@ def _upright(boxes: Floats, moves: Sequence[Move], format: str) -> Floats:
     return np.hstack([first, high if format == "XYXY" else high - low])
 
 
-def _rotated(boxes: Floats, moves: Sequence[Move], format: str) -> Floats:
-    """Corners go round from a box's own top left. Its angle is in degrees, against the clock."""
-    corners = boxes.reshape(-1, 4, 2) if format == "XYXYXYXY" else _corners_of(boxes, format)
+def _rotated(corners: Floats, moves: Sequence[Move], format: str) -> Floats:
     for move in moves:
         a, b, _, d, e, _ = move.matrix
         corners = _mapped(corners, move)
@@ -75,11 +81,6 @@ def _axes(angle: Any) -> Floats:
     """A box's own directions across and down, as rows."""
     cos, sin = np.cos(angle), np.sin(angle)
     return np.moveaxis(np.array([[cos, -sin], [sin, cos]]), (0, 1), (-2, -1))
-
-
-def _corners_of(boxes: Floats, format: str) -> Floats:
-    own = (_CORNERS - 0.5 * (format == "CXCYWHR")) * boxes[:, None, 2:4]
-    return boxes[:, None, :2] + own @ _axes(np.radians(boxes[:, 4]))
 
 
 def _fitted(corners: Floats, size: tuple[int, int]) -> Floats:

@@ -16,6 +16,11 @@ def for_mixing(request: SampleRequest, mixing: Mixing, place: int) -> Iterator[V
             label = entry.array
             label = label[place, ...] if entry.role == "batch" and label.ndim else label
             labelled, entry = True, Value("label", mixing.target(label), "label")
+        elif isinstance(entry, ClipRequest) and entry.followers:
+            raise BadData(
+                f"MixUp and CutMix cannot mix its {entry.followers[0].name!r}; leave out the masks "
+                "and boxes, or the mixing"
+            )
         yield entry
     if not labelled:
         raise BadData("it has no field 'label' for MixUp or CutMix; give the source labels")

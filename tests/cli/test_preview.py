@@ -1,3 +1,6 @@
+import re
+import sys
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -6,7 +9,8 @@ from support.loading import run_gpuload
 
 import gpuload
 from gpuload import transforms as T
-from gpuload._cli import pictures
+from gpuload._cli import captions, overlays, pictures
+from gpuload._cli.commands import preview
 from gpuload._cli.expressions import parse_columns, parse_frames, parse_transforms
 
 COLOURS = [(200, 30, 30), (30, 200, 30), (30, 30, 200)]
@@ -63,9 +67,52 @@ def test_the_wheel_is_middleburys():
 )
 def test_captions(dataset, label, words):
     batch = {"valid": [False, True], "index": [0, 6], "flipped": np.array([False, True])}
+    batch |= {"rgb": np.zeros((2, 3, 1, 4, 4))}
     batch |= {} if label is None else {"label": np.array([label] * 2)}
-    (drawn,) = pictures.captioned(batch, gpuload.Clips(dataset))
+    (drawn,) = captions.captioned(batch, gpuload.Clips(dataset))
     assert drawn.caption.split("  |  ") == [words] * bool(words) + ["clip1", "flipped"]
+
+
+OWN_DATA = """
+import numpy as np, gpuload
+
+def data():
+    mask = np.zeros((20, 30), np.uint8)
+    mask[:5, :4] = 2
+    item = {"image": np.zeros((20, 30), np.uint8), "mask": mask, "boxes": [[10, 5, 20, 15]]}
+    return gpuload.Samples([item], pixels="image", channels=1, masks=["mask"], boxes=["boxes"])
+"""
+
+
+@pytest.fixture
+def drawn(tmp_path, monkeypatch):
+    """Runs the command in this process, and gives what it drew."""
+    clips, save = [], pictures.save
+    monkeypatch.setattr(pictures, "save", lambda some, out: clips.extend(some) or save(some, out))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return lambda path, **options: preview.run(path, out=tmp_path / "a.png", **options) or clips
+
+
+def test_named_views_of_ones_own_data_show_their_masks_and_boxes(drawn, tmp_path):
+    (tmp_path / "own.py").write_text(OWN_DATA)
+    transforms = "{'a': Views(2, [RandomApply([RandomHorizontalFlip(1)], p=1)]), 'b': []}"
+    *flipped, plain = drawn(f"{tmp_path}/own.py:data", transforms=transforms, count=1)
+    assert [clip.caption.split("  |  ")[0] for clip in (*flipped, plain)] == ["a 0", "a 1", "b"]
+    expected = np.zeros((1, 20, 30, 3), np.uint8)
+    expected[0, 5:15, 10:20], expected[0, 6:14, 11:19] = overlays.COLOURS[0], 0
+    expected[0, :5, :4] = overlays.COLOURS[1] // 2
+    np.testing.assert_array_equal(plain.fields[0], expected)
+    np.testing.assert_array_equal(flipped[1].fields[0], expected[:, :, ::-1])
+
+
+def test_a_mix_is_captioned_with_its_shares(drawn, tmp_path):
+    for name, level in (("dark", 0), ("light", 200)):
+        media.write_frames(tmp_path / name / "clip", [np.full((8, 8, 3), level, np.uint8)] * 2)
+    clips = drawn(tmp_path, transforms="MixUp(alpha=20, num_classes=2)", count=2, frames="1")
+    for clip in clips:
+        light = float(re.search(r"([\d.]+) light", clip.caption)[1])
+        assert clip.fields[0].mean() == pytest.approx(200 * light, abs=2) and 0 < light < 1
+    assert len(clips) == 2
 
 
 def test_a_picture_that_cannot_be_written_is_refused_first(tmp_path):

@@ -45,6 +45,16 @@ def test_the_text_is_ready_to_paste(stored):
     np.testing.assert_allclose(normalize.std, values.reshape(-1, 3).std(axis=0), rtol=0.01)
 
 
+def test_named_views_are_measured_each_for_itself(stored):
+    root, clips = stored
+    transforms = "{'dot': Views(2, [CenterCrop(2), Normalize(0, 9)]), 'all': []}"
+    report = json.loads(run_gpuload("stats", root, "--transforms", transforms, "--json").stdout)
+    dots = clips[0][:, 4:6, 5:7], clips[1][:, 14:16, 3:5]
+    for name, parts in (("dot", dots), ("all", clips)):
+        values = np.concatenate([part[..., :3].reshape(-1, 3) for part in parts]) / 255
+        np.testing.assert_allclose(report[name]["mean"], values.mean(axis=0))
+
+
 def test_no_readable_clip_is_an_error(stored):
     result = run_gpuload("stats", stored[0] / "broken.mp4")
     assert result.returncode == 1 and "Traceback" not in result.stderr and not result.stdout

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gpuload import transforms as T
-from gpuload._cli import pictures, shapes, streaming
+from gpuload._cli import captions, pictures, shapes, streaming
 from gpuload._cli.terminal import say
 from gpuload._sources.clips import Clips
 
@@ -72,5 +72,5 @@ def _stream(clips: Clips, flip: T.RandomHorizontalFlip, out: Path) -> None:
     print(f"rate:    {rate:,.1f} clips per second")
     if caveat := streaming.timing_caveat(device):
         print(f"         {caveat}")
-    pictures.save(pictures.captioned(first, clips), out)
+    pictures.save(captions.captioned(first, clips), out)
     say(f"picture: {out}")

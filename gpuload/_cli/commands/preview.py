@@ -1,23 +1,26 @@
 """`gpuload preview`: what the model will see."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
-from numpy.typing import NDArray
 
-from gpuload._cli import options, pictures, streaming
+from gpuload._cli import captions, options, pictures, streaming
 from gpuload._cli.expressions import parse_keep, parse_transforms
 from gpuload._cli.terminal import counted, say
-from gpuload._plan.colour import Normalize
-from gpuload._plan.view_plan import Transform
+from gpuload._cli.user_code import names_a_function, result_of
+from gpuload._client.loader import Loader
+from gpuload._plan.mixing import split_mixing
+from gpuload._sources.samples import as_source
+from gpuload._sources.source import Source
 
 
 @options.with_clip_options
 def run(
-    path: options.SourcePath,
+    path: Annotated[
+        str,
+        typer.Argument(help="Clips, as a path or a URL; or FILE.py:FUNCTION, for any data set."),
+    ],
     *,
     out: Annotated[
         Path, typer.Option(help="A contact sheet (.png, .jpg) or an animation (.gif).")
@@ -27,29 +30,42 @@ def run(
     seed: Annotated[int, typer.Option(min=0, help="Chooses the clips and the augmentation.")] = 0,
     **clip_options: Any,
 ) -> None:
-    """Draw augmented clips with their labels and kept fields, and flow in the colour wheel."""
-    clips = options.open_clips(path, **clip_options)
+    """Draw augmented clips: every view, with its label, masks, boxes, flow and kept fields."""
+    source = _open(str(path), clip_options)
     pictures.check_destination(out)
     listed = parse_transforms(transforms)
-    # One clip to a batch, so that their sizes may differ.
+    # One clip to a batch, so that their sizes may differ, unless they are to be mixed.
+    rows = max(count, 2) if split_mixing(listed)[1] else 1
+    order = streaming.repeating_order(len(source), rows, seed) if rows > 1 else None
     with streaming.open_loader(
-        clips, transforms=listed, shuffle=True, seed=seed, device="cpu", with_params=True
+        source,
+        transforms=listed,
+        batch_size=rows,
+        shuffle=order is None,
+        order=order,
+        seed=seed,
+        device="cpu",
+        with_params=True,
     ) as loader:
         stream = streaming.endless(loader)
-        batches = [streaming.first_readable(loader, stream) for _ in range(count)]
+        batches = [streaming.first_readable(loader, stream) for _ in range(0, count, rows)]
     keep = parse_keep(clip_options.get("keep"))
-    drawn = [c for b in batches for c in pictures.captioned(_unnormalized(b, listed), clips, keep)]
-    pictures.save(drawn, out)
-    say(f"drew {counted(count, 'clip')} in {out}")
+    pictures.save([c for b in batches for c in captions.captioned(b, source, listed, keep)], out)
+    say(f"drew {counted(len(batches) * rows, 'clip')} in {out}")
 
 
-def _unnormalized(
-    batch: dict[str, NDArray[Any]], transforms: Sequence[Transform]
-) -> dict[str, NDArray[Any]]:
-    """What `Normalize` gives are not colours."""
-    for norm in reversed(transforms):
-        if isinstance(norm, Normalize):
-            shape = batch[norm.field].shape[-4], 1, 1, 1
-            mean, std = np.resize(norm.mean, shape), np.resize(norm.std, shape)
-            batch[norm.field] = batch[norm.field] * std + mean
-    return batch
+def _open(path: str, clip_options: dict[str, Any]) -> Source:
+    if not names_a_function(path):
+        return options.open_clips(path, **clip_options)
+    for option, value in clip_options.items():
+        if option != "keep" and value != options.CLIP_OPTIONS[option].default:
+            raise ValueError(f"--{option.replace('_', '-')} is for a path of clips; remove it")
+    made = result_of(path)
+    if isinstance(made, Loader) or not hasattr(made, "__len__"):
+        raise ValueError(
+            f"{path} must return a data set, such as gpuload.Samples(...), not {made!r:.60}"
+        )
+    source = as_source(made)
+    if not source._pixel_fields():
+        raise ValueError(f"{path} gives no pictures; name their field, as in Samples(pixels=...)")
+    return source

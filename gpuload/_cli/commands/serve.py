@@ -1,14 +1,12 @@
 """`gpuload serve`."""
 
 import enum
-import importlib.util
-import sys
 from pathlib import Path
 from typing import Annotated
 
-import cloudpickle
 import typer
 
+from gpuload._cli.user_code import names_a_function, result_of
 from gpuload._client.loader import Loader
 from gpuload._client.serve import serve
 
@@ -19,22 +17,9 @@ class Mode(enum.StrEnum):
 
 
 def _make_loader(target: str) -> Loader:
-    name, _, function = target.rpartition(":")
-    if not name.endswith(".py") or not function:
+    if not names_a_function(target):
         raise ValueError(f"name the loader as FILE.py:FUNCTION, not {target!r}")
-    file = Path(name).resolve()
-    if not file.is_file():
-        raise FileNotFoundError(f"{file} does not exist")
-    spec = importlib.util.spec_from_file_location("_gpuload_served", file)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(file.parent))
-    # By value, so that the loader process does not run the file again.
-    cloudpickle.register_pickle_by_value(module)
-    spec.loader.exec_module(module)
-    if not callable(getattr(module, function, None)):
-        raise ValueError(f"{file} has no function named {function!r}")
-    loader = getattr(module, function)()
+    loader, function = result_of(target), target.rpartition(":")[2]
     if not isinstance(loader, Loader):
         raise ValueError(f"{function}() must return a gpuload.Loader, not {loader!r:.60}")
     return loader

@@ -13,6 +13,10 @@ from gpuload._cli import feature_moments, options, streaming
 from gpuload._cli.expressions import parse_transforms
 from gpuload._cli.terminal import counted, print_json, say
 from gpuload._plan.colour import Normalize
+from gpuload._plan.fields import PixelField
+from gpuload._plan.mixing import split_mixing
+from gpuload._plan.outputs import Outputs
+from gpuload._plan.views import Views
 from gpuload._sources.places import ARCHIVE_SUFFIXES
 from gpuload._sources.records.finding import holds_records
 from gpuload._sources.records.records import Records
@@ -48,13 +52,16 @@ def run(
         source, noun = _open_records(path, names, pixels, shape, clip_options), "record"
     else:
         source, noun = options.open_clips(path, **clip_options), "clip"
-    listed = [t for t in parse_transforms(transforms) if not isinstance(t, Normalize)]
+    listed = _unnormalized(split_mixing(parse_transforms(transforms))[0])
+    fields: list[PixelField] = []
     if isinstance(source, Records) and not pixels:
         if listed:
             raise ValueError("--transforms act on pixels; name that field with --pixels")
         used, moments = feature_moments.measure(source, num_workers)
     else:
-        used, moments = _measure_pixels(source, listed, num_workers)
+        outputs = Outputs(listed, source._pixel_fields()).all
+        fields = [field for output in outputs for field in output.fields]
+        used, moments = _measure_pixels(source, listed, fields, num_workers)
     if not used:
         unread = LoaderError("no record could be read; the warnings give the causes")
         raise unread if noun == "record" else streaming.nothing_readable()
@@ -65,14 +72,23 @@ def run(
     skipped = f"; {len(source) - used:,} could not be read" if used < len(source) else ""
     say(f"# over {counted(used, noun)}{skipped}")
     for name, pair in moments.items():
-        if roles := {field.name: field.role for field in source._pixel_fields()}:
+        if roles := {field.name: field.role for field in fields}:
             mean, std = (", ".join(f"{value:.4f}" for value in values) for values in pair.values())
             field = f', field="{name}"' if roles[name] == "flow" else ""
-            say(f"T.Normalize(mean=[{mean}], std=[{std}]{field})")
+            output = f"  # {name}" * isinstance(listed, dict)
+            say(f"T.Normalize(mean=[{mean}], std=[{std}]{field}){output}")
         else:
             say(f"# {name}")
             for title, values in pair.items():
                 say(f"{title} = [{', '.join(f'{value:.6g}' for value in values)}]")
+
+
+def _unnormalized(transforms: Any) -> Any:
+    if isinstance(transforms, dict):
+        return {key: _unnormalized(output) for key, output in transforms.items()}
+    if isinstance(transforms, Views):
+        return Views(transforms.n, _unnormalized(transforms.transforms), source=transforms.source)
+    return [transform for transform in transforms if not isinstance(transform, Normalize)]
 
 
 def _open_records(
@@ -102,11 +118,13 @@ def _parse_names(text: str) -> list[str | None] | dict[str, str]:
     return {part.rpartition("=")[0] or part: part.rpartition("=")[2] for part in parts}
 
 
-def _measure_pixels(source: Any, transforms: list[Any], workers: int | None) -> tuple[int, Moments]:
+def _measure_pixels(
+    source: Any, transforms: Any, fields: list[PixelField], workers: int | None
+) -> tuple[int, Moments]:
     """Flow's channels are pooled into x and y. Counts of levels are exact, however many."""
     histograms = {
         name: np.zeros((2 if role == "flow" else channels, 256), np.int64)
-        for name, role, channels, _ in source._pixel_fields()
+        for name, role, channels, _ in fields
     }
     used = 0
     with (
@@ -132,7 +150,7 @@ def _measure_pixels(source: Any, transforms: list[Any], workers: int | None) -> 
     levels = np.arange(256)
     return used, {
         name: _moments(histograms[name], levels / 127.5 - 1 if role == "flow" else levels / 255)
-        for name, role, _, _ in source._pixel_fields()
+        for name, role, _, _ in fields
     }
 
 

@@ -1,0 +1,107 @@
+"""From a batch to what is drawn of it: each view's frames, with its masks, boxes and words."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base.errors import printable
+from gpuload._cli.overlays import painted
+from gpuload._cli.pictures import CaptionedClip, flow_colours, levels
+from gpuload._plan.colour import Normalize
+from gpuload._plan.fields import PixelField
+from gpuload._plan.mixing import split_mixing
+from gpuload._plan.outputs import Output, Outputs
+from gpuload._sources.request import ClipRequest, SampleContext
+from gpuload._sources.source import Source
+
+_MOST_KEPT_CHARACTERS = 1000
+_MOST_NUMBERS = 8
+_LEAST_SHARE = 0.005  # of a class in a mixed label
+
+Row = dict[str, Any]
+
+
+def captioned(
+    batch: Mapping[str, Any], source: Source, transforms: Any = (), keep: Sequence[str] = ()
+) -> list[CaptionedClip]:
+    """Every view of the valid rows of a float NCTHW batch that was made `with_params`."""
+    transforms, mixing = split_mixing(transforms)
+    outputs = Outputs(transforms, source._pixel_fields())
+    found = []
+    for place in np.flatnonzero(batch["valid"]).tolist():
+        row = {name: rows[place] for name, rows in batch.items() if _has_row(rows, place)}
+        index, classes = int(row["index"]), getattr(source, "classes", ())
+        words = [label_text(row["label"], classes, mixed=bool(mixing))] if "label" in row else []
+        words.append(os.path.basename(source._name(index)))
+        if absent := [name for name in keep if name not in row]:
+            raise ValueError(f"--keep names {absent[0]!r}, but the fields are {', '.join(row)}")
+        kept = [printable(f"{name}: {_kept_text(row[name])}") for name in keep]
+        for request in source._describe(index, SampleContext(np.random.default_rng(0))):
+            if not isinstance(request, ClipRequest) or not request.fields:
+                continue
+            for output in outputs.of(request.fields).outputs:
+                for notes, fields in _views(row, output, request):
+                    title = printable(
+                        "  |  ".join(notes + words if output.prefix else words + notes)
+                    )
+                    found.append(CaptionedClip("\n".join([title, *kept]), fields))
+    return found
+
+
+def _has_row(field: Any, place: int) -> bool:
+    """What a collate function gives need not have one."""
+    return bool(getattr(field, "ndim", isinstance(field, list))) and place < len(field)
+
+
+def _views(
+    row: Row, output: Output, request: ClipRequest
+) -> Iterator[tuple[list[str], list[NDArray[np.uint8]]]]:
+    flips = row[output.prefix + "flipped"]
+    for view in np.ndindex(flips.shape):
+        fields = [_colours(row[field.name][view], field, output) for field in output.fields]
+        for follower in request.followers:
+            name = output.follower_prefix + follower.name
+            length = int(row.get(f"{name}_length", 0))
+            fields[0] = painted(fields[0], follower, row[name][view], length)
+        number = ".".join(map(str, view))
+        note = f"{output.prefix[:-1] or 'view' * bool(view)} {number}".strip()
+        yield [note] * bool(note) + ["flipped"] * bool(flips[view]), fields
+
+
+def _colours(pixels: NDArray[Any], field: PixelField, output: Output) -> NDArray[np.uint8]:
+    """(T, H, W, 3). What `Normalize` gives are not colours, so it is undone."""
+    pixels = pixels.reshape(len(pixels), -1, *pixels.shape[-2:])
+    recipe = output.recipe
+    for norm in reversed(recipe.flow_norms if field.role == "flow" else recipe.transforms):
+        if isinstance(norm, Normalize):
+            mean, std = (np.resize(each, (len(pixels), 1, 1, 1)) for each in (norm.mean, norm.std))
+            pixels = pixels * std + mean
+    if field.role == "flow":
+        return flow_colours(*pixels[:2])
+    return levels(np.stack([pixels[channel % len(pixels)] for channel in range(3)], axis=-1))
+
+
+def label_text(label: NDArray[Any], classes: Sequence[str], *, mixed: bool = False) -> str:
+    def name(number: int) -> str:
+        return classes[number] if 0 <= number < len(classes) else f"class {number}"
+
+    if label.dtype.kind == "i" and not label.ndim:
+        return name(int(label))
+    if mixed:
+        # Smoothing gives every class a little, which names none unless all are in the mix.
+        floor = label.min() if len(label) > 2 else 0
+        most = np.argsort(-label, kind="stable")[:_MOST_NUMBERS].tolist()
+        return " + ".join(
+            f"{label[n]:.2f} {name(n)}" for n in most if label[n] - floor >= _LEAST_SHARE
+        )
+    if label.ndim == 1 and np.isin(label, (0, 1)).all():
+        return ", ".join(map(name, np.flatnonzero(label).tolist())) or "no class"
+    return ", ".join(f"{value:g}" for value in label.ravel()[:_MOST_NUMBERS])
+
+
+def _kept_text(value: Any) -> str:
+    text = value if isinstance(value, str) else str(getattr(value, "tolist", lambda: value)())
+    return " ".join(text[:_MOST_KEPT_CHARACTERS].split())
