@@ -1,21 +1,30 @@
 """The command-line options that the CPU and GPU benchmarks share."""
 
 import argparse
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from bench import dataset
 from bench.workloads import WORKLOADS
 
 
-def parser(description: str | None, contenders: Iterable[str]) -> argparse.ArgumentParser:
+def parser(
+    description: str | None, contenders: Iterable[str], workloads: Collection[str] = WORKLOADS
+) -> argparse.ArgumentParser:
     """The caller sets the defaults of --workloads, --workers, --rounds and --seconds."""
     result = argparse.ArgumentParser(
         description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add, names = result.add_argument, list(contenders)
     add("--footage", nargs="+", type=_file, default=[], metavar="FILE", help="real videos")
-    add("--workloads", nargs="+", choices=list(WORKLOADS), metavar="NAME", help=" ".join(WORKLOADS))
+    if workloads:
+        add(
+            "--workloads",
+            nargs="+",
+            choices=list(workloads),
+            metavar="NAME",
+            help=" ".join(workloads),
+        )
     add("--contenders", nargs="+", choices=names, default=names, metavar="NAME", help="who runs")
     add("--workers", type=_positive(int), help="processes or threads for each contender")
     add("--rounds", type=_positive(int), help="turns for each contender")

@@ -51,7 +51,7 @@ def make_loader(clips: gpuload.Clips, setup: Setup, **options: Any) -> gpuload.L
         clips,
         transforms=transforms,
         batch_size=setup.batch_size,
-        order=partial(_order, len(clips)),
+        order=partial(long_order, len(clips)),
         drop_last=True,
         num_workers=setup.workers,
         device=setup.device,
@@ -65,7 +65,7 @@ def endless(loader: gpuload.Loader) -> Iterator[dict[str, Any]]:
         yield from loader
 
 
-def _order(count: int, epoch: int) -> list[int]:
+def long_order(count: int, epoch: int) -> list[int]:
     passes = np.tile(np.arange(count), (_PASSES_PER_EPOCH, 1))
     return np.random.default_rng(epoch).permuted(passes, axis=1).ravel().tolist()
 
