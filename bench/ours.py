@@ -9,7 +9,7 @@ import numpy as np
 
 import gpuload
 from bench import dataset
-from bench.workloads import FLOW_STACK, MEAN, SCALE, SIZE, STD, Batch, Job, Setup
+from bench.workloads import FLOW_STACK, MEAN, SIZE, STD, Batch, Job, Setup
 from gpuload import transforms as T
 
 # The data set is small, so an epoch goes over it many times to reach a usual length.
@@ -42,7 +42,7 @@ def make_clips(setup: Setup, source: Any = None) -> gpuload.Clips:
 
 
 def make_loader(clips: gpuload.Clips, setup: Setup, **options: Any) -> gpuload.Loader:
-    transforms = [T.RandomResizedCrop(SIZE, scale=SCALE), T.RandomHorizontalFlip()]
+    transforms = [T.RandomResizedCrop(SIZE, scale=setup.workload.scale), T.RandomHorizontalFlip()]
     if setup.workload.kind != "flow":
         transforms.append(T.Normalize(MEAN, STD))
     if setup.workload.cache:

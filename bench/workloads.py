@@ -36,6 +36,7 @@ class Workload:
     stride: int | None  # None spreads the frames over the whole video.
     cache: str | None = None  # For gpuload alone.
     packed: bool = False  # For gpuload alone.
+    scale: tuple[float, float] = SCALE
 
     @property
     def channels(self) -> int:
@@ -132,7 +133,7 @@ def draw_jobs(setup: Setup) -> Iterator[Job]:
         random.shuffle(paths)
         for path in paths:
             frames = _draw_frames(setup.workload, next(starts), random)
-            yield Job(path, frames, _draw_box(random), random.random() < 0.5)
+            yield Job(path, frames, _draw_box(setup.workload.scale, random), random.random() < 0.5)
 
 
 def _draw_frames(workload: Workload, position: float, random: Random) -> tuple[int, ...]:
@@ -144,9 +145,9 @@ def _draw_frames(workload: Workload, position: float, random: Random) -> tuple[i
     return tuple(range(start, start + length * stride, stride))
 
 
-def _draw_box(random: Random) -> Box:
+def _draw_box(scale: tuple[float, float], random: Random) -> Box:
     for _ in range(10):
-        area = WIDTH * HEIGHT * random.uniform(*SCALE)
+        area = WIDTH * HEIGHT * random.uniform(*scale)
         ratio = exp(random.uniform(log(RATIO[0]), log(RATIO[1])))
         width, height = round(sqrt(area * ratio)), round(sqrt(area / ratio))
         if width <= WIDTH and height <= HEIGHT:

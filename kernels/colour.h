@@ -141,12 +141,21 @@ PIXEL_FN Axis y_axis(const View& view, const Picture& picture, const Plane& plan
           view.height * zoom / plane.step_y / view.out_height, plane.y0, plane.y1};
 }
 
-// Keys' cubic, at a distance of 0 or more. A resize has the slope -0.5.
+// Keys' cubic, at distances from 0 to 1 and from 1 to 2. `slope` is its slope at 1.
 template <class Real>
-PIXEL_FN Real cubic(Real distance, float slope = -0.5f) {
-  const Real near = ((slope + 2) * distance - (slope + 3)) * distance * distance + 1.0f;
-  const Real far = (((distance - 5.0f) * distance + 8.0f) * distance - 4.0f) * slope;
-  return distance < 1.0f ? near : distance < 2.0f ? far : Real{};
+PIXEL_FN Real cubic_near(Real distance, float slope) {
+  return ((slope + 2) * distance - (slope + 3)) * distance * distance + 1.0f;
+}
+
+template <class Real>
+PIXEL_FN Real cubic_far(Real distance, float slope) {
+  return (((distance - 5.0f) * distance + 8.0f) * distance - 4.0f) * slope;
+}
+
+// The filter of an antialiased bicubic resize.
+PIXEL_FN float cubic(float distance) {
+  const float near = cubic_near(distance, -0.5f), far = cubic_far(distance, -0.5f);
+  return distance < 1 ? near : distance < 2 ? far : 0;
 }
 
 PIXEL_FN int item_bytes(const View& view) {

@@ -40,6 +40,8 @@ struct Raster {
   PIXEL_FN Byte* at(int c, int x, int y) const { return corner + c * plane_bytes + index(x, y); }
 };
 
+PIXEL_FN int floor_of(float value) { return int(value) - (value < int(value)); }
+
 // a * b / 2^16 rounded down, and a * b / 2^15 rounded to the nearest.
 template <class Int>
 PIXEL_FN Int high_product(Int a, short b) {
@@ -51,18 +53,20 @@ PIXEL_FN Int rounded_product(Int a, short b) {
   return (a * b + (1 << 14)) >> 15;
 }
 
-// How far a factor pulls each level towards its grey or its blur, in 12 bits.
-PIXEL_FN short pull_of(const Pass& pass) { return short((1 - pass.amount) * 4096); }
+// How far a factor pulls each level towards black, grey or its blur, in 12 bits.
+PIXEL_FN short pull_of(const Pass& pass) { return short(floor_of((1 - pass.amount) * 4096 + 0.5f)); }
 
+// `other` is in sixteenths of a level.
 template <class Int>
 PIXEL_FN Int blend(Int level, Int other, short pull) {
-  return level + high_product<Int>((other - level) * 16, pull);
+  return level + high_product<Int>(other - (level << 4), pull);
 }
 
+// In sixteenths of a level.
 template <class Int>
 PIXEL_FN Int grey_level(Int r, Int g, Int b) {
   return (rounded_product<Int>(r << 7, 9794) + rounded_product<Int>(g << 7, 19235) +
-          rounded_product<Int>(b << 7, 3736)) >> 7;
+          rounded_product<Int>(b << 7, 3736)) >> 7 << 4;
 }
 
 // The blur weighs a pixel 5 and each of its neighbours 1. `sample` takes (right, down).
@@ -71,7 +75,7 @@ PIXEL_FN Int sharpen(const Sample& sample, short pull) {
   const Int level = sample(0, 0);
   Int sum = level << 2;
   for (int down = -1; down <= 1; ++down) sum += sample(-1, down) + sample(0, down) + sample(1, down);
-  return blend(level, rounded_product<Int>(sum, 32768 / 13 + 1), pull);
+  return blend(level, rounded_product<Int>(sum, 32768 / 13 + 1) << 4, pull);
 }
 
 template <class Int, class Sample>
@@ -82,44 +86,63 @@ PIXEL_FN Int blur(const Pass& pass, const Sample& sample) {
   return (sum + 32) >> 6;
 }
 
-// One channel's levels. `at_high` is how many pixels have the highest.
+// One channel's levels. `under_high` is how many pixels are darker than the lightest.
 struct Spread {
   Offset sum;
   int low, high;
-  unsigned at_high;
+  unsigned under_high;
 };
 
-// Turns each level's count into that of the levels below it.
-PIXEL_FN Spread accumulate(unsigned* counts) {
-  Spread spread = {0, 0, 0, 0};
-  for (unsigned level = 0, below = 0; level < kLevels; ++level) {
-    const unsigned count = counts[level];
-    if (!below) spread.low = level;
-    if (count) spread.high = level, spread.at_high = count;
-    spread.sum += Offset(count) * level;
-    counts[level] = below;
-    below += count;
-  }
-  return spread;
+// A histogram is the slowest of all the passes, so that of a large picture counts one pixel in five,
+// on a lattice of knight's moves. That changes a level here and there by one.
+constexpr int kSparseStep = 5, kLeastSparsePixels = 1 << 15;
+
+PIXEL_FN int counting_step(const Raster& source) {
+  return source.width * source.height < kLeastSparsePixels ? 1 : kSparseStep;
 }
 
-// What a tone pass makes of one level of channel c. Only kEqualize reads `below`.
-PIXEL_FN Byte toned(const Pass& pass, const Spread* spreads, int c, const unsigned* below,
-                    int pixels, int level) {
-  const Spread& own = spreads[c];
-  if (pass.measure == kContrast) {
+PIXEL_FN int first_counted(int y, int step) { return 2 * y % step; }
+
+// Turns each level's count into the number of the picture's pixels that lie below it.
+PIXEL_FN void accumulate(unsigned* counts, int step, Spread& spread) {
+  for (unsigned level = 0, below = 0; level < kLevels; ++level) {
+    const unsigned count = counts[level];
+    counts[level] = below;
+    below += count * step;
+  }
+  spread.under_high = counts[spread.high];
+}
+
+// What a tone pass makes of the levels of channel c.
+class Curve {
+ public:
+  PIXEL_FN Curve(const Pass& pass, const Spread* spreads, int c, int pixels)
+      : pass_(pass), own_(spreads[c]) {
     const auto mean = [&](int channel) { return float(spreads[channel].sum) / pixels; };
     // torchvision averages greys that it has rounded down.
-    const float middle =
+    const float average =
         pass.channels == 1 ? mean(0) : grey(Rgb<float>{mean(0), mean(1), mean(2)}) - 0.5f;
-    level = int(clamp(level * pass.amount + middle * (1 - pass.amount), 255));
-  } else if (pass.measure == kAutocontrast && own.high > own.low) {
-    level = (level - own.low) * 255 / (own.high - own.low);
-  } else if (pass.measure == kEqualize) {
-    if (const unsigned step = (pixels - own.at_high) / 255) level = (below[level] + step / 2) / step;
+    middle = pass.measure == kContrast ? short(16 * average + 0.5f) : 0;
   }
-  return pass.table[lesser(greater(level, 0), 255)];
-}
+
+  // Only kEqualize reads `below`.
+  PIXEL_FN Byte operator()(int level, const unsigned* below) const {
+    const unsigned step = own_.under_high / 255;
+    if (pass_.measure == kContrast)
+      level = blend<int>(level, middle, pull_of(pass_));
+    else if (pass_.measure == kAutocontrast && own_.high > own_.low)
+      level = (level - own_.low) * 255 / (own_.high - own_.low);
+    else if (pass_.measure == kEqualize && step)
+      level = (below[level] + step / 2) / step;
+    return pass_.table[lesser(greater(level, 0), 255)];
+  }
+
+  short middle;  // what kContrast pulls towards
+
+ private:
+  const Pass& pass_;
+  const Spread own_;
+};
 
 // The sample that stands for `index` in a row of `count`.
 PIXEL_FN int folded(int index, int count, int edge) {
@@ -137,7 +160,13 @@ PIXEL_FN Real warped(const float* row, Real x, int y) {
   return lesser(greater(place, constant<Real>(-1e6f)), constant<Real>(1e6f));
 }
 
-PIXEL_FN int floor_of(float value) { return int(value) - (value < int(value)); }
+// Whether a nearest-neighbour warp only slides each row along. The whole row then goes as far as
+// its first pixel, however floats would round further on.
+PIXEL_FN bool slides_rows(const Pass& pass) {
+  return pass.taps == 1 && pass.edge < kRepeat && pass.matrix[0] == 1 && pass.matrix[3] == 0;
+}
+
+PIXEL_FN int slide_of(const Pass& pass, int y) { return floor_of(warped(pass.matrix, 0.0f, y)); }
 
 // The weights of the kTaps samples around a place that lies `past` one's centre.
 template <int kTaps, class Real>
@@ -145,19 +174,22 @@ PIXEL_FN void warp_weights(const Pass& pass, Real past, Real* weights) {
   for (int k = 0; k < kTaps; ++k) {
     const Real distance = k < kTaps / 2 ? past + float(kTaps / 2 - 1 - k)
                                         : float(k + 1 - kTaps / 2) - past;
-    weights[k] = kTaps == 2 ? 1.0f - distance : cubic(distance, pass.amount);
+    if constexpr (kTaps == 4)
+      weights[k] = k % 3 ? cubic_near(distance, pass.amount) : cubic_far(distance, pass.amount);
+    else
+      weights[k] = kTaps == 2 ? 1.0f - distance : constant<Real>(1);
   }
 }
 
 // `sample` takes the numbers of the taps across and down.
-template <int kTaps, class Real, class Sample>
+template <int kAcross, int kDown, class Real, class Sample>
 PIXEL_FN Real weigh(const Real* across, const Real* down, const Sample& sample) {
   Real total = {};
   UNROLLED
-  for (int j = 0; j < kTaps; ++j) {
+  for (int j = 0; j < kDown; ++j) {
     Real line = sample(0, j) * across[0];
     UNROLLED
-    for (int i = 1; i < kTaps; ++i) line += sample(i, j) * across[i];
+    for (int i = 1; i < kAcross; ++i) line += sample(i, j) * across[i];
     total += line * down[j];
   }
   return total;
@@ -178,16 +210,15 @@ PIXEL_FN int stored(int index, int count, int edge, int first, int end) {
 template <int kTaps>
 PIXEL_FN void warp_with(const Pass& pass, const Raster& source, int x, int y,
                         const Raster& target) {
-  const float u = warped(pass.matrix, float(x), y), v = warped(pass.matrix + 3, float(x), y);
+  const float u = slides_rows(pass) ? x + slide_of(pass, y) : warped(pass.matrix, float(x), y);
+  const float v = warped(pass.matrix + 3, float(x), y);
   const float shown =
       coverage(u, source.width, kTaps, pass.edge) * coverage(v, source.height, kTaps, pass.edge);
   const float half = kTaps == 1 ? 0 : 0.5f;
   const int left = floor_of(u - half), top = floor_of(v - half);
-  float across[kTaps] = {1}, down[kTaps] = {1};
-  if constexpr (kTaps > 1) {
-    warp_weights<kTaps>(pass, u - half - left, across);
-    warp_weights<kTaps>(pass, v - half - top, down);
-  }
+  float across[kTaps], down[kTaps];
+  warp_weights<kTaps>(pass, u - half - left, across);
+  warp_weights<kTaps>(pass, v - half - top, down);
   int columns[kTaps], rows[kTaps];
   for (int k = 0; k < kTaps; ++k) {
     const int away = k - (kTaps - 1) / 2;
@@ -195,7 +226,7 @@ PIXEL_FN void warp_with(const Pass& pass, const Raster& source, int x, int y,
     rows[k] = stored(top + away, source.height, pass.edge, source.y0, source.y1);
   }
   for (int c = 0; c < pass.channels; ++c) {
-    float level = weigh<kTaps>(
+    float level = weigh<kTaps, kTaps>(
         across, down, [&](int i, int j) -> float { return *source.at(c, columns[i], rows[j]); });
     if (pass.edge == kFadeTwice) level *= shown;
     if (shown < 1) level = (level - pass.fill[c]) * shown + pass.fill[c];

@@ -87,7 +87,8 @@ constexpr int kLevels = 256;
 constexpr int kScratchHead = 1024;
 constexpr int kRowAlign = 32;
 
-// It takes the place of one View in their table.
+// It takes the place of one View in their table. kTone and kSaturate work in place: what they make
+// lies where they read it.
 struct Pass {
   Picture made;  // its planes have one window, and their offsets count from the job's scratch
   int kind;
@@ -99,7 +100,8 @@ struct Pass {
   int measure;  // kTone
   int edge;     // kWarp
   int taps;     // kWarp: 1, 2 or 4 a side. Blurs: how many weights there are.
-  // kContrast, kSaturate, kSharpen: the factor. kWarp with 4 taps: the cubic's slope at 1.
+  // kContrast, kSaturate, kSharpen: the factor. So too for a table that starts with a change of
+  // brightness, as a hint. kWarp with 4 taps: the cubic's slope at 1.
   float amount;
   float matrix[6];  // kWarp: 2 x 3, from a place in the output to one in the input
   int fill[4];

@@ -31,19 +31,33 @@ class Turn(NamedTuple):
     other: float
 
 
-def place(windows: Sequence[Window], channels: int) -> tuple[list[Place], int]:
-    """The pictures take turns with two halves. Also gives the bytes that a job needs in all."""
-    strides = [
-        -((x0 - x1 - 1) // records.ROW_ALIGN) * records.ROW_ALIGN for x0, _, x1, _ in windows
-    ]
-    planes = [stride * (y1 - y0) for stride, (_, y0, _, y1) in zip(strides, windows, strict=True)]
-    # The CPU reads and writes a vector's bytes before a picture's first.
-    second = align(records.SCRATCH_HEAD + channels * max(planes[::2]) + records.ROW_ALIGN)
-    places = [
-        Place(window, second if number % 2 else records.SCRATCH_HEAD, stride, plane)
-        for number, (window, stride, plane) in enumerate(zip(windows, strides, planes, strict=True))
-    ]
-    return places, align(second + channels * max(planes[1::2], default=0))
+def place(
+    kinds: Sequence[int], windows: Sequence[Window], channels: int
+) -> tuple[list[Place], int]:
+    """Also gives the bytes that a job needs in all.
+
+    A pass that reads only the pixel that it writes works in place, which spares the processor's
+    cache. The pictures of the others take turns with two halves of the memory.
+    """
+    places: list[Place] = []
+    halves: list[int] = []
+    ends = [0, 0]
+    for kind, (x0, y0, x1, y1) in zip(kinds, windows, strict=True):
+        if kind in (records.TONE, records.SATURATE):
+            (left, top, _, _), offset, stride, plane_bytes = places[-1]
+            offset += (y0 - top) * stride + x0 - left
+            halves.append(halves[-1])
+        else:
+            stride = ((x1 - x0) // records.ROW_ALIGN + 1) * records.ROW_ALIGN
+            offset, plane_bytes = 0, stride * (y1 - y0)
+            halves.append(1 - halves[-1] if halves else 0)
+            ends[halves[-1]] = max(ends[halves[-1]], channels * plane_bytes)
+        places.append(Place((x0, y0, x1, y1), offset, stride, plane_bytes))
+    # The CPU reads and writes a vector's bytes before a picture's first, and after its last.
+    starts = records.SCRATCH_HEAD, align(records.SCRATCH_HEAD + ends[0] + 2 * records.ROW_ALIGN)
+    pairs = zip(places, halves, strict=True)
+    places = [at._replace(offset=starts[half] + at.offset) for at, half in pairs]
+    return places, align(starts[1] + ends[1] + records.ROW_ALIGN)
 
 
 def pass_record(each: Pass, at: Place, channels: int, view: int, turn: Turn | None) -> bytes:
@@ -58,7 +72,7 @@ def pass_record(each: Pass, at: Place, channels: int, view: int, turn: Turn | No
     record = records.PASS_START.pack(
         *(*planes, 3 if turn else channels, *each.size, False, *to_rgb),
         *(each.kind, channels, turn.partner if turn else 0, view, each.measure, sampling.edge),
-        *(len(each.weights) or sampling.taps, each.factor or sampling.slope),
+        *(len(each.weights) or sampling.taps, sampling.slope or each.factor),
         *(*each.matrix, *map(round, each.fill), 0),
     )
     weights = struct.pack(f"{len(each.weights)}h", *each.weights)

@@ -34,7 +34,7 @@ class Pass(NamedTuple):
     sampling: Sampling = Sampling()
     fill: tuple[float, ...] = (0, 0, 0)
     measure: int = records.NOTHING
-    factor: float = 0.0
+    factor: float = 1.0
     table: bytes = b""
     weights: tuple[int, ...] = ()
 

@@ -17,14 +17,16 @@ _WEIGHT_ONE = 1 << 15
 _MOST_KERNEL_SIZE = 2 * records.MAX_WEIGHTS - 1
 
 
-def _look_up(view: ViewPlan, levels: Any) -> None:
+def _look_up(view: ViewPlan, levels: Any, factor: float = 1) -> None:
     table = np.minimum(levels, 255).astype(np.uint8).tobytes()
     if table != UNCHANGED:
-        view.repaint(Pass(records.TONE, view.size, table=table))
+        view.repaint(Pass(records.TONE, view.size, factor=factor, table=table))
 
 
 def brighten(view: ViewPlan, factor: float) -> None:
-    _look_up(view, _LEVELS.astype(np.float32) * np.float32(factor))
+    """In the arithmetic of `blend` in kernels/passes.h, which is quicker than a table."""
+    pull = math.floor((1 - factor) * 4096 + 0.5)
+    _look_up(view, _LEVELS * (4096 - pull) >> 12, 1 - pull / 4096)
 
 
 def invert(view: ViewPlan) -> None:
@@ -44,7 +46,7 @@ def lift_shadows(view: ViewPlan, levels: int) -> None:
     _look_up(view, _LEVELS + levels * (_LEVELS < 128))
 
 
-def _by_measure(view: ViewPlan, measure: int, factor: float = 0) -> None:
+def _by_measure(view: ViewPlan, measure: int, factor: float = 1) -> None:
     view.repaint(Pass(records.TONE, view.size, measure=measure, factor=factor, table=UNCHANGED))
 
 

@@ -149,7 +149,7 @@ class ViewTable:
         """They go just before their view, after the views of those that resample."""
         pairs = list(zip(view.passes, reach.windows(view), strict=True))
         pairs = [pair for pair in pairs if channels == 3 or pair[0].kind != records.SATURATE]
-        places, job_bytes = place([window for _, window in pairs], channels)
+        places, job_bytes = place([p[0].kind for p in pairs], [p[1] for p in pairs], channels)
         made, stages = [], []
         for (each, window), at in zip(pairs, places, strict=True):
             stage = Stage(frozenset([each.kind]), window[2] - window[0], window[3] - window[1])

@@ -8,25 +8,43 @@
 namespace gpuload {
 namespace {
 
+// How many pixels of each channel have each level: of all, and of those that kEqualize counts.
+struct Histograms {
+  unsigned all[3][kLevels], counted[3][kLevels];
+  Spread spreads[3];
+};
+
+PIXEL_FN Spread spread_of(const unsigned* counts) {
+  Spread spread = {0, kLevels, 0, 0};
+  for (int level = 0; level < kLevels; ++level) {
+    spread.sum += Offset(counts[level]) * level;
+    if (counts[level]) spread.low = min(spread.low, level), spread.high = level;
+  }
+  return spread;
+}
+
 // Thread n makes level n of each table. Counts are whole numbers, so the order of the atomic
 // additions changes nothing.
-PIXEL_FN void tabulate_tones(const BlockJob& work, unsigned (&counts)[3][kLevels]) {
+PIXEL_FN void tabulate_tones(const BlockJob& work, Histograms& shared) {
   const Pass& pass = work.pass();
   const Raster source(work.picture(), work.scratch);
-  const int level = threadIdx.x;
-  for (int c = 0; c < 3; ++c) counts[c][level] = 0;
+  const int own = threadIdx.x, pixels = source.width * source.height, step = counting_step(source);
+  for (int c = 0; c < 3; ++c) shared.all[c][own] = shared.counted[c][own] = 0;
   __syncthreads();
-  const int pixels = pass.measure == kNothing ? 0 : source.width * source.height;
-  for (int i = threadIdx.x; i < pixels; i += kLevels)
-    for (int c = 0; c < pass.channels; ++c)
-      atomicAdd(&counts[c][*source.at(c, i % source.width, i / source.width)], 1);
+  for (int i = own; i < pixels && pass.measure != kNothing; i += kLevels) {
+    const int x = i % source.width, y = i / source.width;
+    const bool counted = pass.measure == kEqualize && x % step == first_counted(y, step);
+    for (int c = 0; c < pass.channels; ++c) {
+      const int level = *source.at(c, x, y);
+      atomicAdd(&shared.all[c][level], 1);
+      if (counted) atomicAdd(&shared.counted[c][level], 1);
+    }
+  }
   __syncthreads();
-
-  __shared__ Spread spreads[3];
-  if (level < pass.channels) spreads[level] = accumulate(counts[level]);
+  if (own < 3) accumulate(shared.counted[own], step, shared.spreads[own] = spread_of(shared.all[own]));
   __syncthreads();
   for (int c = 0; c < pass.channels; ++c)
-    work.scratch[c * kLevels + level] = toned(pass, spreads, c, counts[c], pixels, level);
+    work.scratch[c * kLevels + own] = Curve(pass, shared.spreads, c, pixels)(own, shared.counted[c]);
 }
 
 PIXEL_FN int blurred(const Pass& pass, const Raster& source, int c, int x, int y) {
@@ -41,6 +59,9 @@ PIXEL_FN void repaint_pixel(const Pass& pass, const Raster& source, const Byte* 
                             int y, const Raster& target) {
   if (pass.kind == kWarp) return warp_pixel(pass, source, x, y, target);
   const bool on_border = !x || !y || x == source.width - 1 || y == source.height - 1;
+  int grey = 0;  // before any channel is written, since this pass works in place
+  if (pass.kind == kSaturate)
+    grey = grey_level<int>(*source.at(0, x, y), *source.at(1, x, y), *source.at(2, x, y));
   for (int c = 0; c < pass.channels; ++c) {
     const auto sample = [&](int right, int down) -> int {
       return *source.at(c, x + right, y + down);
@@ -49,8 +70,7 @@ PIXEL_FN void repaint_pixel(const Pass& pass, const Raster& source, const Byte* 
     if (pass.kind == kTone)
       level = tables[c * kLevels + level];
     else if (pass.kind == kSaturate)
-      level = blend(level, grey_level<int>(*source.at(0, x, y), *source.at(1, x, y),
-                                           *source.at(2, x, y)), pull_of(pass));
+      level = blend(level, grey, pull_of(pass));
     else if (pass.kind == kSharpen)
       level = on_border ? level : sharpen<int>(sample, pull_of(pass));
     else
@@ -66,9 +86,9 @@ PIXEL_FN void repaint_pixel(const Pass& pass, const Raster& source, const Byte* 
 extern "C" __global__ void tabulate(const gpuload::Byte* plans, gpuload::Offset plan_stride,
                                     gpuload::Byte* scratch, gpuload::Offset job_bytes, int stage) {
   using namespace gpuload;
-  __shared__ unsigned counts[3][kLevels];
+  __shared__ Histograms histograms;
   const BlockJob work(plans, plan_stride, scratch, job_bytes, stage);
-  if (work.exists() && work.pass().kind == kTone) tabulate_tones(work, counts);
+  if (work.exists() && work.pass().kind == kTone) tabulate_tones(work, histograms);
 }
 
 // A thread makes all the channels of a pixel, and neighbouring threads take neighbouring pixels.

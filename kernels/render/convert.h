@@ -33,9 +33,9 @@ bool only_converts(const View& view, const Picture& picture) {
   return plain;
 }
 
-// Chroma for picture row y, four times over and less the neutral level, from sample `first` - 1 on.
-void blend_chroma_rows(const Plane& plane, const Byte* samples, int y, int first, int count,
-                       int16_t* line) {
+// Chroma for picture row y, in 6 bits of a level and less the neutral one, from sample `first` - 1 on.
+PIXEL_FN void blend_chroma_rows(const Plane plane, const Byte* samples, int y, int first, int count,
+                                int16_t* line) {
   const auto row = [&](int number) {
     return samples + plane.offset +
            Offset(stored(number, plane.y1, kRepeat, plane.y0, plane.y1) - plane.y0) * plane.stride;
@@ -44,7 +44,7 @@ void blend_chroma_rows(const Plane& plane, const Byte* samples, int y, int first
   const int from = greater(first - 1, plane.x0), to = lesser(first + count + 1, plane.x1);
   for (int x = from; x < to; x += kWords)
     store(line + x - (first - 1),
-          widened(near + x - plane.x0) * 3 + widened(far + x - plane.x0) - 4 * 128);
+          (widened(near + x - plane.x0) * 3 + widened(far + x - plane.x0) - 4 * 128) << 4);
   if (from == first) line[0] = line[1];
   if (to == first + count) line[count + 1] = line[count];
 }
@@ -56,8 +56,14 @@ void convert_rows(const View& view, const Picture& picture, const Byte* samples,
   const int left = int(view.left) & ~1, top = int(view.top), odd = int(view.left) - left;
   const int pairs = (odd + view.out_width + 1) / 2, line_size = pairs + 3 * kWords;
   static thread_local std::vector<int16_t> lines;
-  lines.resize(2 * line_size);
-  int16_t *const blue = lines.data(), *const red = blue + line_size;
+  lines.resize(4 * line_size);
+  const auto line_of = [&, first = lines.data()](int y, int p) {
+    return first + (y % 2 * 2 + p - 1) * line_size;
+  };
+  const auto blend_chroma = [&](int y) {
+    for (int p = 1; p < 3; ++p)
+      blend_chroma_rows(picture.planes[p], samples, y, left / 2, pairs, line_of(y, p));
+  };
 
   const float* m = picture.to_rgb;
   const auto fixed = [](float value, int bits) { return short(std::lrint(value * (1 << bits))); };
@@ -69,9 +75,10 @@ void convert_rows(const View& view, const Picture& picture, const Byte* samples,
 
   const Plane& plane = picture.planes[0];
   const Offset stride_c = view.stride_c;
+  blend_chroma(top);
   for (int y = top; y < top + view.out_height; ++y, out += view.stride_y) {
-    blend_chroma_rows(picture.planes[1], samples, y, left / 2, pairs, blue);
-    blend_chroma_rows(picture.planes[2], samples, y, left / 2, pairs, red);
+    blend_chroma(y + 1);  // a row early, since a load from the middle of a fresh store stalls
+    const int16_t *blue = line_of(y, 1), *red = line_of(y, 2);
     const Byte* luma =
         samples + plane.offset + Offset(y - plane.y0) * plane.stride + (left - plane.x0);
     for (int x = 0; x < pairs; x += kWords) {
@@ -80,7 +87,7 @@ void convert_rows(const View& view, const Picture& picture, const Byte* samples,
       for (int side = 0; side < 2; ++side) {
         const auto chroma = [&](const int16_t* line) {  // in 8 bits of a level
           const Words own = load<Words>(line + x + 1), next = load<Words>(line + x + 2 * side);
-          return kCentred ? own * 48 + next * 16 : side ? (own + next) * 32 : own * 64;
+          return kCentred ? (own + own + own) + next : (own + (side ? next : own)) * 2;
         };
         const Words u = chroma(blue), v = chroma(red);
         const Words grey = rounded_product((side ? both >> 1 : both << 7) & 0x7f80, luma_gain);
@@ -89,8 +96,8 @@ void convert_rows(const View& view, const Picture& picture, const Byte* samples,
         rgb[side][2] = grey + rounded_product(u, blue_blue);
       }
       for (int c = 0; c < 3; ++c)
-        store_levels(out + c * stride_c + 2 * x - odd, (rgb[0][c] + shifts[c]) >> kFraction,
-                     (rgb[1][c] + shifts[c]) >> kFraction);
+        store(out + c * stride_c + 2 * x - odd, interleaved((rgb[0][c] + shifts[c]) >> kFraction,
+                                                            (rgb[1][c] + shifts[c]) >> kFraction));
     }
   }
 }

@@ -3,6 +3,7 @@
 #include <deque>
 #include <stdexcept>
 
+#include "arena.h"
 #include "isa.h"
 #include "passes.h"
 #include "render/fused.h"
@@ -64,7 +65,8 @@ class Renderer {
       if (view.passes) {
         Picture made = pass_of(view, view.passes - 1).made;
         const Byte* samples = make_input(job, made);
-        render_picture(
+        const bool is_mixed = pass_of(view, view.passes - 1).partner || job->invert;
+        (view.step_count || is_mixed ? render_picture : GPULOAD_BUILD_OF(render_planes, use_avx2_))(
             {*job, view, made, samples, stage.prepared(view, made), out, nullptr, is_last});
         continue;
       }
@@ -85,7 +87,8 @@ class Renderer {
     const View& view = views_[job->view];
     const int partner = pass_of(view, view.passes - 1).partner;
     const Offset bytes = scratch_bytes(view);
-    const size_t needed = (partner ? 2 : 1) * bytes + kReadSlack + kCacheLine;
+    const size_t slack = kReadSlack + 4 * (kMaxSide + kRowAlign);  // planar.h reads whole rows on
+    const size_t needed = (partner ? 2 : 1) * bytes + slack + kCacheLine;
     if (memory.size() < needed) memory.resize(needed);
     Byte* scratch = memory.data() + -reinterpret_cast<uintptr_t>(memory.data()) % kCacheLine;
     for (int k = 0; k <= partner; ++k) run_passes(job[k], scratch + k * bytes);
@@ -114,8 +117,10 @@ class Renderer {
     const View& view = views_[job.view];
     Byte* out = scratch + job.out;
     if (GPULOAD_BUILD_OF(convert_picture, use_avx2_)(view, picture, samples, out)) return;
-    auto* render_picture = GPULOAD_BUILD_OF(render_picture, use_avx2_);
-    render_picture({job, view, picture, samples, stage.prepared(view, picture), out, nullptr, false});
+    auto* draw = samples == scratch && !view.step_count
+                     ? GPULOAD_BUILD_OF(render_planes, use_avx2_)
+                     : GPULOAD_BUILD_OF(render_picture, use_avx2_);
+    draw({job, view, picture, samples, stage.prepared(view, picture), out, nullptr, false});
   }
 
   static constexpr uintptr_t kCacheLine = 64;

@@ -2,67 +2,13 @@
 #include "render/repaint.h"
 
 #include "render/convert.h"
+#include "render/planar.h"
+#include "render/tones.h"
 #include "render/warps.h"
 #include "render/words.h"
 
 namespace gpuload::ISA {
 namespace {
-
-// Equal neighbours are common, and would wait for each other's count, so there are four sets.
-void count_levels(const Raster& source, int c, unsigned* counts) {
-  unsigned sets[4][kLevels] = {};
-  for (int y = 0; y < source.height; ++y) {
-    const Byte *level = source.at(c, 0, y), *end = level + source.width;
-    for (; level + 8 <= end; level += 8)
-#pragma GCC unroll 8
-      for (int i = 0; i < 8; ++i) ++sets[i % 4][level[i]];
-    for (; level < end; ++level) ++sets[0][*level];
-  }
-  for (int k = 0; k < kLevels; ++k) counts[k] = sets[0][k] + sets[1][k] + sets[2][k] + sets[3][k];
-}
-
-// All of a Spread but `at_high`, with no histogram.
-Spread spread_of(const Raster& source, int c) {
-  const int vectors = source.width / 32;
-  Bytes32 low = ~Bytes32{}, high = {};
-  Spread spread = {0, 255, 0, 0};
-  for (int y = 0; y < source.height; ++y) {
-    const Byte* row = source.at(c, 0, y);
-    spread.sum += sum_of(row, vectors);
-    for (int k = 0; k < vectors; ++k) {
-      const Bytes32 levels = load<Bytes32>(row + 32 * k);
-      low = lesser(low, levels), high = greater(high, levels);
-    }
-    for (int x = 32 * vectors; x < source.width; ++x) {
-      spread.sum += row[x];
-      spread.low = lesser<int>(spread.low, row[x]), spread.high = greater<int>(spread.high, row[x]);
-    }
-  }
-  for (int i = 0; i < 32; ++i)
-    spread.low = lesser<int>(spread.low, low[i]), spread.high = greater<int>(spread.high, high[i]);
-  return spread;
-}
-
-void tone(const Pass& pass, const Raster source, const Raster target) {
-  Spread spreads[3] = {};
-  unsigned below[3][kLevels];
-  for (int c = 0; c < pass.channels && pass.measure != kNothing; ++c) {
-    if (pass.measure == kEqualize) count_levels(source, c, below[c]);
-    spreads[c] = pass.measure == kEqualize ? accumulate(below[c]) : spread_of(source, c);
-  }
-  for (int c = 0; c < pass.channels; ++c) {
-    Byte table[kLevels];
-    for (int level = 0; level < kLevels; ++level)
-      table[level] = toned(pass, spreads, c, below[c], source.width * source.height, level);
-    const Lookup lookup{table};
-    for (int y = target.y0; y < target.y1; ++y) {
-      const Byte* from = source.at(c, target.x0, y);
-      Byte* to = target.at(c, target.x0, y);
-      for (int x = 0; x < target.x1 - target.x0; x += 32)
-        store(to + x, lookup(load<Bytes32>(from + x)));
-    }
-  }
-}
 
 void saturate(const Pass& pass, const Raster source, const Raster target) {
   const short pull = pull_of(pass);
@@ -119,6 +65,12 @@ bool convert_picture(const View& view, const Picture& picture, const Byte* sampl
   if (!only_converts(view, picture) || !holds_box(view, picture)) return false;
   (picture.planes[1].left ? convert_rows<false> : convert_rows<true>)(view, picture, samples, out);
   return true;
+}
+
+void render_planes(const Work& work) {
+  work.resamplers[0].fix_rows();
+  resample_planes(work);
+  if (work.is_last) finish_stores();
 }
 
 void repaint(const Pass& pass, const Picture& picture, Byte* scratch, Shuffles& shuffles) {

@@ -22,14 +22,17 @@ struct Shuffles {
 };
 
 // convert_picture is a quicker way to a kResample pass that only turns 4:2:0 into RGB; it is false,
-// and does nothing, for any other. repaint does every other kind of pass.
+// and does nothing, for any other. repaint does every other kind of pass. render_planes is as
+// render_picture, for a picture in scratch memory and a view with no steps; see planar.h.
 namespace avx2 {
 bool convert_picture(const View& view, const Picture& picture, const Byte* samples, Byte* out);
 void repaint(const Pass& pass, const Picture& source, Byte* scratch, Shuffles& shuffles);
+void render_planes(const Work& work);
 }  // namespace avx2
 namespace portable {
 bool convert_picture(const View& view, const Picture& picture, const Byte* samples, Byte* out);
 void repaint(const Pass& pass, const Picture& source, Byte* scratch, Shuffles& shuffles);
+void render_planes(const Work& work);
 }  // namespace portable
 
 }  // namespace gpuload

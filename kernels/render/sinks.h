@@ -46,13 +46,7 @@ class Writer {
     }
   }
 
-  PIXEL_FN void end_row(int y) const {
-    const int dtype = work_->view.dtype;
-    if (dtype == kFloat32) return store_row<kFloat32>(*work_, rows_, groups_, y);
-    if (dtype == kFloat16) return store_row<kFloat16>(*work_, rows_, groups_, y);
-    if (dtype == kBfloat16) return store_row<kBfloat16>(*work_, rows_, groups_, y);
-    if (dtype == kUint8) return store_row<kUint8>(*work_, rows_, groups_, y);
-  }
+  PIXEL_FN void end_row(int y) const { store_finished(*work_, rows_, groups_, y); }
 
  private:
   const Work* work_;

@@ -55,5 +55,13 @@ void store_row(const Work& work, Floats* rows, int groups, int y) {
   }
 }
 
+PIXEL_FN void store_finished(const Work& work, Floats* rows, int groups, int y) {
+  const int dtype = work.view.dtype;
+  if (dtype == kFloat32) return store_row<kFloat32>(work, rows, groups, y);
+  if (dtype == kFloat16) return store_row<kFloat16>(work, rows, groups, y);
+  if (dtype == kBfloat16) return store_row<kBfloat16>(work, rows, groups, y);
+  if (dtype == kUint8) return store_row<kUint8>(work, rows, groups, y);
+}
+
 }  // namespace
 }  // namespace gpuload

@@ -1,6 +1,7 @@
 #include "render/taps.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "colour.h"
@@ -141,6 +142,7 @@ void plan_columns(ColumnTaps& columns, const Axis& axis, int width, bool flip, b
 void plan_rows(RowTaps& rows, const Axis& axis, int height, bool cubic) {
   const Filters& filters = filters_along(axis, height, cubic);
   rows.most = filters.most;
+  rows.fixed.clear();
   rows.first = filters.first;
   for (int32_t& first : rows.first) first -= axis.first;
   rows.count = filters.count;
@@ -152,6 +154,13 @@ void plan_rows(RowTaps& rows, const Axis& axis, int height, bool cubic) {
 }
 
 }  // namespace
+
+void Resampler::fix_rows() {
+  if (!rows.fixed.empty()) return;
+  rows.fixed.resize(rows.weights.size());
+  for (size_t i = 0; i < rows.weights.size(); ++i)
+    rows.fixed[i] = int16_t(std::lrint(rows.weights[i] * kWeightOne * kWeightOne));
+}
 
 void Resampler::prepare(const View& view, const Picture& picture, const Plane& plane,
                         const Resampler& other) {

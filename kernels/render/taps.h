@@ -32,6 +32,7 @@ struct RowTaps {
   int most = 0;
   std::vector<int32_t> first, count;  // [row], from the window's top edge
   std::vector<float> weights;         // [row][most]
+  std::vector<int16_t> fixed;         // the same in 14 bits, once `fix_rows` has been called
 };
 
 // One plane's weights, and the rows that it works in.
@@ -40,6 +41,7 @@ class Resampler {
   // The weights are copied from `other`, if it has them.
   void prepare(const View& view, const Picture& picture, const Plane& plane,
                const Resampler& other);
+  void fix_rows();
   // Whether each output row is a run of samples that fills its groups, as after a crop alone.
   bool only_crops() const { return columns.is_run && rows.most == 1; }
 

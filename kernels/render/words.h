@@ -15,6 +15,7 @@ constexpr int kWords = 16, kChunk = 16;
 using Words = int16_t __attribute__((vector_size(32)));
 using Bytes32 = uint8_t __attribute__((vector_size(32)));
 using Chunk = int8_t __attribute__((vector_size(kChunk)));
+using Longs = uint64_t __attribute__((vector_size(32)));
 using Ints = int32_t __attribute__((vector_size(32)));
 
 template <class Vector>
@@ -30,6 +31,16 @@ PIXEL_FN void store(void* to, Vector vector) {
 }
 
 #ifdef __AVX2__
+
+template <>
+PIXEL_FN Words lesser(Words a, Words b) {
+  return Words(_mm256_min_epi16(__m256i(a), __m256i(b)));
+}
+
+template <>
+PIXEL_FN Words greater(Words a, Words b) {
+  return Words(_mm256_max_epi16(__m256i(a), __m256i(b)));
+}
 
 template <>
 PIXEL_FN Words high_product(Words a, short b) {
@@ -49,10 +60,15 @@ PIXEL_FN void store_levels(Byte* to, Words levels) {
 }
 
 // 32 pixels, from the even ones and the odd ones.
-PIXEL_FN void store_levels(Byte* to, Words even, Words odd) {
+PIXEL_FN Bytes32 interleaved(Words even, Words odd) {
   const __m256i turns = _mm256_broadcastsi128_si256(
       _mm_setr_epi8(0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15));
-  store(to, _mm256_shuffle_epi8(_mm256_packus_epi16(__m256i(even), __m256i(odd)), turns));
+  return Bytes32(_mm256_shuffle_epi8(_mm256_packus_epi16(__m256i(even), __m256i(odd)), turns));
+}
+
+// The low half of each lane of `low`, with the high half of that of `high`.
+PIXEL_FN Words halves(FloatBits low, FloatBits high) {
+  return Words(_mm256_blend_epi16(__m256i(low), __m256i(high), 0xaa));
 }
 
 // `chunk`, with a byte of `bytes` wherever `order` is not negative.
@@ -75,11 +91,9 @@ PIXEL_FN Ints gathered(const Byte* samples, Ints places) {
   return Ints(_mm256_i32gather_epi32(reinterpret_cast<const int*>(samples), __m256i(places), 1));
 }
 
-PIXEL_FN uint64_t sum_of(const Byte* row, int vectors) {
-  __m256i sums = _mm256_setzero_si256();
-  for (int k = 0; k < vectors; ++k)
-    sums += _mm256_sad_epu8(load_bytes(row + 32 * k), _mm256_setzero_si256());
-  return sums[0] + sums[1] + sums[2] + sums[3];
+// Of each eight bytes.
+PIXEL_FN Longs sums_of(Bytes32 bytes) {
+  return Longs(_mm256_sad_epu8(__m256i(bytes), _mm256_setzero_si256()));
 }
 
 // A byte shuffle looks up 16 entries, and gives 0 for a negative index. So a level's entry is the
@@ -134,8 +148,12 @@ PIXEL_FN void store_levels(Byte* to, Words levels) {
   store(to, __builtin_convertvector(clamped(levels), Bytes16));
 }
 
-PIXEL_FN void store_levels(Byte* to, Words even, Words odd) {
-  store(to, clamped(even) | clamped(odd) << 8);
+PIXEL_FN Bytes32 interleaved(Words even, Words odd) {
+  return Bytes32(clamped(even) | clamped(odd) << 8);
+}
+
+PIXEL_FN Words halves(FloatBits low, FloatBits high) {
+  return Words((low & 0xffff) | (high & 0xffff0000));
 }
 
 PIXEL_FN Chunk merged(Chunk chunk, Chunk bytes, Chunk order) {
@@ -161,10 +179,10 @@ PIXEL_FN Ints gathered(const Byte* samples, Ints places) {
   return places;
 }
 
-PIXEL_FN uint64_t sum_of(const Byte* row, int vectors) {
-  unsigned sum = 0;
-  for (int x = 0; x < 32 * vectors; ++x) sum += row[x];
-  return sum;
+PIXEL_FN Longs sums_of(Bytes32 bytes) {
+  const Longs pairs = (Longs(bytes) & 0x00ff00ff00ff00ff) + (Longs(bytes) >> 8 & 0x00ff00ff00ff00ff);
+  const Longs fours = pairs + (pairs >> 32);
+  return (fours + (fours >> 16)) & 0xffff;
 }
 
 struct Lookup {
