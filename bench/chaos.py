@@ -40,20 +40,22 @@ FAULTS = [
 REMOTE_FAULTS = [("fetcher", signal.SIGKILL), ("fetcher", signal.SIGSTOP)] * 2
 # More than are prefetched, so that two faults never fall on one sample, which would then be bad.
 CALM_BATCHES = 8
+BUCKETS = [gpuload.Bucket((48, 64), 4, batch_size=3), gpuload.Bucket((64, 48), 8, batch_size=2)]
 RECOVERY_LIMIT_S = 2.0
 GROWTH_LIMIT_BYTES = 16 << 20
 
 
-def make_loader(paths: list[Any], device: str, decoder: str) -> gpuload.Loader:
+def make_loader(paths: list[Any], device: str, decoder: str, buckets: bool) -> gpuload.Loader:
+    shape: dict[str, Any] = {"buckets": BUCKETS} if buckets else {"batch_size": 3}
     return gpuload.Loader(
         gpuload.Clips(paths, frames=gpuload.Segments(4)),
         transforms=[T.RandomResizedCrop(32), T.RandomHorizontalFlip()],
-        batch_size=3,
         shuffle=True,
         num_workers=WORKERS,
         device=device,
         decoder=decoder,
         framework="dlpack",
+        **shape,
     )
 
 
@@ -140,18 +142,22 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--nvdec", action="store_true", help="videos, decoded on the GPU")
     parser.add_argument("--remote", action="store_true", help="videos, over HTTP")
+    parser.add_argument("--buckets", action="store_true", help="batches of two shapes")
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as root, ExitStack() as stack:
         paths = frame_folders(Path(root), clips=20, frames=8, size=(96, 64))
+        if options.buckets:
+            paths[::2] = frame_folders(Path(root, "tall"), clips=10, frames=8, size=(64, 96))
         paths = list(map(as_video, paths)) if options.nvdec or options.remote else paths
         source: list[Any] = paths
         if options.remote:
             url, _ = stack.enter_context(slow_store(Path(root), 0.002))
-            source = [f"{url}/{path.name}" for path in paths]
-        with make_loader(source, options.device, "gpu" if options.nvdec else "cpu") as loader:
+            source = [f"{url}/{path.relative_to(root)}" for path in paths]
+        decoder = "gpu" if options.nvdec else "cpu"
+        with make_loader(source, options.device, decoder, options.buckets) as loader:
             seen, result = disturb(loader, options.faults, options.seed, options.remote)
-        with make_loader(paths, options.device, "cpu") as loader:
+        with make_loader(paths, options.device, "cpu", options.buckets) as loader:
             changed = sum(ours != calm for ours, calm in zip(seen, digests(loader), strict=False))
 
     result |= {"device": options.device, "batches": len(seen), "batches_changed": changed}

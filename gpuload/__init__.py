@@ -7,6 +7,7 @@ from gpuload._client.loader import Loader
 from gpuload._client.serve import serve
 from gpuload._client.shared_buffer import SharedBuffer
 from gpuload._client.slot_array import record_stream
+from gpuload._plan.buckets import Bucket, bucket_grid
 from gpuload._plan.frames import Dense, Segments
 from gpuload._sources.audio.windows import AudioWindows
 from gpuload._sources.clips import Clips
@@ -23,6 +24,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AudioWindows",
+    "Bucket",
     "Clips",
     "Dense",
     "Joined",
@@ -38,6 +40,7 @@ __all__ = [
     "Synthetic",
     "Targets",
     "Transcripts",
+    "bucket_grid",
     "chunks",
     "compat",
     "connect",

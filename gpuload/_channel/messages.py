@@ -91,6 +91,7 @@ class Report(msgspec.Struct, array_like=True):
     warnings: list[str] = []
     skipped: list[BadSample] = []
     order: tuple[Count, str] | None = None
+    samples: Count = 0  # of its epoch
 
 
 class CopyFinished(_Message, frozen=True):
@@ -143,6 +144,7 @@ class Terms(_Message, frozen=True):
     max_skipped: float
     source: str
     every_epoch: tuple[Count, str] | None  # the facts, unless they differ between epochs
+    buckets: bool = False
 
 
 class AskEpoch(_Message, frozen=True):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from gpuload import transforms as T
+from gpuload._plan.buckets import Bucket, bucket_grid
 from gpuload._plan.frames import Dense, Sampler, Segments, as_sampler
 from gpuload._plan.view_plan import Transform
 
@@ -19,6 +20,8 @@ def _literal(node: ast.expr) -> Any:
             return [_literal(item) for item in items]
         case ast.BinOp(left, ast.Div(), right):
             return _literal(left) / _literal(right)
+        case ast.BinOp(left, ast.Mult(), right):
+            return float(_literal(left)) * float(_literal(right))
         case ast.Constant() | ast.UnaryOp(operand=ast.Constant()):
             return ast.literal_eval(node)
     raise ValueError(f"{ast.unparse(node)} is not a plain number, string or list")
@@ -59,6 +62,15 @@ def parse_frames(text: str) -> Sampler:
         return Segments(value) if isinstance(value, int) else as_sampler(value)
 
     return _parse("--frames", text, "Dense(16, stride=4)", read)
+
+
+def parse_buckets(text: str) -> list[Bucket]:
+    def read(node: ast.expr) -> list[Bucket]:
+        calls = node.elts if isinstance(node, ast.List | ast.Tuple) else [node]
+        built = (_build(call, {"Bucket": Bucket, "bucket_grid": bucket_grid}) for call in calls)
+        return [one for each in built for one in (each if isinstance(each, list) else [each])]
+
+    return _parse("--buckets", text, "Bucket((480, 832), 81, 2), Bucket((832, 480), 81, 2)", read)
 
 
 def parse_columns(text: str) -> list[str | None] | dict[str, str | list[str] | None]:

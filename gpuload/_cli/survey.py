@@ -11,13 +11,15 @@ from gpuload import _native
 from gpuload._base.errors import BadData
 from gpuload._base.progress import progress_bar
 from gpuload._base.reporting import beat, take_notices
-from gpuload._cli.parallel import Failure, for_each
 from gpuload._decode.decoder import SQUARE, Decoder, Traits
 from gpuload._decode.video.software import Video
+from gpuload._plan.bucket_order import Bucketing
 from gpuload._plan.outputs import Outputs
+from gpuload._server.parallel import Failure, for_each
 from gpuload._sources.catalogue import LabelSets
 from gpuload._sources.clips import Clips
 from gpuload._sources.request import SampleContext
+from gpuload._worker.bucketed import check_bucket
 from gpuload._worker.sample import Sample
 
 _FRAMES_AT_ONCE = 8
@@ -52,7 +54,7 @@ def _read_all(decoder: Decoder) -> str:
     return "{}x{}".format(*sizes[0])
 
 
-def _examine(clips: Clips, indices: Sequence[int]) -> Finding:
+def _examine(clips: Clips, indices: Sequence[int], bucketing: Bucketing | None) -> Finding:
     """`indices` are the clips of one file, which are several if they are spans of it."""
     fields, sizes, infos, traits = clips._pixel_fields(), [], [], []
     for each in fields:
@@ -67,7 +69,10 @@ def _examine(clips: Clips, indices: Sequence[int]) -> Finding:
     for index in indices:  # a plan checks the pairing of RGB and flow, the span and the frames
         context = SampleContext(np.random.default_rng(0))
         try:
-            Sample(clips._describe(index, context), Outputs((), fields), context).close()
+            sample = Sample(clips._describe(index, context), Outputs((), fields), context)
+            sample.close()
+            if bucketing and bucketing.assigned[index] >= 0:
+                check_bucket(sample.plan, bucketing, index)
         except BadData as error:
             finding.bad_clips[index] = str(error)
         beat()
@@ -102,7 +107,25 @@ def _class_balance(clips: Clips, bad: Sequence[int]) -> dict[str, int]:
     return {names[n] if 0 <= n < len(names) else str(n): counts[n] for n in sorted(counts)}
 
 
-def survey(clips: Clips, workers: int | None, timeout_s: float) -> dict[str, Any]:
+def _buckets(clips: Clips, bucketing: Bucketing | None, bad: Sequence[int]) -> dict[str, Any]:
+    """Where the good clips fall."""
+    if bucketing is None:
+        return {}
+    good = np.delete(np.arange(len(clips)), bad)
+    assigned = bucketing.assigned[good]
+    counts = np.bincount(assigned[assigned >= 0], minlength=len(bucketing.buckets)).tolist()
+    return {
+        "buckets": [
+            {"size": each.size, "frames": each.frames, "batch_size": each.batch_size, "clips": n}
+            for each, n in zip(bucketing.buckets, counts, strict=True)
+        ],
+        "too_short": [clips.paths[index] for index in good[assigned < 0].tolist()],
+    }
+
+
+def survey(
+    clips: Clips, workers: int | None, timeout_s: float, bucketing: Bucketing | None = None
+) -> dict[str, Any]:
     """What `gpuload check --json` prints."""
     by_path = defaultdict(list)
     for index, path in enumerate(clips.paths):
@@ -113,7 +136,7 @@ def survey(clips: Clips, workers: int | None, timeout_s: float) -> dict[str, Any
     causes: dict[int, str] = {}
     with progress_bar("Reading", len(files)) as advance:
         for number, result in for_each(
-            lambda number: _examine(clips, files[number]),
+            lambda number: _examine(clips, files[number], bucketing),
             len(files),
             workers,
             timeout_s,
@@ -127,7 +150,7 @@ def survey(clips: Clips, workers: int | None, timeout_s: float) -> dict[str, Any
             advance(1)
 
     bad = sorted(causes)
-    return {
+    return _buckets(clips, bucketing, bad) | {
         "clips": len(clips),
         "good": len(clips) - len(bad),
         "sizes": dict(Counter(sorted(finding.size for finding in found)).most_common()),

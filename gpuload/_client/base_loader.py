@@ -53,13 +53,17 @@ class BaseLoader(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None: ...
 
+    @abc.abstractmethod
+    def _has_buckets(self) -> bool: ...
+
     def _can_seek(self) -> bool:
         return True
 
     def _shown(self, what: str) -> str:
         """A `repr`. It asks nothing of CUDA, of `order` or of another process."""
         epoch, offset = self._cursor.position
-        where = "closed" if self._closed else f"at sample {offset} of epoch {epoch}"
+        unit = "batch" if self._has_buckets() else "sample"
+        where = "closed" if self._closed else f"at {unit} {offset} of epoch {epoch}"
         name = type(self).__name__
         return f"<{name}: {what}, batch_size={self.batch_size}, seed={self._cursor.seed}, {where}>"
 
@@ -78,8 +82,9 @@ class BaseLoader(abc.ABC):
         return self._sharding().steps(self._length(self._cursor.upcoming(self._length).epoch))
 
     @property
-    def batch_size(self) -> int:
-        return self._sharding().batch_size
+    def batch_size(self) -> int | None:
+        """None with buckets, as for a `DataLoader` with a batch sampler."""
+        return None if self._has_buckets() else self._sharding().batch_size
 
     @property
     def device(self) -> str:
@@ -207,7 +212,7 @@ class EpochIterator(Iterator[Batch]):
                 + _SEED_THE_ORDER
             )
         loader._check_order(epoch, arrival.message.report.order)
-        loader._stats.count_batch(arrival.message.report, arrival.layout.rows, self._length)
+        loader._stats.count_batch(arrival.message.report, arrival.layout.rows)
         batch = loader._placement().batch(arrival, copy=loader._copy)
         reader.take(then)
         self._offset, cursor.current = after.offset, after

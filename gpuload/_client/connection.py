@@ -144,6 +144,9 @@ class Connection(BaseLoader):
         self._latest = None
         self._stats.restarted("the server's loader process was restarted")
 
+    def _has_buckets(self) -> bool:
+        return self._terms.buckets
+
     def _can_seek(self) -> bool:
         return not self._terms.broadcast
 

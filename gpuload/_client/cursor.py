@@ -106,6 +106,12 @@ def fit_position(
             )
     if not (regrouped and saved and own and position.offset):
         return position
+    if position.offset < int(saved["length"]) and saved["name"].endswith(":buckets"):
+        raise StateError(
+            "the state is from the middle of an epoch whose clips fell into other steps; resume "
+            "with the same buckets, world size and drop_last, or go on at the next epoch with "
+            "set_epoch()"
+        )
     if position.offset < int(saved["length"]):
         raise StateError(
             f"this order groups samples, and the state is from the middle of an epoch with a "

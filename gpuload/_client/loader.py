@@ -1,28 +1,31 @@
 """`Loader`: batches from a loader process of its own."""
 
+import dataclasses
 import os
 import weakref
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
 from gpuload._base import checks, ranks
-from gpuload._base.errors import BadData, LoaderError, LoaderLost, describe
+from gpuload._base.errors import LoaderError, LoaderLost, describe
 from gpuload._channel import messages as m
 from gpuload._channel.reader import Delivery, Reader
+from gpuload._client.arguments import check_mixing, checked_ordering
 from gpuload._client.base_loader import BaseLoader
+from gpuload._client.bucketing import buckets_for, sort_into, tell_of_short_clips
 from gpuload._client.options import Options
 from gpuload._client.placement import Placement, PlacementRequest
 from gpuload._client.process import WITHOUT_NVDEC, PrivateProcess
-from gpuload._plan.mixing import Mixing, split_mixing
-from gpuload._plan.order import Ordering, Position, Sharding
+from gpuload._plan.buckets import Bucket, Cover
+from gpuload._plan.mixing import split_mixing
+from gpuload._plan.order import Position, Sharding
 from gpuload._plan.outputs import Outputs
 from gpuload._plan.views import Views
 from gpuload._sources.clips import Clips
 from gpuload._sources.samples import as_source, collates
-from gpuload._sources.source import Source
 from gpuload._worker.tasks import Work
 
 RESTARTS_WITHOUT_PROGRESS = 3
@@ -38,6 +41,7 @@ class Loader(BaseLoader):
         source: `Clips` or another of gpuload's sources, or any object with `__len__` and a
             `__getitem__` that returns a dict of arrays and numbers.
         transforms: A list from `gpuload.transforms`.
+        buckets: In place of `batch_size`: each batch has the size, length and rows of one `Bucket`.
         shuffle_window: Shuffle for a slow disk: each sample comes fewer than this many places from
             where it is stored.
         device: "cpu", "cuda", "cuda:N" or a `torch.device`. "auto" takes this rank's GPU if it is
@@ -79,6 +83,7 @@ class Loader(BaseLoader):
         *,
         transforms: Iterable[Any] | Views = (),
         batch_size: int = 1,
+        buckets: Iterable[Bucket] | None = None,
         shuffle: bool = False,
         shuffle_window: int | None = None,
         drop_last: bool = False,
@@ -112,14 +117,16 @@ class Loader(BaseLoader):
         copy = checks.flag("copy", copy)
         super().__init__(seed, source._fingerprint(), copy=copy, max_skipped=max_skipped)
         transforms, mixing = split_mixing(transforms)
-        outputs = Outputs(
+        outputs_of = partial(
+            Outputs,
             transforms,
             source._pixel_fields(),
             dtype=dtype,
             layout=layout,
             with_params=checks.flag("with_params", with_params),
         )
-        self._ordering = _checked_ordering(source, seed, shuffle, shuffle_window, order)
+        outputs = outputs_of()
+        self._ordering = checked_ordering(source, seed, shuffle, shuffle_window, order)
         self._options = Options(
             placement=PlacementRequest.parse(device, framework, (outputs.dtype,)),
             batch_size=checks.whole("batch_size", batch_size),
@@ -153,10 +160,19 @@ class Loader(BaseLoader):
                 clips.labels is not None or "label" in getattr(source, "parts", ())
             ):
                 outputs.check_labelled_clips(clips._sampling.sampler.clips)
+        listed = () if buckets is None else buckets_for(source, buckets)
+        if listed and batch_size != 1:
+            raise ValueError("each bucket has its own batch_size; leave out the loader's")
         if mixing:
-            _check_mixing(mixing, source, self._options.batch_size)
+            check_mixing(mixing, source, max([batch_size, *(b.batch_size for b in listed)]))
+        covering = {size: outputs_of(first=[Cover(size)]) for size in {b.size for b in listed}}
+        if listed and isinstance(source, Clips):  # last, since it may take long
+            bucketing = sort_into(listed, source, self._options.timeout_s)
+            tell_of_short_clips(bucketing, source)
+            self._ordering = dataclasses.replace(self._ordering, grouping=bucketing)
+            self._options.usual_rows = bucketing.usual_rows
         self._source_kind = type(source).__name__
-        self._work = _pickled(Work(source, outputs, self._ordering, mixing))
+        self._work = _pickled(Work(source, outputs, self._ordering, mixing, covering))
         self._forget_process()
 
     def _forget_process(self) -> None:
@@ -182,8 +198,12 @@ class Loader(BaseLoader):
         )
 
     @property
-    def batch_size(self) -> int:
-        return self._options.batch_size
+    def batch_size(self) -> int | None:
+        """None with buckets, as for a `DataLoader` with a batch sampler."""
+        return None if self._has_buckets() else self._options.batch_size
+
+    def _has_buckets(self) -> bool:
+        return self._ordering.grouping is not None
 
     @property
     def pid(self) -> int:
@@ -252,47 +272,6 @@ class Loader(BaseLoader):
                 self._stats.restarted(f"{error}, and was restarted{how}")
                 continue
             return process.reader, arrival
-
-
-def _checked_ordering(source: Source, seed: int, shuffle: Any, window: Any, order: Any) -> Ordering:
-    if order is not None and not callable(order):
-        raise TypeError(
-            "order must be a function from epoch to indices, such as lambda epoch: [0, 2], "
-            f"not {order!r:.60}"
-        )
-    if window is not None:
-        window = checks.whole("shuffle_window", window)
-    shuffle = checks.flag("shuffle", shuffle) or window is not None
-    if shuffle and order is not None:
-        raise ValueError("order takes the place of shuffle; give only one of them")
-    arrangement = source._arrangement()
-    if order is not None or window is not None:
-        if arrangement is not None and arrangement.groups:
-            raise ValueError(
-                "this source groups its samples into batches, so it takes neither order nor "
-                "shuffle_window; use shuffle=True, or make the source without the grouping"
-            )
-        arrangement = None
-    return Ordering(len(source), seed, shuffle, order, window, arrangement)
-
-
-def _check_mixing(mixing: Mixing, source: Source, rows: int) -> None:
-    """What can be known of the labels without loading a sample."""
-    mixing.check_batch(rows)
-    if not source._pixel_fields():
-        raise ValueError("this source has no pixel field for MixUp or CutMix to act on")
-    if not isinstance(source, Clips):
-        return
-    labels = source._catalogue.stored_labels
-    if labels is None and "label" not in source._kept._columns:
-        raise ValueError("MixUp and CutMix need labels, and these clips have none; give labels=")
-    if labels is not None:
-        is_class = isinstance(labels, np.ndarray) and labels.ndim == 1
-        index = int(labels.argmax()) if isinstance(labels, np.ndarray) and is_class else 0
-        try:
-            mixing.target(np.asarray(source._catalogue.label(index)))
-        except BadData as error:
-            raise ValueError(f"{source._name(index)} cannot be mixed: {error}") from None
 
 
 def _pickled(work: Work) -> bytes:

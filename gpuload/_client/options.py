@@ -34,6 +34,7 @@ class Options:
     rank: int | None
     world_size: int | None
     collates: bool  # one worker loads a whole batch
+    usual_rows: int | None = None  # with buckets, where `batch_size` is 1: a step is one batch
 
     def __post_init__(self) -> None:
         last = None if self.world_size is None else checks.whole("world_size", self.world_size) - 1
@@ -58,7 +59,8 @@ class Options:
         workers = self.num_workers or cores
         if self.loader_device is not None:
             gpu = device_uuid(self.loader_device.gpu(rank.local_rank))
-        busy_batches = workers + 1 if self.collates else -(-2 * workers // self.batch_size)
+        rows = self.usual_rows or self.batch_size
+        busy_batches = workers + 1 if self.collates else -(-2 * workers // rows)
         return Settings(
             self.sharding(rank),
             workers,

@@ -53,7 +53,7 @@ class Stats:
         self.add("restarts")
         warnings.warn(warning, LoaderWarning, stacklevel=5)
 
-    def count_batch(self, report: Report, rows: int, epoch_length: int) -> None:
+    def count_batch(self, report: Report, rows: int) -> None:
         """Raises if too many samples have been skipped."""
         self.counters.update(report.counters)
         self.add("samples", rows)
@@ -62,7 +62,7 @@ class Stats:
         for bad in report.skipped:
             self._skip(bad)
         if report.skipped:
-            self._check_share(min(_SKIP_WINDOW, epoch_length), rows, report.skipped[-1])
+            self._check_share(min(_SKIP_WINDOW, report.samples), rows, report.skipped[-1])
         self.add("batches")
 
     def _skip(self, bad: BadSample) -> None:

@@ -119,7 +119,7 @@ class Dense(Sampler):
     def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
         random = random if self.random is None else self.random
         steps = np.arange(self.n) * self.stride
-        if self.fps is None:
+        if self.fps is None or (times is None and count == 1):  # an image
             numbers = self._starts(count - 1 - int(steps[-1]), rng, random) + steps
             return numbers % count if self.short == "loop" else np.minimum(numbers, count - 1)
         if times is None:

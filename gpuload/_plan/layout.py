@@ -39,6 +39,7 @@ class BatchShape(NamedTuple):
 
     rows: int
     padding: Mapping[str, int] = {}
+    bucket: int | None = None
 
 
 def align(nbytes: int, to: int = ALIGNMENT) -> int:

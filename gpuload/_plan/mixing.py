@@ -11,6 +11,7 @@ from gpuload._base import checks
 from gpuload._base.errors import BadData
 from gpuload._plan.text import MAX_BATCH_BYTES
 from gpuload._plan.view_plan import Transform, ViewPlan
+from gpuload._plan.views import reusable
 
 _V2 = "torchvision.transforms.v2."
 _MOST_CLASSES = 1_000_000
@@ -113,6 +114,8 @@ def split_mixing(transforms: Any) -> tuple[Any, Mixing | None]:
     """The argument without its mixing, and that. Named outputs share a label, and so a mixing."""
     if isinstance(transforms, Iterator):
         transforms = list(transforms)
+    elif isinstance(transforms, Mapping):
+        transforms = {name: reusable(output) for name, output in transforms.items()}
     if not any(map(_as_mixer, _within(transforms))):
         return transforms, None
     if isinstance(transforms, Mapping):

@@ -61,6 +61,14 @@ class Item(NamedTuple):
     valid: bool
 
 
+class Step(NamedTuple):
+    """One rank's rows of a step, and how many a full one has."""
+
+    items: list[Item]
+    full_rows: int
+    bucket: int | None = None
+
+
 @dataclass(frozen=True)
 class Epoch:
     """The global order of one epoch."""
@@ -84,16 +92,25 @@ class Epoch:
         valid = [True] * len(indices) if self.valid is None else self.valid[start:stop].tolist()
         return list(map(Item, indices, repeats, valid))
 
+    def step(self, offset: int, sharding: "Sharding") -> Step:
+        return Step(sharding.items(self, offset), sharding.batch_size)
+
     def step_rng(self, offset: int, rank: int) -> np.random.Generator:
         """For what is drawn once for a rank's batch."""
         return _generator(self.seed, _STEP, self.number, offset, rank)
+
+    @property
+    def fillers(self) -> int:
+        """The attempts that it takes to reach every sample."""
+        return len(self.indices)
 
     def filler(self, replaced: Item, attempt: int) -> Item:
         """A stand-in for `replaced`. Successive attempts reach every sample of the epoch."""
         rng = _generator(self.seed, _FILLER, self.number, replaced.sample, replaced.repeat)
         # A prime stride leaves a run of bad neighbours quickly.
-        stride = next(prime for prime in (7919, 104729, 1299709) if len(self) % prime)
-        position = (int(rng.integers(len(self))) + attempt * stride) % len(self)
+        count = len(self.indices)
+        stride = next(prime for prime in (7919, 104729, 1299709) if count % prime)
+        position = (int(rng.integers(count)) + attempt * stride) % count
         return Item(int(self.indices[position]), 0, False)
 
 
@@ -126,6 +143,17 @@ class Arrangement(abc.ABC):
         """The indices of an epoch and, if it has fillers, which rows are valid."""
 
 
+class Grouping(abc.ABC):
+    """A way to cut any order into steps of other sizes."""
+
+    @abc.abstractmethod
+    def regroup(self, plain: Epoch, sharding: "Sharding") -> Epoch: ...
+
+    @abc.abstractmethod
+    def describe(self, name: str, sharding: "Sharding") -> tuple[int, str]:
+        """As `Ordering.describe`, for an order called `name` that has each sample once."""
+
+
 @dataclass(frozen=True)
 class Ordering:
     """At most one of `function`, `window` and `arrangement` is set."""
@@ -136,12 +164,17 @@ class Ordering:
     function: Callable[[int], Any] | None = None
     window: int | None = None
     arrangement: Arrangement | None = None
+    grouping: Grouping | None = None
 
     @property
     def is_random(self) -> bool:
         return self.shuffle or self.function is not None
 
     def epoch(self, number: int, sharding: "Sharding") -> Epoch:
+        plain = self._plain_epoch(number, sharding)
+        return self.grouping.regroup(plain, sharding) if self.grouping else plain
+
+    def _plain_epoch(self, number: int, sharding: "Sharding") -> Epoch:
         if self.function is not None:
             indices = self._checked(self.function(number), number)
             return Epoch(self.seed, number, indices, _repeat_numbers(indices))
@@ -167,8 +200,11 @@ class Ordering:
         if self.function is not None:
             return self.epoch(number, sharding).describe()
         name = "shuffled" if self.shuffle else "sequential"
+        name = name if self.window is None else f"window:{self.window}"
+        if self.grouping is not None:
+            return self.grouping.describe(name, sharding)
         if self.arrangement is None:
-            return self.size, name if self.window is None else f"window:{self.window}"
+            return self.size, name
         length = self.arrangement.length(sharding.step, sharding.drop_last)
         grouping = f"@{sharding.step}/{length}" if self.arrangement.groups else ""
         return length, f"{name}:{self.arrangement.name}{grouping}"

@@ -40,7 +40,10 @@ class _Wish(NamedTuple):
 
 
 class Outputs:
-    """`transforms` is a list, a `Views`, or a dict of them. `fields` are the source's."""
+    """`transforms` is a list, a `Views`, or a dict of them. `fields` are the source's.
+
+    `first` goes before every list.
+    """
 
     def __init__(
         self,
@@ -50,6 +53,7 @@ class Outputs:
         dtype: Any = "float32",
         layout: str = "NCTHW",
         with_params: bool = False,
+        first: Sequence[Any] = (),
     ) -> None:
         make = partial(Recipe, dtype=dtype, layout=layout)
         plain = make((), ())
@@ -64,6 +68,8 @@ class Outputs:
             views = given if isinstance(given, Views) else None
             shown = read if key is None else _renamed(read, key, keys)
             listed = _aimed(views.transforms if views else given, read, shown, others)
+            if first:
+                listed = [*first, *listed] if isinstance(listed, list | tuple) else [*first, listed]
             name = key or (read[0].name if len(scenes) > 1 else None)
             prefix = f"{name}_" if name else ""
             repeats = views.n if views else None

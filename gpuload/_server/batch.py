@@ -12,7 +12,7 @@ from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.layout import BatchShape, Field, Layout, layout_of
 from gpuload._plan.mix_plan import MixPlan, plan_mix
 from gpuload._plan.mixing import Mixing
-from gpuload._plan.order import Epoch, Item, Position
+from gpuload._plan.order import Epoch, Position, Step
 from gpuload._sources.source import Source
 from gpuload._worker.tasks import Again, Failed, Loaded, Measured, Outcome, Task
 
@@ -28,10 +28,11 @@ class Batch:
     """
 
     def __init__(
-        self, source: Source, epoch: Epoch, offset: int, items: list[Item], skip_bad: bool
+        self, source: Source, epoch: Epoch, offset: int, step: Step, skip_bad: bool
     ) -> None:
         self.epoch = epoch
         self.position = Position(epoch.number, offset)
+        items, self.full_rows, self.bucket = step
         self.items = items
         self.loaded: dict[int, Loaded] = {}
         self.waiting = deque(range(len(items)))
@@ -85,7 +86,7 @@ class Batch:
         return Task(
             self.epoch.seed,
             self.epoch.number,
-            BatchShape(len(self.items), self._padding),
+            BatchShape(len(self.items), self._padding, self.bucket),
             [(self._places[row], *self.items[row]) for row in rows],
             self.buffer and self.buffer.target,
             HostMemory.closed,
@@ -155,7 +156,7 @@ class Batch:
         bad = self._bad.setdefault(row, self._named(row, failure.cause, failure.trace))
         if asked_for.valid and not self._skip_bad:
             self._lost_rows.add(row)
-        elif self._fillers[row] == min(_FILLER_ATTEMPTS, len(self.epoch)):
+        elif self._fillers[row] == min(_FILLER_ATTEMPTS, self.epoch.fillers):
             cause = f"{bad.cause}; and so are all {self._fillers[row]} samples tried in its place"
             self._bad[row] = BadSample(bad.index, bad.path, cause, bad.trace)
             self._lost_rows.add(row)

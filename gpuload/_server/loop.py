@@ -136,11 +136,11 @@ class Loop(abc.ABC):
             return None
         if self._store is not None and caches and self._device_cache is None:
             self._device_cache = DeviceCache(context, self._store)
-        rows, has_pixels = settings.sharding.batch_size, bool(self.work.source._pixel_fields())
+        has_pixels = bool(self.work.source._pixel_fields())
         if settings.decoder != "cpu" and context.uuid not in self._engines:
             self._engines[context.uuid] = Engines(context, self._around)
         helpers = self._device_cache, self._engines.get(context.uuid)
-        return CudaRoute(context, rows, self.mailbox, *helpers, has_pixels=has_pixels)
+        return CudaRoute(context, self.mailbox, *helpers, has_pixels=has_pixels)
 
     def _ask_for_memory(self) -> None:
         """Have the trainers give back their idle GPU memory. Their other messages are kept."""

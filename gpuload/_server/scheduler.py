@@ -1,14 +1,13 @@
 """One stream of batches: planned ahead, loaded by the workers, and handed on in order."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
 from gpuload._base.errors import describe
 from gpuload._channel.messages import wire_text
-from gpuload._plan.layout import layout_of
 from gpuload._plan.order import Position, Sharding
 from gpuload._server.batch import Batch
 from gpuload._server.dispatch import Dispatch
@@ -17,14 +16,13 @@ from gpuload._server.pool import Assignment
 from gpuload._server.read_ahead import Coming, ReadAhead
 from gpuload._server.routes.route import BufferSize, Route
 from gpuload._server.settings import Settings
+from gpuload._server.sizes import grown
 from gpuload._server.steps import batches_from
 from gpuload._worker.tasks import Loaded, Measured, Reply, Task, Work
 
 # Cheap samples share a task, so that messages cost little beside the work.
 _TASK_S = 0.03
 _MOST_ROWS_A_TASK = 64
-# Padded batches that grow a little at each step should not need new staging at each step.
-_HEADROOM = 1.25
 
 
 class BatchScheduler:
@@ -56,9 +54,8 @@ class BatchScheduler:
         self._abandoned: list[Batch] = []
         self._failure: str | None = None  # follows the batches that are loading
         self._size: BufferSize | None = None
-        self._sample_s = _TASK_S  # in software
+        self._sample_s = defaultdict[int | None, float](lambda: _TASK_S)  # in software, by bucket
         self._sharing = Sharing(route.engines, settings.workers)
-        self._fair_share = -(-sharding.batch_size * settings.depth // (4 * settings.workers))
 
     @property
     def is_idle(self) -> bool:
@@ -115,7 +112,7 @@ class BatchScheduler:
             if batch.buffer is None and batch.waiting:
                 if self._size is None or batch.running:
                     return
-                batch.buffer = self.route.acquire(self._size)
+                batch.buffer = self.route.acquire(self._size, batch.full_rows)
                 if batch.buffer is None:
                     return
 
@@ -130,8 +127,10 @@ class BatchScheduler:
         ready = [b for b in self._loading if b.has_work and (b.buffer or self._size is None)]
         if not ready:
             return None
-        most = min(int(_TASK_S / self._sample_s), self._fair_share, _MOST_ROWS_A_TASK)
-        deal = self._sharing.deal(ready, most, self._sample_s)
+        settings, sample_s = self._settings, self._sample_s[ready[0].bucket]
+        fair_share = -(-ready[0].full_rows * settings.depth // (4 * settings.workers))
+        most = min(int(_TASK_S / sample_s), fair_share, _MOST_ROWS_A_TASK)
+        deal = self._sharing.deal(ready, most, sample_s)
         if deal is None:
             return None
         rows = deal.batch.take(deal.most_rows)
@@ -152,14 +151,11 @@ class BatchScheduler:
         self._sharing.ended(deal, taken)
         busy_s = reply.counters.get("decode_s", 0) + reply.counters.get("render_s", 0)
         if busy_s and not any(taken):
-            self._sample_s += (busy_s / len(rows) - self._sample_s) / 8
+            self._sample_s[batch.bucket] += (busy_s / len(rows) - self._sample_s[batch.bucket]) / 8
         for outcome in reply.outcomes:
             if isinstance(outcome, Measured):
-                layout = layout_of(outcome.fields, self._sharding.batch_size)
-                grows = self._size is not None and layout.array_bytes > self._size.array_bytes
-                array_bytes = int(layout.array_bytes * (_HEADROOM if grows else 1))
-                needed = BufferSize(layout.nbytes, array_bytes, outcome.plan_bytes)
-                self._size = BufferSize(*map(max, needed, self._size or needed))
+                self._size = grown(self._size, outcome, batch, self._work.bucketing)
+                self.route.batch_bytes = self._size.batch_bytes
         ended = dict(zip(rows, reply.outcomes, strict=True))
         for (place, *_), row in zip(task.rows, rows, strict=True) if task.offered else ():
             if isinstance(loaded := ended[row], Loaded) and loaded.jobs and self.route.engines:

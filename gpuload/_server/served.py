@@ -73,6 +73,7 @@ class ServedLoop(TrainerLoop):
             max_slots=self.service.max_slots,
             max_skipped=self.service.max_skipped,
             source=self.service.source_identity,
+            buckets=ordering.grouping is not None,
             every_epoch=None if ordering.function else ordering.describe(0, sharding),
         )
         trainer.writer.send(terms)

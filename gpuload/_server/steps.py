@@ -23,8 +23,8 @@ def batches_from(
         epoch = ordering.epoch(number, sharding)
         order = epoch.describe() if ordering.function else None
         while sharding.steps(len(epoch) - offset):
-            batch = kind(work.source, epoch, offset, sharding.items(epoch, offset), skip_bad)
-            batch.report.order = order
+            batch = kind(work.source, epoch, offset, epoch.step(offset, sharding), skip_bad)
+            batch.report.order, batch.report.samples = order, len(epoch.indices)
             batch.mixing = (work.mixing, sharding.rank) if work.mixing else None
             yield batch
             offset, last_used = sharding.after(offset, len(epoch)), number

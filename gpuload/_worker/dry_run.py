@@ -56,6 +56,7 @@ class DryRunner:
             with suppress(Exception):
                 context = self._work.context(task, row)
                 entries = self._work.source._describe(row[1], context)
+                entries = self._work.in_batch(entries, task.batch, row[0])
                 # What follows the clip is drawn after its transforms, which are not drawn here.
                 clip = next(entry for entry in entries if isinstance(entry, ClipRequest))
                 client.usage.only_hints = len(clip.media) == 1

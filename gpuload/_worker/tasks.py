@@ -1,20 +1,23 @@
 """What the loader process and a worker say to each other."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
 
 from gpuload._decode.video.coded import CodedClip
 from gpuload._devices.host_memory import HostHandle
+from gpuload._plan.bucket_order import Bucketing
 from gpuload._plan.launch import Launch
 from gpuload._plan.layout import BatchShape
 from gpuload._plan.mixing import Mixing
 from gpuload._plan.order import Ordering, sample_rng
 from gpuload._plan.outputs import Outputs
-from gpuload._sources.request import SampleContext
+from gpuload._sources.request import SampleContext, SampleRequest
 from gpuload._sources.source import Source
+from gpuload._worker.bucketed import in_bucket
+from gpuload._worker.labels import for_mixing
 
 Row = tuple[int, int, int, bool]  # place in the batch, index, repeat, valid
 
@@ -27,6 +30,23 @@ class Work:
     outputs: Outputs
     ordering: Ordering
     mixing: Mixing | None = None
+    covering: Mapping[tuple[int, int], Outputs] = field(default_factory=dict)  # by bucket size
+
+    @property
+    def bucketing(self) -> Bucketing | None:
+        grouping = self.ordering.grouping
+        return grouping if isinstance(grouping, Bucketing) else None
+
+    def outputs_for(self, batch: BatchShape) -> Outputs:
+        if self.bucketing is None or batch.bucket is None:
+            return self.outputs
+        return self.covering[self.bucketing.buckets[batch.bucket].size]
+
+    def in_batch(self, request: SampleRequest, batch: BatchShape, place: int) -> SampleRequest:
+        """What a sample's batch makes of its request."""
+        if self.bucketing and batch.bucket is not None:
+            request = in_bucket(request, self.bucketing.buckets[batch.bucket], batch.bucket)
+        return for_mixing(request, self.mixing, place) if self.mixing else request
 
     def context(self, task: "Task", row: Row) -> SampleContext:
         rng = partial(sample_rng, task.seed, task.epoch, row[1], row[2])

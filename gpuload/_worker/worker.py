@@ -24,10 +24,10 @@ from gpuload._plan.fields import Value
 from gpuload._plan.order import sample_rng
 from gpuload._sources.request import SampleContext, SampleRequest
 from gpuload._sources.samples import Fetched, Samples, collates
+from gpuload._worker.bucketed import check_bucket
 from gpuload._worker.cache import FrameCache
 from gpuload._worker.cache_store import DEVICE, HOST
 from gpuload._worker.handover import Handover
-from gpuload._worker.labels import for_mixing
 from gpuload._worker.pipe import Pipe
 from gpuload._worker.placing import Placer, fits, measure
 from gpuload._worker.sample import Sample
@@ -143,10 +143,15 @@ class Worker:
             reach = None if work.outputs.functions else DEVICE if task.on_gpu else HOST
             open_cached = partial(self._cache.open, index, reach)
         handover = Handover(self._verdicts) if task.offered and self._verdicts else None
-        request = describer(index, context)
-        if work.mixing:
-            request = for_mixing(request, work.mixing, row[0])
-        return Sample(chain(request, ours), work.outputs, context, open_cached, handover)
+        request = chain(work.in_batch(describer(index, context), task.batch, row[0]), ours)
+        sample = Sample(request, work.outputs_for(task.batch), context, open_cached, handover)
+        if work.bucketing:
+            try:
+                check_bucket(sample.plan, work.bucketing, index)
+            except BadData:
+                sample.close()
+                raise
+        return sample
 
     def _placed(self, task: Task, row: Row, identity: object, sample: Sample) -> Outcome:
         started = time.perf_counter()

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT
 
 
-@pytest.mark.parametrize("options", ["--device=cpu", "--device=cuda --nvdec"])
+@pytest.mark.parametrize("options", ["--device=cpu", "--device=cuda --nvdec --buckets"])
 def test_no_byte_changes(options):
     command = [sys.executable, "-m", "bench.chaos", "--faults", "6", *options.split()]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -35,7 +35,12 @@ def test_each_view_is_the_crop_that_its_parameters_name(device):
     transforms = {"large": T.Views(2, AUGMENT), "small": T.Views(5, [T.RandomCrop(8), AUGMENT[1]])}
     out = transformed(CLIP, transforms, flow=FLOW, dtype="uint8", device=device)
     suffixes = "", "_box", "_flipped", "_flow"
-    assert set(out) == {"frames", "times", "padded", *(key + end for key in transforms for end in suffixes)}
+    assert set(out) == {
+        "frames",
+        "times",
+        "padded",
+        *(key + end for key in transforms for end in suffixes),
+    }
     assert out["small"].shape == (5, 3, 8, 8, 3) and out["frames"].tolist() == [0, 1, 2]
     assert len({tuple(box) for box in out["small_box"]}) == 5
     assert 0 < out["small_flipped"].sum() < 5

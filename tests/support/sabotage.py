@@ -6,7 +6,9 @@ import time
 
 import standin
 
+from gpuload._channel.slot_writer import SlotWriter
 from gpuload._devices.cuda_driver import Event
+from gpuload._devices.cuda_memory import DeviceMemory, PinnedMemory
 from gpuload._server.batch import Batch
 from gpuload._server.routes.cuda import CudaRoute
 
@@ -42,6 +44,25 @@ def note_allocations(path):
         finish(route, *arguments)
 
     CudaRoute._copied = noted
+
+
+def note_buffers(path):
+    """Write down each slot that arrives, and all pinned and device memory that is made."""
+
+    def noting(owner, name, describe):
+        original = getattr(owner, name)
+
+        def noted(*arguments):
+            original(*arguments)
+            if line := describe(*arguments):
+                with open(path, "a") as file:
+                    print(line, file=file)
+
+        setattr(owner, name, noted)
+
+    noting(SlotWriter, "handle", lambda _, m: hasattr(m, "memory") and f"slot {m.memory.nbytes}")
+    for kind in (DeviceMemory, PinnedMemory):
+        noting(kind, "__init__", lambda made, *_: f"memory {made.nbytes}")
 
 
 def lose_nvrtc():

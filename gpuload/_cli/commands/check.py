@@ -1,7 +1,7 @@
 """`gpuload check`: what a data set holds, and what is wrong with it."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,8 +9,10 @@ import typer
 
 from gpuload._base.errors import printable
 from gpuload._cli import options
+from gpuload._cli.expressions import parse_buckets
 from gpuload._cli.survey import survey
 from gpuload._cli.terminal import counted, print_json, say
+from gpuload._client.bucketing import buckets_for, sort_into
 from gpuload._sources.annotations.writing import write_list
 from gpuload._sources.clips import Clips
 from gpuload._sources.files.search import passed_over
@@ -25,6 +27,10 @@ def run(
     out: Annotated[
         Path | None, typer.Option(help="Write the good clips to this CSV, for annotations=.")
     ] = None,
+    buckets: Annotated[
+        str | None,
+        typer.Option(help="Count the clips of each, as in 'Bucket((480, 832), 81, 2), ...'."),
+    ] = None,
     num_workers: options.Workers = None,
     timeout: options.Timeout = 60.0,
     as_json: options.AsJson = False,
@@ -37,7 +43,10 @@ def run(
     clips = options.open_clips(path, **clip_options)
     if out is not None:
         options.check_folder_of(out)
-    report = survey(clips, num_workers, timeout)
+    bucketing = None
+    if buckets is not None:
+        bucketing = sort_into(buckets_for(clips, parse_buckets(buckets)), clips, timeout)
+    report = survey(clips, num_workers, timeout, bucketing)
     report["passed_over"] = _passed_over(clips)
     if as_json:
         print_json(report)
@@ -96,3 +105,16 @@ def _show(report: Mapping[str, Any]) -> None:
     if others := report["passed_over"]:
         named = {suffix or "no suffix": count for suffix, count in others.items()}
         say(f"unused:  {counted(sum(others.values()), 'file')} passed over: {_listed(named)}")
+    if "buckets" in report:
+        _show_buckets(report["buckets"], report["too_short"])
+
+
+def _show_buckets(buckets: Sequence[Mapping[str, Any]], too_short: Sequence[str]) -> None:
+    row = "{:>6}  {:>11}  {:>6}  {:>10}  {:>9}  {:>9}".format
+    say()
+    say(row("bucket", "size", "frames", "batch_size", "clips", "batches"))
+    for number, bucket in enumerate(buckets):
+        (height, width), frames, rows, clips = bucket.values()
+        say(row(number, f"{width}x{height}", frames, rows, f"{clips:,}", f"{-(-clips // rows):,}"))
+    if too_short:
+        say(f"short:   {counted(len(too_short), 'clip')} left out, such as {too_short[0]}")

@@ -22,7 +22,7 @@ class CopyRoute(Route):
         self._threads = threads
         self._free: list[_Buffer] = []
 
-    def acquire(self, size: BufferSize) -> BatchBuffer:
+    def acquire(self, size: BufferSize, rows: int) -> BatchBuffer:
         while self._free:
             buffer = self._free.pop()
             if buffer.memory.nbytes >= size.batch_bytes:

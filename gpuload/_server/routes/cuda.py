@@ -34,7 +34,7 @@ from gpuload._devices.cuda_memory import DeviceBuffer, PinnedMemory, copy_on_dev
 from gpuload._devices.cuda_mix import queue_mix
 from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.launch import Launch
-from gpuload._plan.layout import Layout, align
+from gpuload._plan.layout import ALIGNMENT, Layout, align
 from gpuload._server.nvdec.engines import Engines
 from gpuload._server.routes.device_cache import DeviceCache
 from gpuload._server.routes.route import BatchBuffer, BufferSize, Counters, Route
@@ -76,7 +76,6 @@ class CudaRoute(Route):
     def __init__(
         self,
         context: Context,
-        rows: int,
         mailbox: Mailbox[Callable[[], None]],
         cache: DeviceCache | None,
         engines: Engines | None,
@@ -86,7 +85,6 @@ class CudaRoute(Route):
         self.engines = engines
         self._cache = cache
         self._context = context
-        self._rows = rows
         self._mailbox = mailbox
         self._kernels = Kernels(context) if has_pixels else None
         self._upload_stream, self._turn_stream = Stream(context), Stream(context)
@@ -101,17 +99,21 @@ class CudaRoute(Route):
         )
         threading.Thread(target=self._await_copies, name="gpuload-copies", daemon=True).start()
 
-    def acquire(self, size: BufferSize) -> BatchBuffer:
-        while self._stagings:
+    def acquire(self, size: BufferSize, rows: int) -> BatchBuffer:
+        """One staging serves batches of any number of rows, which share its room for plans."""
+        plans_at = align(size.array_bytes)
+        while self._stagings and self._stagings[-1].size[1:] != size[1:]:
+            self._stagings.pop()
+        if self._stagings:
             staging = self._stagings.pop()
-            if staging.size[1:] == size[1:]:
-                return staging
-        plans_at, stride = align(size.array_bytes), align(max(size.plan_bytes, 1))
-        # The end is for the rows that mix.
-        memory = HostMemory.create(plans_at + self._rows * (stride + 4), "staging")
-        target = Target(memory.handle, plans_at, stride)
-        pinned = PinnedMemory(self._context, memory)
-        return _Staging(target, pinned, size, target.plan_at(self._rows))
+        else:
+            ring_at = plans_at + size.plan_bytes  # the rows that mix
+            memory = HostMemory.create(ring_at + 4 * size.rows, "staging")
+            pinned = PinnedMemory(self._context, memory)
+            staging = _Staging(Target(memory.handle), pinned, size, ring_at)
+        stride = size.plan_bytes // rows // ALIGNMENT * ALIGNMENT
+        staging.target = Target(staging.target.memory, plans_at, stride)
+        return staging
 
     def locate(self, staging: BatchBuffer, row: int) -> tuple[NDArray[np.uint8], int]:
         assert isinstance(staging, _Staging)
@@ -157,7 +159,7 @@ class CudaRoute(Route):
         upload, stream = staging.upload, self._turn_stream.handle
         # Whatever may take time comes first, so that the GPU has the copy before the kernels end.
         array_bytes = upload.array_bytes
-        pixels = self._pixels.reserve(nbytes, stream) if upload.launch else 0
+        pixels = self._pixels.reserve(max(nbytes, self.batch_bytes), stream) if upload.launch else 0
         if isinstance(slot.memory, HostMemory):
             slot.pin(self._context)
         marks = began, rendered, copied = [Event(self._context, timed=True) for _ in range(3)]

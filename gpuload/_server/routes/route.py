@@ -24,7 +24,8 @@ class BufferSize(NamedTuple):
 
     batch_bytes: int
     array_bytes: int
-    plan_bytes: int  # of one row
+    plan_bytes: int  # of all rows, each rounded up to the alignment
+    rows: int
 
 
 @dataclass(eq=False)
@@ -42,9 +43,11 @@ class Route(abc.ABC):
     on_gpu = False
     buffers = 0  # batches that it holds beyond those that workers are loading
     engines: Engines | None = None
+    batch_bytes = 0  # of the largest batch to come, so that memory need not grow towards it
 
     @abc.abstractmethod
-    def acquire(self, size: BufferSize) -> BatchBuffer | None: ...
+    def acquire(self, size: BufferSize, rows: int) -> BatchBuffer | None:
+        """For a batch that has `rows` when it is full."""
 
     def locate(self, buffer: BatchBuffer, row: int) -> tuple[NDArray[np.uint8], int]:
         """For `engines`: a row's plan in the buffer, and the address that it is uploaded to."""
@@ -55,7 +58,7 @@ class Route(abc.ABC):
         return True
 
     def take_slot(self, buffer: BatchBuffer, writer: SlotWriter, nbytes: int) -> RemoteSlot | None:
-        return writer.take(nbytes)
+        return writer.take(max(nbytes, self.batch_bytes))
 
     @abc.abstractmethod
     def copy(
@@ -88,7 +91,7 @@ class DirectRoute(Route):
         self._writer = writer
         self._threads = threads
 
-    def acquire(self, size: BufferSize) -> BatchBuffer | None:
+    def acquire(self, size: BufferSize, rows: int) -> BatchBuffer | None:
         slot = self._writer.take(size.batch_bytes)
         if slot is None:
             return None

@@ -14,6 +14,7 @@ from gpuload._plan.fields import PixelRole
 from gpuload._plan.frame_plan import MediaInfo
 from gpuload._sources.files.flow import Flow, find_flow
 from gpuload._sources.files.frame_names import list_folder
+from gpuload._sources.files.video_names import is_image
 
 
 class Storage(Protocol):
@@ -55,6 +56,8 @@ class LooseFiles:
         if not self.volume.exists(path):
             raise BadData("there is no such file or folder")
         blob = self.volume.blob(path)
+        if is_image(path, blob):
+            return Images(MediaInfo.of(1), lambda _: [blob], short_side=self.short_side)
         return AnimatedWebp(blob) if is_animated_webp(blob) else Video(blob)
 
     def flow_of(self, index: int) -> Flow:

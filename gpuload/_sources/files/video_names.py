@@ -20,6 +20,7 @@ VIDEO_SUFFIXES = (
 )
 VIDEO_SUFFIX_PATTERN = rf"\.(?i:{'|'.join(suffix[1:] for suffix in VIDEO_SUFFIXES)})"
 
+_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".ppm", ".pgm", ".tif", ".tiff")
 _MOST_PNG_CHUNKS = 64
 
 
@@ -53,6 +54,12 @@ _TESTS: dict[str, Callable[[Blob], bool]] = {
 }
 # Files that end so are mostly something else.
 DOUBTFUL_SUFFIXES = tuple(_TESTS)
+
+
+def is_image(path: str, blob: Blob) -> bool:
+    """Whether a file that a list names is one still picture."""
+    suffix = os.path.splitext(path)[1].lower()
+    return suffix in _IMAGE_SUFFIXES and not (suffix in _TESTS and _TESTS[suffix](blob))
 
 
 def videos_among(folder: str, names: list[str], volume: Volume) -> list[str]:

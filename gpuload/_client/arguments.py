@@ -1,0 +1,53 @@
+"""The arguments of `Loader` that must fit its source."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuload._base import checks
+from gpuload._base.errors import BadData
+from gpuload._plan.mixing import Mixing
+from gpuload._plan.order import Ordering
+from gpuload._sources.clips import Clips
+from gpuload._sources.source import Source
+
+
+def checked_ordering(source: Source, seed: int, shuffle: Any, window: Any, order: Any) -> Ordering:
+    if order is not None and not callable(order):
+        raise TypeError(
+            "order must be a function from epoch to indices, such as lambda epoch: [0, 2], "
+            f"not {order!r:.60}"
+        )
+    if window is not None:
+        window = checks.whole("shuffle_window", window)
+    shuffle = checks.flag("shuffle", shuffle) or window is not None
+    if shuffle and order is not None:
+        raise ValueError("order takes the place of shuffle; give only one of them")
+    arrangement = source._arrangement()
+    if order is not None or window is not None:
+        if arrangement is not None and arrangement.groups:
+            raise ValueError(
+                "this source groups its samples into batches, so it takes neither order nor "
+                "shuffle_window; use shuffle=True, or make the source without the grouping"
+            )
+        arrangement = None
+    return Ordering(len(source), seed, shuffle, order, window, arrangement)
+
+
+def check_mixing(mixing: Mixing, source: Source, rows: int) -> None:
+    """What can be known of the labels without loading a sample."""
+    mixing.check_batch(rows)
+    if not source._pixel_fields():
+        raise ValueError("this source has no pixel field for MixUp or CutMix to act on")
+    if not isinstance(source, Clips):
+        return
+    labels = source._catalogue.stored_labels
+    if labels is None and "label" not in source._kept._columns:
+        raise ValueError("MixUp and CutMix need labels, and these clips have none; give labels=")
+    if labels is not None:
+        is_class = isinstance(labels, np.ndarray) and labels.ndim == 1
+        index = int(labels.argmax()) if isinstance(labels, np.ndarray) and is_class else 0
+        try:
+            mixing.target(np.asarray(source._catalogue.label(index)))
+        except BadData as error:
+            raise ValueError(f"{source._name(index)} cannot be mixed: {error}") from None

@@ -1,0 +1,43 @@
+"""How large a batch's buffers must be, from the samples that have been measured."""
+
+import math
+
+from gpuload._plan.bucket_order import Bucketing
+from gpuload._plan.buckets import Bucket
+from gpuload._plan.layout import Field, Layout, align, layout_of
+from gpuload._server.batch import Batch
+from gpuload._server.routes.route import BufferSize
+from gpuload._worker.tasks import Measured
+
+# Padded batches that grow a little at each step should not need new staging at each step.
+_HEADROOM = 1.25
+
+
+def grown(
+    size: BufferSize | None, sample: Measured, batch: Batch, bucketing: Bucketing | None
+) -> BufferSize:
+    """With buckets the first sample sets the size for the largest, so that slots are made once."""
+    layouts = [layout_of(sample.fields, batch.full_rows)]
+    if bucketing and batch.bucket is not None:
+        own, fields = bucketing.buckets[batch.bucket], layouts[0].fields
+        layouts += [
+            Layout(tuple(_scaled(field, own, other) for field in fields), other.batch_size)
+            for other, clips in zip(bucketing.buckets, bucketing.counts, strict=True)
+            if clips
+        ]
+    rows, array_bytes = (max(each.rows for each in layouts), max(e.array_bytes for e in layouts))
+    if size is not None and array_bytes > size.array_bytes:
+        array_bytes = int(array_bytes * _HEADROOM)
+    plan_bytes = max(align(sample.plan_bytes) * batch.full_rows, align(1) * rows)
+    needed = BufferSize(max(each.nbytes for each in layouts), array_bytes, plan_bytes, rows)
+    return BufferSize(*map(max, needed, size or needed))
+
+
+def _scaled(field: Field, own: Bucket, other: Bucket) -> Field:
+    """A guess at its size in another bucket. If that proves too small, buffers grow as ever."""
+    if field.kind != "pixels":
+        return field
+    elements = math.prod(field.shape) // own.frames * other.frames
+    if set(own.size) <= set(field.shape):  # or a transform has fixed its size
+        elements = elements * math.prod(other.size) // math.prod(own.size)
+    return Field(field.name, field.kind, field.dtype, (elements,))
