@@ -11,11 +11,11 @@ from gpuload import _native
 from gpuload._base.errors import BadData
 from gpuload._base.progress import progress_bar
 from gpuload._base.reporting import beat, take_notices
+from gpuload._cli.parallel import Failure, for_each
 from gpuload._decode.decoder import SQUARE, Decoder, Traits
 from gpuload._decode.video.software import Video
 from gpuload._plan.bucket_order import Bucketing
 from gpuload._plan.outputs import Outputs
-from gpuload._server.parallel import Failure, for_each
 from gpuload._sources.catalogue import LabelSets
 from gpuload._sources.clips import Clips
 from gpuload._sources.request import SampleContext

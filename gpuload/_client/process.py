@@ -141,10 +141,6 @@ class PrivateProcess(LoaderProcess):
         self.reader.close(writer_gone=True)
 
 
-def child_environment() -> dict[str, str]:
-    return _KEEP_HEAP | dict(os.environ) | dict.fromkeys(_ONE_THREAD, "1")
-
-
 def _spawn(pickles: bytes, error_file: int, address: str) -> subprocess.Popen[bytes]:
     with open(os.memfd_create("gpuload-startup"), "wb") as startup:
         startup.write(pickles)
@@ -152,7 +148,7 @@ def _spawn(pickles: bytes, error_file: int, address: str) -> subprocess.Popen[by
         numbers = os.getpid(), startup.fileno(), error_file
         return subprocess.Popen(
             [sys.executable, "-c", _BOOTSTRAP, *map(str, numbers), address, *map(str, sys.path)],
-            env=child_environment(),
+            env=_KEEP_HEAP | dict(os.environ) | dict.fromkeys(_ONE_THREAD, "1"),
             stdin=subprocess.DEVNULL,
             pass_fds=numbers[1:],
             process_group=0,  # Ctrl-C is for the trainer alone

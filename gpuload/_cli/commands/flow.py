@@ -15,9 +15,9 @@ from gpuload._base.cores import rank_share
 from gpuload._base.progress import progress_bar
 from gpuload._cli import optical_flow, options
 from gpuload._cli.optical_flow import FIRST_FILE, Settings
+from gpuload._cli.parallel import Failure, for_each
 from gpuload._cli.terminal import counted, say
 from gpuload._io.remote import is_url
-from gpuload._server.parallel import Failure, for_each
 from gpuload._sources.clips import Clips
 from gpuload._sources.files.search import is_video_name
 

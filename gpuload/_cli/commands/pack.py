@@ -17,10 +17,10 @@ from gpuload._base.errors import BadData
 from gpuload._base.progress import progress_bar
 from gpuload._cli import options
 from gpuload._cli.expressions import parse_storage_options
+from gpuload._cli.parallel import Failure, for_each
 from gpuload._cli.terminal import counted, say
 from gpuload._formats.tables.rows import spread
 from gpuload._plan.fields import PixelRole
-from gpuload._server.parallel import Failure, for_each
 from gpuload._sources.archives.decompressing import plain_tars
 from gpuload._sources.clips import Clips
 from gpuload._sources.files.search import is_video_name

@@ -26,7 +26,6 @@ from gpuload._io.remote import is_url
 from gpuload._io.volume import LOCAL, Volume
 from gpuload._sources.archives.index import VERSION, Index, make_index
 
-Given = TypeVar("Given")
 Result = TypeVar("Result")
 
 _KIND = f"archive-index-{VERSION}"
@@ -45,10 +44,10 @@ def compressed_error(path: str) -> ValueError:
     )
 
 
-def each(work: Callable[[Given], Result], given: Sequence[Given]) -> Iterator[Result]:
+def each(work: Callable[[str], Result], paths: Sequence[str]) -> Iterator[Result]:
     threads = ThreadPoolExecutor(_THREADS)
     try:
-        yield from threads.map(work, given)
+        yield from threads.map(work, paths)
     finally:
         threads.shutdown(cancel_futures=True)
 
