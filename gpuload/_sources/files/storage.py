@@ -6,6 +6,7 @@ from typing import Protocol
 from gpuload._base.errors import BadData
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.images import Images
+from gpuload._decode.sound.stream import SoundFile
 from gpuload._decode.video.software import Video
 from gpuload._decode.webp import AnimatedWebp, is_animated_webp
 from gpuload._io.paths import PathList
@@ -19,6 +20,8 @@ from gpuload._sources.files.video_names import is_image
 
 class Storage(Protocol):
     def open(self, role: PixelRole, index: int) -> Decoder: ...
+
+    def sound(self, index: int) -> SoundFile: ...
 
 
 def open_frames(folder: str, short_side: int = 0, volume: Volume = LOCAL) -> Images:
@@ -59,6 +62,9 @@ class LooseFiles:
         if is_image(path, blob):
             return Images(MediaInfo.of(1), lambda _: [blob], short_side=self.short_side)
         return AnimatedWebp(blob) if is_animated_webp(blob) else Video(blob)
+
+    def sound(self, index: int) -> SoundFile:
+        return SoundFile(self.volume.blob(self.paths[index]))
 
     def flow_of(self, index: int) -> Flow:
         name = self.paths.name(index)
