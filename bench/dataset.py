@@ -4,6 +4,7 @@
     ROOT/flow/all/clip00/flow_x_00001.jpg      grey, 20 pixels at full scale
     ROOT/video/all/clip00.mp4                  x264's defaults
     ROOT/720p, ROOT/1080p                      the same, enlarged
+    ROOT/mixed                                 720p, in the shapes and lengths of MIXED by turns
     ROOT/gop16/all/clip00.mp4                  video/, re-encoded for fast random access
     ROOT/pack                                  video/, through `gpuload pack --reencode`
 
@@ -32,6 +33,8 @@ _VERSION = 1
 _MIN_CLIPS = 24
 _SYNTHETIC_SCENES = 2
 _FLOW_BOUND = 20
+# Width, height and frames.
+MIXED = ((1280, 720, 96), (720, 1280, 48), (720, 720, 64), (1280, 720, 24))
 _GOP16 = {"tune": "fastdecode", "x264-params": "keyint=16:bframes=3:b-adapt=0:scenecut=0"}
 
 
@@ -73,6 +76,8 @@ def pack(source: Path) -> Path:
 
 def _make(folder: Path, scenes: Sequence[Callable[[], Pictures]]) -> None:
     write, suffix = _WRITERS[folder.name]
+    if folder.name == "mixed":
+        scenes = [partial(_shaped, scene, *shape) for scene in scenes for shape in MIXED]
     draft = folder.with_suffix(".partial")
     shutil.rmtree(draft, ignore_errors=True)
     (draft / "all").mkdir(parents=True)
@@ -87,6 +92,14 @@ def _make(folder: Path, scenes: Sequence[Callable[[], Pictures]]) -> None:
         else:
             os.link(original, path)
     draft.rename(folder)
+
+
+def _shaped(scene: Callable[[], Pictures], width: int, height: int, frames: int) -> Pictures:
+    return [cv2.resize(p, (width, height), interpolation=cv2.INTER_CUBIC) for p in scene()[:frames]]
+
+
+def _write_shaped(pictures: Pictures, path: Path) -> None:
+    _write_video(pictures, path, pictures[0].shape[1::-1])
 
 
 def _write_frames(pictures: Pictures, folder: Path) -> None:
@@ -142,5 +155,6 @@ _WRITERS = {
     "video": (_write_video, ".mp4"),
     "720p": (partial(_write_video, size=(1280, 720)), ".mp4"),
     "1080p": (partial(_write_video, size=(1920, 1080)), ".mp4"),
+    "mixed": (_write_shaped, ".mp4"),
     "gop16": (_write_gop16, ".mp4"),
 }

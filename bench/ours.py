@@ -26,7 +26,7 @@ def stream(setup: Setup, source: Any = None) -> Generator[Batch, None, None]:
             for _ in range(-(-len(clips) // setup.batch_size)):
                 next(batches)
         for batch in batches:
-            yield Batch(batch[setup.workload.field], _jobs(batch, paths))
+            yield Batch(batch[setup.workload.field], jobs_of(batch, paths))
 
 
 def make_clips(setup: Setup, source: Any = None) -> gpuload.Clips:
@@ -70,7 +70,7 @@ def _order(count: int, epoch: int) -> list[int]:
     return np.random.default_rng(epoch).permuted(passes, axis=1).ravel().tolist()
 
 
-def _jobs(batch: dict[str, Any], paths: list[str]) -> Iterator[Job]:
+def jobs_of(batch: dict[str, Any], paths: list[str]) -> Iterator[Job]:
     columns = (batch[name].tolist() for name in ("index", "frames", "box", "flipped"))
     for index, frames, box, flipped in zip(*columns, strict=True):
         yield Job(paths[index], tuple(frames), tuple(box), bool(flipped))

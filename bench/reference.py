@@ -86,7 +86,7 @@ def _expected(job: Job, workload: Workload) -> np.ndarray:
     """The clip as uint8 (C, T, H, W)."""
     if workload.kind == "video":
         planes = _decode(job.path)
-        images = [_to_rgb(planes[frame]) for frame in job.frames]
+        images = [to_rgb(planes[frame]) for frame in job.frames]
     else:
         files = job.flow_files() if workload.kind == "flow" else job.rgb_files()
         images = [Image.open(file) for file in files]
@@ -110,14 +110,15 @@ def _decode(path: str) -> list[np.ndarray]:
         return [frame.to_ndarray() for frame in container.decode(video=0)]
 
 
-def _to_rgb(planes: np.ndarray) -> Image.Image:
+def to_rgb(planes: np.ndarray) -> Image.Image:
     """Limited-range BT.601 4:2:0 with chroma sited left, converted in floating point."""
-    luma = (planes[:HEIGHT].astype(np.float32) - 16) * (255 / 219)
-    chroma = (planes[HEIGHT:].astype(np.float32) - 128) * (255 / 224)
+    height, width = len(planes) * 2 // 3, planes.shape[1]
+    luma = (planes[:height].astype(np.float32) - 16) * (255 / 219)
+    chroma = (planes[height:].astype(np.float32) - 128) * (255 / 224)
     siting = np.array([[2, 0, 0], [0, 2, 0.5]])
     blue, red = (
-        cv2.warpAffine(plane, siting, (WIDTH, HEIGHT), borderMode=cv2.BORDER_REPLICATE)
-        for plane in chroma.reshape(2, HEIGHT // 2, WIDTH // 2)
+        cv2.warpAffine(plane, siting, (width, height), borderMode=cv2.BORDER_REPLICATE)
+        for plane in chroma.reshape(2, height // 2, width // 2)
     )
     rgb = cv2.transform(cv2.merge([luma, blue, red]), _BT601)
     return Image.fromarray(np.rint(rgb).clip(0, 255).astype(np.uint8))
