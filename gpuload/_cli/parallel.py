@@ -1,7 +1,9 @@
 """One function over many files, in processes that may crash or hang without ending the run."""
 
+import os
 import pickle
 import socket
+import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,7 +15,10 @@ from typing import Any, TypeVar
 import zmq
 
 from gpuload._base import cores, reporting
-from gpuload._base.errors import LoaderWarning, StoreError, describe
+from gpuload._base.errors import LoaderError, LoaderWarning, StoreError, describe
+from gpuload._base.processes import die_with_parent
+from gpuload._io.remote import client
+from gpuload._io.remote.volume import RemoteVolume
 from gpuload._server.fork_server import ForkServer
 from gpuload._server.pool import Assignment, WorkerPool
 from gpuload._worker.pipe import Pipe
@@ -86,3 +91,21 @@ def for_each(
                 while results:
                     count -= 1
                     yield results.popleft()
+
+
+def for_another(parent: int) -> None:
+    """`for_each` for a process that must not fork: pickles on standard input, and on output."""
+    die_with_parent(parent)
+    warnings.simplefilter("ignore", LoaderWarning)  # The loader will have the same notices.
+    with open(os.dup(1), "wb") as results:
+        os.dup2(2, 1)  # Whatever a library prints is not a result.
+        arguments = pickle.load(sys.stdin.buffer)
+        if RemoteVolume.unpickled:
+            client.use(client.Fetcher(patient=True))
+            client.current().start()
+        try:
+            for number, result in for_each(*arguments):
+                pickle.dump((number, None if isinstance(result, Failure) else result), results)
+                results.flush()
+        except LoaderError as error:
+            pickle.dump(error, results)

@@ -56,6 +56,9 @@ class AnimatedWebp(Decoder):
         self.info = MediaInfo(len(times), range(len(times)), times)
         self._shown = -1
 
+    def key_frames(self) -> NDArray[np.intp]:
+        return np.arange(1)
+
     def _frame(self, number: int) -> NDArray[np.uint8]:
         with _blaming_the_file():
             for step in range(self._shown + 1 if self._shown < number else 0, number + 1):

@@ -102,7 +102,7 @@ class Sampling(NamedTuple):
 
     def choose(self, infos: Infos, rng: np.random.Generator, random: bool) -> FramePlan:
         rgb, flow = infos.get("rgb"), infos.get("flow")
-        start, stop = self._within(self._usable_frames(rgb, flow), rgb)
+        start, stop = self.bounds(infos)
         clock = rgb.times if rgb else None
         times = None if clock is None else clock[start:stop]
         shown = start + self.sampler._choose(stop - start, times, rng, random)
@@ -111,6 +111,11 @@ class Sampling(NamedTuple):
             starts = shown // self.flow_step if rgb else shown
             pictures["flow"] = flow_stacks(starts, self.flow_stack, len(flow.numbers))
         return FramePlan(shown, pictures, Origin(self.sampler, start, stop, clock))
+
+    def bounds(self, infos: Infos) -> tuple[int, int]:
+        """The sampler chooses among the frames [start, stop)."""
+        rgb = infos.get("rgb")
+        return self._within(self._usable_frames(rgb, infos.get("flow")), rgb)
 
     def _usable_frames(self, rgb: MediaInfo | None, flow: MediaInfo | None) -> int:
         if flow is None:

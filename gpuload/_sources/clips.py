@@ -194,8 +194,8 @@ class Clips(Source):
     def _pixel_fields(self) -> Sequence[PixelField]:
         return self._fields
 
-    def _open(self, role: PixelRole, index: int) -> Decoder:
-        decoder = self._storage.open(role, index)
+    def _open(self, role: PixelRole, clip: int) -> Decoder:
+        decoder = self._storage.open(role, clip)
         if self._square_pixels and self._fields:
             try:
                 decoder.make_pixels_square()
@@ -204,14 +204,23 @@ class Clips(Source):
                 raise
         return decoder
 
+    @property
+    def _roles(self) -> Sequence[PixelRole]:
+        """Sound alone still needs the video, for its timestamps."""
+        return [field.role for field in self._fields] or ["rgb"]
+
+    def _identity(self, role: PixelRole, clip: int) -> str:
+        return self._storage.identity(role, clip)
+
+    def _sampling_of(self, clip: int) -> Sampling:
+        spans, in_seconds = self._catalogue.spans, self._catalogue.spans_in_seconds
+        if spans is None:
+            return self._sampling
+        return self._sampling._replace(span=spans[clip].tolist(), span_in_seconds=in_seconds)
+
     def _describe(self, index: int, context: SampleContext) -> SampleRequest:
-        catalogue, frames = self._catalogue, self._sampling
-        if catalogue.spans is not None:
-            span = catalogue.spans[index].tolist()
-            frames = frames._replace(span=span, span_in_seconds=catalogue.spans_in_seconds)
-        # Sound alone still needs the video, for its timestamps.
-        roles = [field.role for field in self._fields] or ["rgb"]
-        media = {role: partial(self._open, role, index) for role in roles}
+        catalogue, frames = self._catalogue, self._sampling_of(index)
+        media = {role: partial(self._open, role, index) for role in self._roles}
         sounds = {}
         if self._soundtrack:
             sounds["audio"] = partial(self._soundtrack.read, self._volume.blob(self.paths[index]))

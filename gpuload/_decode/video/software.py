@@ -49,6 +49,9 @@ class Video(FrameSeeker, Decoder):
         """Which of the file's video tracks it is."""
         return self._reader.demuxer.track
 
+    def key_frames(self) -> NDArray[np.intp]:
+        return np.flatnonzero(np.diff(self.index.frames["key"], prepend=-1))
+
     def traits(self) -> Traits:
         """The first sound frame speaks for the video. The container's aspect tag beats its own."""
         if traits := _traits.get(identity := self.blob.identity()):

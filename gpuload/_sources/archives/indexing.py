@@ -26,6 +26,7 @@ from gpuload._io.remote import is_url
 from gpuload._io.volume import LOCAL, Volume
 from gpuload._sources.archives.index import VERSION, Index, make_index
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _KIND = f"archive-index-{VERSION}"
@@ -44,10 +45,10 @@ def compressed_error(path: str) -> ValueError:
     )
 
 
-def each(work: Callable[[str], Result], paths: Sequence[str]) -> Iterator[Result]:
+def each(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     threads = ThreadPoolExecutor(_THREADS)
     try:
-        yield from threads.map(work, paths)
+        yield from threads.map(work, items)
     finally:
         threads.shutdown(cancel_futures=True)
 

@@ -1,5 +1,7 @@
 """Where the media of a catalogue lie, and how they are opened."""
 
+import os
+import zlib
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,6 +11,7 @@ from gpuload._decode.images import Images
 from gpuload._decode.video.software import Video
 from gpuload._decode.webp import AnimatedWebp, is_animated_webp
 from gpuload._io.paths import PathList
+from gpuload._io.remote import is_url
 from gpuload._io.volume import LOCAL, Volume
 from gpuload._plan.fields import PixelRole
 from gpuload._plan.frame_plan import MediaInfo
@@ -18,6 +21,9 @@ from gpuload._sources.files.frame_names import list_folder
 
 class Storage(Protocol):
     def open(self, role: PixelRole, index: int) -> Decoder: ...
+
+    def identity(self, role: PixelRole, index: int) -> str:
+        """Text that changes when the media do. Of a folder it covers only the names."""
 
 
 def open_frames(folder: str, short_side: int = 0, volume: Volume = LOCAL) -> Images:
@@ -56,6 +62,14 @@ class LooseFiles:
             raise BadData("there is no such file or folder")
         blob = self.volume.blob(path)
         return AnimatedWebp(blob) if is_animated_webp(blob) else Video(blob)
+
+    def identity(self, role: PixelRole, index: int) -> str:
+        path = self.flow_of(index).x.folder if role == "flow" else self.paths[index]
+        if not self.volume.is_folder(path):
+            return self.volume.blob(path).identity()
+        if is_url(path):  # A store's version of a folder lasts only for one run.
+            return f"{path}:{zlib.crc32(os.fsencode('/'.join(sorted(self.volume.names(path)))))}"
+        return f"{path}:{self.volume.version(path)}"
 
     def flow_of(self, index: int) -> Flow:
         name = self.paths.name(index)

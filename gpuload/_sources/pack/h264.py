@@ -61,6 +61,9 @@ class ReencodedVideo(Decoder):
         across, down = self._facts.get("stretch", SQUARE)
         return Traits((across, down), self._facts.get("hdr", False))
 
+    def key_frames(self) -> NDArray[np.intp]:
+        return np.flatnonzero(self._roles[self._packets] == KEY)
+
     def _needed(self, wanted: list[int]) -> list[int]:
         """The wanted packets, and the references before each, back to its key frame."""
         keys = np.flatnonzero(self._roles == KEY)

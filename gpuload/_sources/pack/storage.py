@@ -69,6 +69,16 @@ class PackedFiles(SharesArrays):
         self._bad = index.bad
         self._places = np.array([_places_for(index, name, loose.paths) for name in modalities])
 
+    def identity(self, role: PixelRole, index: int) -> str:
+        loose = self._loose
+        if role not in self._modalities:
+            return loose.identity(role, index)
+        offset, size, _, number = self._places[self._modalities.index(role), index].tolist()
+        if not size:
+            return loose.paths[index]
+        shard = loose.volume.blob(os.path.join(loose.paths.root, self._shards[number]))
+        return f"{shard.identity()}:{offset}"
+
     def open(self, role: PixelRole, index: int) -> Decoder:
         loose, paths = self._loose, self._loose.paths
         if role not in self._modalities:
