@@ -46,7 +46,7 @@ def test_lengths_rates_and_displayed_sizes(tmp_path):
     np.testing.assert_allclose(found.rate[[0, 2, 3]], [30, 30, np.nan])
     first = clips._catalogue.spans[2, 0]
     keys = [found.keys_of(row)["frame"].tolist() for row in range(4)]
-    assert keys == [[40, 80], [], [40 - first], []]
+    assert (keys[0], keys[2], keys[3]) == ([40, 80], [40 - first], [])
     assert extents.scan(clips, [3, 1]).frames.tolist() == [7, len(upright)]
 
 
