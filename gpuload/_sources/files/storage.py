@@ -8,6 +8,7 @@ from typing import Protocol
 from gpuload._base.errors import BadData
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.images import Images
+from gpuload._decode.sound.stream import SoundFile
 from gpuload._decode.video.software import Video
 from gpuload._decode.webp import AnimatedWebp, is_animated_webp
 from gpuload._io.paths import PathList
@@ -24,6 +25,8 @@ class Storage(Protocol):
 
     def identity(self, role: PixelRole, index: int) -> str:
         """Text that changes when the media do. Of a folder it covers only the names."""
+
+    def sound(self, index: int) -> SoundFile: ...
 
 
 def open_frames(folder: str, short_side: int = 0, volume: Volume = LOCAL) -> Images:
@@ -70,6 +73,9 @@ class LooseFiles:
         if is_url(path):  # A store's version of a folder lasts only for one run.
             return f"{path}:{zlib.crc32(os.fsencode('/'.join(sorted(self.volume.names(path)))))}"
         return f"{path}:{self.volume.version(path)}"
+
+    def sound(self, index: int) -> SoundFile:
+        return SoundFile(self.volume.blob(self.paths[index]))
 
     def flow_of(self, index: int) -> Flow:
         name = self.paths.name(index)
