@@ -10,7 +10,9 @@ from msgspec.structs import replace
 from gpuload._channel.messages import BadSample, Report, wire_text
 from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.layout import BatchShape, Field, Layout, layout_of
-from gpuload._plan.order import Epoch, Item, Position
+from gpuload._plan.mix_plan import MixPlan, plan_mix
+from gpuload._plan.mixing import Mixing
+from gpuload._plan.order import Epoch, Position, Step
 from gpuload._sources.source import Source
 from gpuload._worker.tasks import Again, Failed, Loaded, Measured, Outcome, Task, Unpadded
 
@@ -28,10 +30,11 @@ class Batch:
     """
 
     def __init__(
-        self, source: Source, epoch: Epoch, offset: int, items: list[Item], skip_bad: bool
+        self, source: Source, epoch: Epoch, offset: int, step: Step, skip_bad: bool
     ) -> None:
         self.epoch = epoch
         self.position = Position(epoch.number, offset)
+        items, self.full_rows, self.bucket = step
         self.items = items
         self.loaded: dict[int, Loaded] = {}
         self.waiting = deque(range(len(items)))
@@ -42,6 +45,8 @@ class Batch:
         self.must_move = False  # it needs more size, or its rows have to move
         self.report = Report()
         self.buffer: Any = None  # the route's memory for it
+        self.mixing: tuple[Mixing, int] | None = None  # with the rank
+        self.mix: MixPlan | None = None
         self._source = source
         self._skip_bad = skip_bad
         self._asked_for = list(items)
@@ -84,7 +89,7 @@ class Batch:
         return Task(
             self.epoch.seed,
             self.epoch.number,
-            BatchShape(len(self.items), self._padding),
+            BatchShape(len(self.items), self._padding, self.bucket),
             [(self._places[row], *self.items[row]) for row in rows],
             self.buffer and self.buffer.target,
             HostMemory.closed,
@@ -165,7 +170,7 @@ class Batch:
         bad = self._bad.setdefault(row, self._named(row, failure.cause, failure.trace))
         if asked_for.valid and not self._skip_bad:
             self._lost_rows.add(row)
-        elif self._fillers[row] == min(_FILLER_ATTEMPTS, len(self.epoch)):
+        elif self._fillers[row] == min(_FILLER_ATTEMPTS, self.epoch.fillers):
             cause = f"{bad.cause}; and so are all {self._fillers[row]} samples tried in its place"
             self._bad[row] = BadSample(bad.index, bad.path, cause, bad.trace)
             self._lost_rows.add(row)
@@ -200,7 +205,19 @@ class Batch:
         self.count("gpu_decoded", sum(bool(row.jobs) for row in self.loaded.values()))
         bad = sorted(self._bad.items())
         self.report.skipped = [sample for row, sample in bad if self._asked_for[row].valid]
+        if self.mixing:
+            self._plan_mix(layout, *self.mixing)
         return layout
+
+    def _plan_mix(self, layout: Layout, mixing: Mixing, rank: int) -> None:
+        """It mixes the labels, and leaves the pixels to the route."""
+        rows = sorted(self.loaded, key=self._places.__getitem__)
+        valid = [self.items[row].valid for row in rows]
+        rng = self.epoch.step_rng(self.position.offset, rank)
+        self.mix = plan_mix(mixing, layout, self.loaded[0].strides, valid, rng)
+        smalls = self.mix.relabelled([self.loaded[row].small for row in rows], layout)
+        for row, small in zip(rows, smalls, strict=True):
+            self.loaded[row] = replace(self.loaded[row], small=small)
 
     def rows(self) -> list[Loaded]:
         """In the order in which they lie in the batch's arrays."""

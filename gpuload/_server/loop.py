@@ -28,6 +28,7 @@ from gpuload._server.pool import Assignment, WorkerPool
 from gpuload._server.read_ahead import ReadAhead
 from gpuload._server.routes.cuda import CudaRoute
 from gpuload._server.routes.device_cache import DeviceCache
+from gpuload._server.routes.host_threads import HostThreads
 from gpuload._server.scheduler import BatchScheduler
 from gpuload._server.settings import Settings
 from gpuload._worker.cache_store import DEVICE, CacheStore
@@ -123,6 +124,9 @@ class Loop(abc.ABC):
                 raise
             return None, f"the loader process cannot use the GPU: {error}"
 
+    def host_threads(self) -> HostThreads:
+        return HostThreads(self.mailbox, self.settings.workers)
+
     def cuda_route(self, context: Context | None, welcome: m.Welcome) -> CudaRoute | None:
         """Without IPC a batch crosses host memory anyway, so it is rendered there unless the user
         has asked for something that needs the GPU."""
@@ -132,11 +136,11 @@ class Loop(abc.ABC):
             return None
         if self._store is not None and caches and self._device_cache is None:
             self._device_cache = DeviceCache(context, self._store)
-        rows, has_pixels = settings.sharding.batch_size, bool(self.work.source._pixel_fields())
+        has_pixels = bool(self.work.source._pixel_fields())
         if settings.decoder != "cpu" and context.uuid not in self._engines:
             self._engines[context.uuid] = Engines(context, self._around)
         helpers = self._device_cache, self._engines.get(context.uuid)
-        return CudaRoute(context, rows, self.mailbox, *helpers, has_pixels=has_pixels)
+        return CudaRoute(context, self.mailbox, *helpers, has_pixels=has_pixels)
 
     def _ask_for_memory(self) -> None:
         """Have the trainers give back their idle GPU memory. Their other messages are kept."""

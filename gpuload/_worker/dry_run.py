@@ -56,6 +56,7 @@ class DryRunner:
             with suppress(Exception):
                 context = self._work.context(task, row)
                 entries = self._work.source._describe(row[1], context)
+                entries = self._work.in_batch(entries, task.batch, row[0])
                 # What follows the clip is drawn after its transforms, which are not drawn here.
                 clip = next(entry for entry in entries if isinstance(entry, ClipRequest))
                 client.usage.only_hints = len(clip.media) == 1
@@ -76,6 +77,9 @@ class DryRunner:
             # The next epoch will choose other frames, and should find them on the disk.
             keeps_all = not self._met[index] and client.current().board[DISK_HAS_ROOM]
             self._met[index] = True
+            for follower in clip.followers:
+                if follower.prefetch:
+                    follower.prefetch(frames.shown)
             for role, decoder in decoders.items():
                 if keeps_all and decoder.info.length <= _WHOLE_CLIP_PICTURES:
                     decoder.prefetch(range(decoder.info.length))

@@ -24,6 +24,7 @@ from gpuload._plan.fields import Value
 from gpuload._plan.order import sample_rng
 from gpuload._sources.request import SampleContext, SampleRequest
 from gpuload._sources.samples import Fetched, Samples, collates
+from gpuload._worker.bucketed import check_bucket
 from gpuload._worker.cache import FrameCache
 from gpuload._worker.cache_store import DEVICE, HOST
 from gpuload._worker.handover import Handover
@@ -143,11 +144,18 @@ class Worker:
         )
         open_cached = None
         if self._cache is not None:
-            reach = None if work.recipe.functions else DEVICE if task.on_gpu else HOST
+            reach = None if work.outputs.functions else DEVICE if task.on_gpu else HOST
             open_cached = partial(self._cache.open, index, reach)
         handover = Handover(self._verdicts) if task.offered and self._verdicts else None
-        request = chain(describer(index, context), ours)
-        return Sample(request, work.recipe, context, open_cached, handover)
+        request = chain(work.in_batch(describer(index, context), task.batch, row[0]), ours)
+        sample = Sample(request, work.outputs_for(task.batch), context, open_cached, handover)
+        if work.bucketing:
+            try:
+                check_bucket(sample.plan, work.bucketing, index)
+            except BadData:
+                sample.close()
+                raise
+        return sample
 
     def _placed(self, task: Task, row: Row, identity: object, sample: Sample) -> Outcome:
         if sample.unpadded:
@@ -157,6 +165,9 @@ class Worker:
         if outcome is None:
             self._recalled(None)
             self._measured, outcome = (identity, sample), measure(sample)
+        elif self._work.mixing:
+            strides = {name: axes.strides for name, axes in sample.plan.axes.items()}
+            outcome = msgspec.structs.replace(outcome, strides=strides)
         self._counters["render_s"] += time.perf_counter() - started
         return outcome
 

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from gpuload._channel.slot_writer import RemoteSlot, SlotWriter
 from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.layout import Layout
+from gpuload._plan.mix_plan import MixPlan
 from gpuload._server.nvdec.engines import Engines
+from gpuload._server.routes.host_threads import HostThreads, mixing
 from gpuload._worker.tasks import Loaded, Target
 
 Counters = dict[str, float]
@@ -22,14 +24,16 @@ class BufferSize(NamedTuple):
 
     batch_bytes: int
     array_bytes: int
-    plan_bytes: int  # of one row
+    plan_bytes: int  # of all rows, each rounded up to the alignment
+    rows: int
 
 
 @dataclass(eq=False)
 class BatchBuffer:
-    """A batch's memory on its route."""
+    """A batch's memory on its route, and how its pixels are to be mixed before they leave."""
 
     target: Target
+    mix: MixPlan | None = field(default=None, kw_only=True)
 
 
 class Route(abc.ABC):
@@ -39,9 +43,11 @@ class Route(abc.ABC):
     on_gpu = False
     buffers = 0  # batches that it holds beyond those that workers are loading
     engines: Engines | None = None
+    batch_bytes = 0  # of the largest batch to come, so that memory need not grow towards it
 
     @abc.abstractmethod
-    def acquire(self, size: BufferSize) -> BatchBuffer | None: ...
+    def acquire(self, size: BufferSize, rows: int) -> BatchBuffer | None:
+        """For a batch that has `rows` when it is full."""
 
     def locate(self, buffer: BatchBuffer, row: int) -> tuple[NDArray[np.uint8], int]:
         """For `engines`: a row's plan in the buffer, and the address that it is uploaded to."""
@@ -52,7 +58,7 @@ class Route(abc.ABC):
         return True
 
     def take_slot(self, buffer: BatchBuffer, writer: SlotWriter, nbytes: int) -> RemoteSlot | None:
-        return writer.take(nbytes)
+        return writer.take(max(nbytes, self.batch_bytes))
 
     @abc.abstractmethod
     def copy(
@@ -81,10 +87,11 @@ class _SlotBuffer(BatchBuffer):
 class DirectRoute(Route):
     """On the CPU with one trainer: the workers render straight into its slot."""
 
-    def __init__(self, writer: SlotWriter) -> None:
+    def __init__(self, writer: SlotWriter, threads: HostThreads) -> None:
         self._writer = writer
+        self._threads = threads
 
-    def acquire(self, size: BufferSize) -> BatchBuffer | None:
+    def acquire(self, size: BufferSize, rows: int) -> BatchBuffer | None:
         slot = self._writer.take(size.batch_bytes)
         if slot is None:
             return None
@@ -99,9 +106,16 @@ class DirectRoute(Route):
     def copy(
         self, buffer: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
     ) -> None:
-        done({})
+        if buffer.mix is None:
+            return done({})
+        # Also with nothing to mix, or it would overtake the batch before it.
+        assert isinstance(slot.memory, HostMemory)
+        return self._threads.run([mixing(buffer.mix, slot.memory.array)], lambda: done({}))
 
     def release(self, buffer: BatchBuffer) -> None:
         assert isinstance(buffer, _SlotBuffer)
         if buffer.slot is not None:
             self._writer.give_back(buffer.slot)
+
+    def close(self) -> None:
+        self._threads.close()
