@@ -37,7 +37,10 @@ def _orders(setup: Setup) -> Iterator[Order]:
         box = left * across, top * down, columns * across, rows * down
         starts = [random.randint(0, count - frames) for _ in step]
         chosen = zip(step, starts, strict=True)
-        yield bucket, [Job(str(paths[i]), tuple(range(s, s + frames)), box, False) for i, s in chosen]
+        yield (
+            bucket,
+            [Job(str(paths[i]), tuple(range(s, s + frames)), box, False) for i, s in chosen],
+        )
 
 
 class _Batches(Dataset):

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from gpuload._base.errors import LoaderWarning, printable
-from gpuload._client.scan import scan
 from gpuload._plan.bucket_order import Bucketing
 from gpuload._plan.buckets import TOO_SHORT, Bucket, checked_buckets, place
 from gpuload._plan.frames import Dense, Segments
@@ -30,12 +29,12 @@ def buckets_for(source: Source, buckets: Any) -> tuple[Bucket, ...]:
     return listed
 
 
-def sort_into(buckets: tuple[Bucket, ...], clips: Clips, timeout_s: float) -> Bucketing:
+def sort_into(buckets: tuple[Bucket, ...], clips: Clips) -> Bucketing:
     """A clip that cannot be measured joins the fullest bucket, and is named when its turn comes."""
     sampler, found = clips._sampling.sampler, measures.stated(clips)
     stated = measures.are_known(found, sampler)
     if len(rest := np.flatnonzero(~stated)):
-        found[rest] = scan(clips, rest, timeout_s)
+        found[rest] = measures.scanned(clips, rest)
     known = measures.are_known(found, sampler)
     width, height = found[known, :2].T
     placed = place(buckets, width, height, measures.lengths(found[known], sampler))

@@ -1,29 +1,19 @@
 """The size and length of each clip, as its table states them or as its file shows them."""
 
-import math
-import os
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
-import av
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._base.errors import BadData, LoaderError
-from gpuload._decode.decoder import Decoder
-from gpuload._decode.video.index_by_header import index_by_header
-from gpuload._decode.video.software import Video
+from gpuload._base.errors import LoaderError
 from gpuload._formats.tables.columns import Numbers
-from gpuload._io.blob import WHOLE_BYTES
-from gpuload._plan.fields import PixelRole
 from gpuload._plan.frame_plan import Origin
-from gpuload._plan.frames import Dense, Sampler, Segments, frame_rate
+from gpuload._plan.frames import Dense, Sampler, Segments
+from gpuload._sources import extents
 from gpuload._sources.annotations.roles import title_key
 from gpuload._sources.clips import Clips
 from gpuload._sources.files.storage import LooseFiles
-from gpuload._sources.files.video_names import is_video_name
-from gpuload._sources.pack.index import INDEX_NAME
 
 # A row for each clip: width, height, frames and seconds, with NaN for what is not known.
 Measures = NDArray[np.float64]
@@ -96,74 +86,22 @@ def stated(clips: Clips) -> Measures:
     return np.stack([width, height, frames, seconds], axis=1)
 
 
-def of_plan(size: tuple[int, int], origin: Origin | None) -> tuple[float, ...]:
-    """From the size of a clip's frames, and what they were chosen among."""
-    assert origin is not None
-    seconds = math.nan
-    if origin.times is not None:
-        times = origin.times[origin.start : origin.stop]
-        seconds = float(times[-1] - times[0]) + 1 / frame_rate(times)
-    return *size, origin.stop - origin.start, seconds
+def _measures(width: Any, height: Any, frames: Any, first_to_last_s: Any) -> Measures:
+    """The last frame lasts as long as the others."""
+    seconds = first_to_last_s * frames / np.maximum(frames - 1, 1)
+    return np.stack([width, height, frames, seconds], axis=-1).reshape(-1, 4)
 
 
-def _by_header(clips: Clips, index: int) -> Decoder | None:
-    """An MP4's header lists its frames, so its pictures need not be read."""
-    path = clips.paths[index]
-    if not (isinstance(clips._storage, LooseFiles) and is_video_name(path)):
-        return None
-    with suppress(OSError, BadData):  # The ordinary way knows more, and says what is wrong.
-        blob = clips._volume.blob(path)
-        is_read_whole = blob.is_remote and blob.size <= WHOLE_BYTES
-        if not is_read_whole and (header := index_by_header(blob)):
-            video = Video(blob, header)
-            if clips._square_pixels:
-                video.make_pixels_square()
-            return video
-    return None
-
-
-def measured(clips: Clips, indices: Sequence[int]) -> Measures:
-    """`indices` are clips of one file. Only a decoded frame is sure of its size and rotation."""
-    measures, rng = unknown(len(indices)), np.random.default_rng(0)
-    with suppress(BadData), ExitStack() as opened:
-        decoders: dict[PixelRole, Decoder] = {}
-        for field in clips._pixel_fields():
-            quick = _by_header(clips, indices[0]) if field.role == "rgb" else None
-            decoders[field.role] = opened.enter_context(
-                quick or clips._open(field.role, indices[0])
-            )
-        leading = next(iter(decoders.values()))
-        size = leading.shown(leading.select([0])).size
-        infos = {role: decoder.info for role, decoder in decoders.items()}
-        for row, index in enumerate(indices):
-            frames = clips._sampling._replace(sampler=Segments(1), **_span(clips, index))
-            with suppress(BadData):
-                measures[row] = of_plan(size, frames.choose(infos, rng, False).origin)
+def scanned(clips: Clips, indices: NDArray[np.intp]) -> Measures:
+    found = extents.scan(clips, indices.tolist())
+    measures = _measures(found.width, found.height, found.frames, found.seconds)
+    measures[(found.frames == 0) | (found.width == 0)] = np.nan
     return measures
 
 
-def _span(clips: Clips, index: int) -> dict[str, Any]:
-    spans, in_seconds = clips._catalogue.spans, clips._catalogue.spans_in_seconds
-    return {} if spans is None else {"span": spans[index].tolist(), "span_in_seconds": in_seconds}
-
-
-def identity(clips: Clips, index: int) -> str | None:
-    """Text that changes when the clip's measures may. None if its file is not there."""
-    path, volume, sampling = clips.paths[index], clips._volume, clips._sampling
-    try:
-        if not isinstance(clips._storage, LooseFiles):
-            pack = os.path.join(clips._catalogue.paths.root, INDEX_NAME)
-            version = volume.blob(pack).identity()
-        else:
-            is_folder = volume.is_folder(path)
-            version = str(volume.version(path)) if is_folder else volume.blob(path).identity()
-    except (OSError, BadData):
-        if "rgb" in clips._modalities:
-            return None
-        version = ""  # flow alone lies elsewhere
-    flow = "flow" in clips._modalities and (
-        clips._modalities,
-        sampling.flow_stack,
-        sampling.flow_step,
+def of_plan(size: tuple[int, int], origin: Origin) -> Measures:
+    """From the size of a clip's frames, and what they were chosen among."""
+    _, start, stop, times = origin[:4]
+    return _measures(
+        *size, stop - start, np.nan if times is None else times[stop - 1] - times[start]
     )
-    return f"{path}:{version}:{_span(clips, index)}:{clips._square_pixels}:{flow}:{av.__version__}"

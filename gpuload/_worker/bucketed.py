@@ -42,7 +42,7 @@ def check_bucket(plan: SamplePlan, bucketing: Bucketing, index: int) -> None:
     size = width, height = clip.source_size or clip.views[0].frame_size
     origin, bucket = clip.frames.origin, bucketing.buckets[number]
     assert origin is not None
-    length = float(measures.lengths(np.array([measures.of_plan(size, origin)]), origin.sampler)[0])
+    length = float(measures.lengths(measures.of_plan(size, origin), origin.sampler)[0])
     is_stated = bucketing.stated[index]
     if not (is_stated or bucketing.guessed[index]) and length >= bucket.frames:
         return

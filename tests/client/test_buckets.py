@@ -1,8 +1,6 @@
 """A loader with buckets, from measuring its clips to resuming its stream."""
 
 import json
-import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -16,8 +14,7 @@ from support.sources import OnArrival
 import gpuload
 from gpuload import Bucket, Clips, Dense
 from gpuload import transforms as T
-from gpuload._client import scan
-from gpuload._sources import measures
+from gpuload._sources import extents, measures
 
 BUCKETS = [
     Bucket((24, 40), 1, batch_size=3),
@@ -80,7 +77,7 @@ def assigned(clips, buckets=BUCKETS):
 
 @pytest.fixture
 def no_scan(monkeypatch):
-    return lambda: monkeypatch.setattr(scan, "_answers", None)
+    return lambda: monkeypatch.setattr(extents, "scan", None)
 
 
 def test_each_clip_comes_once_covering_its_bucket(folder, device):
@@ -153,23 +150,18 @@ def test_what_tables_state(folder, tmp_path):
     np.testing.assert_allclose(found, [[64, 36, 5, 0.2]])
 
 
-def test_the_scan_runs_once_for_all_and_again_for_a_changed_file(folder, tmp_path, monkeypatch):
-    folder, scanned, answers = shutil.copytree(folder, tmp_path / "copy"), [], scan._answers
-    monkeypatch.setattr(scan, "_answers", lambda *a: scanned.append(len(a[1])) or answers(*a))
-    with ThreadPoolExecutor(3) as ranks:
-        assert list(ranks.map(assigned, [clips_of(folder)] * 3)) == [EXPECTED] * 3
-    at_ten = [0, 0, 2, 3, 1, 0, 0, 3, 0, 0]  # The same measures serve another sampler.
-    assert assigned(clips_of(folder, frames=Dense(1, fps=10))) == at_ten
-    shutil.copy(folder / "d.mp4", folder / "a.mp4")
-    assert (assigned(clips_of(folder)), scanned) == ([3, *EXPECTED[1:]], [10, 1])
+def test_the_sampler_sets_the_length(folder):
+    assert assigned(clips_of(folder)) == EXPECTED
+    assert assigned(clips_of(folder, frames=Dense(1, fps=10))) == [0, 0, 2, 3, 1, 0, 0, 3, 0, 0]
+    assert assigned(clips_of(folder, frames=gpuload.Segments(1))) == [1, 1, *EXPECTED[2:]]
 
 
 def test_the_scan_sees_what_a_worker_will():
     awkward = sorted((ROOT / "tests/data/awkward").glob("*.*"))
     clips = Clips([path for path in awkward if path.suffix != ".json"], square_pixels=True)
-    for index, path in enumerate(clips.paths):
+    found = measures.scanned(clips, np.arange(len(clips)))
+    for path, (width, height, count, _) in zip(clips.paths, found, strict=True):
         frames = oracle.video_frames(path)
-        width, height, count, _ = measures.measured(clips, [index])[0]
         assert (height, count) == (len(frames[0]), len(frames)), path
         assert (width == frames[0].shape[1]) != path.endswith("wide_pixels.mp4"), path
 

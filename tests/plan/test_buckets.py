@@ -61,7 +61,7 @@ def test_a_length_is_the_most_frames_that_need_no_padding(sampler):
 
     for count, rate in [(2, 30), (24, 24), (25, 30000 / 1001), (81, 16), (100, 25)]:
         info = MediaInfo(count, range(count), np.round(np.arange(count) / rate, 3))
-        found = np.array([measures.of_plan((1, 1), plan(1, info).origin)])
+        found = measures.of_plan((1, 1), plan(1, info).origin)
         length = int(measures.lengths(found, sampler)[0])
         assert not plan(length, info).padded().any() and plan(length + 1, info).padded().any()
 
