@@ -9,6 +9,7 @@ from gpuload._client.shared_buffer import SharedBuffer
 from gpuload._client.slot_array import record_stream
 from gpuload._plan.buckets import Bucket, bucket_grid
 from gpuload._plan.frames import Dense, Segments
+from gpuload._plan.windows import Windows
 from gpuload._sources.audio.windows import AudioWindows
 from gpuload._sources.clips import Clips
 from gpuload._sources.multimodal.joined import Joined
@@ -40,6 +41,7 @@ __all__ = [
     "Synthetic",
     "Targets",
     "Transcripts",
+    "Windows",
     "bucket_grid",
     "chunks",
     "compat",

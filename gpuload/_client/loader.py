@@ -127,6 +127,7 @@ class Loader(BaseLoader):
         )
         outputs = outputs_of()
         self._ordering = checked_ordering(source, seed, shuffle, shuffle_window, order)
+        runs = None if self._ordering.is_random else source._runs()
         self._options = Options(
             placement=PlacementRequest.parse(device, framework, (outputs.dtype,)),
             batch_size=checks.whole("batch_size", batch_size),
@@ -147,6 +148,7 @@ class Loader(BaseLoader):
             rank=rank,
             world_size=world_size,
             collates=collates(source),
+            usual_run=runs.usual_run if runs else 0,
         )
         has_clips = any(isinstance(member, Clips) for member in source._members())
         if (self._options.cache or self._options.device_cache) and not has_clips:

@@ -35,6 +35,7 @@ class Options:
     world_size: int | None
     collates: bool  # one worker loads a whole batch
     usual_rows: int | None = None  # with buckets, where `batch_size` is 1: a step is one batch
+    usual_run: int = 0  # of samples that one worker loads in order
 
     def __post_init__(self) -> None:
         last = None if self.world_size is None else checks.whole("world_size", self.world_size) - 1
@@ -61,6 +62,9 @@ class Options:
             gpu = device_uuid(self.loader_device.gpu(rank.local_rank))
         rows = self.usual_rows or self.batch_size
         busy_batches = workers + 1 if self.collates else -(-2 * workers // rows)
+        if self.usual_run:  # Each worker is at a run of its own, and one more is being delivered.
+            ahead = (workers + 1) * self.usual_run if workers > 1 else 0
+            busy_batches = max(busy_batches, min(-(-ahead // rows), self.max_slots - 2))
         return Settings(
             self.sharding(rank),
             workers,

@@ -23,10 +23,10 @@ from gpuload._base import cores, files
 from gpuload._base.errors import LoaderError, LoaderWarning, StoreError, printable
 from gpuload._base.processes import describe_exit, die_with_parent
 from gpuload._base.progress import progress_bar
+from gpuload._cli.parallel import Failure, for_each
 from gpuload._client.process import child_environment
 from gpuload._io.remote import client
 from gpuload._io.remote.volume import RemoteVolume
-from gpuload._cli.parallel import Failure, for_each
 from gpuload._sources import measures
 from gpuload._sources.archives.indexing import each, turn
 from gpuload._sources.clips import Clips

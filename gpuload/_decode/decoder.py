@@ -92,6 +92,11 @@ class Decoder(abc.ABC):
         """A hint that some process will soon select these, so that remote bytes are sent for."""
         return
 
+    def rest(self) -> int | None:
+        """Make ready to serve another sample just as a new decoder would, and give the bytes that
+        it then holds. None if it is not worth keeping."""
+        return None
+
     def close(self) -> None:
         return
 

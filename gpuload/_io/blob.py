@@ -37,6 +37,11 @@ class Blob(abc.ABC):
     def part(self, start: int, stop: int, name: str) -> "Blob":
         """Bytes [start, stop), as a blob of their own."""
 
+    @property
+    def held_bytes(self) -> int:
+        """How much of it may lie in this process's memory."""
+        return self.size
+
     def whole(self) -> bytes | memoryview:
         return self.read(0, self.size)
 
@@ -66,6 +71,7 @@ class FileBlob(Blob):
 
     _descriptor: int | None = None
     _open_files = 0
+    held_bytes = 0
 
     def __init__(self, path: str, start: int = 0, stop: int | None = None, name: str = "") -> None:
         self.path, self.start, self.stop, self.name = path, start, stop, name or path

@@ -18,7 +18,7 @@ Seconds = NDArray[np.float64]
 Times = Seconds | None
 
 # Containers round timestamps to milliseconds.
-_TIME_TOLERANCE_S = 0.0011
+TIME_TOLERANCE_S = 0.0011
 _RATE_OF_A_STILL = 25.0  # as FFmpeg assumes
 
 
@@ -127,19 +127,19 @@ class Dense(Sampler):
             raise BadData("Dense(fps=) needs timestamps, and frame files have none; use stride=")
         times = times[:count] - times[0]
         seconds = steps / self.fps
-        last_start = int(_on_show(times, times[-1] - seconds[-1]))
+        last_start = int(on_show(times, times[-1] - seconds[-1]))
         wanted = times[self._starts(last_start, rng, random)] + seconds
         if self.short == "loop" and times[-1] > 0:
             duration = times[-1] * count / (count - 1)
-            wanted -= (wanted + _TIME_TOLERANCE_S) // duration * duration
-        return _on_show(times, wanted)
+            wanted -= (wanted + TIME_TOLERANCE_S) // duration * duration
+        return on_show(times, wanted)
 
     def _padded(self, numbers: Numbers, count: int, times: Times) -> Flags:
         steps, first = np.arange(self.n) * self.stride, numbers[:, :1]
         if self.fps is None or times is None:
             return first + steps >= count
         end = times[-1] + (1 / frame_rate(times) if count > 1 else 1 / self.fps)
-        return times[first] + steps / self.fps + _TIME_TOLERANCE_S >= end
+        return times[first] + steps / self.fps + TIME_TOLERANCE_S >= end
 
     def _lasts(self, numbers: Numbers, times: Seconds, rate: float) -> tuple[Numbers, Seconds]:
         first, frames = numbers[:, 0], self.n * self.stride
@@ -163,18 +163,18 @@ def frame_rate(times: Seconds) -> float:
         return _RATE_OF_A_STILL
     mean = gaps / seconds
     usual = (rate for rate in (round(mean), round(mean * 1.001) / 1.001) if rate)
-    return next((rate for rate in usual if abs(gaps / rate - seconds) < _TIME_TOLERANCE_S), mean)
+    return next((rate for rate in usual if abs(gaps / rate - seconds) < TIME_TOLERANCE_S), mean)
 
 
 def duration(times: Seconds, first: Numbers, stop: Numbers, rate: float) -> Seconds:
     """Of the frames [first, stop), which go on at `rate` past the end of `times`."""
     last = np.minimum(stop, len(times) - 1)
     steady, stamped = (stop - first) / rate, times[last] - times[first] + (stop - last) / rate
-    return np.where(abs(stamped - steady) < 2 * _TIME_TOLERANCE_S, steady, stamped)
+    return np.where(abs(stamped - steady) < 2 * TIME_TOLERANCE_S, steady, stamped)
 
 
-def _on_show(times: NDArray[np.float64], seconds: Any) -> Numbers:
-    return np.maximum(np.searchsorted(times, seconds + _TIME_TOLERANCE_S, side="right") - 1, 0)
+def on_show(times: NDArray[np.float64], seconds: Any) -> Numbers:
+    return np.maximum(np.searchsorted(times, seconds + TIME_TOLERANCE_S, side="right") - 1, 0)
 
 
 @dataclass(frozen=True)
@@ -203,6 +203,8 @@ FrameChoice = Sampler | Sequence[int] | Callable[[int, np.random.Generator], Any
 def as_sampler(frames: FrameChoice) -> Sampler:
     if isinstance(frames, Sampler):
         return frames
+    if type(frames).__name__ == "Windows":
+        raise TypeError("Windows makes several samples of one video, which only Clips can do")
     if callable(frames) and not isinstance(frames, type):
         return _Given(frames)
     if (numbers := checks.as_indices(frames)) is None or not len(numbers):

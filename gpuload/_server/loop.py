@@ -159,6 +159,7 @@ class Loop(abc.ABC):
         cuda_driver.free_idle_memory = self._ask_for_memory
         self.start()
         ticked = time.monotonic()
+        fill = self._pool.fill_each if self.work.source._runs() else self._pool.fill
         while self.running:
             for source, _ in self._poller.poll(int(_TICK_S * 1000)):
                 self._read(source)
@@ -170,7 +171,7 @@ class Loop(abc.ABC):
                 engines.advance()
             for scheduler in self.schedulers:
                 scheduler.advance()
-            self._pool.fill(self._next_assignment)
+            fill(self._next_assignment)
             if self.read_ahead:
                 self.read_ahead.advance([each.coming for each in self.schedulers if each.coming])
 
@@ -196,10 +197,10 @@ class Loop(abc.ABC):
             if not isinstance(entry[1], m.FreeIdleMemory):
                 self.handle(*entry)
 
-    def _next_assignment(self) -> Assignment | None:
+    def _next_assignment(self, worker: int = 0) -> Assignment | None:
         for _ in self.schedulers:
             self._turn = (self._turn + 1) % len(self.schedulers)
-            if assignment := self.schedulers[self._turn].next_assignment():
+            if assignment := self.schedulers[self._turn].next_assignment(worker):
                 return assignment
         return None
 

@@ -14,6 +14,7 @@ from gpuload._base.processes import PERMANENT_FAILURE, die_with_parent
 from gpuload._channel import messages as m
 from gpuload._channel.link import Link
 from gpuload._channel.reader_thread import OUT_OF_MEMORY_HINT
+from gpuload._decode import kept
 from gpuload._decode.video import index_store
 from gpuload._devices.cuda_driver import CudaError
 from gpuload._io.remote import client
@@ -49,6 +50,7 @@ def main(parent: int, startup: int, error_file: int, address: str) -> NoReturn:
             index_store.trusts_headers = True
             client.use(client.Fetcher(settings.disk_cache, patient=True))
             client.current().start()
+        kept.is_enabled = True
         gc.freeze()  # or a collection in each worker would copy every page
         fork_server = ForkServer(
             lambda connection: Worker(work, cache, verdicts).serve(connection),

@@ -35,7 +35,8 @@ class Assignment:
 
 
 class _Worker:
-    def __init__(self, fork_server: ForkServer, reply: Any, work: int) -> None:
+    def __init__(self, fork_server: ForkServer, reply: Any, work: int, number: int) -> None:
+        self.number = number  # which its replacement inherits
         pid, connection = fork_server.start_worker(work)
         self.process = ProcessWatch(pid)
         self.pipe: Pipe[Any] = Pipe(connection, reply | None)
@@ -78,14 +79,14 @@ class WorkerPool:
         self._workers: dict[int, _Worker] = {}
         # Queues of workers by their number of tasks. Dicts keep the order and remove at once.
         self._by_load: list[dict[_Worker, None]] = [{} for _ in range(depth + 1)]
-        for _ in range(size):
-            self._start()
+        for number in range(size):
+            self._start(number)
 
     def __contains__(self, descriptor: object) -> bool:
         return descriptor in self._workers
 
-    def _start(self) -> None:
-        worker = _Worker(self._fork_server, self._reply, self._work)
+    def _start(self, number: int) -> None:
+        worker = _Worker(self._fork_server, self._reply, self._work, number)
         self._workers[worker.descriptor] = worker
         self._by_load[0][worker] = None
         self._poller.register(worker.descriptor, zmq.POLLIN)
@@ -101,13 +102,22 @@ class WorkerPool:
                 assignment = next_assignment()
                 if assignment is None:
                     return
-                worker = next(reversed(self._by_load[load]))
-                if load == 0:
-                    worker.running.restart()
-                worker.assignments.append(assignment)
-                self._move(worker, load)
-                with suppress(ConnectionError):  # the death shows as the end of its socket
-                    worker.pipe.send(assignment.task)
+                self._assign(next(reversed(self._by_load[load])), assignment)
+
+    def fill_each(self, assignment_for: Callable[[int], Assignment | None]) -> None:
+        """As `fill`, for work that depends on which worker does it."""
+        for workers in self._by_load[:-1]:
+            for worker in list(reversed(workers)):
+                if assignment := assignment_for(worker.number):
+                    self._assign(worker, assignment)
+
+    def _assign(self, worker: _Worker, assignment: Assignment) -> None:
+        if not (load := len(worker.assignments)):
+            worker.running.restart()
+        worker.assignments.append(assignment)
+        self._move(worker, load)
+        with suppress(ConnectionError):  # the death shows as the end of its socket
+            worker.pipe.send(assignment.task)
 
     def read(self, descriptor: int) -> None:
         worker = self._workers[descriptor]
@@ -147,7 +157,7 @@ class WorkerPool:
         self._idle_deaths += not worker.assignments
         if self._idle_deaths > _IDLE_DEATHS + len(self._workers):
             raise LoaderError(f"workers keep dying before they get any work; the last one {what}")
-        self._start()
+        self._start(worker.number)
         self._replaced(f"decode worker {worker.process.pid} {what}, and was replaced")
         while worker.assignments:
             assignment = worker.assignments.pop()

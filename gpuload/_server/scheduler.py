@@ -15,6 +15,7 @@ from gpuload._server.nvdec.sharing import Deal, Sharing
 from gpuload._server.pool import Assignment
 from gpuload._server.read_ahead import Coming, ReadAhead
 from gpuload._server.routes.route import BufferSize, Route
+from gpuload._server.runs import Runs
 from gpuload._server.settings import Settings
 from gpuload._server.sizes import grown
 from gpuload._server.steps import batches_from
@@ -56,6 +57,9 @@ class BatchScheduler:
         self._size: BufferSize | None = None
         self._sample_s = defaultdict[int | None, float](lambda: _TASK_S)  # in software, by bucket
         self._sharing = Sharing(route.engines, settings.workers)
+        # The engines would start each sample of a run again from its key frame.
+        runs = None if work.ordering.is_random or settings.decoder == "gpu" else work.source._runs()
+        self._runs = Runs(runs.run_of) if runs else None
 
     @property
     def is_idle(self) -> bool:
@@ -121,7 +125,7 @@ class BatchScheduler:
             self.route.release(batch.buffer)
             batch.buffer = None
 
-    def next_assignment(self) -> Assignment | None:
+    def next_assignment(self, worker: int = 0) -> Assignment | None:
         if self._size is None and any(batch.running for batch in self._loading):
             return None  # one sample at a time, until one has shown the size
         ready = [b for b in self._loading if b.has_work and (b.buffer or self._size is None)]
@@ -130,7 +134,11 @@ class BatchScheduler:
         settings, sample_s = self._settings, self._sample_s[ready[0].bucket]
         fair_share = -(-ready[0].full_rows * settings.depth // (4 * settings.workers))
         most = min(int(_TASK_S / sample_s), fair_share, _MOST_ROWS_A_TASK)
-        deal = self._sharing.deal(ready, most, sample_s)
+        if self._runs and self._size:
+            chosen = self._runs.choose(ready, worker, max(most, 1))
+            deal = chosen and self._sharing.in_software(*chosen)
+        else:
+            deal = self._sharing.deal(ready, most, sample_s)
         if deal is None:
             return None
         rows = deal.batch.take(deal.most_rows)

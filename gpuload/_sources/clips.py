@@ -5,17 +5,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base import checks
 from gpuload._base.extras import library
 from gpuload._decode.decoder import Decoder
+from gpuload._decode.kept import borrow
 from gpuload._decode.sound.soundtrack import Hearing, Soundtrack
 from gpuload._native import MAX_SIDE
 from gpuload._plan.fields import PixelField, PixelRole, Value, fields_of
 from gpuload._plan.frame_plan import Sampling
-from gpuload._plan.frames import FrameChoice, Segments, as_sampler
-from gpuload._sources import finding
+from gpuload._plan.frames import Dense, FrameChoice, Segments, as_sampler
+from gpuload._plan.windows import Windows
+from gpuload._sources import extents, finding
 from gpuload._sources.annotations.missing import POLICIES, settle_missing
 from gpuload._sources.catalogue import label_table
 from gpuload._sources.embedded.clips import parquet_files, with_embedded
@@ -25,7 +28,8 @@ from gpuload._sources.keeping import Kept, checked_keep, with_metadata
 from gpuload._sources.pack.storage import PackedFiles
 from gpuload._sources.places import find_places
 from gpuload._sources.request import ClipRequest, SampleContext, SampleRequest
-from gpuload._sources.source import Source
+from gpuload._sources.source import Runs, Source
+from gpuload._sources.windowing import WindowTable
 
 Path = str | os.PathLike[str]
 _MODALITIES = ("rgb", "flow", "audio")
@@ -33,7 +37,7 @@ _EIGHT_SEGMENTS = Segments(8)
 
 
 class Clips(Source):
-    """Clips from videos and folders of frames. No file is opened until a sample needs it.
+    """Clips from videos and folders of frames. Only `Windows` opens a file before its sample does.
 
     Args:
         source: A folder to search, whose class folders give labels in sorted order; a pack; or
@@ -53,7 +57,8 @@ class Clips(Source):
         labels: One label for each clip, in place of the class folders' or the list's.
         modalities: Any of "rgb", "flow" and "audio".
         frames: A sampler, a list of frame numbers (negative counts from the end), or a function
-            `(count, rng) -> frame numbers` of constant length.
+            `(count, rng) -> frame numbers` of constant length. `Windows` makes several samples
+            of each clip.
         flow_root: A tree of flow beside the clips' own; by default flow lies with the RGB frames.
         flow_stack: Flow frames stacked at each chosen frame, which gives twice as many channels.
         flow_step: RGB frames for each flow frame.
@@ -96,7 +101,7 @@ class Clips(Source):
         missing: str = "warn",
         labels: Any = None,
         modalities: Sequence[str] = ("rgb",),
-        frames: FrameChoice = _EIGHT_SEGMENTS,
+        frames: FrameChoice | Windows = _EIGHT_SEGMENTS,
         flow_root: Path | None = None,
         flow_stack: int = 5,
         flow_step: int = 1,
@@ -116,7 +121,9 @@ class Clips(Source):
         if with_sound := "audio" in self._modalities:
             library("soxr")
         self._sampling = Sampling(
-            as_sampler(frames),
+            Dense(frames.n, frames.stride, frames.fps)
+            if isinstance(frames, Windows)
+            else as_sampler(frames),
             checks.whole("flow_stack", flow_stack),
             checks.whole("flow_step", flow_step),
         )
@@ -166,13 +173,17 @@ class Clips(Source):
             self._catalogue.paths, places.flow_root, flow_bound, with_rgb, short_side, volume
         )
         self._storage: Storage = loose if pack is None else PackedFiles(pack, wanted, loose)
+        self._windows: WindowTable | None = None
+        if isinstance(frames, Windows):
+            self._windows = WindowTable(frames, extents.scan(self))
 
     def __len__(self) -> int:
-        return len(self._catalogue.paths)
+        return len(self._catalogue.paths if self._windows is None else self._windows)
 
     def __repr__(self) -> str:
         modalities = " and ".join(self._modalities)
-        return f"<Clips: {len(self)} clips of {modalities} in {len(self.classes)} classes>"
+        clips = f"{len(self)} windows of " * bool(self._windows) + f"{len(self.paths)} clips"
+        return f"<Clips: {clips} of {modalities} in {len(self.classes)} classes>"
 
     @property
     def paths(self) -> Sequence[str]:
@@ -200,16 +211,36 @@ class Clips(Source):
         return self._missing
 
     def _name(self, index: int) -> str:
-        return self.paths[index]
+        return self.paths[self._windows.clip_of(index) if self._windows else index]
 
     def _fingerprint(self) -> str:
-        return self._catalogue.fingerprint()
+        of_clips = self._catalogue.fingerprint()
+        return self._windows.fingerprint(of_clips) if self._windows else of_clips
+
+    def _runs(self) -> Runs | None:
+        return self._windows or None
 
     def _pixel_fields(self) -> Sequence[PixelField]:
         return self._fields
 
-    def _open(self, role: PixelRole, clip: int) -> Decoder:
-        decoder = self._storage.open(role, clip)
+    def _reading_on(self, clip: int) -> Decoder:
+        assert self._windows is not None
+        decoder = self._storage.open("rgb", clip)
+        try:
+            return self._windows.reading_on(decoder, clip, self._sampling_of(clip))
+        except BaseException:
+            decoder.close()
+            raise
+
+    def _open(self, role: PixelRole, clip: int, *, in_order: bool = False) -> Decoder:
+        identity = partial(self._storage.identity, role, clip)
+        if role != "rgb":
+            decoder = self._storage.open(role, clip)
+        elif in_order:
+            opener = partial(self._reading_on, clip)
+            decoder = borrow((self._windows, clip), identity, opener, comes_back=True)
+        else:
+            decoder = borrow(self.paths[clip], identity, partial(self._storage.open, role, clip))
         if self._square_pixels and self._fields:
             try:
                 decoder.make_pixels_square()
@@ -233,16 +264,22 @@ class Clips(Source):
         return self._sampling._replace(span=spans[clip].tolist(), span_in_seconds=in_seconds)
 
     def _describe(self, index: int, context: SampleContext) -> SampleRequest:
-        catalogue, frames = self._catalogue, self._sampling_of(index)
-        media = {role: partial(self._open, role, index) for role in self._roles}
+        windows, clip = self._windows, self._windows.clip_of(index) if self._windows else index
+        frames, values = self._sampling_of(clip), self._kept.values(clip)
+        if (label := self._catalogue.label(clip)) is not None:
+            values.insert(0, Value("label", label, "label"))
+        if windows:
+            frames = frames._replace(sampler=windows.window(index, clip))
+            if all(value.name != "clip" for value in values):
+                values.append(Value("clip", np.asarray(clip, np.int64), "small"))
+        in_order = bool(windows) and not context.random
+        media = {role: partial(self._open, role, clip, in_order=in_order) for role in self._roles}
         sounds = {}
         if "audio" in self._modalities:
-            sounds["audio"] = Soundtrack(self._hearing, partial(self._storage.sound, index))
-        masks = [self._masks.follower(index)] if self._masks else []
-        clip = ClipRequest(self._fields, media, frames, sounds, cacheable=True, followers=masks)
-        label = catalogue.label(index)
-        labelled = [] if label is None else [Value("label", label, "label")]
-        return [clip, *labelled, *self._kept.values(index)]
+            sounds["audio"] = Soundtrack(self._hearing, partial(self._storage.sound, clip))
+        masks = [self._masks.follower(clip)] if self._masks else []
+        scene = ClipRequest(self._fields, media, frames, sounds, cacheable=True, followers=masks)
+        return [scene, *values]
 
 
 def _checked_modalities(modalities: Any) -> tuple[str, ...]:

@@ -31,6 +31,7 @@ from gpuload._base.processes import describe_exit
 from gpuload._base.progress import progress_bar
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.video import index_store
+from gpuload._decode.video.reading_on import stretch_starts
 from gpuload._io.paths import SharesArrays
 from gpuload._io.remote import is_url
 from gpuload._plan.fields import PixelRole
@@ -42,7 +43,6 @@ _EXTENT = np.dtype(
     [("frames", "<i8"), ("seconds", "<f8"), ("width", "<i4"), ("height", "<i4"), ("keys", "<i4")]
 )
 _KEY = np.dtype([("frame", "<i4"), ("seconds", "<f4")])
-_LEAST_KEY_GAP = 32  # frames
 _MOST_GROUPED = 256  # files in an entry of the cache, on average
 _REMOTE_WORKERS = 16  # They mostly wait for storage.
 _TIMEOUT_S = 60.0
@@ -110,7 +110,7 @@ def _measure(source: Scanned, clips: Sequence[int]) -> Found:
         leading = decoders[source._roles[0]]
         keys, times = leading.key_frames(), leading.info.times
         size = _size(leading, keys)
-        keys = keys[np.unique(keys // _LEAST_KEY_GAP, return_index=True)[1]]
+        keys = stretch_starts(keys)
         for row, clip in enumerate(clips):
             with suppress(BadData):
                 start, stop = source._sampling_of(clip).bounds(infos)

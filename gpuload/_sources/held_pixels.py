@@ -13,6 +13,7 @@ from PIL import Image
 from gpuload._base.errors import BadData
 from gpuload._decode.decoder import Decoder, RawFrames
 from gpuload._decode.images import Images
+from gpuload._decode.kept import borrow
 from gpuload._decode.limits import check_size
 from gpuload._decode.video.software import Video
 from gpuload._decode.webp import AnimatedWebp, is_animated_webp
@@ -51,7 +52,9 @@ def held_video(field: PixelField, value: Any, frames: Sampling) -> ClipRequest:
         )
     if "://" in (path := os.path.expanduser(os.fsdecode(value))):
         raise BadData(f"the field {field.name!r} is a URL; give its bytes, or read it with Clips")
-    return ClipRequest((field,), {"rgb": partial(_open, FileBlob(path))}, frames, where=path)
+    blob = FileBlob(path)
+    media = partial(borrow, path, blob.identity, partial(_open, blob))
+    return ClipRequest((field,), {"rgb": media}, frames, where=path)
 
 
 def _open(blob: Blob) -> Decoder:

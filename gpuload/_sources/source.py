@@ -2,10 +2,22 @@
 
 import abc
 from collections.abc import Sequence
+from typing import Protocol
 
 from gpuload._plan.fields import PixelField
 from gpuload._plan.order import Arrangement
 from gpuload._sources.request import SampleContext, SampleRequest
+
+
+class Runs(Protocol):
+    """Consecutive samples that cost far less if one worker loads them all, in order."""
+
+    @property
+    def usual_run(self) -> int:
+        """In samples."""
+
+    def run_of(self, index: int) -> int:
+        """The same number for all the samples of a run."""
 
 
 class Source(abc.ABC):
@@ -40,6 +52,9 @@ class Source(abc.ABC):
 
     def _arrangement(self) -> Arrangement | None:
         """An order of its own, in place of the plain or shuffled one."""
+        return None
+
+    def _runs(self) -> Runs | None:
         return None
 
     def _padding(self, indices: Sequence[int]) -> dict[str, int]:

@@ -11,6 +11,8 @@ from gpuload._decode.video.demux import Demuxer
 # These decoders pass over damage in silence unless they are told to stop at it. The others
 # refuse the packet or flag the frame, and would stop at harmless flaws too.
 SILENT_CODECS = ("hevc", "mjpeg", "mpeg2video", "mpeg1video")
+# These need nothing of their stream but its parameters, so they can be started apart from it.
+DETACHABLE_CODECS = ("h264", "hevc", "vp8", "vp9", "av1")
 
 
 def padded_packet(data: Any) -> Any:
@@ -20,16 +22,23 @@ def padded_packet(data: Any) -> Any:
     return packet
 
 
+def _new_context(stream: Any) -> Any:
+    """Only a muxer's stream can copy all the parameters, with rotation and colour among them."""
+    with av.open("", "w", format="null") as nowhere:
+        return nowhere.add_stream_from_template(stream, opaque=True).codec_context
+
+
 class Codec:
-    """It has one thread, and lives only as long as `demuxer` is open, whose stream owns it.
+    """It has one thread. Unless `detached`, it is the stream's own, of which there is only one.
 
     A `strict` one reports all the damage that it can see.
     """
 
-    def __init__(self, demuxer: Demuxer, *, strict: bool = True) -> None:
+    def __init__(self, demuxer: Demuxer, *, strict: bool = True, detached: bool = False) -> None:
         self.demuxer = demuxer
         self.name = demuxer.codec
-        self.context = context = demuxer.stream.codec_context
+        context = _new_context(demuxer.stream) if detached else demuxer.stream.codec_context
+        self.context = context
         if context.is_open:  # the index had to ask it something
             return
         context.thread_count = 1

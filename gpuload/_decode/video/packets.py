@@ -41,6 +41,10 @@ class PacketReader:
     def demuxer(self) -> Demuxer:
         return self._demuxer or self.reopen()
 
+    @property
+    def held_bytes(self) -> int:
+        return self._blob.held_bytes + (0 if self._kept is None else self._blob.size)
+
     def reopen(self, *, probe: bool = False) -> Demuxer:
         """Start again from the first packet."""
         self.close()

@@ -11,7 +11,7 @@ from av.bitstream import BitStreamFilterContext
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
-from gpuload._decode.video.codec import Codec
+from gpuload._decode.video.codec import DETACHABLE_CODECS, Codec
 from gpuload._decode.video.index import VideoIndex
 from gpuload._decode.video.index_by_header import HeaderIndex
 from gpuload._decode.video.index_store import find_index
@@ -49,12 +49,26 @@ class FrameSeeker:
         self._reader.close()
         self._last_codec = self._last_key = None
 
+    def _forget(self) -> None:
+        """Flushing a codec is not enough: where a damaged packet ends early, the rest of its
+        picture is whatever the buffer last held. Parameter sets outlive a flush too."""
+        if self._last_codec is not None and not self._is_detached(self._last_codec.name):
+            self.close()
+        self._last_codec = self._last_key = None
+
+    def _is_detached(self, codec: str) -> bool:
+        return codec in DETACHABLE_CODECS and not self.index.checksummed
+
     def _codec(self) -> Codec:
         """The reader may have opened the file again, and a codec goes with its demuxer."""
         demuxer = self._reader.demuxer
         if self._last_codec is None or self._last_codec.demuxer is not demuxer:
             # Where checksums vouch for the frames, damage elsewhere is no reason to stop.
-            self._last_codec = Codec(demuxer, strict=not self.index.checksummed)
+            self._last_codec = Codec(
+                demuxer,
+                strict=not self.index.checksummed,
+                detached=self._is_detached(demuxer.codec),
+            )
         return self._last_codec
 
     def _needed(self, key: int, rows: NDArray[Any]) -> NDArray[np.bool_]:

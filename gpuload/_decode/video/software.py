@@ -1,7 +1,7 @@
 """A video as a `Decoder`: its frames as a player shows them."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Generator, Sequence
 from functools import cached_property
 
 import av
@@ -11,19 +11,23 @@ from numpy.typing import NDArray
 from gpuload._base import reporting
 from gpuload._base.errors import BadData
 from gpuload._base.recent import Recent
-from gpuload._decode.decoder import HDR_NOTICE, Coded, Decoder, Selection, Traits
+from gpuload._decode.decoder import HDR_NOTICE, Coded, Selection, Traits
 from gpuload._decode.video.codec import Codec, padded_packet
 from gpuload._decode.video.coded import Packer, Unsuited
 from gpuload._decode.video.cropping import NO_CROP, Margins, container_crop
 from gpuload._decode.video.index import VideoIndex
 from gpuload._decode.video.packets import Astray
 from gpuload._decode.video.planes import Orientation, Planes, is_hdr, upright_planes
+from gpuload._decode.video.reading_on import Sequential, selection_of
 from gpuload._decode.video.seeking import FrameSeeker
 from gpuload._io.blob import Blob
 from gpuload._plan.frame_plan import MediaInfo
 
 _ENGINE_FORMATS = ("yuv420p", "yuvj420p")
 _REMEMBERED_TRAITS = 20_000
+# They fill every picture or report it, so it makes no difference which buffer they are given.
+_THOROUGH_CODECS = ("h264", "vp9", "av1")
+_OPEN_BYTES, _BYTES_A_PACKET = 128 << 10, 200  # our index, and the container's for all its tracks
 
 _traits: Recent[Traits] = Recent(_REMEMBERED_TRAITS)
 
@@ -33,12 +37,21 @@ def video_info(name: str, times: NDArray[np.float64], cut_short: bool) -> MediaI
     return MediaInfo(len(times), range(len(times)), times, warning)
 
 
-class Video(FrameSeeker, Decoder):
+class Video(FrameSeeker, Sequential):
     """Its frames are decoded on the CPU, or given over as packets."""
 
     def __init__(self, blob: Blob, index: VideoIndex | None = None) -> None:
         super().__init__(blob, index)
-        self.info = video_info(blob.name, self.index.frames["seconds"], self.index.cut_short)
+        times = np.ascontiguousarray(self.index.frames["seconds"])  # or each search would copy it
+        self.info = video_info(blob.name, times, self.index.cut_short)
+
+    @property
+    def weight(self) -> int:
+        return _OPEN_BYTES + _BYTES_A_PACKET * len(self.index.packets) + self._reader.held_bytes
+
+    def rest(self) -> int:
+        self._forget()
+        return self.weight
 
     @cached_property
     def _crop(self) -> Margins:
@@ -59,23 +72,17 @@ class Video(FrameSeeker, Decoder):
         for frame in self.frames([int(self.index.frames["damaged"].argmin())]):
             stream = self._reader.demuxer.stream
             wide = float(
-                stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio or 1
+                stream.sample_aspect_ratio or self._codec().context.sample_aspect_ratio or 1
             )
             stretch = (1.0, wide) if Orientation.of(frame).transpose else (wide, 1.0)
             traits = Traits(stretch, is_hdr(frame))
         assert traits is not None
+        self._forget()  # A process that knew them already would have decoded nothing.
         _traits.put(identity, traits, 1)
         return traits
 
     def select(self, numbers: Sequence[int]) -> Selection:
-        """Only a decoded frame is sure of its size and rotation, so the first is decoded now."""
-        rest = self.planes(numbers)
-        first = next(rest)
-        height, width = first.samples[0].shape
-        return Selection(
-            (width, height),
-            lambda arena: [arena.add_planes(*each) for each in itertools.chain([first], rest)],
-        )
+        return selection_of(self.planes(numbers))
 
     def coded(self, numbers: Sequence[int]) -> Coded | None:
         """Only the first key frame is decoded, for the clip's size, rotation and colour."""
@@ -107,12 +114,31 @@ class Video(FrameSeeker, Decoder):
             return None
         return Coded(clip, upright_planes(first, codec.name, orientation).room_for(len(rows)))
 
-    def planes(self, numbers: Sequence[int]) -> Iterator[Planes]:
+    def planes(self, numbers: Sequence[int]) -> Generator[Planes, None, None]:
         """As `frames`, all turned as the first is."""
         orientation = None
         for frame in self.frames(numbers):
             orientation = orientation or _orientation_of_clip(frame)
             yield upright_planes(frame, self._reader.demuxer.codec, orientation, self._crop)
+
+    def one_by_one(self, numbers: Sequence[int]) -> Generator[Planes, None, None]:
+        if self.index.checksummed:  # which vouches for each frame by itself
+            yield from self.planes(numbers)
+            return
+        self._forget()
+        # Damage shows when its own picture comes out, and that may be after those that it spoils.
+        packets = self.index.frames["packet"][list(numbers)]
+        first = int(self.index.frames["key"][numbers[0]])
+        times, packets = self.index.packets["time"][first : packets.max() + 1], packets - first
+        sure_after = np.searchsorted(times[packets], np.maximum.accumulate(times)[packets])
+        waiting: deque[Planes] = deque()
+        for place, planes in enumerate(self.planes(numbers)):
+            if self._reader.demuxer.codec not in _THOROUGH_CODECS:
+                planes = planes._replace(samples=[plane.copy() for plane in planes.samples])
+            waiting.append(planes)
+            while waiting and sure_after[place + 1 - len(waiting)] <= place:
+                yield waiting.popleft()
+        yield from waiting
 
 
 def _orientation_of_clip(first: av.VideoFrame) -> Orientation:

@@ -54,6 +54,10 @@ class RemoteBlob(Blob):
     def size(self) -> int:
         return (self._object.known().size if self._stop is None else self._stop) - self._start
 
+    @property
+    def held_bytes(self) -> int:
+        return len(self._window)
+
     def identity(self) -> str:
         url, stat = self._object.place.url, self._object.known()
         return f"{url}:{stat.size}:{stat.version}:{self._start}:{self._stop}"

@@ -38,6 +38,10 @@ class Sharing:
             self._tasks[deal.offered] += 1
         return deal
 
+    def in_software(self, batch: Batch, most_rows: int) -> Deal:
+        self._tasks[False] += 1
+        return Deal(batch, most_rows, False)
+
     def _choose(self, ready: Sequence[Batch], most_rows: int, software_s: float) -> Deal | None:
         engines, due = self._engines, ready[0]
         if not (engines and engines.are_wanted) or due.waiting[0] in due.for_software:

@@ -39,6 +39,10 @@ class Part(SharesArrays):
                 f"gpuload.Targets(file); not {source!r:.60}"
             ) from None
         arranged = not isinstance(self.source, Padded) and self.source._arrangement() is not None
+        if self.source._runs():
+            raise ValueError(
+                f"the part {name!r} has many windows for each id, so it cannot be joined"
+            )
         if arranged or collates(self.source):
             raise ValueError(f"the part {name!r} makes its own batches, so it cannot be joined")
         # By the source's name for each, the pixel fields as the batch has them.

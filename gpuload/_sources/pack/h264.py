@@ -1,7 +1,7 @@
 """Re-encoded video: bare H.264 packets, of which only those that a clip needs are read."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from gpuload._base import reporting
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import HDR_NOTICE, SQUARE, Coded, Decoder, Selection, Traits
+from gpuload._decode.decoder import HDR_NOTICE, SQUARE, Coded, Selection, Traits
 from gpuload._decode.limits import MAX_PIXELS
 from gpuload._decode.video.codec import padded_packet
 from gpuload._decode.video.coded import coded_clip, run_table
 from gpuload._decode.video.planes import Orientation, Planes
+from gpuload._decode.video.reading_on import Sequential
 from gpuload._decode.video.software import video_info
 from gpuload._formats.pack.bundle import Bundle
 from gpuload._formats.pack.shards import ShardReader
@@ -45,7 +46,7 @@ def planes_of(frame: av.VideoFrame, width: int, height: int) -> list[NDArray[np.
     ]
 
 
-class ReencodedVideo(Decoder):
+class ReencodedVideo(Sequential):
     def __init__(self, name: str, shard: ShardReader, pieces: NDArray[Any], table: Bundle) -> None:
         self._shard = shard
         self._pieces = pieces
@@ -56,6 +57,10 @@ class ReencodedVideo(Decoder):
         self.info = video_info(name, times, table.facts["cut_short"])
         if self.traits().hdr:
             reporting.notice(HDR_NOTICE)
+
+    @property
+    def weight(self) -> int:
+        return 2 * self._pieces.nbytes + self._shard.blob.held_bytes
 
     def traits(self) -> Traits:
         across, down = self._facts.get("stretch", SQUARE)
@@ -111,16 +116,18 @@ class ReencodedVideo(Decoder):
         empty = Planes(samples, self._facts["chroma"], self._facts["to_rgb"]).room_for(len(slots))
         return Coded(coded_clip("h264", b"", size, Orientation(), payloads, table), empty)
 
-    def _decode(self, numbers: Sequence[int], arena: Arena) -> list[int]:
-        width, height = self._facts["width"], self._facts["height"]
-        chroma, to_rgb = self._facts["chroma"], self._facts["to_rgb"]
-        wanted = self._packets[list(numbers)].tolist()
-        pictures: dict[int | None, int | None] = dict.fromkeys(wanted)
+    def planes(self, numbers: Sequence[int]) -> Generator[Planes, None, None]:
+        facts, wanted = self._facts, self._packets[list(numbers)].tolist()
+        given = 0
         for frame in self._decoded(self._needed(wanted)):
-            if frame.pts in pictures:
-                planes = planes_of(frame, width, height)
-                pictures[frame.pts] = arena.add_planes(planes, chroma, to_rgb)
-        found = [picture for picture in pictures.values() if picture is not None]
-        if len(found) < len(numbers):
+            if frame.pts in wanted[given : given + 1]:
+                given += 1
+                samples = planes_of(frame, facts["width"], facts["height"])
+                yield Planes(samples, facts["chroma"], facts["to_rgb"])
+        if given < len(wanted):
             raise BadData("its packed video lacks a frame that its table lists")
-        return found
+
+    one_by_one = planes  # Checksums have vouched for all the packets before the first is decoded.
+
+    def _decode(self, numbers: Sequence[int], arena: Arena) -> list[int]:
+        return [arena.add_planes(*each) for each in self.planes(numbers)]

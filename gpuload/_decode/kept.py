@@ -1,0 +1,140 @@
+"""Decoders that stay open from one sample to the next, for data sets that come back to a file.
+
+A decoder is kept only once its file has come back, so clips that each have their own cost nothing.
+"""
+
+import os
+import resource
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from gpuload._decode.decoder import SQUARE, Coded, Decoder, Selection, Traits
+from gpuload._native import Arena
+
+MOST_BYTES = 256 << 20
+MOST_DECODERS = 256
+_SHARE_OF_DESCRIPTORS = 8  # Each decoder may hold two.
+
+# A loader sets it. The commands come to each file once.
+is_enabled = False
+
+
+class _Idle:
+    """Those that no sample is using. The dry runner's threads share them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._decoders: dict[Hashable, tuple[Hashable, Decoder, int]] = {}  # the oldest first
+        self._met: dict[Hashable, None] = {}
+        self._bytes = 0
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._most = min(descriptors // _SHARE_OF_DESCRIPTORS, MOST_DECODERS)
+
+    def comes_back(self, name: Hashable) -> bool:
+        """Whether it was met so lately that its decoder would still have been here."""
+        with self._lock:
+            was_met = self._met.pop(name, self) is None
+            self._met[name] = None
+            if len(self._met) > self._most:
+                del self._met[next(iter(self._met))]
+        return was_met
+
+    def _remove(self, name: Hashable) -> tuple[Hashable, Decoder]:
+        identity, decoder, size = self._decoders.pop(name)
+        self._bytes -= size
+        return identity, decoder
+
+    def take(self, name: Hashable, identity: Hashable) -> Decoder | None:
+        with self._lock:
+            if name not in self._decoders:
+                return None
+            known, decoder = self._remove(name)
+        if known == identity:
+            return decoder
+        decoder.close()
+        return None
+
+    def put(self, name: Hashable, identity: Hashable, decoder: Decoder, size: int) -> None:
+        """The newest stays, whatever it weighs: a sample has just had all that in memory."""
+        with self._lock:
+            leaving = [self._remove(name)] if name in self._decoders else []
+            while self._decoders and (
+                len(self._decoders) >= self._most or self._bytes + size > MOST_BYTES
+            ):
+                leaving.append(self._remove(next(iter(self._decoders))))
+            self._decoders[name] = identity, decoder, size
+            self._bytes += size
+        for _, old in leaving:
+            old.close()
+
+
+_idle = _Idle()
+
+
+def forget_all() -> None:
+    global _idle
+    _idle = _Idle()
+
+
+os.register_at_fork(after_in_child=forget_all)  # A descriptor's offset is shared with the parent.
+
+
+class _Loan(Decoder):
+    """Closing it gives the decoder back, unless something failed or was left half done."""
+
+    def __init__(self, decoder: Decoder, name: Hashable, identity: Hashable) -> None:
+        self._decoder, self._name, self._identity = decoder, name, identity
+        self._unfinished = 0
+        self._is_open = True
+        self.info, decoder.stretch = decoder.info, SQUARE
+
+    def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        self._unfinished += 1
+        result = method(*arguments)
+        self._unfinished -= 1
+        return result
+
+    def traits(self) -> Traits:
+        return self._call(self._decoder.traits)
+
+    def select(self, numbers: Sequence[int]) -> Selection:
+        self._unfinished += 1
+        selection = self._decoder.select(numbers)
+
+        def decode(arena: Arena) -> list[int]:
+            pictures = selection.decode(arena)
+            self._unfinished -= 1
+            return pictures
+
+        return Selection(selection.size, decode)
+
+    def coded(self, numbers: Sequence[int]) -> Coded | None:
+        return self._call(self._decoder.coded, numbers)
+
+    def prefetch(self, numbers: Sequence[int]) -> None:
+        self._call(self._decoder.prefetch, numbers)
+
+    def close(self) -> None:
+        was_open, self._is_open = self._is_open, False
+        if was_open and not self._unfinished and (size := self._decoder.rest()) is not None:
+            _idle.put(self._name, self._identity, self._decoder, size)
+        elif was_open:
+            self._decoder.close()
+
+
+def borrow(
+    name: Hashable,
+    identity: Callable[[], Hashable],
+    open_anew: Callable[[], Decoder],
+    *,
+    comes_back: bool = False,
+) -> Decoder:
+    """The decoder that was kept under `name`, if its `identity` is still the same, or a new one."""
+    if not is_enabled or not (_idle.comes_back(name) or comes_back):
+        return open_anew()
+    try:
+        current = identity()
+    except OSError:
+        return open_anew()  # which has the words for it
+    return _Loan(_idle.take(name, current) or open_anew(), name, current)

@@ -1,0 +1,88 @@
+"""`Windows`: a sample for every window of every video."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._base import checks
+from gpuload._base.errors import BadData
+from gpuload._plan.frames import TIME_TOLERANCE_S, Dense, Flags, Numbers, Times, on_show
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Makes `Clips` a sample of every window of every video, in order.
+
+    A video is sampled at every `stride`-th frame or, with `fps`, every `stride / fps` seconds.
+    A window has `n` of those frames, and one starts at every `hop`-th (by default n), until all
+    are covered. The last repeats the video's last frame as needed. `batch["clip"]` is the video's
+    place in `clips.paths`.
+
+    >>> from PIL import Image
+    >>> for number in range(9):
+    ...     Image.new("RGB", (64, 48)).save(f"{number}.jpg")
+    >>> clips = gpuload.Clips(".", frames=gpuload.Windows(4, hop=3))
+    >>> [batch] = gpuload.Loader(clips, batch_size=8, with_params=True)
+    >>> batch["frames"].tolist(), batch["clip"].tolist()
+    ([[0, 1, 2, 3], [3, 4, 5, 6], [6, 7, 8, 8]], [0, 0, 0])
+    """
+
+    n: int
+    stride: int = 1
+    fps: float | None = None
+    hop: int | None = None
+
+    def __post_init__(self) -> None:
+        checks.whole("n", self.n)
+        checks.whole("stride", self.stride)
+        if self.fps is not None:
+            checks.positive("fps", self.fps)
+        if self.hop is not None:
+            checks.whole("hop", self.hop)
+
+    @property
+    def _hop(self) -> int:
+        return int(self.hop or self.n)
+
+    def _sampled_before(self, frames: Any, seconds: Any) -> NDArray[np.float64]:
+        """How many sampled frames come before a place, which is given in both measures."""
+        if self.fps is None:
+            return np.ceil(np.divide(frames, self.stride))
+        return np.ceil((seconds - TIME_TOLERANCE_S) * self.fps / self.stride)
+
+    def _counts(self, sampled: Numbers) -> Numbers:
+        """A hop that is longer than a window leaves gaps, and may leave one at the end."""
+        covering = 1 - (self.n - np.maximum(sampled, self.n)) // self._hop
+        return np.minimum(covering, -(-sampled // self._hop))
+
+    def _frames(self, sampled: Numbers, count: int, times: Times) -> Numbers:
+        """The numbers of these sampled frames."""
+        if self.fps is None:
+            return np.minimum(sampled * self.stride, count - 1)
+        if times is None:
+            raise BadData("Windows(fps=) needs timestamps, and frame files have none; use stride=")
+        return on_show(times, times[0] + sampled * self.stride / self.fps)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window(Dense):
+    """One of `windows`, from `first` of the `sampled` frames of a video that has `frames`."""
+
+    windows: Windows
+    first: int
+    sampled: int
+    frames: int
+
+    def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+        if count != self.frames:
+            before = f"had {self.frames}" if self.frames else "could not be read"
+            raise BadData(
+                f"it has {count} frames, but {before} when its windows were counted; make the "
+                "Clips again"
+            )
+        return self.windows._frames(self.first + np.arange(self.n)[None], count, times)
+
+    def _padded(self, numbers: Numbers, count: int, times: Times) -> Flags:
+        return self.first + np.arange(self.n)[None] >= self.sampled
