@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Generator, Iterator
 from itertools import cycle
 from random import Random
+from typing import Any
 
 import cv2
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
+from torchcodec.decoders import VideoDecoder
 
 import bench.peers  # noqa: F401 (for its heap)
 from bench.bucket_race import BUCKETS, bucket_of, steps
@@ -18,6 +20,17 @@ from bench.workloads import Batch, Job, Setup
 # Fills a uint8 (C, T, H, W) clip. It is given the size that covers the clip, and the crop's corner.
 Reader = Callable[[Job, tuple[int, int], tuple[int, int], np.ndarray], None]
 Order = tuple[int, list[Job]]
+
+
+def frames_of(job: Job, **options: Any) -> Iterator[np.ndarray]:
+    """Four at a time was the fastest: they are still in the cache when they are resized."""
+    decoder = VideoDecoder(
+        job.path, dimension_order="NHWC", seek_mode="approximate", num_ffmpeg_threads=1, **options
+    )
+    for start in job.frames[::4]:
+        yield from decoder.get_frames_in_range(
+            start, min(start + 4, job.frames[-1] + 1)
+        ).data.numpy()
 
 
 def _cover(bucket: int) -> tuple[tuple[int, int], tuple[int, int]]:

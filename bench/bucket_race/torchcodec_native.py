@@ -4,20 +4,15 @@ from functools import partial
 
 import cv2
 import numpy as np
-from torchcodec.decoders import VideoDecoder
 from torchcodec.transforms import Resize
 
-from bench.bucket_race._sampler import stream_with
+from bench.bucket_race._sampler import frames_of, stream_with
 from bench.workloads import Job
 
 
 def read(job: Job, size: tuple[int, int], corner: tuple[int, int], clip: np.ndarray) -> None:
-    decoder = VideoDecoder(
-        job.path, dimension_order="NHWC", num_ffmpeg_threads=1, transforms=[Resize(size)]
-    )
     (top, left), (height, width) = corner, clip.shape[2:]
-    for time, number in enumerate(job.frames):
-        resized = decoder[number].numpy()
+    for time, resized in enumerate(frames_of(job, transforms=[Resize(size)])):
         cv2.split(resized[top : top + height, left : left + width], list(clip[:, time]))
 
 

@@ -29,12 +29,12 @@ def buckets_for(source: Source, buckets: Any) -> tuple[Bucket, ...]:
     return listed
 
 
-def sort_into(buckets: tuple[Bucket, ...], clips: Clips) -> Bucketing:
+def sort_into(buckets: tuple[Bucket, ...], clips: Clips, timeout_s: float) -> Bucketing:
     """A clip that cannot be measured joins the fullest bucket, and is named when its turn comes."""
     sampler, found = clips._sampling.sampler, measures.stated(clips)
     stated = measures.are_known(found, sampler)
     if len(rest := np.flatnonzero(~stated)):
-        found[rest] = measures.scanned(clips, rest)
+        found[rest] = measures.scanned(clips, rest, timeout_s)
     known = measures.are_known(found, sampler)
     width, height = found[known, :2].T
     placed = place(buckets, width, height, measures.lengths(found[known], sampler))

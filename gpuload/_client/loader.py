@@ -169,7 +169,7 @@ class Loader(BaseLoader):
             check_mixing(mixing, source, max([batch_size, *(b.batch_size for b in listed)]))
         covering = {size: outputs_of(first=[Cover(size)]) for size in {b.size for b in listed}}
         if listed and isinstance(source, Clips):  # last, since it may take long
-            bucketing = sort_into(listed, source)
+            bucketing = sort_into(listed, source, self._options.timeout_s)
             tell_of_short_clips(bucketing, source)
             self._ordering = dataclasses.replace(self._ordering, grouping=bucketing)
             self._options.usual_rows = bucketing.usual_rows

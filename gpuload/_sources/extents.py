@@ -123,11 +123,13 @@ def _measure(source: Scanned, clips: Sequence[int]) -> Found:
     return rows.tobytes(), np.array(found, _KEY).tobytes()
 
 
-def _elsewhere(work: Callable[[int], Found], count: int, workers: int) -> Iterator[tuple[int, Any]]:
+def _elsewhere(
+    work: Callable[[int], Found], count: int, workers: int, timeout_s: float
+) -> Iterator[tuple[int, Any]]:
     """The trainer may have threads and a GPU, so a fresh interpreter forks the workers."""
     command = [sys.executable, "-c", _BOOTSTRAP, str(os.getpid()), *map(str, sys.path)]
     with tempfile.TemporaryFile() as job:
-        cloudpickle.dump((work, count, workers, _TIMEOUT_S), job)
+        cloudpickle.dump((work, count, workers, timeout_s), job)
         job.seek(0)
         variables = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
         helper = Popen(command, stdin=job, stdout=PIPE, env=variables, process_group=0)
@@ -177,19 +179,24 @@ def _recall(key: str) -> Found | None:
     return stored[8:middle], stored[middle:]
 
 
-def _measure_one(source: Scanned, by_file: list[list[int]], number: int) -> Found:
+def _measure_one(source: Scanned, by_file: list[list[int]], by_header: bool, number: int) -> Found:
+    index_store.trusts_local_headers = by_header
     return _measure(source, by_file[number])
 
 
 def _scan_groups(
-    source: Scanned, groups: dict[str, list[list[int]]], workers: int
+    source: Scanned,
+    groups: dict[str, list[list[int]]],
+    workers: int,
+    by_header: bool,
+    timeout_s: float,
 ) -> Iterator[tuple[str, Found]]:
     """Each is stored as it is finished, so a scan that is interrupted goes on from there."""
     todo = [(key, place) for key, group in groups.items() for place in range(len(group))]
-    work = partial(_measure_one, source, [groups[key][place] for key, place in todo])
+    work = partial(_measure_one, source, [groups[key][place] for key, place in todo], by_header)
     parts: dict[str, dict[int, Found]] = defaultdict(dict)
     unsure, cause = set(), None
-    results: Any = _elsewhere(work, len(todo), workers)
+    results: Any = _elsewhere(work, len(todo), workers, timeout_s)
     with closing(results), progress_bar("Scanning clips", len(todo)) as advance:
         for number, result in results:
             key, place = todo[number]
@@ -212,8 +219,17 @@ def _scan_groups(
         )
 
 
-def scan(source: Scanned, clips: Iterable[int] | None = None) -> Extents:
-    """Of these places in `source.paths`, which must differ; by default, of all."""
+def scan(
+    source: Scanned,
+    clips: Iterable[int] | None = None,
+    *,
+    by_header: bool = False,
+    timeout_s: float = _TIMEOUT_S,
+) -> Extents:
+    """Of these places in `source.paths`, which must differ; by default, of all.
+
+    With `by_header` a local MP4 too is taken at its header's word, and so is not read through.
+    """
     wanted = np.array(range(len(source.paths)) if clips is None else list(clips), np.int64)
     by_path: dict[str, list[int]] = defaultdict(list)
     for clip in wanted.tolist():
@@ -222,7 +238,9 @@ def scan(source: Scanned, clips: Iterable[int] | None = None) -> Extents:
     is_remote = any(map(is_url, paths))
     questions = list((each if is_remote else map)(partial(_question, source), by_file))
     groups = {
-        _digest(questions[group.start : group.stop]): by_file[group.start : group.stop]
+        _digest([str(by_header), *questions[group.start : group.stop]]): by_file[
+            group.start : group.stop
+        ]
         for group in _groups(paths)
     }
 
@@ -232,7 +250,7 @@ def scan(source: Scanned, clips: Iterable[int] | None = None) -> Extents:
             found |= {key: it for key in groups if key not in found and (it := _recall(key))}
             if todo := {key: group for key, group in groups.items() if key not in found}:
                 workers = max(usable_cores(), _REMOTE_WORKERS * is_remote)
-                found.update(_scan_groups(source, todo, workers))
+                found.update(_scan_groups(source, todo, workers, by_header, timeout_s))
 
     scanned = np.array([clip for of_file in by_file for clip in of_file], np.int64)
     order = np.argsort(scanned)[np.argsort(np.argsort(wanted))]

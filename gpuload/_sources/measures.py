@@ -92,8 +92,8 @@ def _measures(width: Any, height: Any, frames: Any, first_to_last_s: Any) -> Mea
     return np.stack([width, height, frames, seconds], axis=-1).reshape(-1, 4)
 
 
-def scanned(clips: Clips, indices: NDArray[np.intp]) -> Measures:
-    found = extents.scan(clips, indices.tolist())
+def scanned(clips: Clips, indices: NDArray[np.intp], timeout_s: float) -> Measures:
+    found = extents.scan(clips, indices.tolist(), by_header=True, timeout_s=timeout_s)
     measures = _measures(found.width, found.height, found.frames, found.seconds)
     measures[(found.frames == 0) | (found.width == 0)] = np.nan
     return measures

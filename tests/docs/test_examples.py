@@ -118,6 +118,16 @@ def test_video_text_learns_from_shards_on_s3(s3, tmp_path, variables, monkeypatc
     assert found[0] < 60 and found[-1] > 90
 
 
+@pytest.mark.usefixtures("one_thread")
+def test_the_generator_learns_in_every_bucket(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["generator.py"])
+    runpy.run_path(str(EXAMPLES / "generator.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert len(set(re.findall(r"batches of (\(.*\))", printed))) == 6
+    first, *_, last = losses(printed).values()
+    assert last < first / 2
+
+
 def test_each_example_is_listed_and_uses_only_public_names():
     for path in EXAMPLES.glob("*.py"):
         assert f"({path.name})" in (EXAMPLES / "README.md").read_text()

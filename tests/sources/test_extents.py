@@ -18,9 +18,9 @@ def scans(monkeypatch):
     """How many files each scan has read."""
     counts, real = [], extents._elsewhere
 
-    def counted(work, count, workers):
+    def counted(work, count, *rest):
         counts.append(count)
-        return real(work, count, workers)
+        return real(work, count, *rest)
 
     monkeypatch.setattr(extents, "_elsewhere", counted)
     return counts

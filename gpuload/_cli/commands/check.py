@@ -45,7 +45,7 @@ def run(
         options.check_folder_of(out)
     bucketing = None
     if buckets is not None:
-        bucketing = sort_into(buckets_for(clips, parse_buckets(buckets)), clips)
+        bucketing = sort_into(buckets_for(clips, parse_buckets(buckets)), clips, timeout)
     report = survey(clips, num_workers, timeout, bucketing)
     report["passed_over"] = _passed_over(clips)
     if as_json:

@@ -30,6 +30,7 @@ _assumed: Recent[VideoIndex] = Recent(_REMEMBERED_PACKETS)
 
 # A loader sets it. The commands check or copy whole videos, and so read them anyway.
 trusts_headers = False
+trusts_local_headers = False  # for a scan, which wants no picture but the first
 
 
 def find_index(blob: Blob, *, thorough: bool = False) -> tuple[VideoIndex, PacketReader]:
@@ -62,6 +63,8 @@ def find_index(blob: Blob, *, thorough: bool = False) -> tuple[VideoIndex, Packe
 
 def _header_index(blob: Blob, key: str) -> VideoIndex | None:
     """It is kept apart, so that a thorough index, once there is one, takes its place."""
+    if not blob.is_remote and trusts_local_headers:
+        return index_by_header(blob)
     if not blob.is_remote or blob.size <= WHOLE_BYTES:
         return None
     index = _assumed.get(key)
