@@ -21,7 +21,7 @@ def buckets_for(source: Source, buckets: Any) -> tuple[Bucket, ...]:
             "buckets need each clip's size and length in advance, so the source must be Clips "
             "with pixels; captions and other fields can come with keep="
         )
-    if type(source._sampling.sampler) not in (Dense, Segments):
+    if type(source._sampling.sampler) not in (Dense, Segments) or source._windows:
         raise ValueError(
             "a bucket's frames takes the place of its sampler's n, so give Clips frames=Dense(...) "
             "or frames=Segments(...)"

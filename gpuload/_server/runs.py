@@ -1,6 +1,6 @@
 """Keeping each run of samples with one worker, whose decoder then reads on from one to the next."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from weakref import WeakKeyDictionary
 
@@ -8,38 +8,36 @@ from gpuload._server.batch import Batch
 
 
 class Runs:
-    """A worker stays with its run while that has rows waiting, and then takes the first free one.
+    """A worker gets the first waiting rows of the run that it holds, or of one that nobody holds.
 
     Workers are known by a number that a replacement inherits, so no run is ever left unattended.
     """
 
     def __init__(self, run_of: Callable[[int], int]) -> None:
         self._run_of = run_of
-        self._held: dict[int, Hashable] = {}
-        self._of_rows: WeakKeyDictionary[Batch, list[Hashable]] = WeakKeyDictionary()
+        self._held: dict[int, int] = {}
+        self._of_rows: WeakKeyDictionary[Batch, list[int]] = WeakKeyDictionary()
 
-    def _runs(self, batch: Batch) -> list[Hashable]:
+    def _runs(self, batch: Batch) -> list[int]:
         if (runs := self._of_rows.get(batch)) is None:
-            runs = [(batch.epoch.number, self._run_of(item.sample)) for item in batch.items]
+            runs = [self._run_of(item.sample) for item in batch.items]
             self._of_rows[batch] = runs
         return runs
 
     def choose(self, ready: Sequence[Batch], worker: int, most: int) -> tuple[Batch, int] | None:
         """A batch, and how many of its waiting rows to take. They are moved to the front."""
         own, taken = self._held.get(worker), set(self._held.values())
-        free = None
         for batch in ready:
             runs = self._runs(batch)
             waiting = [runs[row] for row in batch.waiting]
             if own in waiting:
                 return batch, self._advance(batch, own, most)
-            free = free or next(((batch, run) for run in waiting if run not in taken), None)
-        if free is None:
-            return None
-        batch, self._held[worker] = free
-        return batch, self._advance(*free, most)
+            if (free := next((run for run in waiting if run not in taken), None)) is not None:
+                self._held[worker] = free
+                return batch, self._advance(batch, free, most)
+        return None
 
-    def _advance(self, batch: Batch, run: Hashable, most: int) -> int:
+    def _advance(self, batch: Batch, run: int, most: int) -> int:
         runs = self._runs(batch)
         rows = list(islice((row for row in sorted(batch.waiting) if runs[row] == run), most))
         for row in reversed(rows):

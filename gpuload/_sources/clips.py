@@ -278,7 +278,9 @@ class Clips(Source):
         if "audio" in self._modalities:
             sounds["audio"] = Soundtrack(self._hearing, partial(self._storage.sound, clip))
         masks = [self._masks.follower(clip)] if self._masks else []
-        scene = ClipRequest(self._fields, media, frames, sounds, cacheable=True, followers=masks)
+        scene = ClipRequest(
+            self._fields, media, frames, sounds, cacheable=True, followers=masks, reads_on=in_order
+        )
         return [scene, *values]
 
 

@@ -93,6 +93,8 @@ class Sample:
                 self.unpadded[name] = heard
             else:
                 sounds += heard
+        if self.unpadded and request.reads_on:
+            return sounds
         pictures = {
             field.role: FieldPictures(
                 field, decoders[field.role], frames, scene.functions, self.handover, request.where

@@ -1,0 +1,112 @@
+"""Decoders that stay open: fewer opens, within bounds, and never another byte."""
+
+import gc
+import os
+import tarfile
+
+import numpy as np
+import psutil
+import pytest
+from support.decoding import planes_of
+from support.loading import run_gpuload
+from support.media import panning
+from support.videos import GOP, encode, packet_places
+from support.web import serving
+
+import gpuload
+from gpuload._decode import kept
+from gpuload._decode.video import demux
+
+
+@pytest.fixture(autouse=True)
+def opens(monkeypatch):
+    """The names of the containers that are opened."""
+    names, real = [], demux.open_container
+
+    def counted(blob, **options):
+        names.append(blob.name)
+        return real(blob, **options)
+
+    monkeypatch.setattr(demux, "open_container", counted)
+    monkeypatch.setattr(kept, "is_enabled", True)
+    kept.forget_all()
+    yield names
+    kept.forget_all()
+
+
+def spans_of(source, name, folder, **options):
+    rows = [f"{name},{start},{start + 6}" for start in (30, 2, 17, 18, 5)]
+    (folder / "list.csv").write_text("\n".join(["path,start_frame,end_frame", *rows]))
+    return gpuload.Clips(
+        source, annotations=folder / "list.csv", frames=gpuload.Dense(3, 2), **options
+    )
+
+
+@pytest.mark.needs("obstore")
+def test_a_file_that_comes_back_is_not_opened_again_wherever_it_lies(tmp_path, opens):
+    (loose := tmp_path / "loose").mkdir()
+    video = encode(loose / "a.mp4", "h264")
+    with tarfile.open(tmp_path / "all.tar", "w") as archive:
+        archive.add(video, "a.mp4")
+    assert run_gpuload("pack", loose, tmp_path / "pack", "--num-workers", 1).returncode == 0
+    clips = spans_of(loose, "a.mp4", tmp_path)
+    expected = [planes_of(clips, index, afresh=True) for index in range(5)]
+    with serving(loose) as web:
+        places = [(source, "a.mp4") for source in (loose, tmp_path / "all.tar", tmp_path / "pack")]
+        for source, name in [*places, (tmp_path, *web.urls([video]))]:
+            clips = spans_of(source, name, tmp_path, storage_options={} if "/" in name else None)
+            kept.forget_all()
+            opens.clear()
+            assert [planes_of(clips, index) for index in range(5)] == expected
+            assert len(opens) == 2
+
+
+def test_a_file_that_comes_once_is_not_kept_and_the_rest_are_bounded(tmp_path, monkeypatch):
+    first = encode(tmp_path / "0.mp4", "h264")
+    paths = [first, *(tmp_path / f"{number}.mp4" for number in range(1, 12))]
+    for path in paths[1:]:
+        os.link(first, path)
+    clips, process = gpuload.Clips(paths, frames=[0]), psutil.Process()
+
+    def open_after(indices):
+        kept.forget_all()
+        gc.collect()
+        assert all(planes_of(clips, index) for index in indices)
+        return len({each.path for each in process.open_files()} & set(map(str, paths)))
+
+    monkeypatch.setattr(kept, "MOST_DECODERS", 5)
+    assert open_after([*range(12)] * 2) == 0
+    assert open_after(np.arange(12).repeat(2).tolist()) == 5
+    monkeypatch.setattr(kept, "MOST_BYTES", 300 << 10)
+    assert open_after(np.arange(12).repeat(2).tolist()) == 2
+
+
+def test_a_changed_file_is_noticed(tmp_path):
+    path = encode(tmp_path / "a.mp4", "h264")
+    clips = gpuload.Clips([path], frames=[3])
+    before = [planes_of(clips, 0) for _ in range(3)]
+    encode(tmp_path / "b.mp4", "h264", panning(20, 96, 64, seed=5)).replace(path)
+    assert planes_of(clips, 0) == planes_of(clips, 0, afresh=True) != before[-1]
+    path.unlink()
+    assert planes_of(clips, 0) is None
+
+
+def test_what_came_before_changes_no_byte_even_of_a_damaged_file(tmp_path):
+    """HEVC and VP8 leave part of such a picture as its buffer was, and report nothing."""
+    rng, paths = np.random.default_rng(0), []
+    trials = {"hevc": 8, "vp8": 6, "h264_open_gop": 4, "av1": 2, "vp9": 2, "mpeg4": 2, "mjpeg": 2}
+    for codec, count in trials.items():
+        whole = encode(tmp_path / f"{codec}.mkv", codec, panning(28, 96, 64))
+        for trial, (position, size) in enumerate((packet_places(whole)[GOP:][:2] * 4)[:count]):
+            data = bytearray(whole.read_bytes())
+            data[position + rng.integers(size // 4, size)] ^= 1 << rng.integers(8)
+            paths.append(tmp_path / f"{codec}-{trial}.mkv")
+            paths[-1].write_bytes(data)
+    rows = [f"{path.name},{start},{start + 6}" for path in paths for start in (0, 9, 13, 18)]
+    (tmp_path / "list.csv").write_text("\n".join(["path,start_frame,end_frame", *rows]))
+    spans = gpuload.Clips(tmp_path, annotations=tmp_path / "list.csv", frames=gpuload.Dense(3, 2))
+    for clips in (spans, gpuload.Clips(paths, frames=gpuload.Windows(5, 2, hop=3))):
+        alone = [planes_of(clips, index, afresh=True) for index in range(len(clips))]
+        order = [*range(len(clips)), *rng.permutation(len(clips)).tolist()]
+        assert [clips._name(n) for n in order if planes_of(clips, n) != alone[n]] == []
+        assert 0 < alone.count(None) < len(alone) / 2

@@ -1,0 +1,53 @@
+"""Counting the pictures that are decoded, in this process or in a loader's workers."""
+
+import os
+
+import numpy as np
+
+from gpuload._decode import kept
+from gpuload._decode.video.codec import Codec
+from gpuload._plan.layout import BatchShape
+from gpuload._sources.request import SampleContext
+
+
+def log_packets(log):
+    """From now on each packet that is fed appends its process and its number to the file."""
+    real = Codec.feed
+
+    def feed(self, packet, number=0):
+        if packet is not None:
+            with open(log, "a") as file:
+                file.write(f"{os.getpid()} {number}\n")
+        return real(self, packet, number)
+
+    Codec.feed = feed
+
+
+def planes_of(source, index, *, random=False, afresh=False):
+    """The stored planes of a sample's first scene, in this process. None if it is bad."""
+    from gpuload._base.errors import BadData
+    from gpuload._native import Arena
+
+    context = SampleContext(np.random.default_rng(index), random, batch=BatchShape(1))
+    scene, arena, idle = source._describe(index, context)[0], Arena(), kept._idle
+    if afresh:
+        kept.forget_all()
+    try:
+        with scene.media["rgb"]() as decoder:
+            plan = scene.frames.choose({"rgb": decoder.info}, context.rng, random)
+            return _samples(arena, decoder.select(np.unique(plan.shown).tolist()).decode(arena))
+    except BadData:
+        return None
+    finally:
+        kept._idle = idle
+
+
+def _samples(arena, added):
+    from gpuload._plan.records import PICTURE
+
+    planes = np.frombuffer(arena.pictures(), PICTURE).take(added)["planes"].ravel()
+    columns = (planes[name].tolist() for name in ("offset", "stride", "window"))
+    return [
+        np.ndarray(window[:1:-1], np.uint8, arena.data(), offset, (stride, 1)).tobytes()
+        for offset, stride, window in zip(*columns, strict=True)
+    ]
