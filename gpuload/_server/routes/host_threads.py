@@ -41,8 +41,8 @@ class HostThreads:
     def __init__(self, mailbox: Mailbox[Callable[[], None]], workers: int) -> None:
         self._mailbox = mailbox
         self._in_order = ThreadPoolExecutor(1)
-        # Mixing a sample costs at most a quarter of decoding it.
-        self._pieces = ThreadPoolExecutor(max(_LEAST_THREADS, workers // 4))
+        # Mixing is cheap beside decoding, but not beside rendering from the cache.
+        self._pieces = ThreadPoolExecutor(max(_LEAST_THREADS, workers // 2))
 
     def run(self, stages: list[Iterator[Piece]], done: Callable[[], None]) -> None:
         def whole() -> None:
