@@ -8,7 +8,7 @@ NATIVE := CMakeLists.txt pyproject.toml $(wildcard kernels/*.* kernels/*/*)
 # Modules are compiled when first used, not at install, and the tests start hundreds of interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint package-check gpu-check gpu-wheels
+.PHONY: demo test lint package-check aarch64-check gpu-check gpu-wheels
 
 # cuda13 or cuda12 where there is an NVIDIA GPU, and otherwise nothing.
 ifneq ($(filter demo,$(or $(MAKECMDGOALS),demo)),)
@@ -31,6 +31,9 @@ lint: $(VENV)/.installed-test
 OTHER_PYTHON ?= python3.12
 package-check: standin
 	$(PYTHON) tests/package_check.py --other-python $(OTHER_PYTHON) $(TRIALS)
+
+aarch64-check: | $(VENV)/bin/python
+	tests/aarch64_check.sh $(PYTHON)
 
 gpu-check:
 	$(GPU_PYTHON) tests/gpu_check.py $(REPORT)

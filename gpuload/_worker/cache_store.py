@@ -37,7 +37,7 @@ class CacheStore:
         self._counts, self.directory = tables[:4], tables[4 : 4 + entries]
         self._extents = tables[4 + entries :][: 2 * most_extents].reshape(-1, 2)
         self._counts[_RECORDS_USED] = _RECORD_ALIGNMENT
-        self._uploaded = 0
+        self._uploaded = self._visible = 0
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -84,9 +84,16 @@ class CacheStore:
     def record(self, entry: int) -> NDArray[np.uint8] | None:
         """The bytes from the start of the entry's record on."""
         start = int(self.directory[entry])
+        if start > 0 and start >= self._visible:
+            # An ARM core may see the entry before what it points to. The lock orders the two.
+            with self._locked():
+                self._visible = int(self._counts[_RECORDS_USED])
         return self._records.array[start:] if start > 0 else None
 
     def new_device_extents(self) -> list[list[int]]:
         """The (offset, bytes) that no earlier call gave. A plan that has arrived uses no others."""
-        start, self._uploaded = self._uploaded, int(self._counts[_EXTENTS])
+        start = self._uploaded
+        if self._counts[_EXTENTS] != start:
+            with self._locked():
+                self._uploaded = int(self._counts[_EXTENTS])
         return self._extents[start : self._uploaded].tolist()

@@ -1,5 +1,6 @@
 """Making plans and running them on each kernel, with no loader process."""
 
+import os
 from functools import cache, partial
 
 import numpy as np
@@ -56,7 +57,7 @@ def _with_slack(array):
 
 def run(kernel, plans, batch, cached=None):
     """Render into the bytes `batch`, on "cpu" (the fastest there is), "portable" or "cuda"."""
-    if kernel == "cuda":
+    if kernel == "cuda" and not os.environ.get("GPULOAD_TEST_NO_CUDA"):  # as under qemu
         _run_on_gpu(plans, batch, cached)
         return batch
     cached = None if cached is None else _with_slack(cached)
