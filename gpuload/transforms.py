@@ -3,6 +3,7 @@
 They are drawn once for each clip, shared by RGB and flow, and run as one fused pass.
 """
 
+from gpuload._plan.choices import RandomApply, RandomChoice
 from gpuload._plan.colour import (
     ColorJitter,
     Lambda,
@@ -21,14 +22,20 @@ from gpuload._plan.geometry import (
     RandomResizedCrop,
     Resize,
 )
+from gpuload._plan.mixing import CutMix, MixUp
+from gpuload._plan.views import Views
 
 __all__ = [
     "CenterCrop",
     "ColorJitter",
+    "CutMix",
     "Lambda",
     "Lighting",
+    "MixUp",
     "MultiScaleCrop",
     "Normalize",
+    "RandomApply",
+    "RandomChoice",
     "RandomCrop",
     "RandomErasing",
     "RandomGrayscale",
@@ -39,4 +46,5 @@ __all__ = [
     "TenCrop",
     "ThreeCrop",
     "ToBGR",
+    "Views",
 ]

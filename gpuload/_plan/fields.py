@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 # "rgb" takes every transform. "flow" takes the geometry alone, and a mirror negates its x.
 PixelRole = Literal["rgb", "flow"]
 # "small" travels in a message, and so does "label", which a mirror may swap. "array" is one row
-# of an array in the slot, and "batch" is a whole one, as a collate function makes it.
-ValueRole = Literal["small", "label", "array", "batch"]
+# of an array in the slot, and "batch" is a whole one, as a collate function makes it. "ragged"
+# differs in length between samples, so it travels in a message too, and the trainer pads it.
+ValueRole = Literal["small", "label", "array", "batch", "ragged"]
 
 
 class PixelField(NamedTuple):
@@ -19,6 +20,7 @@ class PixelField(NamedTuple):
     name: str
     role: PixelRole = "rgb"
     channels: int = 3
+    owner: str = ""  # the part of a `Joined` that it comes from
 
     @property
     def parts(self) -> int:
@@ -32,9 +34,25 @@ def fields_of(modalities: Sequence[str], flow_stack: int) -> list[PixelField]:
     return [field for field in fields if field.name in modalities]
 
 
+def scenes_of(fields: Sequence[PixelField]) -> list[tuple[PixelField, ...]]:
+    """The fields of each `ClipRequest`: a picture and then its owner's flow, or flow alone."""
+    flows = {field.owner: (field,) for field in fields if field.role == "flow"}
+    pictures = [(f, *flows.pop(f.owner, ())) for f in fields if f.role == "rgb"]
+    return [*pictures, *flows.values()]
+
+
 class Value(Struct, frozen=True):
     """A field that reaches the batch as it is. An array of one Python object is text."""
 
     name: str
     array: NDArray[Any]
     role: ValueRole
+    axis: int = 0  # along which a ragged one is padded
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """What all samples of a batch must share, so a ragged axis counts as -1."""
+        shape = self.array.shape
+        return (
+            (*shape[: self.axis], -1, *shape[self.axis + 1 :]) if self.role == "ragged" else shape
+        )

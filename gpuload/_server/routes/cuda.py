@@ -31,9 +31,10 @@ from gpuload._channel.slot_writer import RemoteSlot
 from gpuload._devices.cuda_driver import Context, CudaError, Event, Stream, call
 from gpuload._devices.cuda_kernels import Kernels
 from gpuload._devices.cuda_memory import DeviceBuffer, PinnedMemory, copy_on_device
+from gpuload._devices.cuda_mix import queue_mix
 from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.launch import Launch
-from gpuload._plan.layout import Layout, align
+from gpuload._plan.layout import ALIGNMENT, Layout, align
 from gpuload._server.nvdec.engines import Engines
 from gpuload._server.routes.device_cache import DeviceCache
 from gpuload._server.routes.route import BatchBuffer, BufferSize, Counters, Route
@@ -61,6 +62,7 @@ class _Upload:
 class _Staging(BatchBuffer):
     pinned: PinnedMemory
     size: BufferSize
+    ring_at: int
     upload: _Upload | None = None
     own_input: DeviceBuffer | None = None
 
@@ -74,7 +76,6 @@ class CudaRoute(Route):
     def __init__(
         self,
         context: Context,
-        rows: int,
         mailbox: Mailbox[Callable[[], None]],
         cache: DeviceCache | None,
         engines: Engines | None,
@@ -84,7 +85,6 @@ class CudaRoute(Route):
         self.engines = engines
         self._cache = cache
         self._context = context
-        self._rows = rows
         self._mailbox = mailbox
         self._kernels = Kernels(context) if has_pixels else None
         self._upload_stream, self._turn_stream = Stream(context), Stream(context)
@@ -99,16 +99,21 @@ class CudaRoute(Route):
         )
         threading.Thread(target=self._await_copies, name="gpuload-copies", daemon=True).start()
 
-    def acquire(self, size: BufferSize) -> BatchBuffer:
-        while self._stagings:
+    def acquire(self, size: BufferSize, rows: int) -> BatchBuffer:
+        """One staging serves batches of any number of rows, which share its room for plans."""
+        plans_at = align(size.array_bytes)
+        while self._stagings and self._stagings[-1].size[1:] != size[1:]:
+            self._stagings.pop()
+        if self._stagings:
             staging = self._stagings.pop()
-            if staging.size[1:] == size[1:]:
-                return staging
-        plans_at, stride = align(size.array_bytes), align(max(size.plan_bytes, 1))
-        memory = HostMemory.create(plans_at + self._rows * stride, "staging")
-        return _Staging(
-            Target(memory.handle, plans_at, stride), PinnedMemory(self._context, memory), size
-        )
+        else:
+            ring_at = plans_at + size.plan_bytes  # the rows that mix
+            memory = HostMemory.create(ring_at + 4 * size.rows, "staging")
+            pinned = PinnedMemory(self._context, memory)
+            staging = _Staging(Target(memory.handle), pinned, size, ring_at)
+        stride = size.plan_bytes // rows // ALIGNMENT * ALIGNMENT
+        staging.target = Target(staging.target.memory, plans_at, stride)
+        return staging
 
     def locate(self, staging: BatchBuffer, row: int) -> tuple[NDArray[np.uint8], int]:
         assert isinstance(staging, _Staging)
@@ -129,6 +134,10 @@ class CudaRoute(Route):
             for number, row in enumerate(rows)
             for start, stop in row.written()
         ]
+        if staging.mix and staging.mix.regions:
+            ring, start = staging.mix.ring.view(np.uint8), staging.ring_at
+            staging.pinned.memory.array[start : start + len(ring)] = ring
+            pieces.append((start, len(ring)))
         total = sum(nbytes for _, nbytes in pieces) + (self._cache.catch_up() if self._cache else 0)
         began, ended = (Event(self._context, timed=True) for _ in range(2))
         with self._context.current():
@@ -150,14 +159,14 @@ class CudaRoute(Route):
         upload, stream = staging.upload, self._turn_stream.handle
         # Whatever may take time comes first, so that the GPU has the copy before the kernels end.
         array_bytes = upload.array_bytes
-        pixels = self._pixels.reserve(nbytes, stream) if upload.launch else 0
+        pixels = self._pixels.reserve(max(nbytes, self.batch_bytes), stream) if upload.launch else 0
         if isinstance(slot.memory, HostMemory):
             slot.pin(self._context)
         marks = began, rendered, copied = [Event(self._context, timed=True) for _ in range(3)]
         with self._context.current():
             self._turn_stream.wait_for(upload.ended)
             began.record(stream)
-            self._queue_kernels(upload, staging.target, pixels)
+            self._queue_kernels(upload, staging, pixels)
             rendered.record(stream)
             self._queue_copy(slot, 0, upload.address, array_bytes)
             self._queue_copy(slot, array_bytes, pixels + array_bytes, nbytes - array_bytes)
@@ -167,15 +176,18 @@ class CudaRoute(Route):
         self._copies += 1
         self._awaited.put((copied, partial(self._copied, upload, marks, done)))
 
-    def _queue_kernels(self, upload: _Upload, target: Target, pixels: int) -> None:
+    def _queue_kernels(self, upload: _Upload, staging: _Staging, pixels: int) -> None:
         """A broadcast renders a batch again only for a trainer that has fallen behind."""
         if upload.launch is None or upload is self._rendered:
             return
         assert self._kernels is not None
-        self._rendered = upload
+        self._rendered, target, stream = upload, staging.target, self._turn_stream.handle
         plans, stride = upload.address + target.plans_at, target.plan_stride
         cache = self._cache.memory.address if self._cache else 0
-        self._kernels.render(upload.launch, plans, stride, cache, pixels, self._turn_stream.handle)
+        self._kernels.render(upload.launch, plans, stride, cache, pixels, stream)
+        if staging.mix:
+            ring = upload.address + staging.ring_at
+            queue_mix(self._kernels.mix, staging.mix, ring, pixels, stream)
 
     def _queue_copy(self, slot: RemoteSlot, offset: int, source: int, nbytes: int) -> None:
         stream = self._turn_stream.handle

@@ -72,6 +72,16 @@ class PackedFiles(SharesArrays):
         self._bad = index.bad
         self._places = np.array([_places_for(index, name, loose.paths) for name in modalities])
 
+    def identity(self, role: PixelRole, index: int) -> str:
+        loose = self._loose
+        if role not in self._modalities:
+            return loose.identity(role, index)
+        offset, size, _, number = self._places[self._modalities.index(role), index].tolist()
+        if not size:
+            return loose.paths[index]
+        shard = loose.volume.blob(os.path.join(loose.paths.root, self._shards[number]))
+        return f"{shard.identity()}:{offset}"
+
     def _record(self, role: PixelRole, index: int) -> tuple[ShardReader, Bundle, NDArray[Any]]:
         loose, paths = self._loose, self._loose.paths
         offset, size, crc, number = self._places[self._modalities.index(role), index].tolist()
