@@ -64,10 +64,6 @@ class Decoder(abc.ABC):
     def traits(self) -> Traits:
         return Traits()
 
-    def key_frames(self) -> NDArray[np.intp]:
-        """The frames that need none before them, in ascending order. The first is 0."""
-        return np.arange(self.info.length)
-
     def make_pixels_square(self) -> None:
         self.stretch = self.traits().stretch
 

@@ -53,11 +53,8 @@ class AnimatedWebp(Decoder):
             self._image = Image.open(opened.enter_context(blob.open()), formats=["WEBP"])
             times = _seconds(blob)
             self.close = opened.pop_all().close  # type: ignore[method-assign]
-        self.info = MediaInfo(len(times), range(len(times)), times)
+        self.info = MediaInfo(len(times), range(len(times)), times, keyframes=np.arange(1))
         self._shown = -1
-
-    def key_frames(self) -> NDArray[np.intp]:
-        return np.arange(1)
 
     def _frame(self, number: int) -> NDArray[np.uint8]:
         with _blaming_the_file():

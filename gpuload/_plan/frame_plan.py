@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from gpuload._base.errors import BadData
 from gpuload._plan.fields import PixelRole
-from gpuload._plan.frames import Flags, Numbers, Sampler, Seconds, Times, frame_rate
+from gpuload._plan.frames import Dense, Flags, Numbers, Sampler, Seconds, Times, frame_rate
 
 
 class MediaInfo(Struct, frozen=True):
@@ -18,16 +18,22 @@ class MediaInfo(Struct, frozen=True):
 
     `length` counts pictures. In flow, picture 2i is x of frame i, and 2i + 1 is its y.
     `numbers` has each frame's file number, counted from the first, so that gaps show.
+    `keyframes` need no frame before them, and begin with 0. None means every frame.
     """
 
     length: int
     numbers: Sequence[int]
     times: Times = None
     warning: str | None = None
+    keyframes: Numbers | None = None
 
     @classmethod
     def of(cls, length: int) -> "MediaInfo":
         return cls(length, range(length))
+
+    def entries(self) -> Numbers:
+        """The frames at which decoding can begin."""
+        return np.arange(self.length) if self.keyframes is None else self.keyframes
 
 
 Infos = Mapping[PixelRole, MediaInfo]
@@ -73,7 +79,8 @@ class FramePlan(NamedTuple):
     @property
     def lasts_alike(self) -> bool:
         """Whether a clip of any other video would last just as long."""
-        return self.origin is not None and self.origin.sampler.fps is not None
+        sampler = self.origin and self.origin.sampler
+        return isinstance(sampler, Dense) and sampler.fps is not None
 
     def lasts(self) -> tuple[Numbers, Seconds]:
         """The frame at which each clip begins, and its length in seconds. It needs a `clock`."""
@@ -110,7 +117,8 @@ class Sampling(NamedTuple):
         start, stop = self.bounds(infos)
         clock = rgb.times if rgb else None
         times = None if clock is None else clock[start:stop]
-        shown = start + self.sampler._choose(stop - start, times, rng, random)
+        keys = rgb.keyframes - start if rgb and rgb.keyframes is not None else None
+        shown = start + self.sampler._choose(stop - start, times, rng, random, keys)
         pictures: dict[PixelRole, Numbers] = {"rgb": shown[..., None]} if rgb else {}
         if flow:
             starts = shown // self.flow_step if rgb else shown

@@ -16,6 +16,7 @@ Numbers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Seconds = NDArray[np.float64]
 Times = Seconds | None
+Keys = Numbers | None  # the keyframes, some of which may lie outside; None if all frames are
 
 # Containers round timestamps to milliseconds.
 TIME_TOLERANCE_S = 0.0011
@@ -24,10 +25,11 @@ _RATE_OF_A_STILL = 25.0  # as FFmpeg assumes
 
 class Sampler(abc.ABC):
     clips: int = 1
-    fps: float | None = None
 
     @abc.abstractmethod
-    def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+    def _choose(
+        self, count: int, times: Times, rng: np.random.Generator, random: bool, keys: Keys
+    ) -> Numbers:
         """Frame numbers of shape (clips, frames). `random` is the loader's default."""
 
     def _padded(self, numbers: Numbers, count: int, times: Times) -> Flags:
@@ -70,7 +72,9 @@ class Segments(Sampler):
     def __post_init__(self) -> None:
         _check_common(self.n, self.clips, self.random)
 
-    def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+    def _choose(
+        self, count: int, times: Times, rng: np.random.Generator, random: bool, keys: Keys
+    ) -> Numbers:
         parts = np.arange(self.n)
         if random if self.random is None else self.random:
             places = (parts + rng.random((self.clips, self.n))) * count / self.n
@@ -93,6 +97,7 @@ class Dense(Sampler):
     With `fps`, they are the frames on show every `stride / fps` seconds. A video that is too short
     repeats its last frame, or starts again with `short="loop"`. `random` draws the start;
     otherwise one clip is centred, and several are spread from the first start to the last.
+    `start="keyframe"` draws among the keyframes alone, which is quicker and gives fewer clips.
 
     >>> from PIL import Image
     >>> for number in range(20):
@@ -109,26 +114,30 @@ class Dense(Sampler):
     clips: int = 1
     random: bool | None = None
     short: str = "repeat"
+    start: str = "any"
 
     def __post_init__(self) -> None:
         _check_common(self.n, self.clips, self.random)
         checks.whole("stride", self.stride)
         checks.one_of("short", self.short, ("repeat", "loop"))
+        checks.one_of("start", self.start, ("any", "keyframe"))
         if self.fps is not None:
             checks.positive("fps", self.fps)
 
-    def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+    def _choose(
+        self, count: int, times: Times, rng: np.random.Generator, random: bool, keys: Keys
+    ) -> Numbers:
         random = random if self.random is None else self.random
         steps = np.arange(self.n) * self.stride
         if self.fps is None or (times is None and count == 1):  # an image
-            numbers = self._starts(count - 1 - int(steps[-1]), rng, random) + steps
+            numbers = self._starts(count - 1 - int(steps[-1]), rng, random, keys) + steps
             return numbers % count if self.short == "loop" else np.minimum(numbers, count - 1)
         if times is None:
             raise BadData("Dense(fps=) needs timestamps, and frame files have none; use stride=")
         times = times[:count] - times[0]
         seconds = steps / self.fps
         last_start = int(on_show(times, times[-1] - seconds[-1]))
-        wanted = times[self._starts(last_start, rng, random)] + seconds
+        wanted = times[self._starts(last_start, rng, random, keys)] + seconds
         if self.short == "loop" and times[-1] > 0:
             duration = times[-1] * count / (count - 1)
             wanted -= (wanted + TIME_TOLERANCE_S) // duration * duration
@@ -147,8 +156,12 @@ class Dense(Sampler):
             return first, duration(times, first, first + frames, rate)
         return first, np.full(len(first), frames / self.fps)
 
-    def _starts(self, last: int, rng: np.random.Generator, random: bool) -> Numbers:
+    def _starts(self, last: int, rng: np.random.Generator, random: bool, keys: Keys) -> Numbers:
         last = max(last, 0)
+        if random and self.start == "keyframe" and keys is not None:
+            # In a span that has none, the first frame is the nearest to one.
+            usable = keys[(keys >= 0) & (keys <= last)]
+            return rng.choice(usable if len(usable) else [0], size=(self.clips, 1))
         if random:
             return rng.integers(last + 1, size=(self.clips, 1))
         if self.clips == 1:
@@ -183,7 +196,9 @@ class _Given(Sampler):
 
     frames: tuple[int, ...] | Callable[[int, np.random.Generator], Any]
 
-    def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+    def _choose(
+        self, count: int, times: Times, rng: np.random.Generator, random: bool, keys: Keys
+    ) -> Numbers:
         given = self.frames
         if callable(given):
             global_generators.ensure_seeded(rng)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpuload._base import checks
 from gpuload._base.errors import BadData
-from gpuload._plan.frames import TIME_TOLERANCE_S, Dense, Flags, Numbers, Times, on_show
+from gpuload._plan.frames import TIME_TOLERANCE_S, Dense, Flags, Keys, Numbers, Times, on_show
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,9 @@ class Window(Dense):
     sampled: int
     frames: int
 
-    def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+    def _choose(
+        self, count: int, times: Times, rng: np.random.Generator, random: bool, keys: Keys
+    ) -> Numbers:
         if count != self.frames:
             before = f"had {self.frames}" if self.frames else "could not be read"
             raise BadData(

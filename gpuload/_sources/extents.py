@@ -108,7 +108,7 @@ def _measure(source: Scanned, clips: Sequence[int]) -> Found:
         decoders = {r: opened.enter_context(source._open(r, clips[0])) for r in source._roles}
         infos = {role: decoder.info for role, decoder in decoders.items()}
         leading = decoders[source._roles[0]]
-        keys, times = leading.key_frames(), leading.info.times
+        keys, times = leading.info.entries(), leading.info.times
         size = _size(leading, keys)
         keys = stretch_starts(keys)
         for row, clip in enumerate(clips):

@@ -19,15 +19,17 @@ from gpuload._sources.request import Media
 from gpuload._sources.source import Source
 from gpuload._worker.cache_store import DEVICE, HOST, CacheStore
 
-# A record: a header (tier, stretch, each table's length), pictures, numbers, times, warning.
-_HEADER = struct.Struct("<q2d4q")
+# A record: a header (tier, stretch, each table's length), pictures, numbers, times, keyframes and
+# the warning.
+_HEADER = struct.Struct("<q2d5q")
 _TABLES: tuple[np.dtype[Any], ...] = (
     PICTURE,
     np.dtype(np.int64),
     np.dtype(np.float64),
+    np.dtype(np.int64),
     np.dtype(np.uint8),
 )
-_BYTES_A_FRAME = sum(dtype.itemsize for dtype in _TABLES[:3])
+_BYTES_A_FRAME = sum(dtype.itemsize for dtype in _TABLES[:4])
 _CHUNK_BYTES = 128 << 20
 
 
@@ -69,12 +71,15 @@ class FrameCache:
     the others decode for themselves until that is published. An entry never changes after that.
     """
 
-    def __init__(self, source: Source, limits: tuple[int, int]) -> None:
+    def __init__(self, source: Source, limits: tuple[int, int], only: Sequence[int] = ()) -> None:
+        """With `only`, it holds just those samples, numbered from 0."""
         # Spans of one long video share its entry.
         videos: dict[tuple[str, str], int] = {}
         self._entries = {}
         for field, *_ in source._pixel_fields():
-            keys = ((field, source._video_name(index, field)) for index in range(len(source)))
+            keys = (
+                (field, source._video_name(index, field)) for index in only or range(len(source))
+            )
             entries = (videos.setdefault(key, len(videos)) for key in keys)
             self._entries[field] = np.fromiter(entries, np.int64)
         self.store = CacheStore(limits, len(videos))
@@ -108,13 +113,14 @@ class FrameCache:
         for dtype, length in zip(_TABLES, lengths, strict=True):
             tables.append(np.ndarray(length, dtype, record, offset))
             offset += length * dtype.itemsize
-        pictures, numbers, times, warning = tables
+        pictures, numbers, times, keyframes, warning = tables
         gapless = numbers[-1] == len(numbers) - 1
         info = MediaInfo(
             len(pictures),
             range(len(numbers)) if gapless else numbers.tolist(),
             times if len(times) else None,
             warning.tobytes().decode(errors="surrogateescape") or None,
+            keyframes if len(keyframes) else None,
         )
         planes = None if tier == reach else self.store.planes[HOST].array
         cached = _CachedFrames(info, pictures, planes)
@@ -151,7 +157,8 @@ class FrameCache:
             reporting.beat()
 
         times = np.asarray(() if info.times is None else info.times, np.float64)
-        tables = np.concatenate(chunks), np.asarray(info.numbers, np.int64), times
+        keyframes = np.asarray(() if info.keyframes is None else info.keyframes, np.int64)
+        tables = np.concatenate(chunks), np.asarray(info.numbers, np.int64), times, keyframes
         header = _HEADER.pack(tier, *decoder.stretch, *map(len, tables), len(warning))
         self.store.publish(
             entry, b"".join([header, *(table.tobytes() for table in tables), warning])

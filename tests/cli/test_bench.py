@@ -2,13 +2,13 @@ import json
 from dataclasses import replace
 
 import pytest
-from support import on_real_gpu
+from support import media, on_real_gpu
 from support.loading import run_gpuload
 from support.videos import encode
 
 from gpuload._cli import verdict
 
-QUICK = "--seconds=0.2", "--transforms=RandomResizedCrop(32)", "--num-workers=1"
+QUICK = "--seconds=0.2", "--transforms=RandomResizedCrop(32)", "--num-workers=1", "--trials=0"
 IDLE = dict.fromkeys(("decode", "render", "upload", "kernel", "copy"), 0.01)
 USUAL = verdict.Run(IDLE, 8, 8, 7.9, False, "float32", videos=True, packed=False, cache_hit_rate=0)
 
@@ -30,6 +30,21 @@ def test_it_says_what_the_engines_did(tmp_path):
     path = encode(tmp_path / "a.mp4", "h264")
     result = run_gpuload("bench", path, *QUICK, "--device=cuda", "--decoder=gpu")
     assert "nvdec:   100% of the clips" in result.stdout, result.stderr
+
+
+def test_it_tries_keyframe_starts_a_cache_and_a_pack(tmp_path, dataset):
+    keys = {"x264-params": "keyint=70:scenecut=0"}
+    media.write_video(tmp_path / "a.mp4", media.panning(200), **keys)
+    (tmp_path / "b.mp4").write_text("no video")
+    options = *QUICK, "--device=cpu", "--trials=2", "--frames=Dense(4, 2)"
+    gains = json.loads(run_gpuload("bench", tmp_path, *options, "--json").stdout)["gains"]
+    assert [gain["clips_tried"] for gain in gains.values()] == [1, 1, 1]
+    assert (gains["keyframe"]["starts_a_video"], gains["pack"]["short_side"]) == (3, 256)
+    assert gains["cache"]["bytes"] == pytest.approx(2 * 200 * 64 * 48 * 1.5, rel=0.15)
+
+    text = run_gpuload("bench", dataset, *options, "--modalities=rgb,flow").stdout
+    (tried,) = (line for line in text.splitlines() if line.startswith("tried:"))
+    assert "times less CPU time with cache=" in tried
 
 
 def test_the_text_with_a_cache_and_one_clip(dataset):

@@ -15,7 +15,7 @@ COUNTS = (1, 2, 7, 8, 31, 100, 301)
 
 
 def choose(frames, count, *, times=None, random=False, seed=0):
-    numbers = as_sampler(frames)._choose(count, times, np.random.default_rng(seed), random)
+    numbers = as_sampler(frames)._choose(count, times, np.random.default_rng(seed), random, None)
     assert numbers.dtype == np.int64
     return numbers.tolist()
 

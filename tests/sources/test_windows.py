@@ -50,7 +50,7 @@ def test_the_windows_cover_the_video(count, n, stride, hop, fps):
     extents = Extents(count * one, (count - 1) / 25 * one, one, one, 0 * one, np.zeros(0))
     table, times = WindowTable(gpuload.Windows(n, stride, fps, hop), extents), np.arange(count) / 25
     windows = [table.window(index, 0) for index in range(len(table))]
-    chosen = [window._choose(count, 7 + times, None, True) for window in windows]
+    chosen = [window._choose(count, 7 + times, None, True, None) for window in windows]
     padded = [window._padded(None, count, times)[0].tolist() for window in windows]
     expected = by_hand(count, n, stride, hop, Fraction(25, fps or 25))
     assert list(zip((each[0].tolist() for each in chosen), padded, strict=True)) == expected

@@ -5,13 +5,23 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
+from rich.filesize import decimal
 
 from gpuload._cli import options, streaming, verdict
 from gpuload._cli.expressions import parse_transforms
 from gpuload._cli.terminal import counted, print_json, say
+from gpuload._cli.trials import try_changes
+from gpuload._plan.mixing import split_mixing
+from gpuload._plan.outputs import Outputs
 from gpuload._sources.archives.volume import archives_in
 from gpuload._sources.files.search import is_video_name
 from gpuload._sources.files.storage import LooseFiles
+
+_CHANGES = {
+    "keyframe": 'Dense(start="keyframe"), which leaves {starts_a_video:.1f} starts a video',
+    "cache": "cache=, once it is filled; all clips would take about {size}",
+    "pack": "`gpuload pack --reencode --short-side {short_side}`",
+}
 
 
 @options.with_clip_options
@@ -28,6 +38,9 @@ def run(
     device_cache: Annotated[str | None, typer.Option(help="GPU memory for videos.")] = None,
     disk_cache: Annotated[str | None, typer.Option(help="Disk for remote bytes.")] = None,
     seconds: Annotated[float, typer.Option(min=0.01, help="How long to measure.")] = 10.0,
+    trials: Annotated[
+        int, typer.Option(min=0, help="Clips on which to try keyframe starts, a cache and a pack.")
+    ] = 4,
     as_json: options.AsJson = False,
     **clip_options: Any,
 ) -> None:
@@ -80,6 +93,12 @@ def run(
         notes.append("The clips were read several times, so the speed of storage is not in this.")
     if totals["skipped"]:
         notes.append("Bad clips were replaced by good ones; `gpuload check` lists them.")
+    gains: dict[str, dict[str, Any]] = {}
+    if trials and not clips._windows and clips._pixel_fields():
+        unmixed, _ = split_mixing(parse_transforms(transforms))
+        outputs = Outputs(unmixed, clips._pixel_fields(), dtype=dtype)
+        gains, failed = try_changes(clips, outputs, trials, workers, renders=not measured.on_gpu)
+        notes += failed
     report = {
         "device": description,
         "transfer": totals["transfer"],
@@ -104,6 +123,7 @@ def run(
         },
         "limit": verdict.limit(measured),
         "advice": verdict.advice(measured),
+        "gains": gains,
         "notes": [note for note in notes if note],
     }
     (print_json if as_json else _show)(report)
@@ -134,5 +154,8 @@ def _show(report: Mapping[str, Any]) -> None:
     say(f"limit:   {report['limit']}: {verdict.MEANINGS[report['limit']]}")
     for change in report["advice"]:
         say(f"try:     {change}")
+    for change, gain in report["gains"].items():
+        what = _CHANGES[change].format(size=decimal(gain.get("bytes", 0)), **gain)
+        say(f"tried:   {gain['times']:.1f} times less CPU time with {what}")
     for note in report["notes"]:
         say(f"note:    {note}")

@@ -64,7 +64,7 @@ class ReadingOn(Decoder):
     def __init__(self, video: Sequential, planned: NDArray[np.int64], overlap: int) -> None:
         self.info = video.info
         self._video, self._planned = video, planned
-        starts = np.searchsorted(planned, stretch_starts(video.key_frames()))
+        starts = np.searchsorted(planned, stretch_starts(video.info.entries()))
         self._edges = np.unique([0, *starts, len(planned)])  # as places in `planned`
         self._pictures: Generator[Planes, None, None] | None = None
         self._next = self._stop = 0  # the places that `_pictures` has yet to give

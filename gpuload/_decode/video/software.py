@@ -32,9 +32,11 @@ _OPEN_BYTES, _BYTES_A_PACKET = 128 << 10, 200  # our index, and the container's 
 _traits: Recent[Traits] = Recent(_REMEMBERED_TRAITS)
 
 
-def video_info(name: str, times: NDArray[np.float64], cut_short: bool) -> MediaInfo:
+def video_info(
+    name: str, times: NDArray[np.float64], keys: NDArray[np.bool_], cut_short: bool
+) -> MediaInfo:
     warning = f"{name} is cut short; its {len(times)} whole frames are used" if cut_short else None
-    return MediaInfo(len(times), range(len(times)), times, warning)
+    return MediaInfo(len(times), range(len(times)), times, warning, keys.nonzero()[0])
 
 
 class Video(FrameSeeker, Sequential):
@@ -43,7 +45,9 @@ class Video(FrameSeeker, Sequential):
     def __init__(self, blob: Blob, index: VideoIndex | None = None) -> None:
         super().__init__(blob, index)
         times = np.ascontiguousarray(self.index.frames["seconds"])  # or each search would copy it
-        self.info = video_info(blob.name, times, self.index.cut_short)
+        keys, entered_at = np.ones(len(times), bool), self.index.frames["key"]
+        keys[1:] = entered_at[1:] != entered_at[:-1]
+        self.info = video_info(blob.name, times, keys, self.index.cut_short)
 
     @property
     def weight(self) -> int:
@@ -61,9 +65,6 @@ class Video(FrameSeeker, Sequential):
     def track(self) -> int:
         """Which of the file's video tracks it is."""
         return self._reader.demuxer.track
-
-    def key_frames(self) -> NDArray[np.intp]:
-        return np.flatnonzero(np.diff(self.index.frames["key"], prepend=-1))
 
     def traits(self) -> Traits:
         """The first sound frame speaks for the video. The container's aspect tag beats its own."""

@@ -127,6 +127,6 @@ def reencode(
     sections = {
         "roles": bytes(encoder.roles),
         "packets": np.argsort(encoder.frame_of_packet).astype("<u4").tobytes(),
-        "seconds": video.index.frames["seconds"].astype("<f8").tobytes(),
+        "seconds": np.asarray(video.info.times, "<f8").tobytes(),
     }
     return Bundle(facts, sections), encoder.loss

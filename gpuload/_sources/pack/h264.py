@@ -54,7 +54,8 @@ class ReencodedVideo(Sequential):
         self._roles = np.frombuffer(table.sections["roles"], np.uint8)
         self._packets = np.frombuffer(table.sections["packets"], "<u4")
         times = np.frombuffer(table.sections["seconds"], "<f8")
-        self.info = video_info(name, times, table.facts["cut_short"])
+        keys = self._roles[self._packets] == KEY
+        self.info = video_info(name, times, keys, table.facts["cut_short"])
         if self.traits().hdr:
             reporting.notice(HDR_NOTICE)
 
@@ -65,9 +66,6 @@ class ReencodedVideo(Sequential):
     def traits(self) -> Traits:
         across, down = self._facts.get("stretch", SQUARE)
         return Traits((across, down), self._facts.get("hdr", False))
-
-    def key_frames(self) -> NDArray[np.intp]:
-        return np.flatnonzero(self._roles[self._packets] == KEY)
 
     def _needed(self, wanted: list[int]) -> list[int]:
         """The wanted packets, and the references before each, back to its key frame."""

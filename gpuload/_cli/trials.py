@@ -1,0 +1,182 @@
+"""What keyframe starts, a cache and a re-encoded pack would gain, found by trying a few clips.
+
+Each trial loads the same clip as a worker would, in a process of its own, and counts CPU time. The
+cache and the pack hold only the start of the video, since a clip costs the same anywhere in them.
+"""
+
+import dataclasses
+import math
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from gpuload import _native
+from gpuload._base.reporting import beat
+from gpuload._cli.parallel import Failure, for_each
+from gpuload._decode.decoder import Decoder
+from gpuload._decode.video.software import Video
+from gpuload._formats.pack.shards import PIECE, ShardReader, ShardWriter
+from gpuload._formats.tables.rows import spread
+from gpuload._io.blob import FileBlob
+from gpuload._plan.frame_plan import Sampling
+from gpuload._plan.frames import Dense
+from gpuload._plan.outputs import Outputs
+from gpuload._sources.clips import Clips
+from gpuload._sources.pack.encoding import DEFAULT_CRF, check_encoder, reencode
+from gpuload._sources.pack.h264 import ReencodedVideo
+from gpuload._sources.request import ClipRequest, Media, SampleContext
+from gpuload._worker.cache import FrameCache
+from gpuload._worker.cache_store import HOST
+from gpuload._worker.sample import Sample
+
+_DRAWS = 4
+_EXCERPT_FRAMES = 136  # or as many as a `Dense` clip spans
+_CACHE_BYTES = 2 << 30  # only what is filled is ever allocated
+_USUAL_SHORT_SIDE = 256
+_TIMEOUT_S = 60
+
+
+class Tried(NamedTuple):
+    """One change, on one clip. `amount` is a figure that says what it would cost."""
+
+    before_s: float
+    after_s: float
+    amount: float
+
+
+class _Trial:
+    def __init__(self, clips: Clips, index: int, outputs: Outputs, renders: bool) -> None:
+        self._clips, self._index, self._outputs, self._renders = clips, index, outputs, renders
+        self._arena, self._batch = _native.Arena(), np.zeros(0, np.uint8)
+        entries = clips._describe(index, SampleContext(np.random.default_rng(0), random=True))
+        self._request = next(entry for entry in entries if isinstance(entry, ClipRequest))
+        assert isinstance(self._request.frames, Sampling)
+        self._sampling = self._request.frames
+
+    def _load(self, request: ClipRequest, draw: int, cache: FrameCache | None = None) -> Sample:
+        context = SampleContext(np.random.default_rng([self._index, draw]), random=True)
+        open_cached = partial(cache.open, 0, HOST) if cache else None
+        sample = Sample([request], self._outputs, context, open_cached)
+        self._arena.may_borrow = self._renders and cache is None
+        sample.decode(self._arena)
+        if sample.seal(0) and self._renders:
+            if len(self._batch) < sample.plan.layout.nbytes:
+                self._batch = np.ones(sample.plan.layout.nbytes, np.uint8)
+            self._arena.render(self._batch, cache.store.planes[HOST].array if cache else None)
+        beat()
+        return sample
+
+    def _cost(self, request: ClipRequest, cache: FrameCache | None = None) -> float:
+        self._load(request, _DRAWS, cache)
+        began = time.process_time()
+        for draw in range(_DRAWS):
+            self._load(request, draw, cache)
+        return (time.process_time() - began) / _DRAWS
+
+    def run(self) -> dict[str, Tried]:
+        request, sampler = self._request, self._sampling.sampler
+        before = self._cost(request)
+        clip = self._load(request, 0).plan.clips[0]
+        with next(iter(request.media.values()))() as decoder:
+            info = decoder.info
+        tried = {}
+        if type(sampler) is Dense and sampler.start == "any" and info.keyframes is not None:
+            on_keys = dataclasses.replace(sampler, start="keyframe")
+            sampling = self._sampling._replace(sampler=on_keys)
+            many = sampling._replace(sampler=dataclasses.replace(on_keys, clips=1000))
+            starts = many.choose({"rgb": info}, np.random.default_rng(0), True).shown[:, 0]
+            cost = self._cost(replace(request, frames=sampling))
+            tried["keyframe"] = Tried(before, cost, len(set(starts.tolist())))
+
+        spanned = np.ptp(clip.frames.shown, axis=1).max() + 1 if isinstance(sampler, Dense) else 0
+        share = min(max(_EXCERPT_FRAMES, 1.25 * spanned) / len(info.numbers), 1)
+        media = {role: partial(_excerpt, each, share) for role, each in request.media.items()}
+        excerpt = replace(request, media=media, frames=self._sampling._replace(span=None))
+        cache = FrameCache(self._clips, (_CACHE_BYTES, 0), [self._index])
+        cost = self._cost(excerpt, cache)
+        if cache.holds(0):
+            held = _CACHE_BYTES - cache.store.free_bytes(HOST)
+            tried["cache"] = Tried(before, cost, held / share)
+
+        sides = [max(view.out_width, view.out_height) for view in clip.views]
+        short_side = max([_USUAL_SHORT_SIDE, *sides])
+        with tempfile.TemporaryDirectory() as folder, suppress(ValueError):
+            check_encoder()
+            if "rgb" in media and (packed := _reencoded(media["rgb"], short_side, Path(folder))):
+                cost = self._cost(replace(excerpt, media={**media, "rgb": packed}))
+                tried["pack"] = Tried(before, cost, short_side)
+        return tried
+
+
+def _excerpt(media: Media, share: float) -> Decoder:
+    """No decoder is kept open in a command, so this one is ours to change."""
+    decoder = media()
+    info = decoder.info
+    count = math.ceil(len(info.numbers) * share)
+    decoder.info = replace(
+        info,
+        length=count * info.length // len(info.numbers),
+        numbers=info.numbers[:count],
+        times=None if info.times is None else info.times[:count],
+    )
+    return decoder
+
+
+def _reencoded(media: Media, short_side: int, folder: Path) -> Callable[[], Decoder] | None:
+    with media() as video:
+        if not isinstance(video, Video):
+            return None
+        writer = ShardWriter(folder, 0)
+        writer.begin()
+        table, _ = reencode(video, short_side, DEFAULT_CRF, writer)
+        table.facts["cut_short"] = False
+        writer.commit(table, 0, 0, 0)
+    (name,) = os.listdir(folder)
+    (entry,) = ShardReader(FileBlob(str(folder / name))).entries()
+
+    def opened() -> Decoder:
+        shard = ShardReader(FileBlob(str(folder / name)))
+        table = shard.table(entry.table_offset, entry.table_size, entry.table_crc)
+        return ReencodedVideo(name, shard, np.frombuffer(table.sections["pieces"], PIECE), table)
+
+    return opened
+
+
+def try_changes(
+    clips: Clips, outputs: Outputs, count: int, workers: int, *, renders: bool
+) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """For each change that applies: how many times less CPU time a clip takes, and its price.
+
+    Also says which clips could not be tried.
+    """
+    indices = list(spread(range(len(clips)), count))
+
+    def work(number: int) -> dict[str, Tried]:
+        return _Trial(clips, indices[number], outputs, renders).run()
+
+    good, failed = [], []
+    for number, result in for_each(work, len(indices), workers, _TIMEOUT_S):
+        if isinstance(result, Failure):
+            failed.append(f"Nothing was tried on {clips.paths[indices[number]]}: {result.cause}")
+        else:
+            good.append(result)
+    found: dict[str, dict[str, Any]] = {}
+    for change in ("keyframe", "cache", "pack"):
+        if rows := [result[change] for result in good if change in result]:
+            before, after, amount = np.mean(rows, axis=0).tolist()
+            found[change] = {"times": before / after, "clips_tried": len(rows)}
+            if change == "keyframe":
+                found[change]["starts_a_video"] = amount
+            elif change == "cache":
+                found[change]["bytes"] = round(amount * len(set(clips.paths)))
+            else:
+                found[change]["short_side"] = round(amount)
+    return found, failed
