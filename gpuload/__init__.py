@@ -7,7 +7,9 @@ from gpuload._client.loader import Loader
 from gpuload._client.serve import serve
 from gpuload._client.shared_buffer import SharedBuffer
 from gpuload._client.slot_array import record_stream
+from gpuload._plan.buckets import Bucket, bucket_grid
 from gpuload._plan.frames import Dense, Segments
+from gpuload._plan.windows import Windows
 from gpuload._sources.audio.windows import AudioWindows
 from gpuload._sources.clips import Clips
 from gpuload._sources.multimodal.joined import Joined
@@ -23,6 +25,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AudioWindows",
+    "Bucket",
     "Clips",
     "Dense",
     "Joined",
@@ -38,6 +41,8 @@ __all__ = [
     "Synthetic",
     "Targets",
     "Transcripts",
+    "Windows",
+    "bucket_grid",
     "chunks",
     "compat",
     "connect",
