@@ -56,29 +56,49 @@ PIXEL_FN Real grey(Rgb<Real> c) {
 }
 
 template <class Real>
-PIXEL_FN Real wrap_sixths(Real hue) {
-  hue = hue < 0.0f ? hue + 6.0f : hue;
-  return hue >= 6.0f ? hue - 6.0f : hue;
+PIXEL_FN Real wrap_up(Real sixths) {
+  return sixths < 0.0f ? sixths + 6.0f : sixths;
+}
+
+// It takes no negative number.
+template <class Real>
+PIXEL_FN Real wrap_down(Real sixths) {
+  return sixths >= 6.0f ? sixths - 6.0f : sixths;
 }
 
 template <class Real>
 PIXEL_FN Real hue_channel(Real hue, float phase, Real top, Real range) {
-  const Real k = wrap_sixths(hue + phase);
+  const Real k = wrap_down(hue + phase);
   return top - range * clamp(lesser(k, 4.0f - k), 1);
 }
 
-// To HSV and back, with the hue counted in sixths of a turn.
+// A colour as its largest channel, its range, and its hue in sixths of a turn, from -1 to 5.
 template <class Real>
-PIXEL_FN Rgb<Real> turn_hue(Rgb<Real> c, float turn) {
+PIXEL_FN Rgb<Real> to_hue(Rgb<Real> c) {
   const Real top = greater(c.r, greater(c.g, c.b));
   const Real range = top - lesser(c.r, lesser(c.g, c.b));
   const Real rise = top == c.r ? c.g - c.b : top == c.g ? c.b - c.r : c.r - c.g;
   const Real sector = top == c.r   ? constant<Real>(0)
                       : top == c.g ? constant<Real>(2)
                                    : constant<Real>(4);
-  const Real hue = wrap_sixths(sector + rise / greater(range, constant<Real>(1e-6f)) + 6 * turn);
+  return {top, range, sector + rise / greater(range, constant<Real>(1e-6f))};
+}
+
+template <class Real>
+PIXEL_FN Real turned(Real hue, float turn) {
+  return wrap_down(wrap_up(hue + 6 * turn));
+}
+
+template <class Real>
+PIXEL_FN Rgb<Real> from_hue(Real top, Real range, Real hue) {
   return {hue_channel(hue, 5, top, range), hue_channel(hue, 3, top, range),
           hue_channel(hue, 1, top, range)};
+}
+
+template <class Real>
+PIXEL_FN Rgb<Real> turn_hue(Rgb<Real> c, float turn) {
+  const Rgb<Real> parts = to_hue(c);
+  return from_hue(parts.r, parts.g, turned(parts.b, turn));
 }
 
 // A kAffine or kHue step.

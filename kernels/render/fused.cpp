@@ -10,29 +10,13 @@
 #include "render/lines.h"
 #include "render/simd.h"
 #include "render/sinks.h"
+#include "render/steps.h"
 
 namespace gpuload::ISA {
 namespace {
 
-void fill_group(const Step& step, Rgb<Floats>& c, int x, int y) {
-  for (int i = 0; i < kGroupSize; ++i) {
-    if (!fills(step, x + i, y)) continue;
-    c.r[i] = fill_value(step, x + i, y, 0);
-    c.g[i] = fill_value(step, x + i, y, 1);
-    c.b[i] = fill_value(step, x + i, y, 2);
-  }
-}
-
-PIXEL_FN Rgb<Floats> apply_steps(const Step* steps, int count, Rgb<Floats> c, float mean, int x,
-                                 int y) {
-  for (const Step* step = steps; step < steps + count; ++step) {
-    if (!is_fill(*step))
-      c = recolour(*step, c, mean);
-    else if (step->kind == kFillOutside || (y >= step->y0 && y < step->y1))
-      fill_group(*step, c, x, y);
-  }
-  return c;
-}
+// Contrast needs a picture's mean. One of more groups than this is painted twice, and not kept.
+constexpr size_t kMostKept = 1 << 17;
 
 // kYuv is the usual shape of matrix for three planes. Leaving out its zeros changes no bit.
 enum Planes { kOne, kYuv, kThree };
@@ -51,10 +35,9 @@ PIXEL_FN Rgb<Floats> to_rgb(const float* m, const Line* lines, int group) {
           (luma + second * m[9]) + m[11]};
 }
 
-// Gives `sink` the pixels after the first `step_count` steps. It is a copy, which stays in
-// registers across the stores.
-template <Planes planes, bool kSteps, class Sink>
-Sink paint(const Work& work, int step_count, float mean, Sink sink) {
+// `sink` is a copy, which stays in registers across the stores.
+template <Planes planes, class Sink>
+void paint(const Work& work, Sink sink) {
   constexpr int kCount = planes == kOne ? 1 : 3;
   float m[12];
   job_matrix(work.picture, work.job, m);
@@ -67,15 +50,10 @@ Sink paint(const Work& work, int step_count, float mean, Sink sink) {
 #pragma GCC unroll 3
     for (int p = 0; p < kCount; ++p) lines[p] = sources[p].line(y);
 #pragma GCC unroll 2
-    for (int group = 0; group < groups; ++group) {
-      Rgb<Floats> c = clamp_levels(to_rgb<planes>(m, lines, group));
-      if constexpr (kSteps)
-        c = apply_steps(work.view.steps, step_count, c, mean, group * kGroupSize, y);
-      sink(c, group);
-    }
+    for (int group = 0; group < groups; ++group)
+      sink(clamp_levels(to_rgb<planes>(m, lines, group)), group);
     sink.end_row(y);
   }
-  return sink;
 }
 
 // Grey or RGB samples that need neither a resample nor a matrix.
@@ -90,7 +68,7 @@ bool is_plain_crop(const Work& work) {
 
 // As `paint`, with the same bits, for a plain crop.
 template <int kCount, bool kFlip, class Sink>
-Sink crop(const Work& work, Sink sink) {
+void crop(const Work& work, Sink sink) {
   const int groups = work.resamplers[0].columns.groups;
   for (int y = 0; y < work.view.out_height; ++y) {
     const Byte* rows[kCount];
@@ -109,40 +87,51 @@ Sink crop(const Work& work, Sink sink) {
     }
     sink.end_row(y);
   }
-  return sink;
 }
 
 template <class Sink>
-Sink paint_into(const Work& work, int step_count, float mean, Sink sink) {
+void paint_into(const Work& work, Sink sink) {
   const bool colour = work.picture.plane_count == 3;
-  if (!step_count && is_plain_crop(work)) {
+  if (is_plain_crop(work)) {
     auto* chosen = work.view.flip ? (colour ? crop<3, true, Sink> : crop<1, true, Sink>)
                                   : (colour ? crop<3, false, Sink> : crop<1, false, Sink>);
     return chosen(work, sink);
   }
-  auto* chosen = step_count ? (colour ? paint<kThree, true, Sink> : paint<kOne, true, Sink>)
-                 : !colour  ? paint<kOne, false, Sink>
-                 : is_yuv(work.picture.to_rgb) ? paint<kYuv, false, Sink>
-                                               : paint<kThree, false, Sink>;
-  return chosen(work, step_count, mean, sink);
+  auto* chosen = !colour                       ? paint<kOne, Sink>
+                 : is_yuv(work.picture.to_rgb) ? paint<kYuv, Sink>
+                                               : paint<kThree, Sink>;
+  chosen(work, sink);
+}
+
+void paint_with_steps(const Work& work) {
+  const View& view = work.view;
+  const int groups = work.resamplers[0].columns.groups;
+  const size_t whole = size_t(groups) * view.out_height;
+  const bool keeps = view.mean_step >= 0 && whole <= kMostKept;
+  Pixels* rows = room_for(keeps ? whole : groups);
+  const int advance = keeps ? groups : 0;
+  float mean = 0;
+  if (view.mean_step >= 0) {
+    Steps before(work, 0, view.mean_step, 0, rows, advance);
+    paint_into(work, Gatherer{&before});
+    mean = before.mean();
+  }
+  Steps rest(work, keeps ? view.mean_step : 0, view.step_count, mean, rows, advance);
+  if (!keeps) return paint_into(work, Gatherer{&rest});
+  for (int y = 0; y < view.out_height; ++y) rest.finish_row(y);
 }
 
 }  // namespace
 
 void render_picture(const Work& work) {
-  const View& view = work.view;
-  float mean = 0;
-  if (view.mean_step >= 0) {
-    // No picture is kept whole, so its mean costs a pass of its own, up to the step that needs it.
-    const GreySum sum = paint_into(work, view.mean_step, 0, GreySum{view.out_width});
-    mean = float(sum.total / view.out_width / view.out_height);
-  }
-  if (view.channels == 3)
-    paint_into(work, view.step_count, mean, Writer<3>(work));
+  if (work.view.step_count)
+    paint_with_steps(work);
+  else if (work.view.channels == 3)
+    paint_into(work, Writer<3>(work));
   else if (StreamingWriter::suits(work))
-    paint_into(work, view.step_count, mean, StreamingWriter(work));
+    paint_into(work, StreamingWriter(work));
   else
-    paint_into(work, view.step_count, mean, Writer<1>(work));
+    paint_into(work, Writer<1>(work));
   // Streaming stores are unordered, and must have landed before another process hears of them.
   if (work.is_last) finish_stores();
 }

@@ -34,6 +34,21 @@ PIXEL_FN Floats greater(Floats a, Floats b) {
   return _mm256_max_ps(a, b);
 }
 
+// As whole numbers without a sign, negative floats are larger than all others.
+PIXEL_FN Floats least_not_negative(Floats a, Floats b) {
+  return Floats(_mm256_min_epu32(__m256i(a), __m256i(b)));
+}
+
+template <>
+PIXEL_FN Floats wrap_up(Floats sixths) {
+  return least_not_negative(sixths, sixths + 6.0f);
+}
+
+template <>
+PIXEL_FN Floats wrap_down(Floats sixths) {
+  return least_not_negative(sixths, sixths - 6.0f);
+}
+
 PIXEL_FN __m256i load_bytes(const void* from) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(from));
 }
