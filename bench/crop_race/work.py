@@ -33,14 +33,16 @@ JITTER = {"brightness": 0.4, "contrast": 0.4, "saturation": 0.2, "hue": 0.1}
 NEUTRAL = {"brightness": 1.0, "contrast": 1.0, "saturation": 1.0, "hue": 0.0}
 GREY = np.float32([0.2989, 0.587, 0.114])
 
-_FIT_PIXELS, _FIT_STEPS = 300, 5
+_FIT_PIXELS, _FIT_STEPS, _ORDERS_REFINED = 1000, 3, 2
+
+Jitter = Sequence[tuple[str, float]]  # in order
 
 
 @dataclass(frozen=True)
 class View:
     box: Box
     flipped: bool
-    jitter: Sequence[tuple[str, float]] = ()  # in order; gpuload does not tell its own
+    jitter: Jitter = ()  # gpuload does not tell its own
 
 
 @dataclass(frozen=True)
@@ -101,26 +103,31 @@ def check(batch: Batch, setup: Setup, bound: float) -> float:
     return max(errors)
 
 
-def _fitted(crop: np.ndarray, levels: np.ndarray) -> list[tuple[str, float]]:
-    """The order and amounts that explain `levels` best, by Gauss and Newton's method."""
-    chosen = np.random.default_rng(0).integers(crop.shape[1], size=_FIT_PIXELS)
-    crop, levels, fits = crop[:, chosen], levels[:, chosen], []
-
-    def misses(order: Sequence[str], amounts: np.ndarray) -> np.ndarray:
-        return (_jittered(crop, list(zip(order, amounts, strict=True))) - levels).ravel()
-
-    for order in permutations(JITTER):
-        amounts, most = np.array([[NEUTRAL[name], JITTER[name]] for name in order]).T
-        low, high = amounts - most, amounts + most
-        for _ in range(_FIT_STEPS):
-            here = misses(order, amounts)
-            slopes = np.stack([misses(order, amounts + nudge) - here for nudge in np.eye(4) / 1000])
-            amounts = (amounts - np.linalg.lstsq(1000 * slopes.T, here)[0]).clip(low, high)
-        fits.append((np.abs(misses(order, amounts)).mean(), order, amounts.tolist()))
-    return list(zip(*min(fits)[1:], strict=True))
+def _fitted(crop: np.ndarray, levels: np.ndarray) -> Jitter:
+    """The order and amounts that explain one frame best. A few pixels sort out the orders."""
+    few = np.random.default_rng(0).integers(crop.shape[1], size=_FIT_PIXELS)
+    starts = ([(name, NEUTRAL[name]) for name in order] for order in permutations(JITTER))
+    rough = sorted(_refined(start, crop[:, few], levels[:, few]) for start in starts)
+    return min(_refined(start, crop, levels) for _, start in rough[:_ORDERS_REFINED])[1]
 
 
-def _jittered(frames: np.ndarray, jitter: Sequence[tuple[str, float]]) -> np.ndarray:
+def _refined(start: Jitter, crop: np.ndarray, levels: np.ndarray) -> tuple[float, Jitter]:
+    """By Gauss and Newton's method, within the ranges. It also gives the error that is left."""
+    order, amounts = zip(*start, strict=True)
+    low, high = np.array([[NEUTRAL[n] - JITTER[n], NEUTRAL[n] + JITTER[n]] for n in order]).T
+
+    def misses(tried: np.ndarray) -> np.ndarray:
+        return (_jittered(crop, list(zip(order, tried.tolist(), strict=True))) - levels).ravel()
+
+    best = np.array(amounts)
+    for _ in range(_FIT_STEPS):
+        here = misses(best)
+        slopes = np.stack([misses(best + nudge) - here for nudge in np.eye(4) / 1000])
+        best = (best - np.linalg.lstsq(1000 * slopes.T, here)[0]).clip(low, high)
+    return float(np.abs(misses(best)).mean()), list(zip(order, best.tolist(), strict=True))
+
+
+def _jittered(frames: np.ndarray, jitter: Jitter) -> np.ndarray:
     """torchvision's meaning, on (frames, pixels, 3)."""
     for name, amount in jitter:
         if name == "hue":
