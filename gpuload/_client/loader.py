@@ -37,7 +37,7 @@ class Loader(BaseLoader):
     Args:
         source: `Clips` or another of gpuload's sources, or any object with `__len__` and a
             `__getitem__` that returns a dict of arrays and numbers.
-        transforms: A list from `gpuload.transforms`.
+        transforms: A list from `gpuload.transforms`, a `Views`, or a dict of them by output.
         shuffle_window: Shuffle for a slow disk: each sample comes fewer than this many places from
             where it is stored.
         device: "cpu", "cuda", "cuda:N" or a `torch.device`. "auto" takes this rank's GPU if it is

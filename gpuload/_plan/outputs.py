@@ -85,6 +85,7 @@ class Outputs:
                 ),
             )
         self.all = made
+        self.names_flow = any(len(o.fields) > 1 and o.prefix for o in made)  # as `<key>_flow`
         self.functions = any(output.recipe.functions for output in made)
         self.swap_labels = {k: v for o in made for k, v in o.recipe.swap_labels.items()}
         self._check()

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
@@ -66,6 +67,8 @@ def plan_sample(
     Of two added fields with one name, the later stays.
     """
     values = given
+    if outputs.names_flow:
+        clips = [_without_flow_named(clip, given) for clip in clips]
     if added:
         taken = {value.name for value in given}
         taken.update(field.name for clip in clips for field in clip.output.fields)
@@ -90,6 +93,13 @@ def plan_sample(
         if value.role == "label":
             arrays[value.name] = _swapped(value.array, outputs.swap_labels, clips)
     return SamplePlan(clips, arrays, *layout)
+
+
+def _without_flow_named(clip: ClipPlan, given: list[Value]) -> ClipPlan:
+    fields = clip.output.fields
+    if len(fields) > 1 and any(value.name == fields[1].name for value in given):
+        return replace(clip, output=clip.output._replace(fields=fields[:1]))
+    return clip
 
 
 def _output_size(clip: ClipPlan) -> tuple[int, int]:

@@ -17,6 +17,7 @@ from gpuload._plan.frame_plan import Sampling
 from gpuload._plan.frames import FrameChoice, Segments, as_sampler
 from gpuload._plan.text import boxed, text_value
 from gpuload._sources.held_fields import Held, HeldFields
+from gpuload._sources.held_followers import hides_follower, torchvision_role
 from gpuload._sources.request import ClipRequest, SampleContext, SampleRequest
 from gpuload._sources.source import Source
 
@@ -117,6 +118,8 @@ class Samples(Source):
     ((1, 3, 48, 64), [7])
     """
 
+    _beside_pixels = False  # of other parts, in a `Joined`
+
     def __init__(
         self,
         dataset: Any,
@@ -176,8 +179,14 @@ class Samples(Source):
 
     def _describe(self, index: int, context: SampleContext) -> SampleRequest:
         fetched = self._fetch(index, context.rng)
-        held = self._held_entries(fetched.held)
-        return [*held, *starmap(_as_entry, _as_fields("__getitem__", fetched.item).items())]
+        held, rest = self._held_entries(fetched.held), _as_fields("__getitem__", fetched.item)
+        for name, value in rest.items() if self._beside_pixels else ():
+            if torchvision_role(value) or hides_follower(value):
+                raise BadData(
+                    f"its {name!r} cannot follow the picture of another part; give both in one "
+                    "Samples, or make it a plain array"
+                )
+        return [*held, *starmap(_as_entry, rest.items())]
 
     def _held_entries(self, held: Held) -> list[ClipRequest | Value]:
         padded = [value for name in self._held.ragged for value in _ragged(name, held[name])]

@@ -32,7 +32,7 @@ def test_the_code_for_videos(tmp_path, monkeypatch):
     assert "torch.Size([3, 3, 8, 224, 224])" in run_python(code, env=plain_machine())
 
 
-@pytest.mark.parametrize("page", ["datasets.md", "mixing.md", "sharing.md"])
+@pytest.mark.parametrize("page", ["datasets.md", "mixing.md", "sharing.md", "views.md"])
 def test_the_code_that_needs_no_data(page):
     code = code_of(f"docs/{page}")
     assert "assert" in code

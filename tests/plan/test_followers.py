@@ -122,6 +122,12 @@ def test_each_follows_its_own_camera():
     np.testing.assert_allclose(out["b"], (BOXES - np.tile(out["rgb_box"][:2], 2)).clip(0, 16))
 
 
+def test_they_cannot_follow_another_part():
+    parts = {"a": gpuload.Samples([{"rgb": CLIP}], pixels="rgb"), "b": [{"b": tv_boxes(BOXES)}]}
+    with pytest.raises(BadData, match="cannot follow the picture of another part"):
+        render_sample(gpuload.Joined(parts, ids={"a": ["x"], "b": ["x"]}), 0)
+
+
 def test_a_lambda_is_never_passed_over_in_silence():
     with pytest.warns(gpuload.LoaderWarning, match="'m' does not follow what a Lambda does"):
         out = followed({"m": MASK}, [T.Lambda(lambda clip, rng: ~clip), *ours([FLIP])], masks="m")

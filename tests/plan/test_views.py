@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from support import reference
 from support.media import panning
-from support.plans import decoded, render_sample, transformed
+from support.plans import decoded, render, render_sample, transformed
 
 import gpuload
 from gpuload import transforms as T
 from gpuload._base.errors import BadData
 from gpuload._decode.decoder import RawFrames, Selection
-from gpuload._plan.fields import PixelField
+from gpuload._plan.fields import PixelField, Value
 from gpuload._plan.outputs import Outputs
 from gpuload._sources.request import SampleContext, whole_clip
 
@@ -145,6 +145,10 @@ def test_lambda_runs_for_each_view_on_frames_that_no_other_has_changed():
 def test_a_field_of_the_users_wins():
     own = gpuload.Samples([{"rgb": CLIP, "a_box": 7}], pixels="rgb")
     assert render_sample(own, 0, {"a": AUGMENT})["a_box"] == 7
+    flowing = gpuload.Synthetic(1, size=(8, 8), modalities=("rgb", "flow"))
+    context = SampleContext(np.random.default_rng(0))
+    request = [*flowing._describe(0, context), Value("a_flow", np.asarray(7), "small")]
+    assert render(request, flowing._pixel_fields(), {"a": []})["a_flow"] == 7
     both = {"a": [], "a_flow": [T.Resize(6)]}
     assert transformed(CLIP, both, flow=FLOW)["a_flow"].shape == (3, 6, 8, 3)
 

@@ -1,5 +1,6 @@
 """`Joined`: samples made of several sources, matched by id."""
 
+import copy
 import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,6 +18,7 @@ from gpuload._plan.order import Arrangement
 from gpuload._sources.multimodal.parts import ABSENT, Part
 from gpuload._sources.multimodal.targets.targets import Targets
 from gpuload._sources.request import ClipRequest, SampleContext, SampleRequest
+from gpuload._sources.samples import Samples
 from gpuload._sources.sequences.buckets import Buckets
 from gpuload._sources.sequences.ids import bare, listed_ids
 from gpuload._sources.sequences.padded import Padded
@@ -229,6 +231,10 @@ def _checked_parts(parts: Any) -> list[Part]:
     if len(cameras := list(filter(_has_pixels, made))) > 1:
         for part in cameras:
             part.lend_name()
+    for part in made if cameras else ():
+        if isinstance(part.source, Samples) and not part.fields:
+            part.source = copy.copy(part.source)
+            part.source._beside_pixels = True
     names = ["index", "valid", *(field.name for part in made for field in part.fields.values())]
     names += [part.name for part in made if isinstance(part.source, Padded | Targets)]
     if twice := [name for name in names if names.count(name) > 1]:
