@@ -64,6 +64,10 @@ class Decoder(abc.ABC):
     def traits(self) -> Traits:
         return Traits()
 
+    def key_frames(self) -> NDArray[np.intp]:
+        """The frames that need none before them, in ascending order. The first is 0."""
+        return np.arange(self.info.length)
+
     def make_pixels_square(self) -> None:
         self.stretch = self.traits().stretch
 
@@ -87,6 +91,11 @@ class Decoder(abc.ABC):
     def prefetch(self, numbers: Sequence[int]) -> None:
         """A hint that some process will soon select these, so that remote bytes are sent for."""
         return
+
+    def rest(self) -> int | None:
+        """Make ready to serve another sample just as a new decoder would, and give the bytes that
+        it then holds. None if it is not worth keeping."""
+        return None
 
     def close(self) -> None:
         return
