@@ -1,6 +1,6 @@
 """Transforms for `Loader(transforms=[...])`, with torchvision v2's names, arguments and meaning.
 
-They are drawn once for each clip, shared by RGB and flow, and run as one fused pass.
+They are drawn once for each clip, shared by RGB and flow, and run in as few passes as they allow.
 """
 
 from gpuload._plan.choices import RandomApply, RandomChoice
@@ -16,24 +16,33 @@ from gpuload._plan.colour import (
 from gpuload._plan.crops import MultiScaleCrop, TenCrop, ThreeCrop
 from gpuload._plan.geometry import (
     CenterCrop,
+    Pad,
     RandomCrop,
     RandomHorizontalFlip,
     RandomResize,
     RandomResizedCrop,
+    RandomVerticalFlip,
     Resize,
 )
 from gpuload._plan.mixing import CutMix, MixUp
+from gpuload._plan.rand_augment import RandAugment
+from gpuload._plan.tones import GaussianBlur, RandomSolarize
 from gpuload._plan.views import Views
+from gpuload._plan.warps import RandomAffine, RandomRotation
 
 __all__ = [
     "CenterCrop",
     "ColorJitter",
     "CutMix",
+    "GaussianBlur",
     "Lambda",
     "Lighting",
     "MixUp",
     "MultiScaleCrop",
     "Normalize",
+    "Pad",
+    "RandAugment",
+    "RandomAffine",
     "RandomApply",
     "RandomChoice",
     "RandomCrop",
@@ -42,6 +51,9 @@ __all__ = [
     "RandomHorizontalFlip",
     "RandomResize",
     "RandomResizedCrop",
+    "RandomRotation",
+    "RandomSolarize",
+    "RandomVerticalFlip",
     "Resize",
     "TenCrop",
     "ThreeCrop",
