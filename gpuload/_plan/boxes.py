@@ -67,7 +67,7 @@ def _rotated(corners: Floats, moves: Sequence[Move], format: str) -> Floats:
         a, b, _, d, e, _ = move.matrix
         corners = _mapped(corners, move)
         if a * e < b * d:  # a mirror
-            corners = corners[:, [1, 0, 3, 2] if a < 0 else [3, 2, 1, 0]]
+            corners = corners[:, [1, 0, 3, 2]]
         corners = np.reshape([_fitted(box, move.size) for box in corners], corners.shape)
     if format == "XYXYXYXY":
         return corners

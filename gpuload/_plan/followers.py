@@ -9,6 +9,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
+from gpuload._plan import records
 from gpuload._plan.boxes import moved_boxes, moved_points
 from gpuload._plan.fields import Value
 from gpuload._plan.frame_plan import MediaInfo
@@ -89,6 +90,9 @@ def moved_mask(mask: NDArray[Any], size: Size, moves: Sequence[Move]) -> NDArray
             x, y = (e * x - b * y) / area, (a * y - d * x) / area
         else:
             x, y = x / a + _TIE * (abs(a) != 1), y / e + _TIE * (abs(e) != 1)
+        if move.sampling:
+            edge, (across, down) = move.sampling.edge, move.sampling.nudge
+            x, y = _folded(x + across, width, edge), _folded(y + down, height, edge)
         lost_x, lost_y = lost_x | (x < 0) | (x >= width), lost_y | (y < 0) | (y >= height)
     columns, rows = x.astype(np.intp).clip(0, width - 1), y.astype(np.intp).clip(0, height - 1)
     if columns.shape[0] == 1 == rows.shape[1]:
@@ -98,6 +102,16 @@ def moved_mask(mask: NDArray[Any], size: Size, moves: Sequence[Move]) -> NDArray
     if lost_x.any() or lost_y.any():
         moved *= ~(lost_x | lost_y)
     return moved
+
+
+def _folded(places: NDArray[Any], side: int, edge: int) -> NDArray[Any]:
+    """Padding that repeats the picture repeats its mask."""
+    if edge not in (records.REPEAT, records.REFLECT, records.SYMMETRIC):
+        return places
+    mirror = 0.5 if edge == records.REFLECT else 0  # at the outer pixel's centre, or past it
+    if edge != records.REPEAT and (span := side - 2 * mirror):
+        places = mirror + span - np.abs((places - mirror) % (2 * span) - span)
+    return places.clip(0.5, side - 0.5)
 
 
 _MOVERS = {"mask": moved_mask, "points": moved_points}

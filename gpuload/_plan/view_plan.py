@@ -25,6 +25,7 @@ class Move(NamedTuple):
 
     matrix: Map
     size: tuple[int, int]  # width and height
+    sampling: Sampling | None = None  # of a warp
 
 
 class HostFrames(Protocol):
@@ -137,8 +138,15 @@ class ViewPlan:
         self.upside_down = not self.upside_down
         self._move((1, 0, 0, 0, -1, self.out_height), *self.size, ("turn_over",))
 
-    def _move(self, matrix: Map, width: int, height: int, call: tuple[Any, ...]) -> None:
-        self.moves += (Move(matrix, (width, height)),)
+    def _move(
+        self,
+        matrix: Map,
+        width: int,
+        height: int,
+        call: tuple[Any, ...],
+        sampling: Sampling | None = None,
+    ) -> None:
+        self.moves += (Move(matrix, (width, height), sampling),)
         self.calls += (call,)
         self.out_width, self.out_height = width, height
 
@@ -171,7 +179,7 @@ class ViewPlan:
         self._add(Pass(records.WARP, size, matrix=back, sampling=sampling, fill=levels))
         if sampling.turns_flow:
             self.turn = maps.chain(self.turn, maps.without_zoom(maps.chain(before, matrix, after)))
-        self._move(matrix, *size, ("warp", matrix, size, sampling.for_flow(), NO_MOTION))
+        self._move(matrix, *size, ("warp", matrix, size, sampling.for_flow(), NO_MOTION), sampling)
 
     def filter(self, new: Pass) -> None:
         """A pass that is linear, and so means the same in any units."""

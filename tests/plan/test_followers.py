@@ -19,6 +19,7 @@ MASK = np.random.default_rng(0).integers(1, 1000, size=(2, 48, 64))
 WIDE = (1 << 50) + 1  # torchvision itself would round such numbers
 BOXES = np.array([[4, 6, 30, 20], [20.5, 10, 63, 47], [0, 0, 3, 2]], np.float32)
 EXACT = {"interpolation": v2.InterpolationMode.NEAREST_EXACT}
+NEAREST = v2.InterpolationMode.NEAREST
 FLIP = "RandomHorizontalFlip", 1.0
 
 # Each step is a class's name and its arguments, the same for us and for torchvision.
@@ -28,6 +29,11 @@ LISTS = {
     "resize and flip": [("Resize", (31, 90)), FLIP],
     "crop then pad": [("CenterCrop", (20, 30)), FLIP, ("CenterCrop", (41, 36))],
     "resize then crop": [("Resize", 96), ("CenterCrop", 50)],
+    "upside down": [("Pad", (3, 0, 5, 7)), ("RandomVerticalFlip", 1.0), ("CenterCrop", 50)],
+    "quarter turn": [FLIP, ("RandomRotation", (90, 90), NEAREST, True)],
+    "turn": [("CenterCrop", (40, 50)), ("RandomRotation", (25, 25)), FLIP],
+    "affine": [FLIP, ("RandomAffine", (-10, -10), None, (0.9, 0.9), (8, 8)), ("Pad", 2)],
+    **{mode: [FLIP, ("Pad", (9, 4), 0, mode)] for mode in ("edge", "reflect", "symmetric")},
 }
 
 
@@ -57,7 +63,9 @@ def test_named_fields_follow_as_torchvisions_do(steps):
     wanted = theirs(steps, tv_tensors.Mask(MASK))
     np.testing.assert_array_equal(out["seg"], wanted * WIDE, strict=True)
     np.testing.assert_array_equal(out["still"], (wanted[0] % 2 == 0) & (wanted[0] > 0), strict=True)
-    np.testing.assert_allclose(out["where"], theirs(steps, tv_boxes(BOXES)), atol=1e-3)
+    # torchvision pads boxes with a constant only.
+    shifts = [step[:2] if step[0] == "Pad" else step for step in steps]
+    np.testing.assert_allclose(out["where"], theirs(shifts, tv_boxes(BOXES)), atol=1e-3)
     assert out["where"].dtype == np.float32 and out["where_length"] == 3
 
 
@@ -66,7 +74,7 @@ def test_torchvisions_types_need_no_name_and_keep_their_format(format):
     rotated = tv_boxes([[30.0, 22, 20, 8, 25], [34, 26, 6, 14, -60], [12, 9, 16, 6, 30]], "CXCYWHR")
     given = rotated if len(format) in (5, 7, 8) else tv_boxes(BOXES)
     boxes = v2.functional.convert_bounding_box_format(given, new_format=format)
-    steps = [FLIP, ("Resize", (72, 120)), ("CenterCrop", (56, 90))]
+    steps = [FLIP, ("Resize", (72, 120)), ("RandomVerticalFlip", 1.0), ("CenterCrop", (56, 90))]
     item = {"b": boxes, "m": list(map(tv_tensors.Mask, MASK))}
     out = followed(item, ours(steps))
     np.testing.assert_allclose(out["b"], theirs(steps, boxes), atol=1e-2)
@@ -96,6 +104,23 @@ def test_they_stay_on_their_object_in_every_view():
             rows, columns = np.nonzero(moved)
             bounds = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
             np.testing.assert_allclose(out[f"{key}_b"][view][0], bounds, atol=0.501)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_mask_is_moved_exactly_as_a_picture_is_by_nearest_neighbour(seed):
+    levels = np.uint8(MASK % 255 + 1)
+    steps = [
+        T.RandomVerticalFlip(),
+        T.RandomResizedCrop(40, interpolation="nearest"),
+        T.RandomAffine(30, (0.1, 0.1), shear=10),
+        T.RandomHorizontalFlip(),
+        T.RandomCrop(36, padding=4, padding_mode="reflect"),
+    ]
+    item = {"rgb": levels[..., None], "m": levels}
+    source = gpuload.Samples([item], pixels="rgb", channels=1, masks="m")
+    for transforms in (steps[:2], steps[2:]):
+        out = render_sample(source, 0, transforms, seed=seed, dtype="uint8")
+        assert (out["m"] != out["rgb"][0]).mean() < 0.005  # float32 rounds a few the other way
 
 
 def test_a_videos_masks_and_boxes_are_chosen_with_its_frames(tmp_path):
@@ -134,6 +159,8 @@ def test_a_lambda_is_never_passed_over_in_silence():
     np.testing.assert_array_equal(out["m"], MASK[..., ::-1])
     with pytest.raises(BadData, match="changes the picture's size, which 'm' cannot follow"):
         followed({"m": MASK}, [T.Lambda(lambda clip, rng: clip[:, 8:])], masks="m")
+    with pytest.raises(BadData, match="changes the picture's size"):
+        followed({"m": MASK}, [T.Resize(32), T.Lambda(lambda clip, rng: clip[:, 8:])], masks="m")
 
 
 @pytest.mark.parametrize(

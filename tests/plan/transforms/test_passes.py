@@ -40,7 +40,9 @@ LISTS = {
     "bilinear, aliased": [v2.Resize((20, 100), antialias=False)],
     "bicubic, aliased": [v2.Resize((70, 31), "bicubic", antialias=False)],
     "upside down": [OVER, v2.Pad([1, 2, 3, 9], (9, 99, 199)), v2.Pad([-5, -20, 0, 0])],
-    **{mode: [MIRROR, v2.Pad([3, 40, 50, 7], 0, mode)] for mode in ("edge", "reflect", "symmetric")},
+    **{
+        mode: [MIRROR, v2.Pad([3, 40, 50, 7], 0, mode)] for mode in ("edge", "reflect", "symmetric")
+    },
     "crop, reflected": [v2.RandomCrop((57, 79), 2, padding_mode="reflect")],
     "rotation": [OVER, v2.RandomRotation((33, 33), fill=(1, 2, 250))],
     "rotation, expanded": [v2.RandomRotation((-110, -110), "bilinear", expand=True)],
@@ -91,7 +93,11 @@ def test_a_list_takes_no_needless_pass():
 
     assert kinds(OVER, v2.Pad(2), v2.Resize(9, "bicubic"), CONTRAST, FLOAT, NORMALIZE) == []
     solarize, shift = T.RandomSolarize(99, 1), T.RandomRotation((5, 5))
-    assert kinds(solarize, shift, MIRROR, solarize) == [records.RESAMPLE, records.TONE, records.WARP]
+    assert kinds(solarize, shift, MIRROR, solarize) == [
+        records.RESAMPLE,
+        records.TONE,
+        records.WARP,
+    ]
     blurs = [records.BLUR_ACROSS, records.BLUR_DOWN] * 2
     assert kinds(FLOAT, NORMALIZE, BLUR, BLUR) == [records.RESAMPLE, *blurs]
 
@@ -231,7 +237,9 @@ def test_ten_crops_may_be_turned_over():
 
 def test_a_lambda_sees_what_stands_before_it(device):
     def ramp(clip, rng):
-        return np.ascontiguousarray(clip[:, 2:] // 2 + np.arange(clip.shape[2], dtype="u1")[:, None])
+        return np.ascontiguousarray(
+            clip[:, 2:] // 2 + np.arange(clip.shape[2], dtype="u1")[:, None]
+        )
 
     def theirs(pixels):
         return torch.from_numpy(ramp(pixels.permute(0, 2, 3, 1).numpy(), None)).permute(0, 3, 1, 2)
@@ -279,7 +287,9 @@ def test_rows_take_turns_with_scratch_memory_that_is_too_small(monkeypatch):
     sealed, launches = [], []
     for row in range(5):
         context = SampleContext(np.random.default_rng(row), batch=BatchShape(5))
-        sample = plans.decoded(source._describe(0, context), source._pixel_fields(), RECIPE, context)
+        sample = plans.decoded(
+            source._describe(0, context), source._pixel_fields(), RECIPE, context
+        )
         launches.append(sample.seal(row))
         sealed.append(sample.arena.data().copy())
     launch = Launch.stacked(launches)

@@ -60,7 +60,7 @@ def test_four_operations_and_a_crop_are_torchvisions(seed):
     rng = random.Random(seed)
     drawn = [(rng.choice(list(SPACE)), rng.choice([1, -1])) for _ in range(4)]
     theirs = v2.RandAugment(4, 9, fill=77)
-    before = [v2.RandomHorizontalFlip(seed % 2), v2.RandomVerticalFlip(seed % 3 == 0 and 1 or 0)]
+    before = [v2.RandomHorizontalFlip(seed % 2), v2.RandomVerticalFlip((seed % 3 == 0 and 1) or 0)]
     after = [v2.Pad([-rng.randrange(20) for _ in range(4)])]
     ours = by_kernels([*before, Fixed(T.RandAugment(fill=77), 0.3, *drawn), *after])
     expected = by_torchvision([*before, *(torchvisions(theirs, *each) for each in drawn), *after])
