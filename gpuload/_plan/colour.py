@@ -14,6 +14,7 @@ from gpuload._plan.view_plan import Transform, ViewPlan
 
 Range = float | Sequence[float] | None
 
+_UNCHANGED = diagonal(1)
 _TO_GREY = np.array([[0.2989, 0.587, 0.114, 0.0]] * 3)
 
 # The principal components of ImageNet's colours, as the fbresnet recipe gives them.
@@ -98,16 +99,18 @@ class ColorJitter(Transform):
         self.hue = _jitter_range("hue", hue, 0, -0.5, 0.5)
 
     def _apply(self, view: ViewPlan, rng: np.random.Generator) -> None:
-        for name in rng.permutation(["brightness", "contrast", "saturation", "hue"]).tolist():
+        # `rng.permutation` and `rng.uniform` draw the same, and take several times as long.
+        rng.shuffle(order := ["brightness", "contrast", "saturation", "hue"])
+        for name in order:
             if (bounds := getattr(self, name)) is None:
                 continue
-            amount = rng.uniform(*bounds)
+            amount = bounds[0] + (bounds[1] - bounds[0]) * rng.random()
             view.use_levels()
             if name == "hue":
                 view.make_room()
                 view.steps.append(Hue(amount))
                 continue
-            matrix = diagonal(amount)
+            matrix = amount * _UNCHANGED
             if name == "saturation":
                 matrix += (1 - amount) * _TO_GREY
             view.recolour(Affine(matrix, True, 1 - amount if name == "contrast" else 0))
