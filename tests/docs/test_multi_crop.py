@@ -15,8 +15,6 @@ import gpuload
 def test_the_cpu_and_the_gpu_give_the_same_ten_views(tmp_path, monkeypatch, device):
     root, code = media.write_frames(tmp_path, media.panning(4)), code_by_heading("recipes.md")
     batches, loader = [], partial(gpuload.Loader, framework="dlpack", num_workers=1)
-    two_frames = gpuload.Dense(2)  # since the stand-in is slow
-    monkeypatch.setattr(gpuload, "Dense", lambda n, stride: two_frames)
     for each in ("cpu", device):
         monkeypatch.setattr(gpuload, "Loader", partial(loader, device=each))
         exec(code["Recipes"] + code["Multi-crop"], names := {"root": root})
@@ -25,8 +23,8 @@ def test_the_cpu_and_the_gpu_give_the_same_ten_views(tmp_path, monkeypatch, devi
 
     on_cpu, on_gpu = batches
     shapes = {name: on_cpu[name].shape for name in on_cpu.keys() - {"index", "valid"}}
-    large = 1, 3, 2, 224, 224
-    assert shapes == {"first": large, "second": large, "small": (1, 8, 3, 2, 96, 96)}
+    large = 1, 3, 8, 224, 224
+    assert shapes == {"first": large, "second": large, "small": (1, 8, 3, 8, 96, 96)}
     assert len(set(on_cpu["small"][0].mean(axis=(1, 2, 3, 4)))) == 8
     for name in shapes:
         levels = np.abs(on_cpu[name] - on_gpu[name]) * 0.225 * 255
