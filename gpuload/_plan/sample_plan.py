@@ -86,7 +86,10 @@ def plan_sample(
         for clip in clips
         for field in clip.output.fields
     ]
-    forms = [(value.name, value.role, value.array.dtype, value.shape) for value in values]
+    forms = [
+        (v.name, v.role, v.array.dtype, v.shape if v.role == "ragged" else v.array.shape)
+        for v in values
+    ]
     layout = _lay_out(tuple(pixels), tuple(forms), outputs.dtype, outputs.layout, batch.rows)
     arrays = {value.name: value.array for value in values}
     for value in given if outputs.swap_labels else ():
@@ -149,9 +152,13 @@ def params(scene: Scene, clips: Sequence[ClipPlan]) -> list[Value]:
         if not clip.views:
             continue
         prefix, axes = clip.output.prefix, clip.view_axes
-        boxes = [view.box(clip.source_size or view.frame_size) for view in clip.views]
-        flips = np.array([view.flip for view in clip.views]).reshape(axes)
-        values.append(Value(prefix + "box", np.array(boxes, np.float32).reshape(*axes, 4), "small"))
+        listed = [view.box(clip.source_size or view.frame_size) for view in clip.views]
+        if axes:
+            boxes = np.array(listed, np.float32).reshape(*axes, 4)
+            flips = np.array([view.flip for view in clip.views]).reshape(axes)
+        else:  # as most samples are, and in half the time
+            boxes, flips = np.array(listed[0], np.float32), np.array(clip.views[0].flip)
+        values.append(Value(prefix + "box", boxes, "small"))
         values.append(Value(prefix + "flipped", flips, "small"))
     return values
 

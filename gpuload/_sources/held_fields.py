@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from gpuload._base.errors import BadData
@@ -18,6 +19,7 @@ from gpuload._sources.held_pixels import held_clip, held_video
 from gpuload._sources.request import ClipRequest
 
 Held = dict[str, Any]
+_PLAIN = {int, float, str, np.int64, np.ndarray}  # most fields, which then cost no more looks
 
 
 class HeldFields:
@@ -50,6 +52,8 @@ class HeldFields:
             if torchvision_role(held[name]):
                 raise BadData(f"{name!r} must follow the picture; take it out of ragged=")
         for name, value in list(item.items()) if self._fields else ():
+            if type(value) in _PLAIN:
+                continue
             if torchvision_role(value):
                 held[name] = item.pop(name)
             elif hides_follower(value):
@@ -67,7 +71,7 @@ class HeldFields:
             else held_video(field, held[field.name], frames)
             for field in self._fields
         }
-        for name, role, picture in self._following(held):
+        for name, role, picture in self._following(held) if len(held) > len(clips) else ():
             follower = held_follower(name, role, held[name], of_video=frames is not None)
             clips[picture] = replace(
                 clips[picture], followers=[*clips[picture].followers, follower]

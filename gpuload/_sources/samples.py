@@ -179,7 +179,8 @@ class Samples(Source):
 
     def _describe(self, index: int, context: SampleContext) -> SampleRequest:
         fetched = self._fetch(index, context.rng)
-        held, rest = self._held_entries(fetched.held), _as_fields("__getitem__", fetched.item)
+        held = self._held_entries(fetched.held)
+        rest = fetched.item if fetched.held else _as_fields("__getitem__", fetched.item)
         for name, value in rest.items() if self._beside_pixels else ():
             if torchvision_role(value) or hides_follower(value):
                 raise BadData(
@@ -189,8 +190,10 @@ class Samples(Source):
         return [*held, *starmap(_as_entry, rest.items())]
 
     def _held_entries(self, held: Held) -> list[ClipRequest | Value]:
-        padded = [value for name in self._held.ragged for value in _ragged(name, held[name])]
-        return [*self._held.clips(held, self._frames), *padded]
+        entries: list[ClipRequest | Value] = [*self._held.clips(held, self._frames)]
+        for name in self._held.ragged:
+            entries += _ragged(name, held[name])
+        return entries
 
     def _fetch(self, index: int, rng: np.random.Generator) -> Fetched:
         global_generators.seed(rng)

@@ -47,7 +47,7 @@ class Sample:
         self._open_cached = open_cached
         self._decoders: list[Decoder] = []
         self.chosen: list[Chosen] = []  # each is decoded once
-        self._read_by: dict[str, list[Chosen]] = {}  # for each pixel field of the batch, by draw
+        self._read_by: list[tuple[str, Chosen]] = []  # a pixel field of the batch, draw by draw
         self._clips: list[ClipPlan] = []
         self._added: list[Value] = []
         values: list[Value] = []
@@ -133,8 +133,8 @@ class Sample:
                 held = read[0].clip(number) if recipe.has_late_lambda else None
                 drawn += recipe.draw(*read[0].selection.size, rng, held)
             for field, chosen in zip(output.fields, read, strict=True):
-                shown = pictures[field.role].shown_by(drawn, chosen)
-                self._read_by.setdefault(field.name, []).extend(shown)
+                for shown in pictures[field.role].shown_by(drawn, chosen):
+                    self._read_by.append((field.name, shown))
             views += drawn
         for view in views if request.mirrored else ():
             view.mirror()
@@ -160,10 +160,9 @@ class Sample:
         """Make the arena a plan that draws this row of the batch. None if there are no pixels."""
         if self.arena is None or not self.chosen:
             return None
-        pictures = {
-            name: [picture for chosen in draws for picture in chosen.pictures]
-            for name, draws in self._read_by.items()
-        }
+        pictures: dict[str, list[int]] = {}
+        for name, chosen in self._read_by:
+            pictures.setdefault(name, []).extend(chosen.pictures)
         views, jobs, launch = kernel_tables(self.plan, pictures, row)
         self.arena.seal(views, jobs)
         return launch
