@@ -40,7 +40,7 @@ class Loader(BaseLoader):
     Args:
         source: `Clips` or another of gpuload's sources, or any object with `__len__` and a
             `__getitem__` that returns a dict of arrays and numbers.
-        transforms: A list from `gpuload.transforms`.
+        transforms: A list from `gpuload.transforms`, a `Views`, or a dict of them by output.
         buckets: In place of `batch_size`: each batch has the size, length and rows of one `Bucket`.
         shuffle_window: Shuffle for a slow disk: each sample comes fewer than this many places from
             where it is stored.

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
@@ -66,6 +67,8 @@ def plan_sample(
     Of two added fields with one name, the later stays.
     """
     values = given
+    if outputs.names_flow:
+        clips = [_without_flow_named(clip, given) for clip in clips]
     if added:
         taken = {value.name for value in given}
         taken.update(field.name for clip in clips for field in clip.output.fields)
@@ -83,13 +86,23 @@ def plan_sample(
         for clip in clips
         for field in clip.output.fields
     ]
-    forms = [(value.name, value.role, value.array.dtype, value.shape) for value in values]
+    forms = [
+        (v.name, v.role, v.array.dtype, v.shape if v.role == "ragged" else v.array.shape)
+        for v in values
+    ]
     layout = _lay_out(tuple(pixels), tuple(forms), outputs.dtype, outputs.layout, batch.rows)
     arrays = {value.name: value.array for value in values}
     for value in given if outputs.swap_labels else ():
         if value.role == "label":
             arrays[value.name] = _swapped(value.array, outputs.swap_labels, clips)
     return SamplePlan(clips, arrays, *layout)
+
+
+def _without_flow_named(clip: ClipPlan, given: list[Value]) -> ClipPlan:
+    fields = clip.output.fields
+    if len(fields) > 1 and any(value.name == fields[1].name for value in given):
+        return replace(clip, output=clip.output._replace(fields=fields[:1]))
+    return clip
 
 
 def _output_size(clip: ClipPlan) -> tuple[int, int]:
@@ -139,9 +152,13 @@ def params(scene: Scene, clips: Sequence[ClipPlan]) -> list[Value]:
         if not clip.views:
             continue
         prefix, axes = clip.output.prefix, clip.view_axes
-        boxes = [view.box(clip.source_size or view.frame_size) for view in clip.views]
-        flips = np.array([view.flip for view in clip.views]).reshape(axes)
-        values.append(Value(prefix + "box", np.array(boxes, np.float32).reshape(*axes, 4), "small"))
+        listed = [view.box(clip.source_size or view.frame_size) for view in clip.views]
+        if axes:
+            boxes = np.array(listed, np.float32).reshape(*axes, 4)
+            flips = np.array([view.flip for view in clip.views]).reshape(axes)
+        else:  # as most samples are, and in half the time
+            boxes, flips = np.array(listed[0], np.float32), np.array(clip.views[0].flip)
+        values.append(Value(prefix + "box", boxes, "small"))
         values.append(Value(prefix + "flipped", flips, "small"))
     return values
 
