@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import media
+from support import media, plans
 from support.loading import assert_same, load
 from support.plans import render_sample, transformed
+from support.random_lists import random_list
 from support.torch_oracle import CLIP, by_kernels, by_torchvision, error
 from torchvision.transforms import v2
 
@@ -17,7 +18,10 @@ from gpuload import transforms as T
 from gpuload._devices import cuda_kernels
 from gpuload._plan import maps, records
 from gpuload._plan.fields import PixelField
+from gpuload._plan.launch import Launch
+from gpuload._plan.layout import BatchShape
 from gpuload._plan.recipe import Recipe
+from gpuload._sources.request import SampleContext
 
 FLOAT = v2.ToDtype(torch.float32, scale=True)
 NORMALIZE = v2.Normalize([0.485, 0.456, 0.406], [0.9, 1.0, 0.8])
@@ -100,24 +104,6 @@ def test_a_list_takes_no_needless_pass():
     ]
     blurs = [records.BLUR_ACROSS, records.BLUR_DOWN] * 2
     assert kinds(FLOAT, NORMALIZE, BLUR, BLUR) == [records.RESAMPLE, *blurs]
-
-
-def random_list(rng):
-    def filter():
-        return rng.choice(["nearest", "bilinear", "bicubic"])
-
-    makers = [
-        lambda: T.RandAugment(3, 20, interpolation=filter()),
-        lambda: T.RandomAffine(180, (0.3, 0.3), (0.5, 2), 20, filter()),
-        lambda: T.RandomRotation(180, filter(), expand=True),
-        lambda: T.RandomResizedCrop(rng.randrange(1, 50), interpolation=filter()),
-        lambda: T.GaussianBlur(rng.choice([3, 23])),
-        lambda: T.Pad(rng.randrange(9), 7, rng.choice(["constant", "edge", "reflect"])),
-        lambda: T.ColorJitter(0.3, 0.3),
-        T.RandomHorizontalFlip,
-        T.RandomVerticalFlip,
-    ]
-    return [rng.choice(makers)() for _ in range(rng.randrange(2, 6))]
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -277,12 +263,6 @@ def test_batches_and_caches_change_no_byte(dataset, device):
 
 
 def test_rows_take_turns_with_scratch_memory_that_is_too_small(monkeypatch):
-    from support import plans
-
-    from gpuload._plan.launch import Launch
-    from gpuload._plan.layout import BatchShape
-    from gpuload._sources.request import SampleContext
-
     source = gpuload.Samples([{"x": CLIP}], pixels="x")
     sealed, launches = [], []
     for row in range(5):
@@ -299,3 +279,14 @@ def test_rows_take_turns_with_scratch_memory_that_is_too_small(monkeypatch):
         for kernel in ("cpu", "cuda")
     )
     assert 255 * error(gpu.view(np.float32), cpu.view(np.float32)) < 0.1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
+def test_the_layout_and_the_type_change_no_value(dtype):
+    source, listed = gpuload.Samples([{"x": CLIP}], pixels="x"), [BLUR, OVER, T.Resize((21, 32))]
+    planar = render_sample(source, 0, listed)["x"]
+    mixed = render_sample(source, 0, listed, layout="NTHWC", dtype=dtype)["x"].transpose(3, 0, 1, 2)
+    if dtype == "uint8":
+        np.testing.assert_allclose(mixed, 255 * planar, atol=0.501)
+    else:
+        np.testing.assert_array_equal(mixed, planar.astype(dtype))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from support import media
 from support.torch_oracle import CLIP, by_kernels, by_torchvision, error
 from timm.data import auto_augment as timm
 from torchvision.transforms import v2
@@ -53,6 +54,20 @@ def test_each_operation_is_torchvisions(name):
         fixed = Fixed(ours, ours._strength(None), (name, sign))
         expected = by_torchvision([torchvisions(theirs, name, sign)], clip)
         assert error(by_kernels([fixed], clip), expected) < 0.4
+
+
+@pytest.mark.parametrize("kind", ["scenery", "stripes", "one light pixel"])
+def test_the_histogram_of_a_large_picture(kind):
+    """It counts one pixel in five."""
+    clip = media.scenery(233, 170)[None] // 2
+    if kind == "stripes":
+        clip[:, ::2] += 90
+        clip[:, :, ::5] += 30
+    elif kind == "one light pixel":
+        clip = clip.clip(0, 70)
+        clip[0, 0, 1] = 71
+    expected = by_torchvision([v2.functional.equalize], clip)
+    assert error(by_kernels([Fixed(T.RandAugment(), 0, ("Equalize", 1))], clip), expected) < 0.5
 
 
 @pytest.mark.parametrize("seed", range(25))
