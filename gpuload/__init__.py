@@ -16,6 +16,7 @@ from gpuload._sources.multimodal.joined import Joined
 from gpuload._sources.multimodal.targets.targets import Targets
 from gpuload._sources.multimodal.transcripts import Transcripts
 from gpuload._sources.records.records import Records
+from gpuload._sources.robots.lerobot import LeRobot
 from gpuload._sources.samples import Samples
 from gpuload._sources.sequences.chunks import chunks
 from gpuload._sources.sequences.sequences import Sequences
@@ -29,6 +30,7 @@ __all__ = [
     "Clips",
     "Dense",
     "Joined",
+    "LeRobot",
     "Loader",
     "LoaderError",
     "LoaderWarning",

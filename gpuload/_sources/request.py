@@ -41,6 +41,7 @@ class ClipRequest(Struct, frozen=True):
     mirrored: bool = False  # besides what the transforms draw
     cacheable: bool = False  # the media depend on nothing but the sample's name
     where: str = ""  # goes before the cause of any fault in it
+    fixed: bool = False  # its frames depend on no draw, so they can be sent for at any time
     reads_on: bool = False  # from the last sample; it is the only scene, and going back is costly
     followers: Sequence[Follower] = ()
 

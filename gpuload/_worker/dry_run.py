@@ -57,10 +57,13 @@ class DryRunner:
                 context = self._work.context(task, row)
                 entries = self._work.source._describe(row[1], context)
                 entries = self._work.in_batch(entries, task.batch, row[0])
-                # What follows the clip is drawn after its transforms, which are not drawn here.
-                clip = next(entry for entry in entries if isinstance(entry, ClipRequest))
-                client.usage.only_hints = len(clip.media) == 1
-                self._send_for(row[1], clip, context)
+                # What follows a clip is drawn after its transforms, which are not drawn here.
+                for clip in (entry for entry in entries if isinstance(entry, ClipRequest)):
+                    client.usage.only_hints = len(clip.media) == 1
+                    with suppress(client.SentFor):
+                        self._send_for(row[1], clip, context)
+                    if not clip.fixed:
+                        break
             weight = 1 / 16 if self._sample_bytes else 1
             self._sample_bytes += (client.usage.asked_bytes - self._sample_bytes) * weight
 

@@ -10,6 +10,7 @@ from support.loading import run_python
 import gpuload
 
 EXTRAS = {"AudioWindows": ["soundfile", "soxr"], "Records": ["google", "google_crc32c", "lmdb"]}
+EXTRAS["LeRobot"] = ["pyarrow"]
 CLASSES = [
     pytest.param(f"{module.__name__}.{name}", marks=pytest.mark.needs(*EXTRAS.get(name, ())))
     for module in (gpuload, gpuload.compat, gpuload.transforms)

@@ -109,7 +109,10 @@ class Video(FrameSeeker, Sequential):
             assert first is not None
             orientation = _orientation_of_clip(first)
             clip = packer.clip((first.width, first.height), orientation)
-        except (Unsuited, Astray, BadData):
+        except Unsuited:
+            self._forget()
+            return None
+        except (Astray, BadData):
             self.close()
             return None
         return Coded(clip, upright_planes(first, codec.name, orientation).room_for(len(rows)))

@@ -24,7 +24,7 @@ class Numbers(SharesArrays):
     def __init__(self, values: NDArray[Any]) -> None:
         self._values = values
 
-    def __getitem__(self, row: int) -> NDArray[Any]:
+    def __getitem__(self, row: Any) -> NDArray[Any]:
         return self._values[row, ...]
 
 
