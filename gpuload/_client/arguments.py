@@ -9,6 +9,7 @@ from gpuload._base.errors import BadData
 from gpuload._plan.mixing import Mixing
 from gpuload._plan.order import Ordering
 from gpuload._sources.clips import Clips
+from gpuload._sources.samples import Samples
 from gpuload._sources.source import Source
 
 
@@ -39,8 +40,13 @@ def check_mixing(mixing: Mixing, source: Source, rows: int) -> None:
     mixing.check_batch(rows)
     if not source._pixel_fields():
         raise ValueError("this source has no pixel field for MixUp or CutMix to act on")
+    if isinstance(source, Samples):
+        for argument in {"masks", "boxes"}.intersection(source._held.arguments.values()):
+            raise ValueError(f"MixUp and CutMix cannot mix {argument}; leave out one or the other")
     if not isinstance(source, Clips):
         return
+    if source._masks:
+        raise ValueError("MixUp and CutMix cannot mix masks; leave out mask_root, or the mixing")
     labels = source._catalogue.stored_labels
     if labels is None and "label" not in source._kept._columns:
         raise ValueError("MixUp and CutMix need labels, and these clips have none; give labels=")

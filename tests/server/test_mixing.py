@@ -133,6 +133,8 @@ def test_labels_that_cannot_mix(dataset):
     unlabelled = gpuload.Clips(list(gpuload.Clips(dataset).paths))
     with pytest.raises(ValueError, match="need labels"):
         gpuload.Loader(unlabelled, transforms=[T.MixUp(num_classes=2)])
+    with pytest.raises(ValueError, match="cannot mix boxes"):
+        gpuload.Loader(gpuload.Samples([{}], pixels="a", boxes=["b"]), transforms=[T.CutMix()])
     _, mixing = split_mixing([T.MixUp(num_classes=2)])
     for label in (-1, 0.5, [1.0, 0, 0]):
         with pytest.raises(BadData, match="its label is"):
