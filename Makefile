@@ -8,7 +8,7 @@ NATIVE := CMakeLists.txt pyproject.toml $(wildcard kernels/*.* kernels/*/*)
 # Modules are compiled when first used, not at install, and the tests start hundreds of interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint package-check aarch64-check gpu-check gpu-wheels
+.PHONY: demo test lint package-check lerobot-check aarch64-check gpu-check gpu-wheels
 
 # cuda13 or cuda12 where there is an NVIDIA GPU, and otherwise nothing.
 ifneq ($(filter demo,$(or $(MAKECMDGOALS),demo)),)
@@ -34,6 +34,22 @@ package-check: standin
 
 aarch64-check: | $(VENV)/bin/python
 	tests/aarch64_check.sh $(PYTHON)
+
+# LeRobot brings its own torch, and needs Python 3.12 and FFmpeg's libraries. Its last release
+# that wrote version 2.1 lies in a folder beside it.
+LEROBOT ?= build/lerobot
+lerobot-check: $(VENV)/.installed-test $(LEROBOT)/.installed $(LEROBOT)/v2.1
+	$(PYTHON) tests/lerobot_check.py $(LEROBOT)/bin/python
+	$(PYTHON) tests/lerobot_check.py $(LEROBOT)/bin/python $(LEROBOT)/v2.1
+
+$(LEROBOT)/.installed:
+	$(OTHER_PYTHON) -m venv $(LEROBOT)
+	$(LEROBOT)/bin/python -m pip install -q 'lerobot[dataset]==0.7.1'
+	touch $@
+
+$(LEROBOT)/v2.1: | $(LEROBOT)/.installed
+	$(LEROBOT)/bin/python -m pip install -q --no-deps --target $@ lerobot==0.3.3 datasets==3.6.0 \
+		'huggingface_hub<1' 'numpy<2.4' deepdiff orderly-set imageio
 
 gpu-check:
 	$(GPU_PYTHON) tests/gpu_check.py $(REPORT)

@@ -45,14 +45,30 @@ RECOVERY_LIMIT_S = 2.0
 GROWTH_LIMIT_BYTES = 16 << 20
 
 
-def make_loader(paths: list[Any], device: str, decoder: str, buckets: bool) -> gpuload.Loader:
-    shape: dict[str, Any] = {"buckets": BUCKETS} if buckets else {"batch_size": 3}
+def make_source(paths: list[Any], options: argparse.Namespace) -> Any:
+    if options.episodes:
+        return gpuload.LeRobot(paths[0], delta_timestamps={"rgb": [-0.1, 0], "action": [0, 0.1]})
+    return gpuload.Clips(
+        paths, frames=gpuload.Windows(3) if options.windows else gpuload.Segments(4)
+    )
+
+
+def write_episodes(root: Path) -> Path:
+    from bench import episodes  # which needs pyarrow
+
+    films = np.random.default_rng(0).integers(256, size=(2, 60, 8, 8, 3), dtype=np.uint8)
+    top, wrist = films.repeat(8, 2).repeat(8, 3)
+    return episodes.write(root, [12] * 5, {"rgb": top.__getitem__, "wrist": wrist.__getitem__})
+
+
+def make_loader(paths: list[Any], decoder: str, options: argparse.Namespace) -> gpuload.Loader:
+    shape: dict[str, Any] = {"buckets": BUCKETS} if options.buckets else {"batch_size": 3}
     return gpuload.Loader(
-        gpuload.Clips(paths, frames=gpuload.Segments(4)),
+        make_source(paths, options),
         transforms=[T.RandomResizedCrop(32), T.RandomHorizontalFlip()],
-        shuffle=True,
+        shuffle=not options.windows,
         num_workers=WORKERS,
-        device=device,
+        device=options.device,
         decoder=decoder,
         framework="dlpack",
         **shape,
@@ -67,9 +83,10 @@ def digests(loader: gpuload.Loader) -> Iterator[bytes]:
             held.append(batch)
             if len(held) > 2:
                 old = held.pop(0)
-                yield hashlib.sha256(
-                    old["rgb"]._to_host().tobytes() + old["index"].tobytes()
-                ).digest()
+                arrays = (
+                    old[name]._to_host() for name in ("rgb", "wrist", "action") if name in old
+                )
+                yield hashlib.sha256(b"".join(map(bytes, [*arrays, old["index"]]))).digest()
 
 
 def victim(loader: gpuload.Loader, kind: str, rng: random.Random) -> psutil.Process | None:
@@ -143,21 +160,26 @@ def main() -> int:
     parser.add_argument("--nvdec", action="store_true", help="videos, decoded on the GPU")
     parser.add_argument("--remote", action="store_true", help="videos, over HTTP")
     parser.add_argument("--buckets", action="store_true", help="batches of two shapes")
+    parser.add_argument("--windows", action="store_true", help="every window of videos, in order")
+    parser.add_argument("--episodes", action="store_true", help="a LeRobot data set")
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as root, ExitStack() as stack:
         paths = frame_folders(Path(root), clips=20, frames=8, size=(96, 64))
         if options.buckets:
             paths[::2] = frame_folders(Path(root, "tall"), clips=10, frames=8, size=(64, 96))
-        paths = list(map(as_video, paths)) if options.nvdec or options.remote else paths
+        if options.episodes:
+            paths = [write_episodes(Path(root, "robot"))]
+        elif options.nvdec or options.remote or options.windows:
+            paths = list(map(as_video, paths))
         source: list[Any] = paths
         if options.remote:
             url, _ = stack.enter_context(slow_store(Path(root), 0.002))
             source = [f"{url}/{path.relative_to(root)}" for path in paths]
         decoder = "gpu" if options.nvdec else "cpu"
-        with make_loader(source, options.device, decoder, options.buckets) as loader:
+        with make_loader(source, decoder, options) as loader:
             seen, result = disturb(loader, options.faults, options.seed, options.remote)
-        with make_loader(paths, options.device, "cpu", options.buckets) as loader:
+        with make_loader(paths, "cpu", options) as loader:
             changed = sum(ours != calm for ours, calm in zip(seen, digests(loader), strict=False))
 
     result |= {"device": options.device, "batches": len(seen), "batches_changed": changed}

@@ -6,6 +6,7 @@
     ROOT/720p, ROOT/1080p                      the same, enlarged
     ROOT/mixed                                 720p, in the shapes and lengths of MIXED by turns
     ROOT/gop16/all/clip00.mp4                  video/, re-encoded for fast random access
+    ROOT/robot                                 LeRobot 3.0, two cameras, at its encoder's defaults
     ROOT/pack                                  video/, through `gpuload pack --reencode`
 
 Each piece of footage is encoded once; further clips are hard links to it.
@@ -27,7 +28,7 @@ from PIL import Image
 
 from bench import footage
 from bench.footage import Pictures
-from bench.workloads import FPS, HEIGHT, WIDTH, UnsupportedError, flow_name, rgb_name
+from bench.workloads import FPS, FRAME_COUNT, HEIGHT, WIDTH, UnsupportedError, flow_name, rgb_name
 
 _VERSION = 1
 _MIN_CLIPS = 24
@@ -58,7 +59,7 @@ def prepare(files: Sequence[Path], folders: Iterable[str], cache: Path) -> Path:
     for folder in sorted(set(folders)):
         if not (root / folder).exists():
             print(f"Making {root / folder}", file=sys.stderr)
-            _make(root / folder, scenes)
+            (_make_robot if folder == "robot" else _make)(root / folder, scenes)
     return root
 
 
@@ -72,6 +73,22 @@ def pack(source: Path) -> Path:
     if result.returncode:
         raise UnsupportedError(f"gpuload pack failed: {' '.join(result.stderr.split())[-300:]}")
     return target
+
+
+def _make_robot(folder: Path, scenes: Sequence[Callable[[], Pictures]]) -> None:
+    """An episode for each scene in turn, which the next camera sees one episode earlier."""
+    from bench import episodes, robot_race  # which need pyarrow
+
+    films, size = [scene() for scene in scenes], (robot_race.WIDTH, robot_race.HEIGHT)
+
+    def picture(camera: int, index: int) -> np.ndarray:
+        film = films[(camera + index // FRAME_COUNT) % len(films)]
+        return cv2.resize(film[index % FRAME_COUNT], size, interpolation=cv2.INTER_CUBIC)
+
+    cameras = {name: partial(picture, n) for n, name in enumerate(robot_race.CAMERAS)}
+    shutil.rmtree(draft := folder.with_suffix(".partial"), ignore_errors=True)
+    lengths = [FRAME_COUNT] * robot_race.EPISODES
+    episodes.write(draft, lengths, cameras, episodes_a_file=len(lengths)).rename(folder)
 
 
 def _make(folder: Path, scenes: Sequence[Callable[[], Pictures]]) -> None:

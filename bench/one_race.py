@@ -1,6 +1,6 @@
-"""The command line of a benchmark that has one workload and contenders of its own."""
+"""The command line of a benchmark that has workloads and contenders of its own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from bench import dataset, options, race, reference, report
 from bench.contenders import Contender
@@ -10,7 +10,7 @@ from bench.workloads import Setup, Workload
 def main(
     description: str | None,
     contenders: Mapping[str, Contender],
-    workload: Workload,
+    workloads: Sequence[Workload],
     check: Callable[..., float] = reference.check,
     batch_size: int = 8,
 ) -> int:
@@ -19,15 +19,16 @@ def main(
     parser.set_defaults(workers=2, rounds=5, seconds=3.0)
     args = parser.parse_args()
     entrants = {name: contenders[name] for name in args.contenders}
-    root = dataset.prepare(args.footage, [workload.folder], args.data)
+    root = dataset.prepare(args.footage, [each.folder for each in workloads], args.data)
     results = report.header(
         args.footage, entrants, workers=args.workers, rounds=args.rounds, seconds=args.seconds
     )
     report.print_header(results)
     with race.hosting(entrants) as hosts:
-        setup = Setup(workload, root, args.workers, batch_size)
-        result = race.run(hosts, setup, args.rounds, args.seconds, check)
-    results["workloads"][workload.name] = result
-    report.print_workload(results, workload.name)
+        for workload in workloads:
+            setup = Setup(workload, root, args.workers, batch_size)
+            result = race.run(hosts, setup, args.rounds, args.seconds, check)
+            results["workloads"][workload.name] = result
+            report.print_workload(results, workload.name)
     report.save(results, args.json)
     return int(race.any_failed(results["workloads"]))

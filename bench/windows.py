@@ -18,4 +18,4 @@ CONTENDERS = {
 }
 
 if __name__ == "__main__":
-    sys.exit(one_race.main(__doc__, CONTENDERS, WORKLOAD))
+    sys.exit(one_race.main(__doc__, CONTENDERS, [WORKLOAD]))

@@ -56,6 +56,10 @@ class AnimatedWebp(Decoder):
         self.info = MediaInfo(len(times), range(len(times)), times, keyframes=np.arange(1))
         self._shown = -1
 
+    def rest(self) -> int:
+        """Pillow holds the file, and a few pictures of four channels."""
+        return self.blob.size + 16 * self._image.width * self._image.height
+
     def _frame(self, number: int) -> NDArray[np.uint8]:
         with _blaming_the_file():
             for step in range(self._shown + 1 if self._shown < number else 0, number + 1):

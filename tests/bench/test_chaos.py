@@ -17,3 +17,12 @@ def test_no_byte_changes(options):
     assert report["batches_changed"] == 0
     assert report["restarts"] == sum(report["faults"].values()) == 6
     assert report["share_by_nvdec"] == ("--nvdec" in options)
+
+
+@pytest.mark.parametrize(
+    "source", ["--windows", pytest.param("--episodes", marks=pytest.mark.needs("pyarrow"))]
+)
+def test_nor_does_one_of_windows_or_episodes(source):
+    command = [sys.executable, "-m", "bench.chaos", "--faults", "3", source]
+    report = json.loads(subprocess.run(command, cwd=ROOT, capture_output=True).stdout)
+    assert report["batches_changed"] == 0 and report["faults"]["worker SIGKILL"] >= 1

@@ -41,7 +41,9 @@ def copy(roots, tmp_path):
 
 
 def held(batch):
-    return {k: np.array(v, object) if isinstance(v, list) else to_numpy(v) for k, v in batch.items()}
+    return {
+        k: np.array(v, object) if isinstance(v, list) else to_numpy(v) for k, v in batch.items()
+    }
 
 
 def load(source, **options):

@@ -17,7 +17,7 @@ from gpuload._formats.parquet.pieces import value_blob
 from gpuload._io.blob import Blob
 from gpuload._io.volume import Volume
 from gpuload._plan.frame_plan import MediaInfo
-from gpuload._plan.frames import Flags, Numbers, Sampler, Seconds, Times
+from gpuload._plan.frames import Flags, Keys, Numbers, Sampler, Seconds, Times
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,9 @@ class AtTimes(Sampler):
     clamped: Flags
     tolerance_s: float
 
-    def _choose(self, count: int, times: Times, rng: np.random.Generator, random: bool) -> Numbers:
+    def _choose(
+        self, count: int, times: Times, rng: np.random.Generator, random: bool, keys: Keys
+    ) -> Numbers:
         assert times is not None
         numbers = []
         for second, after in zip(
