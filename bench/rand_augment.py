@@ -4,7 +4,9 @@ to 224, a flip and Normalize, against DataLoader and SPDL with OpenCV, torchvisi
 python -m bench.rand_augment [--footage FILE...]
 """
 
-from bench import single
+import sys
+
+from bench import one_race
 from bench.augment_race import work
 from bench.contenders import OURS, Contender
 
@@ -19,4 +21,4 @@ _CONTENDERS = {
 }
 
 if __name__ == "__main__":
-    single.main(__doc__, _CONTENDERS, work.WORKLOAD, work.check)
+    sys.exit(one_race.main(__doc__, _CONTENDERS, [work.WORKLOAD], work.check))

@@ -18,7 +18,9 @@ _ROUND_DOWN = -0.499  # as torchvision does
 def _warp(image: np.ndarray, name: str, sign: int) -> np.ndarray:
     slope = -sign * work.SHEAR
     if name == "Rotate":
-        matrix = cv2.getRotationMatrix2D(((WIDTH - 1) / 2, (HEIGHT - 1) / 2), sign * work.DEGREES, 1)
+        matrix = cv2.getRotationMatrix2D(
+            ((WIDTH - 1) / 2, (HEIGHT - 1) / 2), sign * work.DEGREES, 1
+        )
     elif name == "ShearX":
         matrix = np.array([[1, slope, slope / 2], [0, 1, 0]])
     else:

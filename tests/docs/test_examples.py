@@ -5,10 +5,13 @@ import re
 import runpy
 import subprocess
 import sys
+from functools import partial
 
+import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, media, oracle
 from support.loading import run_gpuload
+from support.manual import python_blocks
 
 import gpuload
 
@@ -126,6 +129,45 @@ def test_the_generator_learns_in_every_bucket(monkeypatch, capsys):
     assert len(set(re.findall(r"batches of (\(.*\))", printed))) == 6
     first, *_, last = losses(printed).values()
     assert last < first / 2
+
+
+@pytest.mark.usefixtures("one_thread")
+def test_each_window_gets_its_feature_and_time(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    videos = [tmp_path / "videos" / name for name in ("a.mp4", "b.mp4")]
+    for path, count in zip(videos, (40, 11), strict=True):
+        media.write_video(path, [np.full((64, 64, 3), 5 * n, np.uint8) for n in range(count)])
+    monkeypatch.setattr(sys, "argv", ["features.py", "videos", "out"])
+    runpy.run_path(str(EXAMPLES / "features.py"), run_name="__main__")
+    assert capsys.readouterr().out == "5 windows of 2 videos\n"
+    for number, (path, starts) in enumerate(zip(videos, ([0, 8, 16, 24], [0]), strict=True)):
+        saved, levels = np.load(f"out/{number}.npz"), np.mean(oracle.video_frames(path), (1, 2, 3))
+        means = [levels.take(range(at, at + 16, 2), mode="clip").mean() for at in starts]
+        np.testing.assert_allclose(255 * saved["features"].mean(axis=1), means, atol=1)
+        np.testing.assert_allclose(saved["seconds"], np.divide(starts, 25))
+        assert saved["path"] == str(path)
+
+    monkeypatch.setattr(gpuload, "Loader", partial(gpuload.Loader, device="cpu"))
+    exec(*python_blocks("windows.md"), {})
+    assert capsys.readouterr().out.splitlines() == [f"{path} from 0.0 s" for path in videos]
+
+
+@pytest.mark.needs("pyarrow")
+@pytest.mark.usefixtures("one_thread")
+def test_the_policy_learns(tmp_path, monkeypatch, capsys):
+    from bench import episodes
+
+    monkeypatch.chdir(tmp_path)
+    cameras = {"observation.images.top": media.panning(32, 64, 64).__getitem__}
+    episodes.write(tmp_path / "robot", [20, 12], cameras)
+    monkeypatch.setattr(sys, "argv", ["policy.py", "robot"])
+    runpy.run_path(str(EXAMPLES / "policy.py"), run_name="__main__")
+    first, *_, last = losses(capsys.readouterr().out).values()
+    assert last < first / 2
+
+    monkeypatch.setattr(gpuload, "Loader", partial(gpuload.Loader, device="cpu"))
+    exec(*python_blocks("robots.md"), names := {})
+    names["loader"].close()
 
 
 def test_each_example_is_listed_and_uses_only_public_names():

@@ -32,7 +32,7 @@ def only_batch(loader):
 def test_recipe(tmp_path, monkeypatch, name):
     root = media.write_flow(media.write_frames(tmp_path, [np.tile(COLOUR, (48, 64, 1))] * 8), 7)
     code = code_by_heading("recipes.md")
-    assert list(code) == ["Recipes", *RECIPES, "Multi-crop"]  # which has a test of its own
+    assert list(code) == ["Recipes", *RECIPES, "VideoMAE", "Multi-crop"]  # tested next door
     monkeypatch.setattr(gpuload, "Loader", partial(gpuload.Loader, device="cpu", num_workers=1))
     exec(code["Recipes"] + code[name], names := {"root": root})
 
