@@ -30,11 +30,10 @@ target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 function(add_inner_loops isa)
   add_library(loops_${isa} OBJECT kernels/jpeg/loops.cpp kernels/render/fused.cpp
-    kernels/render/repaint.cpp)
+    kernels/render/repaint.cpp kernels/mix/loops.cpp)
   target_compile_definitions(loops_${isa} PRIVATE ISA=${isa})
   target_compile_options(loops_${isa} PRIVATE ${ARGN})
   target_link_libraries(_native PRIVATE loops_${isa})
-  target_sources(loops_${isa} PRIVATE kernels/mix/loops.cpp)
 endfunction()
 
 add_inner_loops(portable)

@@ -5,6 +5,7 @@ which may have no network: it leaves out what needs a package of OPTIONAL, or li
 """
 
 import ctypes
+import gc
 import importlib.util
 import os
 import re
@@ -83,6 +84,7 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not belongs_here(item)])
     items[:] = filter(belongs_here, items)
+    gc.freeze()  # or each collection would walk through all the frameworks
 
 
 def pytest_runtest_setup(item):

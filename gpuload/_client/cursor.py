@@ -106,7 +106,7 @@ def fit_position(
             )
     if not (regrouped and saved and own and position.offset):
         return position
-    if position.offset < int(saved["length"]) and saved["name"].endswith(":buckets"):
+    if position.offset < int(saved["length"]) and saved["name"].endswith(":shapes"):
         raise StateError(
             "the state is from the middle of an epoch whose clips fell into other steps; resume "
             "with the same buckets, world size and drop_last, or go on at the next epoch with "

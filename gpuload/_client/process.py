@@ -21,7 +21,8 @@ from gpuload._server.settings import DRAIN_S, Settings
 # A fresh interpreter with the trainer's import path. It never runs the trainer's `__main__`.
 _BOOTSTRAP = (
     "import sys; parent, startup, error_file, address, *sys.path[:] = sys.argv[1:]; "
-    "from gpuload._server.main import main; "
+    "import gc; gc.disable(); "  # Collections would take a fifth of the time of the imports.
+    "from gpuload._server.main import main; gc.freeze(); gc.enable(); "
     "main(int(parent), int(startup), int(error_file), address)"
 )
 # The workers are the parallelism; thread pools inside them would only fight over the cores.

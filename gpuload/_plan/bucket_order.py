@@ -51,7 +51,7 @@ class Bucketing(Grouping):
         shapes = [(bucket.size, bucket.frames, bucket.batch_size) for bucket in self.buckets]
         terms = repr((shapes, sharding.world_size)).encode() + self.assigned.astype("<i2").tobytes()
         digest = int.from_bytes(hashlib.sha256(terms).digest()[:6])
-        return length, f"{name}:buckets@{digest}/{length}"
+        return length, f"{name}:shapes@{digest}/{length}"
 
     def regroup(self, plain: Epoch, sharding: Sharding) -> "BucketEpoch":
         """Each bucket keeps the plain order of its clips, and a step comes where its first did."""

@@ -329,7 +329,7 @@ class RandomVerticalFlip(Transform):
 
     >>> rows = gpuload.Samples([{"rgb": np.uint8([[[1]], [[2]]])}], pixels="rgb")
     >>> [batch] = gpuload.Loader(rows, transforms=[T.RandomVerticalFlip(1)], dtype="uint8")
-    >>> batch["rgb"].ravel().tolist()
+    >>> batch["rgb"][0, 0].ravel().tolist()
     [2, 1]
     """
 

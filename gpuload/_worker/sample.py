@@ -92,7 +92,8 @@ class Sample:
             if isinstance(heard, int):
                 self.unpadded[name] = heard
             else:
-                sounds += heard
+                sounds.append(heard[0])
+                self._added += heard[1:]
         if self.unpadded and request.reads_on:
             return sounds
         pictures = {

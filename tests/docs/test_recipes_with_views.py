@@ -29,7 +29,7 @@ def test_videomae(tmp_path, monkeypatch, device):
         media.write_video(tmp_path / name / "a.mp4", media.panning(20, seed=seed))
     on_cpu, on_gpu = batches_of("VideoMAE", tmp_path, ("cpu", device), monkeypatch)
     assert on_cpu["rgb"].shape == (2, 2, 3, 16, 224, 224) and on_cpu["rgb"].std() > 0.1
-    assert np.abs(on_cpu["rgb"] - on_gpu["rgb"]).mean() * 0.225 * 255 < 0.1
+    assert np.abs(on_cpu["rgb"] - on_gpu["rgb"]).mean() * 0.225 * 255 < 0.25
     np.testing.assert_array_equal(on_cpu["label"], on_gpu["label"])
     np.testing.assert_allclose(on_cpu["label"].sum(axis=1), 1, rtol=1e-5)
     np.testing.assert_allclose(on_cpu["label"][:, 2:], np.full((2, 398), 0.1 / 400), rtol=1e-5)

@@ -21,7 +21,11 @@ KERNELS = ROOT / "kernels"
 ROUNDS = int(os.environ.get("GPULOAD_FUZZ_ROUNDS", "1500"))
 SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 FLAGS = ["-std=c++17", "-Og", "-g1", "-ffp-contract=off", "-Wno-psabi", f"-I{KERNELS}", *SANITIZE]
-PER_ISA = [KERNELS / name for name in ("jpeg/loops.cpp", "render/fused.cpp", "render/repaint.cpp")]
+PER_ISA = [
+    *KERNELS.glob("*/loops.cpp"),
+    KERNELS / "render/fused.cpp",
+    KERNELS / "render/repaint.cpp",
+]
 NEED_PYTHON = [KERNELS / "module.cpp", KERNELS / "pickle/machine.cpp", *KERNELS.glob("nvdec/*.cpp")]
 ISAS = {"portable": []}
 if platform.machine() == "x86_64":

@@ -13,7 +13,7 @@ from support.loading import joined, load, run_python
 import gpuload
 from gpuload import transforms as T
 from gpuload._devices.nvrtc import compile_kernels
-from gpuload._plan.tiles import NARROW, WIDE, tile_for
+from gpuload._plan.tiles import NARROW, TILES, WIDE, tile_for
 from gpuload._plan.view_plan import ViewPlan
 
 BARRIERS = (ROOT / "kernels/cuda/tiled.cu").read_text().count("__syncthreads()")
@@ -69,7 +69,7 @@ def test_the_kernel_fails_without_any_one_of_its_barriers(barrier):
 def test_nvrtc_compiles_the_kernels_with_few_spills(capability):
     image = compile_kernels(capability)
     assert image.startswith(b"\x7fELF") and f"sm_{capability}".encode() in image
-    assert len(set(re.findall(rb"\.text\.((?:render|measure)_\w+)", image))) == 4
+    assert len(set(re.findall(rb"\.text\.((?:render|measure)_\w+)", image))) == 2 * len(TILES)
     # Each kernel's bytes of local memory. A run that left the registers would add 48.
     frames = re.findall(rb"\x04\x11\x08\x00.{4}(.{4})", image, re.DOTALL)
     assert frames and max(int.from_bytes(frame, "little") for frame in frames) < 64

@@ -68,7 +68,8 @@ def stalled(stream):
 
 def source_digest():
     folder = ROOT / "kernels"
-    sources = [folder / "colour.h", folder / "plan.h", *(folder / "cuda").iterdir()]
+    sources = [folder / name for name in ("colour.h", "passes.h", "plan.h")]
+    sources += (folder / "cuda").iterdir()
     sources.sort(key=lambda source: source.name)
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 

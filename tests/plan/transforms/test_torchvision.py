@@ -79,11 +79,10 @@ def test_a_conversion_to_the_loaders_type_is_nothing(theirs, dtype):
 @pytest.mark.parametrize(
     "theirs, error, words",
     [
-        ([v2.RandAugment()], TypeError, "torchvision's RandAugment has no match.*Lambda"),
+        ([v2.AugMix()], TypeError, "torchvision's AugMix has no match.*Lambda"),
         ([v1.Resize(8)], TypeError, r"Resize is not.*\.v2"),
         (v1.Compose([]), TypeError, r"Compose is not.*\.v2"),
         ([Resize(8)], TypeError, "not a transform"),
-        ([crop(padding_mode="reflect")], ValueError, "RandomCrop.*padding_mode must be"),
         ([crop(fill={"others": 0})], ValueError, "RandomCrop.*fill must be a number"),
         ([v2.Grayscale(1)], ValueError, "num_output_channels must be 3"),
         ([erase("random"), FLOAT], ValueError, "must follow ToDtype"),
@@ -150,12 +149,8 @@ def test_they_give_the_pixels_that_torchvision_gives():
 def test_those_that_differ_are_refused_by_name():
     for transform in (
         v1.Resize(8),
-        v2.Resize(8, v2.InterpolationMode.BICUBIC),
-        v2.RandomResizedCrop(8, antialias=False),
-        v2.RandomCrop(8, 2, padding_mode="reflect"),
-        v2.RandomApply([v2.ColorJitter(0.4)]),
-        v2.RandomVerticalFlip(),
-        v2.TenCrop(8, vertical_flip=True),
+        v2.Resize(8, v2.InterpolationMode.LANCZOS),
+        v2.RandomPerspective(),
         v2.ToDtype(torch.float32),
         v2.ToDtype({"others": torch.float32}, scale=True),
         v2.Lambda(abs),
