@@ -16,7 +16,7 @@ from gpuload._sources.request import Sound
 def sound_values(
     name: str, sound: Sound, frames: FramePlan, views: int, batch: BatchShape
 ) -> list[Value] | int:
-    """Its waveform and any field of lengths, or its length if the batch has yet to learn its padding."""
+    """Its fields, the waveform first; or its length, if the batch has yet to learn its padding."""
     lengths = sound.lengths(frames)
     if lengths is None:
         return [Value(name, for_each_view(sound.read(frames, 0), views), "array")]
