@@ -29,7 +29,7 @@ lint: $(VENV)/.installed-test
 
 # Builds the last commit three times, in a temporary folder. TRIALS picks some of them.
 OTHER_PYTHON ?= python3.12
-package-check: standin
+package-check: $(VENV)/.installed-test standin
 	$(PYTHON) tests/package_check.py --other-python $(OTHER_PYTHON) $(TRIALS)
 
 aarch64-check: | $(VENV)/bin/python
@@ -81,5 +81,4 @@ $(VENV)/.installed-test: $(NATIVE) | $(VENV)/bin/python
 	rm -f $(VENV)/.installed-*
 	touch $@ $(VENV)/.installed
 
-STANDIN_AFTER ?= $(VENV)/.installed-test
 include tests/standin/standin.mk

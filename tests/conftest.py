@@ -34,6 +34,8 @@ def pytest_configure(config):
     os.environ.update(
         AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy", AWS_ENDPOINT="http://127.0.0.1:0"
     )
+    paths = [os.environ.get("PYTHONPATH"), os.path.join(os.path.dirname(__file__), "site")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     if config.getoption("--real-gpu"):
         os.environ["GPULOAD_TEST_REAL_GPU"] = "1"
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -99,7 +101,10 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache_folder(tmp_path_factory):
-    os.environ["GPULOAD_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    """xdist's workers share it, so that the kernels are compiled once."""
+    base = tmp_path_factory.getbasetemp()
+    run = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["GPULOAD_CACHE_DIR"] = str(run / "cache")
 
 
 @pytest.fixture(params=["cpu", "cuda"])

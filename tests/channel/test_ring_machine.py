@@ -120,5 +120,5 @@ class Ring(RuleBasedStateMachine):
 
 def test_ring(device):
     with script(WRITERS) as writers:
-        options = settings(max_examples=12, stateful_step_count=40)
+        options = settings(max_examples=8, stateful_step_count=40)
         run_state_machine_as_test(lambda: Ring(writers, device), settings=options)

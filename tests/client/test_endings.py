@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
+from support import ROOT
 from support.loading import assert_same, load, make_loader, on_host, run_python, wait_until
 from support.processes import family, script, wait_until_gone
 from support.sources import Numbers
@@ -28,6 +29,12 @@ TRAINER = """
     wait_until(lambda: 3 in source.asked())
     threading.Timer(0.2, print, [loader.pid], {"flush": True}).start()
 """
+
+
+@pytest.fixture(autouse=True)
+def _ordinary_interpreters(monkeypatch):
+    """Those of other tests skip the last collections; see tests/site."""
+    monkeypatch.setenv("PYTHONPATH", os.environ["PYTHONPATH"].replace(f"{ROOT}/tests/site", ""))
 
 
 @pytest.mark.parametrize("ending", ["loader.close()", "del loader, batches; gc.collect()"])

@@ -71,7 +71,7 @@ def test_nvrtc_compiles_the_kernels_with_few_spills(capability):
     assert image.startswith(b"\x7fELF") and f"sm_{capability}".encode() in image
     assert len(set(re.findall(rb"\.text\.((?:render|measure)_\w+)", image))) == 2 * len(TILES)
     # Each kernel's bytes of local memory. A run that left the registers would add 48.
-    frames = re.findall(rb"\x04\x11\x08\x00.{4}(.{4})", image, re.DOTALL)
+    frames = re.findall(rb"\x04\x11\x08\x00.\x00\x00\x00(.{4})", image, re.DOTALL)
     assert frames and max(int.from_bytes(frame, "little") for frame in frames) < 64
 
 

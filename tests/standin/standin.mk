@@ -1,5 +1,4 @@
-# The stand-in CUDA driver. The including Makefile defines PYTHON, and may set STANDIN_AFTER to
-# the target that installs its environment.
+# The stand-in CUDA driver. The including Makefile defines VENV and PYTHON.
 
 STANDIN_SOURCE := tests/standin
 STANDIN_BUILD := build/standin
@@ -18,12 +17,19 @@ STANDIN_FMA := $(shell grep -qw fma /proc/cpuinfo && echo -mfma)
 standin: $(STANDIN_BUILD)/libcuda.so.1 $(STANDIN_BUILD)/libcuda.so \
 	$(STANDIN_BUILD)/video/libnvcuvid.so.1
 
-pycuda: standin
-	$(PYTHON) $(STANDIN_SOURCE)/install_pycuda.py $(STANDIN_BUILD)
+pycuda: $(STANDIN_BUILD)/pycuda-wheel $(VENV)/.installed-test
+	$(PYTHON) -c 'import pycuda' 2> /dev/null || $(PYTHON) -m pip install -q "$$(cat $<)"
 
-$(STANDIN_BUILD)/cuda.h: | $(STANDIN_AFTER)
-	mkdir -p $(@D)
-	header=$$($(PYTHON) $(STANDIN_SOURCE)/find_header.py) && cp "$$header" $@
+# With an environment of their own, these need not wait until that of the tests is installed.
+STANDIN_TOOLS := $(STANDIN_BUILD)/tools
+
+$(STANDIN_BUILD)/cuda.h: | $(VENV)/bin/python
+	$(PYTHON) -m venv $(STANDIN_TOOLS)
+	$(STANDIN_TOOLS)/bin/python -m pip install -q --no-deps 'nvidia-cuda-runtime==13.0.*'
+	cp $(STANDIN_TOOLS)/lib/*/site-packages/nvidia/*/include/cuda.h $@
+
+$(STANDIN_BUILD)/pycuda-wheel: | $(STANDIN_BUILD)/libcuda.so
+	$(STANDIN_TOOLS)/bin/python $(STANDIN_SOURCE)/build_pycuda.py $@
 
 $(STANDIN_BUILD)/errors.inc: $(STANDIN_BUILD)/cuda.h
 	sed -nE 's/^ *(CUDA_SUCCESS|CUDA_ERROR_[A-Z0-9_]+) *= *([0-9]+).*/ERROR(\1, \2)/p' $< > $@

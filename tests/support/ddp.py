@@ -10,7 +10,7 @@ from support import ROOT
 EPOCHS = 2
 VIDEOS = 10  # in the `dataset` fixture
 VARIABLES = {
-    "PYTHONPATH": str(ROOT / "tests"),
+    "PYTHONPATH": f"{ROOT}/tests:{ROOT}/tests/site",
     "GLOO_SOCKET_IFNAME": "lo",
     "RES_OPTIONS": "attempts:0",  # torch's store would ask DNS for the name of loopback
 }

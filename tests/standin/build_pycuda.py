@@ -1,11 +1,10 @@
-"""Install PyCUDA, which has no wheel, on a machine without the CUDA toolkit.
+"""Build PyCUDA, which has no wheel, on a machine without the CUDA toolkit.
 
-Usage: python install_pycuda.py FOLDER, where FOLDER holds cuda.h and libcuda.so.
+Usage: python build_pycuda.py FILE, beside cuda.h and libcuda.so. FILE gets the wheel's path.
 The wheel records only the name libcuda.so.1, so it also works with a real driver.
 """
 
 import hashlib
-import importlib.util
 import os
 import subprocess
 import sys
@@ -75,11 +74,10 @@ def build_wheel(driver_folder, cache):
 
 
 def main():
-    if importlib.util.find_spec("pycuda"):
-        return
-    driver_folder = Path(sys.argv[1]).resolve()
+    driver_folder = Path(sys.argv[1]).resolve().parent
     cache = cache_folder(driver_folder)
-    pip("install", next(cache.glob("pycuda-*.whl"), None) or build_wheel(driver_folder, cache))
+    wheel = next(cache.glob("pycuda-*.whl"), None) or build_wheel(driver_folder, cache)
+    Path(sys.argv[1]).write_text(str(wheel))
 
 
 if __name__ == "__main__":
