@@ -8,7 +8,7 @@ NATIVE := CMakeLists.txt pyproject.toml $(wildcard kernels/*.* kernels/*/*)
 # Modules are compiled when first used, not at install, and the tests start hundreds of interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint package-check lerobot-check aarch64-check gpu-check gpu-wheels
+.PHONY: demo test test-all lint package-check lerobot-check aarch64-check gpu-check gpu-wheels
 
 # cuda13 or cuda12 where there is an NVIDIA GPU, and otherwise nothing.
 ifneq ($(filter demo,$(or $(MAKECMDGOALS),demo)),)
@@ -18,8 +18,9 @@ endif
 demo: $(VENV)/.installed$(EXTRA:%=-%)
 	$(PYTHON) -m gpuload demo
 
-test: $(VENV)/.installed-test standin pycuda nvdec-layout
-	$(PYTHON) -m pytest -q -n 2
+test: CHOSEN := -m 'not slow'
+test test-all: $(VENV)/.installed-test standin pycuda nvdec-layout
+	$(PYTHON) -m pytest -q -n 2 $(CHOSEN)
 
 lint: $(VENV)/.installed-test
 	$(PYTHON) -m ruff check .

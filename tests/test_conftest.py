@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import ROOT
 
-pytestmark = pytest.mark.standin
+pytestmark = [pytest.mark.standin, pytest.mark.slow]
 
 WITHOUT_LMDB = "import sys, pytest; sys.modules['lmdb'] = None\ndef test_other(): pass\n"
 SUITE = ["-m", "pytest", "-q", "-c", ROOT / "pyproject.toml", "-p", "conftest"]

@@ -10,7 +10,7 @@ from PIL import Image
 from support import ROOT
 from support.media import panning, write_video
 
-pytestmark = [pytest.mark.standin, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.standin, pytest.mark.slow, pytest.mark.timeout(400)]
 
 BRIEF = ["--seconds=0.05", "--megabytes=1", "--puts=5"]
 

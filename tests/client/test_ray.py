@@ -9,7 +9,7 @@ from support.ddp import VARIABLES, check_two_ranks
 from support.loading import python_command
 from support.proc_load import free_port
 
-pytestmark = [pytest.mark.standin, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.standin, pytest.mark.slow, pytest.mark.timeout(400)]
 
 SCRIPT = """
     import ray

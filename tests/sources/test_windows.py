@@ -153,7 +153,7 @@ def test_reading_on_gives_the_pictures_of_random_access(tmp_path, fed, windows, 
     [
         (100, gpuload.Windows(8), 3),
         (100, gpuload.Windows(8, hop=2), 3),
-        (2000, gpuload.Windows(8), 1),
+        (2000, gpuload.Windows(2), 1),
     ],
 )
 def test_workers_share_one_video_and_decode_each_picture_about_once(

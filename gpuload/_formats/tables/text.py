@@ -3,8 +3,6 @@
 import re
 import unicodedata
 
-import chardet
-
 from gpuload._base.errors import BadData
 from gpuload._io.volume import LOCAL, Volume
 
@@ -25,6 +23,8 @@ _NAME_NOISE = re.compile(r"[\s_\[\]()'\"\u2018\u2019-]+")
 
 
 def _detected_encoding(data: bytes) -> str:
+    import chardet  # Few lists need it, and every loader process would wait for it.
+
     # chardet would take a short list with DOS's end-of-file mark for binary data. It must see
     # every byte, as a list's one accent may be on its last line.
     found = chardet.detect(
