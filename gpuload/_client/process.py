@@ -9,6 +9,7 @@ import sys
 import threading
 from contextlib import suppress
 
+from gpuload._base import memfd
 from gpuload._base.errors import LoaderError, LoaderLost, describe
 from gpuload._base.processes import PERMANENT_FAILURE, ProcessWatch, Stopwatch, describe_exit
 from gpuload._channel.link import Link, private_address
@@ -63,7 +64,7 @@ class LoaderProcess:
 
     def _run(self, pickles: bytes, address: str, started: queue.SimpleQueue[int | OSError]) -> None:
         try:
-            with open(os.memfd_create("gpuload-error"), "r+b") as error_file:
+            with open(memfd.create("error"), "r+b") as error_file:
                 process = _spawn(pickles, error_file.fileno(), address)
                 started.put(process.pid)
                 self._code = process.wait()
@@ -143,7 +144,7 @@ class PrivateProcess(LoaderProcess):
 
 
 def _spawn(pickles: bytes, error_file: int, address: str) -> subprocess.Popen[bytes]:
-    with open(os.memfd_create("gpuload-startup"), "wb") as startup:
+    with open(memfd.create("startup"), "wb") as startup:
         startup.write(pickles)
         startup.flush()
         numbers = os.getpid(), startup.fileno(), error_file

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._base import memfd
 from gpuload._base.errors import BadData
 from gpuload._compat.request import FLOW_STACK, Clip, Setup
 from gpuload._decode.decoder import Decoder, RawFrames
@@ -66,7 +67,7 @@ class RequestedClips(Source):
         else:
             colour = [Normalize(_FLOW_MEAN / 255, 1 / 255)]
         self.outputs = Outputs([Resize((height, width)), *colour], [self._field], layout="CHWNT")
-        self._file = Path(f"/proc/{os.getpid()}/fd/{os.memfd_create('gpuload-requests')}")
+        self._file = Path(f"/proc/{os.getpid()}/fd/{memfd.create('requests')}")
 
     def request(self, clips: list[Clip]) -> None:
         """No worker may be loading."""

@@ -1,7 +1,6 @@
 """Shared memory with no name: it ignores the size of /dev/shm and dies with its holders."""
 
 import ctypes
-import fcntl
 import mmap
 import os
 import weakref
@@ -9,10 +8,10 @@ import weakref
 import msgspec
 import numpy as np
 
+from gpuload._base import memfd
 from gpuload._base.errors import LoaderError, is_out_of_descriptors, naming_the_descriptor_limit
 from gpuload._plan.layout import align
 
-_FIXED_SIZE = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
 _MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
 _mmap = ctypes.CDLL(None).mmap
 _mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64
@@ -72,10 +71,10 @@ class HostMemory:
     @classmethod
     @naming_the_descriptor_limit()
     def create(cls, nbytes: int, name: str) -> "HostMemory":
-        descriptor = os.memfd_create(f"gpuload-{name}", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        descriptor = memfd.create(name)
         os.fchmod(descriptor, 0o600)
         os.ftruncate(descriptor, align(max(nbytes, 1), mmap.PAGESIZE))
-        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, _FIXED_SIZE)
+        memfd.fix_size(descriptor)
         return cls(descriptor)
 
     @classmethod

@@ -65,7 +65,9 @@ def test_the_kernel_fails_without_any_one_of_its_barriers(barrier):
     assert run_python(code, env=environment) == f"{barrier == 0}\n"
 
 
-@pytest.mark.parametrize("capability", [80, 90, *(pytest.param(n, marks=pytest.mark.slow) for n in (75, 120))])
+@pytest.mark.parametrize(
+    "capability", [80, 90, *(pytest.param(n, marks=pytest.mark.slow) for n in (75, 120))]
+)
 def test_nvrtc_compiles_the_kernels_with_few_spills(capability):
     image = compile_kernels(capability)
     assert image.startswith(b"\x7fELF") and f"sm_{capability}".encode() in image

@@ -22,7 +22,7 @@ from contextlib import suppress
 
 import msgspec
 
-from gpuload._base import reporting
+from gpuload._base import memfd, reporting
 from gpuload._base.errors import StoreError
 from gpuload._base.processes import ProcessWatch, Stopwatch
 from gpuload._io.remote import messages as m
@@ -71,7 +71,7 @@ class Fetcher:
         self.variables = _storage_variables()
         self._settings = disk_bytes, int(patient)
         self._address = f"\0gpuload-fetcher-{os.urandom(12).hex()}"
-        self._board_file = os.memfd_create("gpuload-fetcher")
+        self._board_file = memfd.create("fetcher")
         os.ftruncate(self._board_file, m.BOARD_BYTES)
         self.board = memoryview(mmap.mmap(self._board_file, m.BOARD_BYTES)).cast("q")
         self.board[m.DISK_HAS_ROOM] = disk_bytes > 0

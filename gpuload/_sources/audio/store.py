@@ -17,6 +17,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._base import memfd
+
 CELL_BYTES = 4096
 _TAG = struct.Struct("<q")
 COST_OF_A_CELL = CELL_BYTES + _TAG.size
@@ -36,7 +38,7 @@ class Store:
 
     def __init__(self, cells: int) -> None:
         self._cells = cells
-        self._descriptor = os.memfd_create("gpuload-audio", os.MFD_CLOEXEC)
+        self._descriptor = memfd.create("audio")
         weakref.finalize(self, os.close, self._descriptor)
         self._tags_at = cells * CELL_BYTES
         turns_at = cells * COST_OF_A_CELL
