@@ -59,6 +59,7 @@ export GPULOAD_TEST_NO_CUDA=1
 tests=$PWD/tests
 cd "$work"
 bin/python -m gpuload demo
+# test_mix.py is left out, since its oracle is torch.
 bin/python -m pytest -q -p no:cacheprovider --timeout 1200 --real-gpu -m "not gpu" \
   -k "not cuda and (pickle or not records_damage)" \
-  "$tests"/kernels "$tests"/formats/test_{pack,records_damage}.py
+  "$tests"/kernels/test_{jpeg,render}.py "$tests"/formats/test_{pack,records_damage}.py
