@@ -23,12 +23,14 @@ pycuda: $(STANDIN_BUILD)/pycuda-wheel $(VENV)/.installed-test
 # With an environment of their own, these need not wait until that of the tests is installed.
 STANDIN_TOOLS := $(STANDIN_BUILD)/tools
 
-$(STANDIN_BUILD)/cuda.h: | $(VENV)/bin/python
+$(STANDIN_TOOLS)/bin/python: | $(VENV)/bin/python
 	$(PYTHON) -m venv $(STANDIN_TOOLS)
+
+$(STANDIN_BUILD)/cuda.h: | $(STANDIN_TOOLS)/bin/python
 	$(STANDIN_TOOLS)/bin/python -m pip install -q --no-deps 'nvidia-cuda-runtime==13.0.*'
 	cp $(STANDIN_TOOLS)/lib/*/site-packages/nvidia/*/include/cuda.h $@
 
-$(STANDIN_BUILD)/pycuda-wheel: | $(STANDIN_BUILD)/libcuda.so
+$(STANDIN_BUILD)/pycuda-wheel: | $(STANDIN_BUILD)/libcuda.so $(STANDIN_TOOLS)/bin/python
 	$(STANDIN_TOOLS)/bin/python $(STANDIN_SOURCE)/build_pycuda.py $@
 
 $(STANDIN_BUILD)/errors.inc: $(STANDIN_BUILD)/cuda.h
