@@ -28,18 +28,20 @@ nanobind_add_module(_native NOMINSIZE
   kernels/render/render.cpp kernels/render/taps.cpp)
 target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
-function(add_inner_loops isa)
-  add_library(loops_${isa} OBJECT kernels/jpeg/loops.cpp kernels/render/fused.cpp
-    kernels/render/repaint.cpp kernels/mix/loops.cpp)
+function(add_inner_loops isa sources)
+  add_library(loops_${isa} OBJECT kernels/jpeg/loops.cpp ${sources})
   target_compile_definitions(loops_${isa} PRIVATE ISA=${isa})
   target_compile_options(loops_${isa} PRIVATE ${ARGN})
   target_link_libraries(_native PRIVATE loops_${isa})
 endfunction()
 
-add_inner_loops(portable)
+set(LOOPS kernels/render/fused.cpp kernels/render/repaint.cpp kernels/mix/loops.cpp)
+add_inner_loops(portable "${LOOPS}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_inner_loops(avx2 -mavx2 -mf16c -mbmi -mbmi2)
-  target_compile_definitions(_native PRIVATE GPULOAD_AVX2)
+  set(AVX2 -mavx2 -mf16c -mbmi -mbmi2)
+  add_inner_loops(avx2 "${LOOPS}" ${AVX2})
+  add_inner_loops(avx512 kernels/render/wide.cpp ${AVX2} -mavx512bw -mavx512vl -mavx512vbmi)
+  target_compile_definitions(_native PRIVATE GPULOAD_X86)
 endif()
 
 if(NOT GPULOAD_LIBJPEG STREQUAL "OFF")

@@ -1,14 +1,22 @@
+import enum
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-HAS_AVX2: bool
+BEST_ISA: Isa
 JPEG_LIBRARY: str
 MAX_SIDE: int
 READ_SLACK: int
 RECORD_SIZES: tuple[int, int, int, int]
+
+class Isa(enum.Enum):
+    """The builds of the inner loops."""
+
+    portable = 0
+    avx2 = 1
+    avx512 = 2
 
 class Arena:
     """Reused memory in which one sample's plan is built. Pictures are known by their index."""
@@ -46,13 +54,13 @@ class Arena:
         self,
         files: Sequence[NDArray[np.uint8]],
         luma_only: bool,
-        decoder: Literal["auto", "library", "own", "portable"] = "auto",
+        decoder: Literal["auto", "library", "own", "avx2", "portable"] = "auto",
         short_side: int = 0,
     ) -> list[int]:
         """Decode JPEGs, several at a time; -1 for one that is left to Pillow.
 
         A damaged one raises `ValueError(cause, position)`. Any `decoder` but "auto" stands alone,
-        and gives -1 for what it does not take; "portable" is our own without AVX2. Files of at
+        and gives -1 for what it does not take; "avx2" and "portable" name its build. Files of at
         least twice `short_side` are shrunk in the DCT, as kernels/jpeg/jpeg.h says.
         """
     def add_jpeg_files(
@@ -124,7 +132,7 @@ def render(
     plan: NDArray[np.uint8],
     batch: NDArray[np.uint8],
     cache: NDArray[np.uint8] | None = None,
-    avx2: bool = True,
+    most: Isa = ...,
 ) -> None:
     """Run a plan on the CPU. READ_SLACK readable bytes must follow `plan` and `cache`."""
 

@@ -102,8 +102,9 @@ JpegDecoder decoder_named(std::string_view name) {
   if (name == "auto") return JpegDecoder::kAuto;
   if (name == "library") return JpegDecoder::kLibrary;
   if (name == "own") return JpegDecoder::kOwn;
+  if (name == "avx2") return JpegDecoder::kOwnAvx2;
   if (name == "portable") return JpegDecoder::kOwnPortable;
-  throw std::invalid_argument("decoder must be auto, library, own or portable");
+  throw std::invalid_argument("decoder must be auto, library, own, avx2 or portable");
 }
 
 std::vector<int> add_jpeg_buffers(Arena& arena, const std::vector<Input>& files, bool luma_only,
@@ -136,7 +137,7 @@ nb::bytes clip_jobs(const std::vector<int>& pictures, const std::vector<int>& vi
 
 void render_arena(Arena& arena, Output batch, std::optional<Input> cache) {
   if (cache && arena.borrowed) throw std::logic_error("a plan that borrows can have no cache");
-  render(arena.at(0), cache ? cache->data() : arena.borrowed, batch.data(), batch.size(), true);
+  render(arena.at(0), cache ? cache->data() : arena.borrowed, batch.data(), batch.size(), kAvx512);
 }
 
 // nanobind's array object keeps `owner` alive until the consumer calls the DLPack deleter.
@@ -151,7 +152,11 @@ nb::ndarray<nb::array_api> export_array(uintptr_t address, const std::vector<siz
 
 NB_MODULE(_native, m) {
   nb::set_leak_warnings(false);
-  m.attr("HAS_AVX2") = has_avx2();
+  nb::enum_<Isa>(m, "Isa")
+      .value("portable", kPortable)
+      .value("avx2", kAvx2)
+      .value("avx512", kAvx512);
+  m.attr("BEST_ISA") = best_isa();
   m.attr("JPEG_LIBRARY") = jpeg_library();
   m.attr("MAX_SIDE") = kMaxSide;
   m.attr("READ_SLACK") = kReadSlack;
@@ -207,10 +212,10 @@ NB_MODULE(_native, m) {
         [](const nb::bytes& path) { return upright_size(FileReader().read(path.c_str())); });
   m.def(
       "render",
-      [](Input plan, Output batch, std::optional<Input> cache, bool avx2) {
-        render(plan.data(), cache ? cache->data() : nullptr, batch.data(), batch.size(), avx2);
+      [](Input plan, Output batch, std::optional<Input> cache, Isa most) {
+        render(plan.data(), cache ? cache->data() : nullptr, batch.data(), batch.size(), most);
       },
-      "plan"_a, "batch"_a.noconvert(), "cache"_a = nb::none(), "avx2"_a = true);
+      "plan"_a, "batch"_a.noconvert(), "cache"_a = nb::none(), "most"_a = kAvx512);
   m.def("run_pickle", run_pickle);
   m.def("mix", mixing::mix);
   m.def("export_array", export_array, nb::rv_policy::reference);

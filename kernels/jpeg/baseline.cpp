@@ -59,9 +59,9 @@ class Interleaver {
 }  // namespace
 
 std::vector<std::optional<Picture>> decode_baseline(size_t count, const RequestOf& request_of,
-                                                    bool use_avx2) {
+                                                    Isa most) {
   static thread_local const auto interleaver = std::make_unique<Interleaver>();
-  return interleaver->decode(count, request_of, GPULOAD_BUILD_OF(kJpegLoops, use_avx2));
+  return interleaver->decode(count, request_of, GPULOAD_WIDEST_BUILD_OF(kJpegLoops, most));
 }
 
 }  // namespace gpuload

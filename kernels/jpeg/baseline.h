@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "isa.h"
 #include "jpeg/jpeg.h"
 
 namespace gpuload {
@@ -19,6 +20,6 @@ using RequestOf = std::function<JpegRequest(size_t)>;
 // Writes the planes of `count` files into their arenas, several files at a time. A file that is
 // unusual or damaged gets no picture.
 std::vector<std::optional<Picture>> decode_baseline(size_t count, const RequestOf& request_of,
-                                                    bool use_avx2);
+                                                    Isa most);
 
 }  // namespace gpuload

@@ -158,6 +158,7 @@ bool FileDecoder::predict_dc(int c) {
   return largest * std::max<int>(component.quantisers[0], 1) < kTermLimit;
 }
 
+// Row by row, and from left to right.
 void FileDecoder::list_blocks(int p) {
   const Component& component = frame_.components[p];
   const Window& window = windows_[p];
@@ -174,8 +175,14 @@ void FileDecoder::list_blocks(int p) {
       ptrdiff_t block = (first / across - x_) * unit_blocks + (y - top) * across + first % across;
       Offset out = row + (first - window.x0) * kBlockSide;
       for (int x = first; x < x1; x += across, block += unit_blocks, out += across * kBlockSide)
-        *list++ = {blocks + block * kBlockSpan, component.quantisers, out, stride};
+        list[x - x0] = {blocks + block * kBlockSpan, component.quantisers, out, stride};
     }
+    list += std::max(x1 - x0, 0);
+    // A block is as large as a cache line. These lines are for the next row of units.
+    const uintptr_t below =
+        reinterpret_cast<uintptr_t>(arena_->at(row)) + component.down * kBlockSide * stride;
+    for (int x = x0; x < x1; ++x)
+      __builtin_prefetch(reinterpret_cast<const void*>(below + (x - window.x0) * kBlockSize), 1, 2);
   }
   wanted_count_ = int(list - wanted_);
 }

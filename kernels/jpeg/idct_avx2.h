@@ -1,11 +1,11 @@
-// The inverse DCT of two blocks at once, one in each half of a register, with no transpose.
+// The inverse DCT of two blocks at once, one in each half of a register.
 //
 // Blocks are first sorted by how much of them is zero, so that the short cuts cost no branch.
 #pragma once
 
 #include <immintrin.h>
 
-#include "jpeg/idct.h"
+#include <cstdint>
 
 #define VECTOR_FN inline __attribute__((always_inline))
 
@@ -16,51 +16,28 @@ using Vector = __m256i;
 using Sums = int32_t __attribute__((vector_size(32)));
 using Shorts = int16_t __attribute__((vector_size(32)));
 
-// `madd` takes frequencies in pairs: two even ones or two odd ones.
-constexpr int kPaired[kBlockSide] = {0, 2, 1, 3, 4, 6, 5, 7};
+VECTOR_FN Sums madd(Vector a, Vector b) { return Sums(_mm256_madd_epi16(a, b)); }
+VECTOR_FN Vector shuffled(Vector bytes, Vector order) { return _mm256_shuffle_epi8(bytes, order); }
+VECTOR_FN Vector narrow(Sums a, Sums b) { return _mm256_packs_epi32(Vector(a), Vector(b)); }
+VECTOR_FN Vector to_levels(Vector a, Vector b) { return _mm256_packus_epi16(a, b); }
+VECTOR_FN Vector magnitudes(Vector shorts) { return _mm256_abs_epi16(shorts); }
 
-// Constants that are worked out by the compiler.
-struct Layout {
-  // [pair of rows][four columns][eight of the zigzag order]: the bytes that this part supplies.
-  alignas(32) int8_t shuffles[4][2][8][32] = {};
-  bool supplies[4][2][8] = {};
-  // [pair of frequencies]: the weights of four samples, and [sample][pair] those of one.
-  alignas(32) int16_t row_weights[4][16] = {}, column_weights[4][4][16] = {};
-  alignas(32) int16_t outside_corner[kBlockSize] = {};
+template <int kOrder>
+VECTOR_FN Vector spread(Vector pairs) {
+  return _mm256_shuffle_epi32(pairs, kOrder);
+}
 
-  constexpr Layout() {
-    for (int pair = 0; pair < 4; ++pair) {
-      for (int i = 0; i < 16; ++i) {
-        const int frequency = kPaired[2 * pair + i % 2], place = i / 2 % 4;
-        row_weights[pair][i] = kBasis[place][frequency];
-        for (int y = 0; y < 4; ++y) column_weights[y][pair][i] = kBasis[y][frequency];
-        for (int side = 0; side < 2; ++side) {
-          const int at = zigzag(frequency, kPaired[4 * side + place]);
-          supplies[pair][side][at / 8] = true;
-          outside_corner[at] = pair >= 2 || side ? -1 : 0;
-          for (int part = 0; part < 8; ++part)
-            for (int byte = 0; byte < 2; ++byte)
-              shuffles[pair][side][part][2 * i + byte] = part == at / 8 ? at % 8 * 2 + byte : -1;
-        }
-      }
-    }
-  }
-};
-constexpr Layout kLayout;
+}  // namespace
+}  // namespace gpuload
 
-VECTOR_FN Vector load(const void* from) { return *static_cast<const Vector*>(from); }
+#include "jpeg/idct_lanes.h"
+
+namespace gpuload {
+namespace {
 
 VECTOR_FN Vector load_both(const int16_t* low, const int16_t* high) {
   return _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(high),
                              reinterpret_cast<const __m128i*>(low));
-}
-
-VECTOR_FN Sums weigh(Vector pairs, const int16_t* weights) {
-  return Sums(_mm256_madd_epi16(pairs, load(weights)));
-}
-
-VECTOR_FN Vector narrow(Sums low, Sums high) {
-  return _mm256_packs_epi32(Vector(low), Vector(high));
 }
 
 VECTOR_FN void store_two_rows(Byte* samples, const Block& block, int y, __m128i rows) {
@@ -69,76 +46,18 @@ VECTOR_FN void store_two_rows(Byte* samples, const Block& block, int y, __m128i 
   _mm_storeh_pi(reinterpret_cast<__m64*>(out + block.stride), __m128(rows));
 }
 
-// The first pass over four columns. kPairs is 2 if only the first four frequencies are in use.
-template <int kPairs>
-VECTOR_FN void transform_columns(const Vector* parts, int side, Sums* rows) {
-  Vector pairs[kPairs] = {};
-#pragma GCC unroll 4
-  for (int pair = 0; pair < kPairs; ++pair) {
-#pragma GCC unroll 8
-    for (int part = 0; part < 2 * kPairs; ++part)
-      if (kLayout.supplies[pair][side][part])
-        pairs[pair] |= _mm256_shuffle_epi8(parts[part], load(kLayout.shuffles[pair][side][part]));
-  }
-#pragma GCC unroll 4
-  for (int y = 0; y < 4; ++y) {
-    const auto& weights = kLayout.column_weights[y];
-    Sums even = weigh(pairs[0], weights[0]) + kColumnRounding, odd = weigh(pairs[1], weights[1]);
-    if constexpr (kPairs == 4) {
-      even += weigh(pairs[2], weights[2]);
-      odd += weigh(pairs[3], weights[3]);
-    }
-    rows[y] = (even + odd) >> kColumnShift;
-    rows[7 - y] = (even - odd) >> kColumnShift;
-  }
-}
-
-// The second pass over one row. The samples come in the order 0 1 2 3 7 6 5 4.
-template <int kPairs>
-VECTOR_FN Vector transform_row(Vector row) {
-  const auto& weights = kLayout.row_weights;
-  Sums even = weigh(_mm256_shuffle_epi32(row, 0x00), weights[0]) + kRowRounding;
-  Sums odd = weigh(_mm256_shuffle_epi32(row, 0x55), weights[1]);
-  if constexpr (kPairs == 4) {
-    even += weigh(_mm256_shuffle_epi32(row, 0xaa), weights[2]);
-    odd += weigh(_mm256_shuffle_epi32(row, 0xff), weights[3]);
-  }
-  return narrow((even + odd) >> kRowShift, (even - odd) >> kRowShift);
-}
-
-VECTOR_FN Vector to_levels(Vector upper_row, Vector lower_row) {
-  const __m128i in_order = _mm_setr_epi8(0, 1, 2, 3, 7, 6, 5, 4, 8, 9, 10, 11, 15, 14, 13, 12);
-  return _mm256_shuffle_epi8(_mm256_packus_epi16(upper_row, lower_row),
-                             _mm256_broadcastsi128_si256(in_order));
-}
-
-// Gives the sizes of the first pass's results, or-ed together.
 template <int kPairs>
 VECTOR_FN Vector transform_two(const Block a, const Block b, Byte* samples) {
-  Vector parts[2 * kPairs], sizes = {};
+  Vector parts[2 * kPairs];
 #pragma GCC unroll 8
   for (int part = 0; part < 2 * kPairs; ++part)
     parts[part] = load_both(a.coefficients + 8 * part, b.coefficients + 8 * part);
-  Sums left[kBlockSide], right[kBlockSide];
-  transform_columns<kPairs>(parts, 0, left);
-  if constexpr (kPairs == 4) transform_columns<kPairs>(parts, 1, right);
-#pragma GCC unroll 4
-  for (int y = 0; y < kBlockSide; y += 2) {
-    Vector upper, lower;
-    if constexpr (kPairs == 4) {
-      upper = narrow(left[y], right[y]);
-      lower = narrow(left[y + 1], right[y + 1]);
-      sizes |= _mm256_abs_epi16(lower);
-    } else {
-      upper = narrow(left[y], left[y + 1]);
-      lower = _mm256_unpackhi_epi64(upper, upper);
-    }
-    sizes |= _mm256_abs_epi16(upper);
-    const Vector levels = to_levels(transform_row<kPairs>(upper), transform_row<kPairs>(lower));
+  return transform_lanes<kPairs>(parts, [&](int y, Vector levels) {
+    const __m128i in_order = _mm_setr_epi8(0, 1, 2, 3, 7, 6, 5, 4, 8, 9, 10, 11, 15, 14, 13, 12);
+    levels = shuffled(levels, _mm256_broadcastsi128_si256(in_order));
     store_two_rows(samples, a, y, _mm256_castsi256_si128(levels));
     store_two_rows(samples, b, y, _mm256_extracti128_si256(levels, 1));
-  }
-  return sizes;
+  });
 }
 
 template <int kPairs>

@@ -1,4 +1,4 @@
-// The inverse DCT in plain loops, which also specify the AVX2 one.
+// The inverse DCT in plain loops, which also specify the others.
 #pragma once
 
 #include "jpeg/idct.h"

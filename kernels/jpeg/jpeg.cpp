@@ -127,7 +127,7 @@ Picture jpeg_picture(int width, int height, int plane_count) {
 std::vector<int> add_jpegs(Arena& arena, size_t count, const FileOf& file_of, bool luma_only,
                            JpegDecoder decoder, int short_side) {
   // Without AVX2, the library's own SIMD code is the better choice.
-  if (decoder == JpegDecoder::kAuto && !has_avx2() && *jpeg_library())
+  if (decoder == JpegDecoder::kAuto && best_isa() == kPortable && *jpeg_library())
     decoder = JpegDecoder::kLibrary;
   // The rest of the clip will shrink too, and our decoder would read each file only to decline it.
   if (decoder == JpegDecoder::kAuto && short_side && count && shrinks(file_of(0), short_side))
@@ -143,7 +143,10 @@ std::vector<int> add_jpegs(Arena& arena, size_t count, const FileOf& file_of, bo
     };
     if (arena.may_defer && count == 1 && decoder == JpegDecoder::kAuto && defer(request_of(0)))
       return {arena.deferred.picture};
-    pictures = decode_baseline(count, request_of, decoder != JpegDecoder::kOwnPortable);
+    const Isa most = decoder == JpegDecoder::kOwnPortable ? kPortable
+                     : decoder == JpegDecoder::kOwnAvx2   ? kAvx2
+                                                          : kAvx512;
+    pictures = decode_baseline(count, request_of, most);
   }
   const bool use_library = decoder == JpegDecoder::kAuto || decoder == JpegDecoder::kLibrary;
   std::vector<int> added(count, -1);
@@ -167,7 +170,7 @@ std::vector<bool> decode_deferred(const std::vector<Arena*>& arenas) {
     const DeferredJpeg& deferred = arenas[i]->deferred;
     return {arenas[i], {deferred.file.data(), deferred.file.size()}, deferred.luma_only};
   };
-  const auto pictures = decode_baseline(arenas.size(), request_of, true);
+  const auto pictures = decode_baseline(arenas.size(), request_of, kAvx512);
   std::vector<bool> decoded(arenas.size());
   for (size_t i = 0; i < arenas.size(); ++i) {
     if (!(decoded[i] = pictures[i].has_value())) continue;

@@ -30,7 +30,7 @@ bool parse_jpeg_header(Bytes file, JpegHeader& header);
 using FileOf = std::function<Bytes(size_t)>;
 
 // kAuto is our own decoder and then the library. The others stand alone, for tests and benchmarks.
-enum class JpegDecoder { kAuto, kLibrary, kOwn, kOwnPortable };
+enum class JpegDecoder { kAuto, kLibrary, kOwn, kOwnAvx2, kOwnPortable };
 
 // For each file the index of its new picture, or -1 if it is left to Pillow: it is no JPEG, is
 // rotated, or is neither grey nor YCbCr. Throws JpegError for the first damaged one.

@@ -1,7 +1,9 @@
-// Compiled twice, as render/fused.cpp is: ISA names the namespace of each build.
+// Compiled for each instruction set: ISA names the namespace of each build.
 #include "jpeg/loops.h"
 
-#ifdef __AVX2__
+#ifdef __AVX512VBMI__
+#include "jpeg/idct_avx512.h"
+#elif defined(__AVX2__)
 #include "jpeg/idct_avx2.h"
 #else
 #include "jpeg/idct_portable.h"

@@ -84,6 +84,9 @@ struct JpegLoops {
   bool (*transform)(const Block* blocks, int count, Byte* samples);
 };
 
+namespace avx512 {
+extern const JpegLoops kJpegLoops;
+}
 namespace avx2 {
 extern const JpegLoops kJpegLoops;
 }

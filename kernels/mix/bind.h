@@ -32,7 +32,7 @@ inline void mix(Vector<Byte> batch, Vector<const int> ring, Offset start,
   }
   if (!fits) throw std::out_of_range("the region to mix lies outside the batch");
   nanobind::gil_scoped_release unlocked;
-  GPULOAD_BUILD_OF(mix_piece, avx2)
+  GPULOAD_BUILD_OF(mix_piece, avx2 ? kAvx2 : kPortable)
   ({batch.data() + start, ring.data(), int(ring.size()), region, Dtype(dtype), from, to});
 }
 

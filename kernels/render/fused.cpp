@@ -1,4 +1,5 @@
-// The fused pass over one picture. Compiled twice: ISA names the namespace of each build.
+// The fused pass over one picture. Compiled twice: ISA names the namespace of each build. wide.cpp
+// is the third.
 //
 //   uint8 rows --horizontal--> ring of float rows --vertical, matrix, colour steps, scale-->
 //              one row a channel --convert--> the batch
@@ -7,7 +8,7 @@
 // between stay in the first-level cache.
 #include "render/fused.h"
 
-#include "render/lines.h"
+#include "render/paint.h"
 #include "render/simd.h"
 #include "render/sinks.h"
 #include "render/steps.h"
@@ -17,54 +18,6 @@ namespace {
 
 // Contrast needs a picture's mean. One of more groups than this is painted twice, and not kept.
 constexpr size_t kMostKept = 1 << 17;
-
-// kYuv is the usual shape of matrix for three planes. Leaving out its zeros changes no bit.
-enum Planes { kOne, kYuv, kThree };
-
-bool is_yuv(const float* m) { return m[1] == 0 && m[10] == 0 && m[0] == m[4] && m[0] == m[8]; }
-
-template <Planes planes>
-PIXEL_FN Rgb<Floats> to_rgb(const float* m, const Line* lines, int group) {
-  const Floats first = lines[0][group];
-  if constexpr (planes == kOne)
-    return {first * m[0] + m[3], first * m[4] + m[7], first * m[8] + m[11]};
-  const Floats second = lines[1][group], third = lines[2][group];
-  if constexpr (planes == kThree) return affine(m, Rgb<Floats>{first, second, third});
-  const Floats luma = first * m[0];
-  return {luma + (third * m[2] + m[3]), (luma + second * m[5]) + (third * m[6] + m[7]),
-          (luma + second * m[9]) + m[11]};
-}
-
-// `sink` is a copy, which stays in registers across the stores.
-template <Planes planes, class Sink>
-void paint(const Work& work, Sink sink) {
-  constexpr int kCount = planes == kOne ? 1 : 3;
-  float m[12];
-  job_matrix(work.picture, work.job, m);
-  Lines sources[kCount];
-  for (int p = 0; p < kCount; ++p) sources[p] = Lines(work, p);
-  const int groups = work.resamplers[0].columns.groups;
-
-  for (int y = 0; y < work.view.out_height; ++y) {
-    Line lines[3];
-#pragma GCC unroll 3
-    for (int p = 0; p < kCount; ++p) lines[p] = sources[p].line(y);
-#pragma GCC unroll 2
-    for (int group = 0; group < groups; ++group)
-      sink(clamp_levels(to_rgb<planes>(m, lines, group)), group);
-    sink.end_row(y);
-  }
-}
-
-// Grey or RGB samples that need neither a resample nor a matrix.
-bool is_plain_crop(const Work& work) {
-  const Picture& picture = work.picture;
-  for (int p = 0; p < picture.plane_count; ++p)
-    if (!work.resamplers[p].only_crops()) return false;
-  for (int i = 0; i < 12; ++i)
-    if (picture.to_rgb[i] != (i % 4 == (picture.plane_count == 1 ? 0 : i / 4))) return false;
-  return !work.job.invert;
-}
 
 // As `paint`, with the same bits, for a plain crop.
 template <int kCount, bool kFlip, class Sink>
@@ -97,10 +50,7 @@ void paint_into(const Work& work, Sink sink) {
                                   : (colour ? crop<3, false, Sink> : crop<1, false, Sink>);
     return chosen(work, sink);
   }
-  auto* chosen = !colour                       ? paint<kOne, Sink>
-                 : is_yuv(work.picture.to_rgb) ? paint<kYuv, Sink>
-                                               : paint<kThree, Sink>;
-  chosen(work, sink);
+  paint_any<Floats>(work, sink);
 }
 
 void paint_with_steps(const Work& work) {

@@ -1,6 +1,7 @@
 // The fused pass on the CPU.
 #pragma once
 
+#include "isa.h"
 #include "plan.h"
 #include "render/taps.h"
 
@@ -14,11 +15,12 @@ struct Work {
   const Byte* samples;  // what the planes' offsets count from
   Resampler* resamplers;
   Byte* out;
-  // The next job's picture, if it lies in the cache, and so is not in the processor's own yet.
-  const Picture* next_cached;
   bool is_last;  // of the plan
 };
 
+namespace avx512 {
+void render_picture(const Work& work);
+}
 namespace avx2 {
 void render_picture(const Work& work);
 }
@@ -30,6 +32,6 @@ void render_picture(const Work& work);
 constexpr int kReadSlack = 1 << 16;
 
 // Runs every job of `plan` into `batch`. Throws if a job would write past `batch_bytes`.
-void render(const Byte* plan, const Byte* cache, Byte* batch, Offset batch_bytes, bool use_avx2);
+void render(const Byte* plan, const Byte* cache, Byte* batch, Offset batch_bytes, Isa most);
 
 }  // namespace gpuload

@@ -44,17 +44,17 @@ Offset scratch_bytes(const View& view) {
 // All of a picture's passes run before the next picture's, while it is in the processor's cache.
 class Renderer {
  public:
-  Renderer(const Byte* plan, const Byte* cache, bool use_avx2)
+  Renderer(const Byte* plan, const Byte* cache, Isa most)
       : plan_(plan),
         cache_(cache),
         header_(*reinterpret_cast<const Header*>(plan)),
         pictures_(reinterpret_cast<const Picture*>(plan + header_.pictures)),
         views_(reinterpret_cast<const View*>(plan + header_.views)),
-        use_avx2_(use_avx2) {}
+        most_(most) {}
 
   void run(Byte* batch, Offset batch_bytes) const {
     static thread_local Stage stage;
-    auto* render_picture = GPULOAD_BUILD_OF(render_picture, use_avx2_);
+    auto* render_picture = GPULOAD_WIDEST_BUILD_OF(render_picture, most_);
     const Job* jobs = reinterpret_cast<const Job*>(plan_ + header_.jobs);
     for (const Job *job = jobs, *end = jobs + header_.job_count; job < end; ++job) {
       const View& view = views_[job->view];
@@ -66,14 +66,13 @@ class Renderer {
         Picture made = pass_of(view, view.passes - 1).made;
         const Byte* samples = make_input(job, made);
         const bool is_mixed = pass_of(view, view.passes - 1).partner || job->invert;
-        (view.step_count || is_mixed ? render_picture : GPULOAD_BUILD_OF(render_planes, use_avx2_))(
-            {*job, view, made, samples, stage.prepared(view, made), out, nullptr, is_last});
+        (view.step_count || is_mixed ? render_picture : GPULOAD_BUILD_OF(render_planes, most_))(
+            {*job, view, made, samples, stage.prepared(view, made), out, is_last});
         continue;
       }
       const Picture& picture = pictures_[job->picture];
-      const Picture* next = is_last ? nullptr : &pictures_[job[1].picture];
-      render_picture({*job, view, picture, samples_of(picture), stage.prepared(view, picture), out,
-                      next && next->cached && picture.cached ? next : nullptr, is_last});
+      render_picture(
+          {*job, view, picture, samples_of(picture), stage.prepared(view, picture), out, is_last});
     }
   }
 
@@ -107,7 +106,7 @@ class Renderer {
       if (pass.kind == kResample)
         resample(job_of(pass, job), *picture, samples, scratch, stages[number]);
       else
-        GPULOAD_BUILD_OF(repaint, use_avx2_)(pass, *picture, scratch, stages[number].shuffles);
+        GPULOAD_BUILD_OF(repaint, most_)(pass, *picture, scratch, stages[number].shuffles);
       picture = &pass.made, samples = scratch;
     }
   }
@@ -116,11 +115,11 @@ class Renderer {
                 Stage& stage) const {
     const View& view = views_[job.view];
     Byte* out = scratch + job.out;
-    if (GPULOAD_BUILD_OF(convert_picture, use_avx2_)(view, picture, samples, out)) return;
+    if (GPULOAD_BUILD_OF(convert_picture, most_)(view, picture, samples, out)) return;
     auto* draw = samples == scratch && !view.step_count
-                     ? GPULOAD_BUILD_OF(render_planes, use_avx2_)
-                     : GPULOAD_BUILD_OF(render_picture, use_avx2_);
-    draw({job, view, picture, samples, stage.prepared(view, picture), out, nullptr, false});
+                     ? GPULOAD_BUILD_OF(render_planes, most_)
+                     : GPULOAD_WIDEST_BUILD_OF(render_picture, most_);
+    draw({job, view, picture, samples, stage.prepared(view, picture), out, false});
   }
 
   static constexpr uintptr_t kCacheLine = 64;
@@ -128,13 +127,13 @@ class Renderer {
   const Header& header_;
   const Picture* const pictures_;
   const View* const views_;
-  const bool use_avx2_;
+  const Isa most_;
 };
 
 }  // namespace
 
-void render(const Byte* plan, const Byte* cache, Byte* batch, Offset batch_bytes, bool use_avx2) {
-  Renderer(plan, cache, use_avx2).run(batch, batch_bytes);
+void render(const Byte* plan, const Byte* cache, Byte* batch, Offset batch_bytes, Isa most) {
+  Renderer(plan, cache, most).run(batch, batch_bytes);
 }
 
 }  // namespace gpuload

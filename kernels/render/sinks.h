@@ -3,7 +3,7 @@
 #pragma once
 
 #include "render/fused.h"
-#include "render/simd.h"
+#include "render/lines.h"
 #include "render/stores.h"
 
 namespace gpuload {
@@ -25,20 +25,20 @@ struct GreySum {
   }
 };
 
-template <int kChannels>
+template <int kChannels, class Vector = Floats>
 class Writer {
  public:
   explicit Writer(const Work& work)
       : work_(&work),
-        rows_(reinterpret_cast<Floats*>(work.resamplers[0].finished)),
-        groups_(work.resamplers[0].columns.groups) {
+        rows_(reinterpret_cast<Vector*>(work.resamplers[0].finished)),
+        groups_(vectors_of<Vector>(work.resamplers[0].columns)) {
     for (int c = 0; c < kChannels; ++c) {
       scale_[c] = work.view.scale[c];
       bias_[c] = work.view.bias[c];
     }
   }
 
-  PIXEL_FN void operator()(Rgb<Floats> c, int group) const {
+  PIXEL_FN void operator()(Rgb<Vector> c, int group) const {
     rows_[group] = c.r * scale_[0] + bias_[0];
     if constexpr (kChannels == 3) {
       (rows_ + groups_)[group] = c.g * scale_[1] + bias_[1];
@@ -46,11 +46,14 @@ class Writer {
     }
   }
 
-  PIXEL_FN void end_row(int y) const { store_finished(*work_, rows_, groups_, y); }
+  PIXEL_FN void end_row(int y) const {
+    store_finished(*work_, reinterpret_cast<Floats*>(rows_), work_->resamplers[0].columns.groups,
+                   y);
+  }
 
  private:
   const Work* work_;
-  Floats* rows_;
+  Vector* rows_;
   int groups_;
   float scale_[kChannels], bias_[kChannels];
 };

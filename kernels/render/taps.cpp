@@ -133,6 +133,7 @@ void plan_columns(ColumnTaps& columns, const Axis& axis, int width, bool flip, b
       weights[k / 2 * kGroupSize * 2 + k % 2] =
           int16_t(filters.weights[size_t(k) * width + column]);
   }
+  columns.wide.loads = -1;
   columns.is_run = most == 1;
   for (int x = 1; x < padded && columns.is_run; ++x)
     columns.is_run = columns.first[x] - columns.first[x - 1] == (flip ? -1 : 1);
@@ -160,6 +161,32 @@ void Resampler::fix_rows() {
   rows.fixed.resize(rows.weights.size());
   for (size_t i = 0; i < rows.weights.size(); ++i)
     rows.fixed[i] = int16_t(std::lrint(rows.weights[i] * kWeightOne * kWeightOne));
+}
+
+bool Resampler::widen() {
+  WideTaps& wide = columns.wide;
+  if (wide.loads >= 0) return wide.loads;
+  const int vectors = columns.groups / 2, pairs = columns.pairs;
+  wide.bases.resize(vectors);
+  wide.lanes.resize(size_t(vectors) * (1 + pairs));
+  WideLanes* lanes = wide.lanes.data();
+  int last = 0;
+  for (int k = 0; k < vectors; ++k) {
+    const int32_t* first = &columns.first[k * kWideSize];
+    const int32_t base = wide.bases[k] = *std::min_element(first, first + kWideSize);
+    for (int i = 0; i < kWideSize; ++i) {
+      lanes->pairs[i][0] = int16_t(first[i] - base);
+      lanes->pairs[i][1] = int16_t(first[i] - base + 1);
+      last = std::max(last, first[i] - base + 1);
+    }
+    ++lanes;
+    for (int pair = 0; pair < pairs; ++pair, ++lanes)
+      for (int half = 0; half < 2; ++half)
+        std::memcpy(lanes->pairs[half * kGroupSize],
+                    &columns.weights[(size_t(2 * k + half) * pairs + pair) * kGroupSize * 2],
+                    sizeof(WideLanes) / 2);
+  }
+  return wide.loads = last < 64 ? 1 : last < 128 ? 2 : 0;
 }
 
 void Resampler::prepare(const View& view, const Picture& picture, const Plane& plane,

@@ -11,7 +11,20 @@ namespace gpuload {
 
 // A group is so many neighbouring pixels of an output row, which are worked on as one vector.
 constexpr int kGroupSize = 8;
+constexpr int kWideSize = 2 * kGroupSize;  // with AVX-512
 constexpr int kWeightOne = 1 << 14;
+
+struct alignas(64) WideLanes {
+  int16_t pairs[kWideSize][2];
+};
+
+// The horizontal weights once more, for two groups at a time.
+struct WideTaps {
+  int loads = -1;  // of 64 bytes, that hold a pair of taps for each output; 0 if two do not
+  std::vector<int32_t> bases;  // [vector]
+  std::vector<WideLanes>
+      lanes;  // [vector]: where the taps start, from the base; each pair's weights
+};
 
 // Horizontal weights in 14-bit fixed point, for groups of outputs and pairs of taps.
 struct ColumnTaps {
@@ -25,6 +38,8 @@ struct ColumnTaps {
   int loads = 0;
   std::vector<int32_t> bases;     // [group][load]
   std::vector<uint8_t> shuffles;  // [group][output][4]
+
+  WideTaps wide;  // once `widen` has been called
 };
 
 // Vertical weights. They also undo the fixed-point scale.
@@ -42,6 +57,8 @@ class Resampler {
   void prepare(const View& view, const Picture& picture, const Plane& plane,
                const Resampler& other);
   void fix_rows();
+  // For an even number of groups. False if the picture shrinks too much for it.
+  bool widen();
   // Whether each output row is a run of samples that fills its groups, as after a crop alone.
   bool only_crops() const { return columns.is_run && rows.most == 1; }
 

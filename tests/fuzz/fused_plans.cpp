@@ -109,10 +109,13 @@ void fuzz_fused(Random& random, Tally& tally) {
 
   File plan(arena.size() + kReadSlack);
   std::copy_n(arena.at(0), arena.size(), plan.begin());
-  File fast(start + 2 * bytes), portable(fast.size());
-  render(plan.data(), nullptr, fast.data(), fast.size(), true);
-  render(plan.data(), nullptr, portable.data(), portable.size(), false);
-  require(fast == portable, "both builds of the kernel give the same bytes");
+  File portable(start + 2 * bytes);
+  render(plan.data(), nullptr, portable.data(), portable.size(), kPortable);
+  for (const Isa most : {kAvx2, kAvx512}) {
+    File fast(portable.size());
+    render(plan.data(), nullptr, fast.data(), fast.size(), most);
+    require(fast == portable, "all builds of the kernel give the same bytes");
+  }
   ++tally.plans;
 }
 

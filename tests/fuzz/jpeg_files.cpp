@@ -91,7 +91,7 @@ void fuzz_deferred(const std::vector<File>& files, Region region, bool luma_only
   std::vector<bool> expected;
   for (size_t i = 0; i < files.size(); ++i) {
     Frame frame;
-    if (!has_avx2() || !parse_frame(bytes_of(files[i]), frame) ||
+    if (best_isa() == kPortable || !parse_frame(bytes_of(files[i]), frame) ||
         Offset(frame.width) * frame.height > kMostPixels)
       continue;
     arenas[i].region = region;
@@ -122,7 +122,8 @@ void fuzz_jpeg(Random& random, const std::vector<File>& corpus, Tally& tally) {
     const auto file_of = [&](size_t i) { return bytes_of(files[first + i]); };
     return add_jpegs(arena, count, file_of, luma_only, decoder);
   };
-  const std::vector<int> own = decode(0, files.size(), JpegDecoder::kOwn);
+  const std::vector<int> own =
+      decode(0, files.size(), random.one_in(2) ? JpegDecoder::kOwn : JpegDecoder::kOwnAvx2);
   const std::vector<int> portable = decode(0, files.size(), JpegDecoder::kOwnPortable);
   fuzz_deferred(files, arena.region, luma_only, own);
 

@@ -27,9 +27,12 @@ PER_ISA = [
     KERNELS / "render/repaint.cpp",
 ]
 NEED_PYTHON = [KERNELS / "module.cpp", KERNELS / "pickle/machine.cpp", *KERNELS.glob("nvdec/*.cpp")]
-ISAS = {"portable": []}
+AVX2 = ["-mavx2", "-mf16c", "-mbmi", "-mbmi2"]
+WIDE = [KERNELS / "jpeg/loops.cpp", KERNELS / "render/wide.cpp"]
+ISAS = {"portable": (PER_ISA, [])}
 if platform.machine() == "x86_64":
-    ISAS["avx2"] = ["-mavx2", "-mf16c", "-mbmi", "-mbmi2"]
+    ISAS["avx2"] = PER_ISA, AVX2
+    ISAS["avx512"] = WIDE, [*AVX2, "-mavx512bw", "-mavx512vl", "-mavx512vbmi"]
 
 
 def run(*command):
@@ -50,10 +53,11 @@ def library_defines():
 
 def build(folder):
     library = library_defines()
-    flags = [*FLAGS, *library, *["-DGPULOAD_AVX2"] * ("avx2" in ISAS)]
+    flags = [*FLAGS, *library, *["-DGPULOAD_X86"] * ("avx2" in ISAS)]
     sources = {*KERNELS.rglob("*.cpp"), *Path(__file__).parent.glob("*.cpp")}
-    units = [(path, []) for path in sorted(sources - {*PER_ISA, *NEED_PYTHON})]
-    units += [(path, [f"-DISA={isa}", *ISAS[isa]]) for isa in ISAS for path in PER_ISA]
+    units = [(path, []) for path in sorted(sources - {*PER_ISA, *WIDE, *NEED_PYTHON})]
+    for isa, (paths, enabling) in ISAS.items():
+        units += [(path, [f"-DISA={isa}", *enabling]) for path in paths]
 
     def compile_unit(number):
         source, own_flags = units[number]

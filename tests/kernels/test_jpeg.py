@@ -10,7 +10,7 @@ from support import jpegs, media
 
 from gpuload import _native
 
-OWN = pytest.mark.parametrize("decoder", ["own", "portable"])
+OWN = pytest.mark.parametrize("decoder", ["own", "avx2", "portable"])
 needs_library = pytest.mark.skipif(not _native.JPEG_LIBRARY, reason="built without libjpeg-turbo")
 SCENE = media.scenery(100, 70)
 

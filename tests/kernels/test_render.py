@@ -173,9 +173,15 @@ def in_tile(sealed, tile):
     return copies
 
 
+def same_in_every_build(case, sealed, cached=None):
+    cpu, *others = (plans.run(k, sealed, case.blank(), cached) for k in ("cpu", "avx2", "portable"))
+    for other in others:
+        np.testing.assert_array_equal(cpu, other)
+    return cpu
+
+
 def check_kernels(case, sealed, cached=None):
-    cpu, portable = (plans.run(k, sealed, case.blank(), cached) for k in ("cpu", "portable"))
-    np.testing.assert_array_equal(cpu, portable)
+    cpu = same_in_every_build(case, sealed, cached)
     on_gpu = (plans.run("cuda", in_tile(sealed, t), case.blank(), cached) for t in (WIDE, NARROW))
     check_against_reference(case, [cpu, *on_gpu], sealed, cached)
 
@@ -190,6 +196,14 @@ out_sizes = st.tuples(st.integers(1, 41) | st.sampled_from([8, 16, 32]), st.inte
 def test_geometry_types_and_layouts(seed, frame_size, out_size):
     case = random_case(seed, frame_size, out_size)
     check_kernels(case, [case.plan()])
+
+
+@settings(max_examples=200)
+@given(seeds, st.integers(1, 4), st.floats(0.3, 12), st.integers(1, 40), st.integers(1, 9))
+def test_rows_of_whole_wide_vectors_at_every_scale(seed, vectors, scale, height, out_height):
+    case = random_case(seed, (int(16 * vectors * scale), height), (16 * vectors, out_height))
+    sealed = [case.plan()]
+    check_against_reference(case, [same_in_every_build(case, sealed)], sealed)
 
 
 @settings(max_examples=60)

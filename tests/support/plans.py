@@ -60,13 +60,14 @@ def _with_slack(array):
 
 
 def run(kernel, plans, batch, cached=None, launch=None):
-    """Render into the bytes `batch`, on "cpu" (the fastest there is), "portable" or "cuda"."""
+    """Render into the bytes `batch`, on "cpu" (the fastest build), "avx2", "portable" or "cuda"."""
     if kernel == "cuda" and not os.environ.get("GPULOAD_TEST_NO_CUDA"):  # as under qemu
         _run_on_gpu(plans, batch, cached, launch or _launch_for(plans))
         return batch
     cached = None if cached is None else _with_slack(cached)
+    most = _native.Isa.__members__.get(kernel, _native.BEST_ISA)
     for plan in plans:
-        _native.render(_with_slack(plan), batch, cached, avx2=kernel != "portable")
+        _native.render(_with_slack(plan), batch, cached, most)
     return batch
 
 

@@ -51,12 +51,11 @@ def _send_a_batch(device: str, loader_device: str | None = None) -> str:
 
 
 def _host() -> Iterator[Finding]:
+    simd = {"avx2": "AVX2", "avx512": "AVX2 and AVX-512"}.get(_native.BEST_ISA.name)
     yield Finding(
         "SIMD",
-        _native.HAS_AVX2,
-        "AVX2"
-        if _native.HAS_AVX2
-        else "no AVX2 on this CPU; the portable kernel gives the same bytes, more slowly",
+        bool(simd),
+        simd or "no AVX2 on this CPU; the portable kernel gives the same bytes, more slowly",
     )
     yield Finding(
         "JPEG",
