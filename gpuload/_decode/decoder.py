@@ -39,10 +39,12 @@ class Selection(Struct, frozen=True):
     `size` is the upright width and height of the first. It belongs here and not in `MediaInfo`,
     since a video may change size midway, and so may the files of a folder.
     `decode` adds what the arena's region needs of each, and gives their indices there.
+    With `may_wait` it holds no decoder and no memory of the user's, so others can be made first.
     """
 
     size: tuple[int, int]
     decode: Callable[[Arena], list[int]]
+    may_wait: bool = False
 
 
 class Coded(Struct, frozen=True):
@@ -74,7 +76,7 @@ class Decoder(abc.ABC):
         (width, height), (across, down) = selection.size, self.stretch
         size = max(round(width * across), 1), max(round(height * down), 1)
         check_size(*size)
-        return Selection(size, selection.decode)
+        return Selection(size, selection.decode, selection.may_wait)
 
     @abc.abstractmethod
     def select(self, numbers: Sequence[int]) -> Selection:

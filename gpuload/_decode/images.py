@@ -152,4 +152,4 @@ class Images(Decoder):
                     pictures[i] = add_array(arena, pixels)
             return pictures
 
-        return Selection(size, decode)
+        return Selection(size, decode, may_wait=local and first is None)

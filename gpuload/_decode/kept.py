@@ -107,7 +107,7 @@ class _Loan(Decoder):
             self._unfinished -= 1
             return pictures
 
-        return Selection(selection.size, decode)
+        return Selection(selection.size, decode, selection.may_wait)
 
     def coded(self, numbers: Sequence[int]) -> Coded | None:
         return self._call(self._decoder.coded, numbers)

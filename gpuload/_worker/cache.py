@@ -45,7 +45,9 @@ class _CachedFrames(Decoder):
 
     def select(self, numbers: Sequence[int]) -> Selection:
         chosen = self._pictures.take(numbers)
-        return Selection(tuple(chosen["size"][0].tolist()), partial(self._add, chosen))
+        return Selection(
+            tuple(chosen["size"][0].tolist()), partial(self._add, chosen), may_wait=True
+        )
 
     def _add(self, chosen: NDArray[Any], arena: Arena) -> list[int]:
         if self._planes is None:

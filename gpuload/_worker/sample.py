@@ -142,6 +142,17 @@ class Sample:
         source_size = pictures[output.fields[0].role].source_size
         return ClipPlan(output, frames, views, request.still, source_size)
 
+    @property
+    def may_wait(self) -> bool:
+        """Whether further samples can be planned before it is decoded."""
+        undecoded = self.arena is None and bool(self.chosen)
+        return undecoded and all(chosen.selection.may_wait for chosen in self.chosen)
+
+    def own_values(self) -> None:
+        """For one that waits, since a data set may fill the same arrays for its next sample."""
+        values = self.plan.values
+        values.update({name: array.copy() for name, array in values.items()})
+
     def decode(self, arena: _native.Arena, *, may_defer: bool = False) -> None:
         """Only what the views read. With `may_defer`, a lone JPEG is left for `decode_deferred`.
 

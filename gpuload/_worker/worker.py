@@ -38,6 +38,7 @@ _PICTURES_AT_ONCE = 4  # as many as the JPEG decoder works on together
 _BEAT_S = 0.2  # longer than most tasks, which then send none
 
 Describe = Callable[[int, SampleContext], SampleRequest]
+Pending = tuple[Row, object, Sample]  # with all that its plan depends on
 
 
 class Worker:
@@ -75,9 +76,11 @@ class Worker:
         return Reply(outcomes, counters)
 
     def _load(self, task: Task, rows: Sequence[tuple[Row, Describe]]) -> list[Outcome]:
-        """Samples of one JPEG each wait for a few more, to be decoded together."""
+        """Decoding drives Python out of the processor's caches, and a plan then takes three times
+        as long. So samples are planned together where they can be."""
         outcomes: dict[Row, Outcome] = {}
-        waiting: list[tuple[Row, object, Sample]] = []
+        planned: list[Pending] = []
+        deferred: list[Pending] = []  # samples of one JPEG each, to be decoded together
         for row, describer in rows:
             identity = (
                 task.seed,
@@ -90,33 +93,47 @@ class Worker:
             )
             try:
                 sample = self._recalled(identity) or self._planned(task, row, describer)
-                if sample.unpadded:
-                    sample.close()
-                # The plan alone gives the size of a batch. Staging for a GPU also holds decoded
-                # planes, whose size only decoding shows.
-                elif sample.arena is None and (
-                    task.on_gpu or fits(sample.plan.layout, task.target)
-                ):
-                    arena = self._arenas[len(waiting)]
-                    arena.may_borrow = not task.on_gpu and self._cache is None
-                    sample.decode(arena, may_defer=len(rows) > 1)
-                if sample.arena is not None and sample.arena.has_deferred:
-                    waiting.append((row, identity, sample))
-                else:
-                    outcomes[row] = self._placed(task, row, identity, sample)
+                planned.append((row, identity, sample))
             except Exception as error:
                 outcomes[row] = _failure(error)
-            if waiting and (len(waiting) == len(self._arenas) or row is rows[-1][0]):
-                outcomes |= self._decoded_together(task, waiting)
-                waiting.clear()
+            if planned and planned[-1][2].may_wait and row is not rows[-1][0]:
+                planned[-1][2].own_values()
+            else:
+                for pending in planned:
+                    outcomes |= self._decoded(task, pending, deferred, may_defer=len(rows) > 1)
+                planned.clear()
+        if deferred:
+            outcomes |= self._decoded_together(task, deferred)
         return [outcomes[row] for row, _ in rows]
 
-    def _decoded_together(
-        self, task: Task, waiting: Sequence[tuple[Row, object, Sample]]
+    def _decoded(
+        self, task: Task, pending: Pending, deferred: list[Pending], *, may_defer: bool
     ) -> dict[Row, Outcome]:
-        arenas, outcomes = self._arenas[: len(waiting)], {}
+        """The outcomes that this sample brings about. It may only join `deferred`."""
+        row, identity, sample = pending
+        try:
+            if sample.unpadded:
+                sample.close()
+            # The plan alone gives the size of a batch. Staging for a GPU also holds decoded
+            # planes, whose size only decoding shows.
+            elif sample.arena is None and (task.on_gpu or fits(sample.plan.layout, task.target)):
+                self._recalled(None)
+                arena = self._arenas[len(deferred)]
+                arena.may_borrow = not task.on_gpu and self._cache is None
+                sample.decode(arena, may_defer=may_defer)
+            if sample.arena is None or not sample.arena.has_deferred:
+                return {row: self._placed(task, row, identity, sample)}
+        except Exception as error:
+            return {row: _failure(error)}
+        sample.own_values()
+        deferred.append(pending)
+        return self._decoded_together(task, deferred) if len(deferred) == len(self._arenas) else {}
+
+    def _decoded_together(self, task: Task, deferred: list[Pending]) -> dict[Row, Outcome]:
+        """It empties `deferred`."""
+        arenas, outcomes = self._arenas[: len(deferred)], {}
         for (row, identity, sample), arena, decoded in zip(
-            waiting, arenas, _native.decode_deferred(arenas), strict=True
+            deferred, arenas, _native.decode_deferred(arenas), strict=True
         ):
             try:
                 if not decoded:
@@ -124,6 +141,7 @@ class Worker:
                 outcomes[row] = self._placed(task, row, identity, sample)
             except Exception as error:
                 outcomes[row] = _failure(error)
+        deferred.clear()
         return outcomes
 
     def _recalled(self, identity: object) -> Sample | None:

@@ -104,8 +104,8 @@ def _to_rgb(tag: int, full_range: bool, grey: bool) -> tuple[float, ...]:
 
 
 def _samples(plane: Any, dtype: str) -> NDArray[Any]:
-    rows = np.frombuffer(plane, dtype).reshape(plane.height, -1)
-    return rows[:, : plane.width]
+    strides = plane.line_size, int(dtype[-1])
+    return np.ndarray((plane.height, plane.width), dtype, plane, 0, strides)
 
 
 def _to_8_bits(plane: Any, bits: int, stretch: bool) -> NDArray[np.uint8]:
@@ -142,9 +142,11 @@ def is_hdr(frame: av.VideoFrame) -> bool:
 
 def _cropped(planes: Planes, crop: Margins) -> Planes:
     """A crop that would leave nothing is wrong, and is ignored."""
+    if crop == NO_CROP:
+        return planes
     (luma, *chroma), (left, top, step_x, step_y), to_rgb = planes
     right, bottom = luma.shape[1] - crop.right, luma.shape[0] - crop.bottom
-    if crop == NO_CROP or right <= crop.left or bottom <= crop.top:
+    if right <= crop.left or bottom <= crop.top:
         return planes
     rows = slice(int(crop.top // step_y), math.ceil(bottom / step_y))
     columns = slice(int(crop.left // step_x), math.ceil(right / step_x))

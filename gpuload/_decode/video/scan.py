@@ -1,6 +1,7 @@
 """One pass over a video's packets, as both ways of making an index need it."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -33,9 +34,7 @@ class Scan:
     def __iter__(self) -> Iterator[Any]:
         rows, packets = self._rows, self._file.packets()
         by_position = self._file.format == "avi"  # FFmpeg guesses any other time
-        packet = next(packets, None)
-        while packet is not None:
-            following = next(packets, None)
+        for packet, following in pairwise(chain[Any](packets, [None])):
             if following is None:
                 self.cut_short = packet.is_corrupt or faults.is_cut(self._file)
                 unframed = self._file.format in _UNFRAMED_CONTAINERS
@@ -50,7 +49,6 @@ class Scan:
                 time = NO_TIME if packet.dts is None else packet.dts
             rows.append((time, -1 if position is None else position, packet.size, False))
             yield packet
-            packet = following
 
     def table(self) -> NDArray[Any]:
         return np.array(self._rows, PACKET)
