@@ -117,8 +117,8 @@ class _Timer:
             for mark in marks * 2:  # the first time round warms up
                 queue_once()
                 mark.record(self._stream.handle)
-        marks[-1].wait()
-        return 1000 * median(end.seconds_since(start) for start, end in pairwise(marks))
+            marks[-1].wait()
+            return 1000 * median(end.seconds_since(start) for start, end in pairwise(marks))
 
     def copy_ms(self, nbytes: int) -> float:
         source, target = (DeviceMemory(self._context, nbytes) for _ in range(2))

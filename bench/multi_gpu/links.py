@@ -58,6 +58,6 @@ def _rate(context: Context, nbytes: int, copy: Callable[[int, object], object]) 
         for mark in marks:
             copy(nbytes, stream.handle)
             mark.record(stream.handle)
-    marks[-1].wait()
-    seconds = median(marks[i + 1].seconds_since(marks[i]) for i in range(_COPIES))
+        marks[-1].wait()
+        seconds = median(marks[i + 1].seconds_since(marks[i]) for i in range(_COPIES))
     return nbytes / max(seconds, 1e-9) / 1e9

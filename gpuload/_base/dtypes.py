@@ -31,6 +31,12 @@ def storage(name: str) -> np.dtype[Any]:
     return np.dtype("uint16" if name == "bfloat16" else name)
 
 
+@cache
+def typestr(name: str) -> str:
+    return storage(name).str
+
+
+@cache
 def dlpack_type(name: str) -> tuple[int, int]:
     """DLPack's type code and bit count."""
     stored = storage(name)

@@ -59,7 +59,12 @@ def _check_descriptors() -> None:
 
 
 class Link:
-    """The bound end talks to many peers, known by bytes. The connecting end's one peer is b""."""
+    """The bound end talks to many peers, known by bytes. The connecting end's one peer is b"".
+
+    ZeroMQ's own poller makes several system calls at each wake, so loops poll `descriptor`. That
+    shows only what is new since the last call on the socket, so they must not sleep on it while
+    `has_unread`.
+    """
 
     def __init__(self, address: str, *, bind: bool) -> None:
         self.address = address
@@ -70,6 +75,8 @@ class Link:
         self.socket.maxmsgsize = messages.MAX_MESSAGE_BYTES
         self.socket.reconnect_ivl = _RECONNECT_MS
         self.socket.linger = 0
+        self.descriptor = int(self.socket.get(zmq.FD))
+        self.has_unread = True
         try:
             if bind:
                 self.socket.setsockopt(zmq.IPC_FILTER_UID, os.geteuid())
@@ -89,12 +96,19 @@ class Link:
             if self.bound:
                 self.socket.send(peer, _MORE)
             self.socket.send(data, _NO_WAIT)
+        self._look()
 
     def receive(self) -> Iterator[tuple[bytes, Message]]:
         """The messages that have arrived."""
-        while int(self.socket.get(_EVENTS)) & _READABLE:
-            parts = self.socket.recv_multipart()
-            yield parts[0] if self.bound else b"", messages.decode(parts[-1])
+        while self._look():
+            last = first = self.socket.recv(copy=False)
+            while last.more:
+                last = self.socket.recv(copy=False)
+            yield first.bytes if self.bound else b"", messages.decode(last.bytes)
+
+    def _look(self) -> bool:
+        self.has_unread = bool(int(self.socket.get(_EVENTS)) & _READABLE)
+        return self.has_unread
 
     def close(self, linger_s: float = 0.0) -> None:
         """`linger_s` is how long unsent messages may take."""

@@ -117,6 +117,12 @@ class Reader:
 
     def wait(self, check: Callable[[], None] = lambda: None) -> News:
         """A loader process's next arrival. It may take any time while the process answers pings."""
+        arrival = self.receive(may_wait=False) or self._wait_long(check)
+        if isinstance(arrival, m.Goodbye):
+            raise LoaderError(arrival.error or "the loader process has left")
+        return arrival
+
+    def _wait_long(self, check: Callable[[], None]) -> News | m.Goodbye:
         patience_s = max(self.patience_s, 0 if self.welcomed else _START_PATIENCE_S)
         silent, pinged, waited, heard = Stopwatch(), Stopwatch(), Stopwatch(), self.heard
         while (arrival := self.receive()) is None:
@@ -134,23 +140,22 @@ class Reader:
         if self._waited_s > _WORTH_REPORTING_S:
             self.send(m.Ping(self._waited_s))
             self._waited_s = 0.0
-        if isinstance(arrival, m.Goodbye):
-            raise LoaderError(arrival.error or "the loader process has left")
         return arrival
 
-    def receive(self) -> News | m.Goodbye | None:
+    def receive(self, *, may_wait: bool = True) -> News | m.Goodbye | None:
         """The next arrival, or None after a tick. Raises if the channel broke or is starved."""
         if os.getpid() != self._pid:
             raise LoaderError("this belongs to the parent process; open another after the fork")
         tick_s = _RETRY_S if release.retry_postponed(between_batches=True) else _TICK_S
         self._grow_to(len(self._loans.held) + self._size.spare)
         if self._last is None:
-            arrivals, waits = self._thread.arrivals, len(self._loans.held) < self._size.most
+            arrivals = self._thread.arrivals
+            waits = may_wait and len(self._loans.held) < self._size.most
             if (arrival := arrivals.first(tick_s if waits else 0)) is None:
                 self._check_starvation()
                 return None
             self._starved.restart()
-            if isinstance(arrival, Delivery | m.BatchFailed):
+            if isinstance(arrival, (Delivery, m.BatchFailed)):
                 return self._if_current(arrival)
             if isinstance(arrival, m.Notice | m.Welcome):
                 self.welcomed |= isinstance(arrival, m.Welcome)

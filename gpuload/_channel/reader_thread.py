@@ -1,6 +1,7 @@
 """The reader's side of the conversation. It runs on a thread of its own, which owns the socket."""
 
 import os
+import select
 import threading
 import time
 import weakref
@@ -10,7 +11,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import msgspec
-import zmq
 
 from gpuload._base.errors import LoaderError, describe
 from gpuload._base.processes import ProcessWatch
@@ -84,14 +84,14 @@ class ReaderThread(threading.Thread):
         self._finished = False
 
     def run(self) -> None:
-        poller = zmq.Poller()
-        poller.register(self._link.socket, zmq.POLLIN)
-        poller.register(self.commands.descriptor, zmq.POLLIN)
+        poller = select.poll()
+        poller.register(self._link.descriptor, select.POLLIN)
+        poller.register(self.commands.descriptor, select.POLLIN)
         if not self._link.bound:
             self._guarded(partial(self._greet, b""))
         seen_dead, checked = False, time.monotonic()
         while not self._finished:
-            ready = dict(poller.poll(_TICK_MS))
+            ready = dict(poller.poll(0 if self._link.has_unread else _TICK_MS))
             if self.commands.descriptor in ready:
                 for command in self.commands.collect():
                     self._guarded(partial(command, self))

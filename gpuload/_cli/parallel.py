@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import select
 import socket
 import sys
 import warnings
@@ -11,8 +12,6 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
-
-import zmq
 
 from gpuload._base import cores, reporting
 from gpuload._base.errors import LoaderError, LoaderWarning, StoreError, describe
@@ -79,13 +78,13 @@ def for_each(
         number = todo.popleft()
         return Assignment(number, partial(finished, number), partial(lost, number))
 
-    with closing(ForkServer(partial(_serve, work))) as fork_server:
-        size, poller = min(workers or cores.usable_cores(), count), zmq.Poller()
+    with closing(ForkServer(partial(_serve, work))) as fork_server, select.epoll() as poller:
+        size = min(workers or cores.usable_cores(), count)
         too_slow = f"made no progress for {timeout_s:g} s; see --timeout"
         with closing(WorkerPool(fork_server, size, bytes, poller, timeout_s, too_slow)) as pool:
             while count:
                 pool.fill(next_assignment)
-                for descriptor, _ in poller.poll(int(_TICK_S * 1000)):
+                for descriptor, _ in poller.poll(_TICK_S):
                     pool.read(descriptor)
                 pool.check()
                 while results:

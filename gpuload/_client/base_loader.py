@@ -143,7 +143,7 @@ class BaseLoader(abc.ABC):
 
     def _wait(self, wait: Callable[[], News]) -> Delivery | m.BatchFailed:
         """The next batch. What arrives before it goes into the statistics."""
-        while isinstance(arrival := wait(), m.Welcome | m.Notice):
+        while isinstance(arrival := wait(), (m.Welcome, m.Notice)):
             if isinstance(arrival, m.Notice):
                 (self._stats.restarted if arrival.restart else self._stats.warn)(arrival.warning)
             elif self._placement().context is None:

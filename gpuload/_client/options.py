@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from gpuload._base import checks, ranks
@@ -14,6 +15,8 @@ from gpuload._devices.choice import DeviceRequest, gpu_is_present
 from gpuload._devices.cuda_driver import Context, device_count, device_uuid, find_device
 from gpuload._plan.order import Sharding
 from gpuload._server.settings import Settings
+
+_sharding = lru_cache(maxsize=16)(Sharding)  # every `next()` asks for it
 
 
 @dataclass
@@ -54,7 +57,7 @@ class Options:
             )
 
     def sharding(self, rank: ranks.Rank) -> Sharding:
-        return Sharding(self.batch_size, self.drop_last, rank.rank, rank.world_size)
+        return _sharding(self.batch_size, self.drop_last, rank.rank, rank.world_size)
 
     def _settings(self, rank: ranks.Rank, cores: int, streams: int, gpu: str | None) -> Settings:
         workers = self.num_workers or cores

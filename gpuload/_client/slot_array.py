@@ -70,10 +70,9 @@ class SlotArray:
     def _interface(self, on_gpu: bool) -> dict[str, Any]:
         if on_gpu != (self._gpu is not None) or self.dtype == "bfloat16":
             raise AttributeError(f"{self!r} does not offer this interface; use DLPack")
-        typestr = dtypes.storage(self.dtype).str
         return {
             "shape": self.shape,
-            "typestr": typestr,
+            "typestr": dtypes.typestr(self.dtype),
             "data": (self._address, False),
             "version": 3,
         }

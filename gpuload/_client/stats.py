@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections import Counter, deque
+from collections import defaultdict, deque
 from typing import Any
 
 from gpuload._base.errors import LoaderError, LoaderWarning, SampleError, printable
@@ -33,15 +33,15 @@ def sample_error(bad: BadSample) -> SampleError:
 
 class Stats:
     def __init__(self, max_skipped: float) -> None:
-        self.counters: Counter[str] = Counter()
+        self.counters = defaultdict[str, float](int)
         self.transfer: str | None = None
         self.max_skipped = max_skipped
         self._skipped: dict[int, dict[str, Any]] = {}
-        self._recent_skips: deque[int] = deque()  # as counts of samples delivered
+        self._recent_skips: deque[float] = deque()  # as counts of samples delivered
         self._warned: set[str] = set()
 
     def add(self, name: str, amount: float = 1) -> None:
-        self.counters[name] += amount  # type: ignore[assignment]
+        self.counters[name] += amount
 
     def warn(self, text: str) -> None:
         """Each text is shown once, up to `_MOST_REMEMBERED` texts."""
@@ -55,15 +55,17 @@ class Stats:
 
     def count_batch(self, report: Report, rows: int) -> None:
         """Raises if too many samples have been skipped."""
-        self.counters.update(report.counters)
-        self.add("samples", rows)
+        counters = self.counters
+        for name, amount in report.counters.items():
+            counters[name] += amount
+        counters["samples"] += rows
         for text in report.warnings:
             self.warn(text)
         for bad in report.skipped:
             self._skip(bad)
         if report.skipped:
             self._check_share(min(_SKIP_WINDOW, report.samples), rows, report.skipped[-1])
-        self.add("batches")
+        counters["batches"] += 1
 
     def _skip(self, bad: BadSample) -> None:
         self.add("skipped")

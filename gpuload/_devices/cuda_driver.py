@@ -181,7 +181,8 @@ class Event:
         self.context.call("cuEventSynchronize", self.handle)
 
     def seconds_since(self, start: "Event") -> float:
-        return self.context.call("cuEventElapsedTime", start.handle, self.handle) / 1000
+        """The events' context must be current."""
+        return call("cuEventElapsedTime", start.handle, self.handle) / 1000
 
 
 class Stream:

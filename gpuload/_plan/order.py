@@ -5,6 +5,7 @@ import hashlib
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -61,6 +62,9 @@ class Item(NamedTuple):
     valid: bool
 
 
+_item_of = partial(tuple.__new__, Item)  # `Item(...)` is a call in Python, and this is not
+
+
 class Step(NamedTuple):
     """One rank's rows of a step, and how many a full one has."""
 
@@ -90,7 +94,7 @@ class Epoch:
         indices = self.indices[start:stop].tolist()
         repeats = [0] * len(indices) if self.repeats is None else self.repeats[start:stop].tolist()
         valid = [True] * len(indices) if self.valid is None else self.valid[start:stop].tolist()
-        return list(map(Item, indices, repeats, valid))
+        return list(map(_item_of, zip(indices, repeats, valid, strict=True)))
 
     def step(self, offset: int, sharding: "Sharding") -> Step:
         return Step(sharding.items(self, offset), sharding.batch_size)

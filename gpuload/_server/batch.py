@@ -2,7 +2,8 @@
 
 import itertools
 import os
-from collections import Counter, deque
+from collections import defaultdict, deque
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -37,6 +38,7 @@ class Batch:
         items, self.full_rows, self.bucket = step
         self.items = items
         self.loaded: dict[int, Loaded] = {}
+        self.rows: list[Loaded] = []  # once concluded, as they lie in the batch's arrays
         self.waiting = deque(range(len(items)))
         self.running = 0
         self.alone: set[int] = set()  # rows under suspicion, which share no task
@@ -51,7 +53,7 @@ class Batch:
         self._skip_bad = skip_bad
         self._asked_for = list(items)
         self._failed_once: set[int] = set()
-        self._fillers: Counter[int] = Counter()
+        self._fillers = defaultdict[int, int](int)
         self._bad: dict[int, BadSample] = {}
         self._lost_rows: set[int] = set()
         self._outage: str | None = None
@@ -77,11 +79,12 @@ class Batch:
         return not self.running and not self.waiting
 
     def take(self, most: int) -> list[int]:
-        rows = [self.waiting.popleft()]
-        while (
-            self.waiting and len(rows) < most and self.alone.isdisjoint((rows[0], self.waiting[0]))
-        ):
-            rows.append(self.waiting.popleft())
+        waiting, alone = self.waiting, self.alone
+        rows = [waiting.popleft()]
+        for _ in range(0 if rows[0] in alone else min(most - 1, len(waiting))):
+            if waiting[0] in alone:
+                break
+            rows.append(waiting.popleft())
         self.running += len(rows)
         return rows
 
@@ -90,7 +93,7 @@ class Batch:
             self.epoch.seed,
             self.epoch.number,
             BatchShape(len(self.items), self._padding, self.bucket),
-            [(self._places[row], *self.items[row]) for row in rows],
+            [(self._places[row],) + self.items[row] for row in rows],
             self.buffer and self.buffer.target,
             HostMemory.closed,
             on_gpu,
@@ -108,18 +111,19 @@ class Batch:
         """A proof has software's planes, and so stands whatever the engines made of it."""
         self.count("gpu_decode_s", seconds)
         if decoded or loaded.is_whole:
-            self.finish([row], [loaded if decoded else replace(loaded, jobs=[])])
+            self.finish({row: loaded if decoded else replace(loaded, jobs=[])})
         else:
             self.for_software.add(row)
             self.alone.add(row)
             self.lose([row], None)
 
-    def finish(self, rows: list[int], outcomes: list[Outcome]) -> None:
-        self.running -= len(rows)
-        for row, outcome in zip(rows, outcomes, strict=True):
+    def finish(self, outcomes: Mapping[int, Outcome]) -> None:
+        self.running -= len(outcomes)
+        for row, outcome in outcomes.items():
             if isinstance(outcome, Loaded):
                 self.loaded[row] = outcome
-                self.report.warnings += outcome.warnings
+                if outcome.warnings:
+                    self.report.warnings += outcome.warnings
             elif isinstance(outcome, Measured):
                 self.must_move = True
                 self.waiting.appendleft(row)
@@ -147,7 +151,7 @@ class Batch:
     def lose(self, rows: list[int], cause: str | None) -> None:
         """The worker died. Several rows are tried again one by one, to find the culprit."""
         if cause and len(rows) == 1:
-            self.finish(rows, [Failed(f"its worker {cause}")])
+            self.finish({rows[0]: Failed(f"its worker {cause}")})
             return
         self.running -= len(rows)
         self.waiting.extendleft(reversed(rows))
@@ -196,15 +200,19 @@ class Batch:
             return self._bad[min(self._lost_rows)]
         fields = self.loaded[0].fields
         layout = layout_of(fields, len(self.items))
-        for row in range(len(self.items)):
-            if self.loaded[row].fields != fields:
-                odd = layout_of(self.loaded[row].fields, 1).fields
+        self.rows, hits, gpu_decoded = list(self.loaded.values()), 0.0, 0
+        for row, place in enumerate(self._places):
+            self.rows[place] = loaded = self.loaded[row]
+            if loaded.fields != fields:
+                odd = layout_of(loaded.fields, 1).fields
                 other = wire_text(self.name(0))
                 return self._named(row, _disagreement(odd, layout.fields, other))
-        self.report.counters["cache_hits"] = sum(row.cache_hit for row in self.loaded.values())
-        self.count("gpu_decoded", sum(bool(row.jobs) for row in self.loaded.values()))
-        bad = sorted(self._bad.items())
-        self.report.skipped = [sample for row, sample in bad if self._asked_for[row].valid]
+            hits += loaded.cache_hit
+            gpu_decoded += 1 if loaded.jobs else 0
+        self.report.counters.update(cache_hits=hits, gpu_decoded=gpu_decoded)
+        for row in sorted(self._bad):
+            if self._asked_for[row].valid:
+                self.report.skipped.append(self._bad[row])
         if self.mixing:
             self._plan_mix(layout, *self.mixing)
         return layout
@@ -215,13 +223,8 @@ class Batch:
         valid = [self.items[row].valid for row in rows]
         rng = self.epoch.step_rng(self.position.offset, rank)
         self.mix = plan_mix(mixing, layout, self.loaded[0].strides, valid, rng)
-        smalls = self.mix.relabelled([self.loaded[row].small for row in rows], layout)
-        for row, small in zip(rows, smalls, strict=True):
-            self.loaded[row] = replace(self.loaded[row], small=small)
-
-    def rows(self) -> list[Loaded]:
-        """In the order in which they lie in the batch's arrays."""
-        return [self.loaded[row] for row in sorted(self.loaded, key=self._places.__getitem__)]
+        smalls = self.mix.relabelled([row.small for row in self.rows], layout)
+        self.rows = [replace(row, small=new) for row, new in zip(self.rows, smalls, strict=True)]
 
 
 class CollatedBatch(Batch):
@@ -243,15 +246,15 @@ class CollatedBatch(Batch):
         self.running += len(rows)
         return rows
 
-    def finish(self, rows: list[int], outcomes: list[Outcome]) -> None:
-        super().finish(rows, outcomes)
+    def finish(self, outcomes: Mapping[int, Outcome]) -> None:
+        super().finish(outcomes)
         if self._lost_rows:
             self.waiting = deque(row for row in self.waiting if row in self.alone)
 
     def lose(self, rows: list[int], cause: str | None) -> None:
         if cause and len(rows) > 1 and self._crashed:  # though each row was good alone
             failure = Failed(f"its worker {cause} while its batch was collated")
-            self.finish(rows, [failure] * len(rows))
+            self.finish(dict.fromkeys(rows, failure))
         else:
             self._crashed |= bool(cause) and len(rows) > 1
             super().lose(rows, cause)

@@ -62,6 +62,8 @@ class Dispatch:
         return [o for o in writers if o not in outgoing.served and o.starts_at <= position]
 
     def advance(self) -> None:
+        if not self._queue:
+            return
         blocked: set[SlotWriter] = set()
         for outgoing in self._queue:
             writers = self._unserved(outgoing)
@@ -98,7 +100,7 @@ class Dispatch:
         if not outgoing.prepared:
             outgoing.batch.buffer.mix = outgoing.batch.mix
             outgoing.prepared = self._route.prepare(
-                outgoing.batch.buffer, layout, outgoing.batch.rows()
+                outgoing.batch.buffer, layout, outgoing.batch.rows
             )
         return outgoing.prepared
 
@@ -123,7 +125,7 @@ class Dispatch:
         outgoing.copying.remove(writer)
         batch = outgoing.batch
         batch.report.counters.update(counters)
-        rows = batch.rows()
+        rows = batch.rows
         writer.finish(
             CopyFinished(
                 slot.number,

@@ -6,12 +6,11 @@ memory and uploads.
 """
 
 import abc
+import select
 import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-
-import zmq
 
 from gpuload._base.processes import Stopwatch
 from gpuload._channel import messages as m
@@ -36,6 +35,7 @@ from gpuload._worker.tasks import Reply, Work
 from gpuload._worker.verdicts import Verdicts
 
 _TICK_S = 0.1
+_AT_ONCE = 32  # descriptors a wake; epoll takes turns among any more
 _GPU_PATIENCE_S = 30.0
 _NVDEC_PATIENCE_S = 5.0  # making a decoder on a busy GPU takes its time
 _FREEING_PATIENCE_S = 10.0  # freeing memory waits for the queued steps of the trainer
@@ -75,9 +75,9 @@ class Loop(abc.ABC):
         )
         self._turn = 0
         self._unread: deque[tuple[bytes, m.Message]] = deque()
-        self._poller = zmq.Poller()
-        for source in (link.socket, self.mailbox.descriptor, fork_server.control.fileno()):
-            self._poller.register(source, zmq.POLLIN)
+        self._poller = select.epoll()
+        for source in (link.descriptor, self.mailbox.descriptor, fork_server.control.fileno()):
+            self._poller.register(source, select.EPOLLIN)
         too_slow = f"took longer than timeout={settings.timeout_s:g} s"
         self._pool = WorkerPool(
             fork_server,
@@ -161,12 +161,14 @@ class Loop(abc.ABC):
         ticked = time.monotonic()
         fill = self._pool.fill_each if self.work.source._runs() else self._pool.fill
         while self.running:
-            for source, _ in self._poller.poll(int(_TICK_S * 1000)):
+            for source, _ in self._poller.poll(0 if self.link.has_unread else _TICK_S, _AT_ONCE):
                 self._read(source)
+            if self.link.has_unread:
+                self._read_link()
             if time.monotonic() - ticked >= _TICK_S:
                 self.tick()
+                self._pool.check()
                 ticked = time.monotonic()
-            self._pool.check()
             for engines in self._engines.values():
                 engines.advance()
             for scheduler in self.schedulers:
@@ -175,17 +177,18 @@ class Loop(abc.ABC):
             if self.read_ahead:
                 self.read_ahead.advance([each.coming for each in self.schedulers if each.coming])
 
-    def _read(self, source: object) -> None:
-        if source is self.link.socket:
+    def _read(self, source: int) -> None:
+        if source in self._pool:
+            self._pool.read(source)
+        elif source == self.link.descriptor:
             self._read_link()
         elif source == self.mailbox.descriptor:
             for callback in self.mailbox.collect():
                 callback()
         elif source == self._fork_server.control.fileno():
             raise ForkServerLost
-        elif isinstance(source, int):
-            ahead = self.read_ahead
-            (ahead.pool if ahead and source in ahead.pool else self._pool).read(source)
+        elif self.read_ahead:
+            self.read_ahead.pool.read(source)
 
     def _read_link(self) -> None:
         arriving = self.link.receive()

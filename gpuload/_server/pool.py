@@ -5,14 +5,12 @@ order, and may send None before that to show progress. A task is reported lost o
 worker has been reaped, so the memory that it was writing is then free.
 """
 
+import select
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-
-import zmq
 
 from gpuload._base.errors import LoaderError
 from gpuload._base.processes import ProcessWatch, Stopwatch, describe_exit
@@ -24,7 +22,7 @@ _STOPPED_S = 1.0
 _IDLE_DEATHS = 20
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Assignment:
     """Exactly one of the two is called. `lost` is told what the worker did, if the task may be
     to blame."""
@@ -59,7 +57,7 @@ class WorkerPool:
         fork_server: ForkServer,
         size: int,
         reply: type,
-        poller: zmq.Poller,
+        poller: select.epoll,
         timeout_s: float,
         too_slow: str,
         *,
@@ -89,7 +87,7 @@ class WorkerPool:
         worker = _Worker(self._fork_server, self._reply, self._work, number)
         self._workers[worker.descriptor] = worker
         self._by_load[0][worker] = None
-        self._poller.register(worker.descriptor, zmq.POLLIN)
+        self._poller.register(worker.descriptor, select.EPOLLIN)
 
     def _move(self, worker: _Worker, old_load: int) -> None:
         del self._by_load[old_load][worker]
@@ -116,8 +114,10 @@ class WorkerPool:
             worker.running.restart()
         worker.assignments.append(assignment)
         self._move(worker, load)
-        with suppress(ConnectionError):  # the death shows as the end of its socket
+        try:
             worker.pipe.send(assignment.task)
+        except ConnectionError:
+            return  # the death shows as the end of its socket
 
     def read(self, descriptor: int) -> None:
         worker = self._workers[descriptor]

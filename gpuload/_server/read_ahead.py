@@ -1,11 +1,10 @@
 """Telling the dry runner which samples are coming, as far ahead as the fetcher can hold them."""
 
+import select
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from operator import itemgetter
-
-import zmq
 
 from gpuload._io.remote import client
 from gpuload._io.remote.messages import FETCHED_BYTES, MEMORY_BYTES, REQUESTS
@@ -77,7 +76,7 @@ class ReadAhead:
     def __init__(
         self,
         fork_server: ForkServer,
-        poller: zmq.Poller,
+        poller: select.epoll,
         timeout_s: float,
         replaced: Callable[[str], object],
     ) -> None:

@@ -22,7 +22,7 @@ from gpuload._server.steps import batches_from
 from gpuload._worker.tasks import Loaded, Measured, Reply, Task, Work
 
 # Cheap samples share a task, so that messages cost little beside the work.
-_TASK_S = 0.03
+_TASK_S = 0.06
 _MOST_ROWS_A_TASK = 64
 
 
@@ -81,9 +81,10 @@ class BatchScheduler:
         self.dispatch.clear()
 
     def advance(self) -> None:
-        for batch in [batch for batch in self._abandoned if not batch.running]:
-            self._abandoned.remove(batch)
-            self._release(batch)
+        for batch in self._abandoned.copy():
+            if not batch.running:
+                self._abandoned.remove(batch)
+                self._release(batch)
         while self._loading and self._loading[0].is_settled:
             if self._read_ahead:
                 self._read_ahead.count_into(self._loading[0])
@@ -132,7 +133,8 @@ class BatchScheduler:
         if not ready:
             return None
         settings, sample_s = self._settings, self._sample_s[ready[0].bucket]
-        fair_share = -(-ready[0].full_rows * settings.depth // (4 * settings.workers))
+        # Enough tasks are left for each worker to have one running and one waiting.
+        fair_share = -(-ready[0].full_rows * settings.depth // (2 * settings.workers))
         most = min(int(_TASK_S / sample_s), fair_share, _MOST_ROWS_A_TASK)
         if self._runs and self._size:
             chosen = self._runs.choose(ready, worker, max(most, 1))
@@ -152,23 +154,23 @@ class BatchScheduler:
         deal.batch.lose(rows, cause)
 
     def _finished(self, deal: Deal, rows: list[int], task: Task, reply: Reply) -> None:
-        batch = deal.batch
+        batch, outcomes = deal.batch, reply.outcomes
         for name, amount in reply.counters.items():
             batch.count(name, amount)
-        taken = [isinstance(each, Loaded) and not each.is_whole for each in reply.outcomes]
+        taken = [isinstance(o, Loaded) and not o.is_whole for o in outcomes] if task.offered else []
         self._sharing.ended(deal, taken)
         busy_s = reply.counters.get("decode_s", 0) + reply.counters.get("render_s", 0)
         if busy_s and not any(taken):
             self._sample_s[batch.bucket] += (busy_s / len(rows) - self._sample_s[batch.bucket]) / 8
-        for outcome in reply.outcomes:
+        for outcome in outcomes:
             if isinstance(outcome, Measured):
                 self._size = grown(self._size, outcome, batch, self._work.bucketing)
                 self.route.batch_bytes = self._size.batch_bytes
-        ended = dict(zip(rows, reply.outcomes, strict=True))
+        ended = dict(zip(rows, outcomes, strict=True))
         for (place, *_), row in zip(task.rows, rows, strict=True) if task.offered else ():
             if isinstance(loaded := ended[row], Loaded) and loaded.jobs and self.route.engines:
                 del ended[row]
                 locate = partial(self.route.locate, batch.buffer, place)
                 done = partial(batch.engines_finished, row, loaded)
                 self.route.engines.submit(batch.turn, batch.name(row), loaded.jobs, locate, done)
-        batch.finish(list(ended), list(ended.values()))
+        batch.finish(ended)

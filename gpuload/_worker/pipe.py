@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 _LENGTH = struct.Struct("<I")
+_READ_BYTES = 1 << 16  # for more, malloc would map fresh pages at every read
 
 Incoming = TypeVar("Incoming")
 
@@ -26,7 +27,7 @@ class Pipe(Generic[Incoming]):
 
     def receive(self) -> list[Incoming]:
         """One read's worth of messages. Raises `ConnectionError` when the peer has gone."""
-        data = self.socket.recv(1 << 18)
+        data = self.socket.recv(_READ_BYTES)
         if not data:
             raise ConnectionResetError
         self._buffer += data

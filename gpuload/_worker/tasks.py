@@ -1,6 +1,6 @@
 """What the loader process and a worker say to each other."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -112,10 +112,12 @@ class Loaded(msgspec.Struct, frozen=True, array_like=True, tag=0):
 
     @property
     def is_whole(self) -> bool:
-        return all(job.is_proof for job in self.jobs)
+        return not self.jobs or all(job.is_proof for job in self.jobs)
 
-    def written(self) -> Iterator[tuple[int, int]]:
+    def written(self) -> Iterable[tuple[int, int]]:
         """The start and stop of each part of the plan that the worker has filled."""
+        if not self.jobs:
+            return [(0, self.plan_bytes)]
         edges = [0, *(edge for job in self.jobs if not job.is_proof for edge in job.span)]
         return zip(edges[::2], [*edges[1::2], self.plan_bytes], strict=True)
 

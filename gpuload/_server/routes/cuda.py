@@ -42,6 +42,7 @@ from gpuload._server.settings import DRAIN_S
 from gpuload._worker.tasks import Loaded, Target
 
 _INPUT_BUFFERS = 2  # one batch is uploaded while the one before it is rendered
+_BRIDGED_BYTES = 32 << 10  # a gap that the link carries in less time than another call takes
 
 
 @dataclass(eq=False)
@@ -92,6 +93,7 @@ class CudaRoute(Route):
         self._pixels = DeviceBuffer(context)
         self._rendered: _Upload | None = None  # what `_pixels` holds once the stream gets there
         self._stagings: list[_Staging] = []
+        self._idle_events: list[Event] = []
         self._copies = 0
         self._stalled = Stopwatch()
         self._awaited: queue.SimpleQueue[tuple[Event, Callable[[], None]] | None] = (
@@ -139,18 +141,22 @@ class CudaRoute(Route):
             staging.pinned.memory.array[start : start + len(ring)] = ring
             pieces.append((start, len(ring)))
         total = sum(nbytes for _, nbytes in pieces) + (self._cache.catch_up() if self._cache else 0)
-        began, ended = (Event(self._context, timed=True) for _ in range(2))
+        pieces = _joined(pieces, 0 if staging.own_input else _BRIDGED_BYTES)
+        began, ended = self._events(2)
         with self._context.current():
             began.record(stream)
             for offset, nbytes in pieces:
-                if nbytes:
-                    ends = address + offset, staging.pinned.address + offset
-                    call("cuMemcpyHtoDAsync", *ends, nbytes, stream)
+                ends = address + offset, staging.pinned.address + offset
+                call("cuMemcpyHtoDAsync", *ends, nbytes, stream)
             ended.record(stream)
         launches = [row.launch for row in rows if row.launch]  # of every row, or of none
         launch = Launch.stacked(launches) if launches else None
         staging.upload = _Upload(buffer, address, layout.array_bytes, launch, began, ended, total)
         return True
+
+    def _events(self, count: int) -> list[Event]:
+        idle = self._idle_events
+        return [idle.pop() if idle else Event(self._context, timed=True) for _ in range(count)]
 
     def copy(
         self, staging: BatchBuffer, slot: RemoteSlot, nbytes: int, done: Callable[[Counters], None]
@@ -162,7 +168,7 @@ class CudaRoute(Route):
         pixels = self._pixels.reserve(max(nbytes, self.batch_bytes), stream) if upload.launch else 0
         if isinstance(slot.memory, HostMemory):
             slot.pin(self._context)
-        marks = began, rendered, copied = [Event(self._context, timed=True) for _ in range(3)]
+        marks = began, rendered, copied = self._events(3)
         with self._context.current():
             self._turn_stream.wait_for(upload.ended)
             began.record(stream)
@@ -213,15 +219,16 @@ class CudaRoute(Route):
         self._copies -= 1
         self._stalled.restart()
         began, rendered, copied = marks
-        upload.kernel_s += rendered.seconds_since(began)
-        done(
-            {
+        with self._context.current():
+            upload.kernel_s += rendered.seconds_since(began)
+            counters = {
                 "uploaded_bytes": upload.nbytes,
                 "upload_s": upload.ended.seconds_since(upload.began),
                 "kernel_s": upload.kernel_s,
                 "copy_s": copied.seconds_since(rendered),
             }
-        )
+        self._idle_events += marks
+        done(counters)
 
     def release(self, staging: BatchBuffer) -> None:
         assert isinstance(staging, _Staging)
@@ -229,6 +236,7 @@ class CudaRoute(Route):
             staging.upload.ended.wait()  # only that of a batch that was never copied can be running
             if staging.upload.buffer is not staging.own_input:
                 self._free_inputs.append(staging.upload.buffer)
+            self._idle_events += staging.upload.began, staging.upload.ended
             staging.upload = None
         self._stagings.append(staging)
 
@@ -243,6 +251,17 @@ class CudaRoute(Route):
             for stream in (self._upload_stream, self._turn_stream):
                 while not stream.is_idle() and waited.read() < DRAIN_S:
                     time.sleep(0.001)
+
+
+def _joined(pieces: list[tuple[int, int]], most_gap: int) -> list[tuple[int, int]]:
+    """Offsets and sizes, in ascending order."""
+    joined: list[tuple[int, int]] = []
+    for offset, nbytes in pieces:
+        if nbytes and joined and offset - sum(joined[-1]) <= most_gap:
+            joined[-1] = joined[-1][0], offset + nbytes - joined[-1][0]
+        elif nbytes:
+            joined.append((offset, nbytes))
+    return joined
 
 
 def _raise(error: Exception) -> None:
