@@ -43,7 +43,7 @@ def draw(report: dict[str, Any], names: list[str]) -> Figure:
         for column, name in enumerate(row_names):
             _panel(figure.add_subplot(grid[row, column]), report, name, bars[row])
     figure.suptitle("Clips per second (more is better)", fontsize=13, fontweight="bold")
-    figure.supxlabel(_caption(report), fontsize=8, color=_FAINT, wrap=True)
+    figure.supxlabel(_caption(report, names), fontsize=8, color=_FAINT, wrap=True)
     return figure
 
 
@@ -73,11 +73,15 @@ def _ranked(result: dict[str, Any]) -> list[tuple[str, dict[str, float]]]:
     return sorted(rates, key=lambda pair: -pair[1]["median"])
 
 
-def _caption(report: dict[str, Any]) -> str:
+def _caption(report: dict[str, Any], names: list[str]) -> str:
+    counts = {
+        len(rate["rounds"]) for name in names for _, rate in _ranked(report["workloads"][name])
+    }
+    rounds = " or ".join(map(str, sorted(counts)))
     machine, settings = report["machine"], report["settings"]
     return (
         f"{machine.get('gpu', machine['cpu'])}, {settings['workers']} workers, "
-        f"{report['footage']['kind']} footage. Median and range of {settings['rounds']} "
+        f"{report['footage']['kind']} footage. Median and range of {rounds} "
         "interleaved rounds; the ratio is to the fastest peer. Each panel has its own scale."
     )
 

@@ -4,12 +4,15 @@
     ROOT/flow/all/clip00/flow_x_00001.jpg      grey, 20 pixels at full scale
     ROOT/video/all/clip00.mp4                  x264's defaults
     ROOT/720p, ROOT/1080p                      the same, enlarged
+    ROOT/hevc                                  720p, with x265's defaults
     ROOT/mixed                                 720p, in the shapes and lengths of MIXED by turns
     ROOT/gop16/all/clip00.mp4                  video/, re-encoded for fast random access
     ROOT/robot                                 LeRobot 3.0, two cameras, at its encoder's defaults
     ROOT/pack                                  video/, through `gpuload pack --reencode`
+    ROOT/video-large/all/clip0000.mp4          and so on: as above, with LARGE_CLIPS clips
 
-Each piece of footage is encoded once; further clips are hard links to it.
+Each piece of footage is encoded once; further clips are hard links to it. So they share their
+pages in the page cache, but each has a path of its own, and each frame folder is a real one.
 """
 
 import hashlib
@@ -28,7 +31,22 @@ from PIL import Image
 
 from bench import footage
 from bench.footage import Pictures
-from bench.workloads import FPS, FRAME_COUNT, HEIGHT, WIDTH, UnsupportedError, flow_name, rgb_name
+from bench.workloads import (
+    FPS,
+    FRAME_COUNT,
+    FULL_HD,
+    HD,
+    HEIGHT,
+    LARGE,
+    LARGE_CLIPS,
+    WIDTH,
+    UnsupportedError,
+    flow_name,
+    rgb_name,
+)
+from gpuload._io.paths import PathList
+from gpuload._sources.catalogue import Catalogue
+from gpuload._sources.pack.index import read_index, write_index
 
 _VERSION = 1
 _MIN_CLIPS = 24
@@ -37,6 +55,7 @@ _FLOW_BOUND = 20
 # Width, height and frames.
 MIXED = ((1280, 720, 96), (720, 1280, 48), (720, 720, 64), (1280, 720, 24))
 _GOP16 = {"tune": "fastdecode", "x264-params": "keyint=16:bframes=3:b-adapt=0:scenecut=0"}
+_QUIET = {"libx265": {"x265-params": "log-level=error"}}
 
 
 def default_cache() -> Path:
@@ -56,15 +75,27 @@ def prepare(files: Sequence[Path], folders: Iterable[str], cache: Path) -> Path:
     scenes = [partial(footage.real, file) for file in files] or [
         partial(footage.synthetic, seed) for seed in range(_SYNTHETIC_SCENES)
     ]
-    for folder in sorted(set(folders)):
+    for folder in sorted({name for each in folders for name in (each, each.removesuffix(LARGE))}):
         if not (root / folder).exists():
             print(f"Making {root / folder}", file=sys.stderr)
             (_make_robot if folder == "robot" else _make)(root / folder, scenes)
     return root
 
 
+def warm(folder: Path) -> None:
+    """Brings its names and bytes into the kernel's caches, or the first contender would pay."""
+    read = set()
+    for parent, _, names, descriptor in os.fwalk(folder):
+        for name in names:
+            if (inode := os.stat(name, dir_fd=descriptor).st_ino) not in read:
+                read.add(inode)
+                Path(parent, name).read_bytes()
+
+
 def pack(source: Path) -> Path:
     """Packs `source` afresh, since the result depends on the gpuload that is installed."""
+    if source.name.endswith(LARGE):
+        return _large_pack(source)
     target = source.with_name("pack")
     shutil.rmtree(target, ignore_errors=True)
     target.unlink(missing_ok=True)
@@ -91,24 +122,52 @@ def _make_robot(folder: Path, scenes: Sequence[Callable[[], Pictures]]) -> None:
     episodes.write(draft, lengths, cameras, episodes_a_file=len(lengths)).rename(folder)
 
 
+def _small(folder: Path) -> Path:
+    return folder.with_name(folder.name.removesuffix(LARGE))
+
+
+def _large_pack(source: Path) -> Path:
+    """Its clips share the records of the small set, as the loose files share their bytes."""
+    target = pack(_small(source))
+    index = read_index(str(target))
+    names = sorted(str(path.relative_to(source)) for path in source.glob("*/*"))
+    rows = np.arange(len(names)) % len(index.catalogue.paths)
+    labels, classes = index.catalogue.labels[rows], index.catalogue.classes
+    index.catalogue = Catalogue(PathList(str(target), names), labels, classes)
+    index.places = {modality: places[rows] for modality, places in index.places.items()}
+    write_index(target, index)
+    return target
+
+
 def _make(folder: Path, scenes: Sequence[Callable[[], Pictures]]) -> None:
-    write, suffix = _WRITERS[folder.name]
+    write, suffix = _WRITERS[_small(folder).name]
     if folder.name == "mixed":
         scenes = [partial(_shaped, scene, *shape) for scene in scenes for shape in MIXED]
     draft = folder.with_suffix(".partial")
     shutil.rmtree(draft, ignore_errors=True)
     (draft / "all").mkdir(parents=True)
-    count = -(-_MIN_CLIPS // len(scenes)) * len(scenes)
-    paths = [draft / "all" / f"clip{index:02d}{suffix}" for index in range(count)]
-    for index, path in enumerate(paths):
-        original = paths[index % len(scenes)]
-        if path == original:
-            write(scenes[index](), path)
-        elif original.is_dir():
-            shutil.copytree(original, path, copy_function=os.link)
-        else:
-            os.link(original, path)
+    if folder.name.endswith(LARGE):
+        originals = sorted(_small(folder).glob("*/*"))
+        for index in range(LARGE_CLIPS):
+            _link(originals[index % len(originals)], draft / "all" / f"clip{index:04d}{suffix}")
+    else:
+        count = -(-_MIN_CLIPS // len(scenes)) * len(scenes)
+        paths = [draft / "all" / f"clip{index:02d}{suffix}" for index in range(count)]
+        for index, path in enumerate(paths):
+            if index < len(scenes):
+                write(scenes[index](), path)
+            else:
+                _link(paths[index % len(scenes)], path)
     draft.rename(folder)
+
+
+def _link(original: Path, path: Path) -> None:
+    if original.is_dir():
+        path.mkdir()
+        for name in os.listdir(original):
+            os.link(f"{original}/{name}", f"{path}/{name}")
+    else:
+        os.link(original, path)
 
 
 def _shaped(scene: Callable[[], Pictures], width: int, height: int, frames: int) -> Pictures:
@@ -137,8 +196,11 @@ def _write_flow(pictures: Pictures, folder: Path) -> None:
             Image.fromarray(levels[..., channel]).save(folder / flow_name(axis, index), quality=90)
 
 
-def _write_video(pictures: Pictures, path: Path, size: tuple[int, int] = (WIDTH, HEIGHT)) -> None:
-    _encode((av.VideoFrame.from_ndarray(picture, "rgb24") for picture in pictures), path, {}, size)
+def _write_video(
+    pictures: Pictures, path: Path, size: tuple[int, int] = (WIDTH, HEIGHT), codec: str = "libx264"
+) -> None:
+    frames = (av.VideoFrame.from_ndarray(picture, "rgb24") for picture in pictures)
+    _encode(frames, path, _QUIET.get(codec, {}), size, codec)
 
 
 def _write_gop16(pictures: Pictures, path: Path) -> None:
@@ -156,9 +218,10 @@ def _encode(
     path: Path,
     options: dict[str, str],
     size: tuple[int, int] = (WIDTH, HEIGHT),
+    codec: str = "libx264",
 ) -> None:
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", rate=FPS, options=options)
+        stream = container.add_stream(codec, rate=FPS, options=options)
         stream.width, stream.height, stream.pix_fmt = *size, "yuv420p"
         stream.thread_type = "FRAME"  # As x264 itself; PyAV's default cuts pictures into slices.
         for frame in frames:
@@ -170,8 +233,9 @@ _WRITERS = {
     "frames": (_write_frames, ""),
     "flow": (_write_flow, ""),
     "video": (_write_video, ".mp4"),
-    "720p": (partial(_write_video, size=(1280, 720)), ".mp4"),
-    "1080p": (partial(_write_video, size=(1920, 1080)), ".mp4"),
+    "720p": (partial(_write_video, size=HD), ".mp4"),
+    "1080p": (partial(_write_video, size=FULL_HD), ".mp4"),
+    "hevc": (partial(_write_video, size=HD, codec="libx265"), ".mp4"),
     "mixed": (_write_shaped, ".mp4"),
     "gop16": (_write_gop16, ".mp4"),
 }

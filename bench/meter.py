@@ -1,5 +1,6 @@
 """Times a stream of batches, with the CPU time of this process and all its descendants."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -20,9 +21,10 @@ _SETTLE_TIMEOUT_S = 60
 class Reading:
     clips_per_s: float
     cpu_ms_per_clip: float
+    memory_mb: float  # The proportional set size of the whole tree, with its queues full.
 
 
-def measure(batches: Iterator[Batch], seconds: float) -> Reading:
+def measure(batches: Iterator[Batch], seconds: float, most_clips: float = math.inf) -> Reading:
     """Takes batches for about `seconds`, from a full prefetch queue back to a full one.
 
     Between those two resting states a loader makes exactly as many clips as were taken,
@@ -33,13 +35,13 @@ def measure(batches: Iterator[Batch], seconds: float) -> Reading:
     """
     settle()
     before = _cpu_seconds()
-    clips, wall_s = _take(batches, seconds)
+    clips, wall_s = _take(batches, seconds, most_clips)
     own = time.thread_time()
     window_cpu_s = _cpu_seconds() - before
     settle()
     total_cpu_s = _cpu_seconds() - before - (time.thread_time() - own)
     made_in_window = clips * min(window_cpu_s / total_cpu_s, 1.0)
-    return Reading(made_in_window / wall_s, 1000 * total_cpu_s / clips)
+    return Reading(made_in_window / wall_s, 1000 * total_cpu_s / clips, _memory_mb())
 
 
 def measure_drained(batches: Iterator[Batch], seconds: float, wait: Callable[[], None]) -> Reading:
@@ -55,7 +57,7 @@ def measure_drained(batches: Iterator[Batch], seconds: float, wait: Callable[[],
     wait()
     wall_s, cpu_s = time.perf_counter() - start, _cpu_seconds() - before
     settle()
-    return Reading(clips / wall_s, 1000 * cpu_s / clips)
+    return Reading(clips / wall_s, 1000 * cpu_s / clips, _memory_mb())
 
 
 def settle() -> None:
@@ -69,11 +71,13 @@ def settle() -> None:
         quiet = 0 if any(_is_busy(process) for process in tree) else quiet + 1
 
 
-def _take(batches: Iterator[Batch], seconds: float) -> tuple[int, float]:
+def _take(
+    batches: Iterator[Batch], seconds: float, most_clips: float = math.inf
+) -> tuple[int, float]:
     clips, start = 0, time.perf_counter()
     while True:
         clips += len(next(batches).pixels)
-        if (elapsed := time.perf_counter() - start) >= seconds:
+        if (elapsed := time.perf_counter() - start) >= seconds or clips >= most_clips:
             return clips, elapsed
 
 
@@ -89,6 +93,14 @@ def _cpu_seconds() -> float:
             times = process.cpu_times()
             total += times.user + times.system + times.children_user + times.children_system
     return total
+
+
+def _memory_mb() -> float:
+    total = 0
+    for process in _tree():
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_full_info().pss
+    return total / 1e6
 
 
 def _is_busy(process: psutil.Process) -> bool:

@@ -1,9 +1,13 @@
 """gpuload itself, through its public API."""
 
+import os
 from collections.abc import Generator, Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -20,13 +24,22 @@ def stream(setup: Setup, source: Any = None) -> Generator[Batch, None, None]:
     clips = make_clips(setup, source)
     originals = {path.stem: str(path) for path in setup.paths()}
     paths = [originals[Path(clips.paths[index]).stem] for index in range(len(clips))]
-    with make_loader(clips, setup, with_params=True) as loader:
-        batches = endless(loader)
+    with _cold(setup), make_loader(clips, setup, with_params=True) as loader:
+        batches = iter(loader) if setup.workload.is_large else endless(loader)
         if setup.workload.cache:
             for _ in range(-(-len(clips) // setup.batch_size)):
                 next(batches)
         for batch in batches:
             yield Batch(batch[setup.workload.field], jobs_of(batch, paths))
+
+
+def _cold(setup: Setup) -> ExitStack:
+    """A large set finds no index from an earlier run."""
+    stack = ExitStack()
+    if setup.workload.is_large:
+        folder = stack.enter_context(TemporaryDirectory(dir=setup.root))
+        stack.enter_context(mock.patch.dict(os.environ, GPULOAD_CACHE_DIR=folder))
+    return stack
 
 
 def make_clips(setup: Setup, source: Any = None) -> gpuload.Clips:
@@ -35,7 +48,7 @@ def make_clips(setup: Setup, source: Any = None) -> gpuload.Clips:
     if workload.stride is None:
         frames = gpuload.Segments(workload.length)
     else:
-        frames = gpuload.Dense(workload.length, stride=workload.stride)
+        frames = gpuload.Dense(workload.length, stride=workload.stride, start=workload.start)
     if workload.kind == "flow":
         return gpuload.Clips(source, frames=frames, modalities=("flow",), flow_stack=FLOW_STACK)
     return gpuload.Clips(source, frames=frames)
@@ -47,11 +60,12 @@ def make_loader(clips: gpuload.Clips, setup: Setup, **options: Any) -> gpuload.L
         transforms.append(T.Normalize(MEAN, STD))
     if setup.workload.cache:
         options["cache"] = setup.workload.cache
+    passes = 1 if setup.workload.is_large else _PASSES_PER_EPOCH
     return gpuload.Loader(
         clips,
         transforms=transforms,
         batch_size=setup.batch_size,
-        order=partial(long_order, len(clips)),
+        order=partial(long_order, len(clips), passes=passes),
         drop_last=True,
         num_workers=setup.workers,
         device=setup.device,
@@ -65,9 +79,9 @@ def endless(loader: gpuload.Loader) -> Iterator[dict[str, Any]]:
         yield from loader
 
 
-def long_order(count: int, epoch: int) -> list[int]:
-    passes = np.tile(np.arange(count), (_PASSES_PER_EPOCH, 1))
-    return np.random.default_rng(epoch).permuted(passes, axis=1).ravel().tolist()
+def long_order(count: int, epoch: int, passes: int = _PASSES_PER_EPOCH) -> list[int]:
+    clips = np.tile(np.arange(count), (passes, 1))
+    return np.random.default_rng(epoch).permuted(clips, axis=1).ravel().tolist()
 
 
 def jobs_of(batch: dict[str, Any], paths: list[str]) -> Iterator[Job]:

@@ -1,5 +1,6 @@
 """Checks each contender on one workload, then times them all in interleaved rounds."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,6 +10,7 @@ from typing import Any
 
 from bench import reference
 from bench.contenders import OURS, Contender
+from bench.floor import Floor
 from bench.host import Host
 from bench.meter import Reading
 from bench.workloads import Setup, UnsupportedError
@@ -28,8 +30,14 @@ def run(
     rounds: int,
     seconds: float,
     check: Callable[..., float] = reference.check,
+    *,
+    most_clips: float = math.inf,
+    floor: Floor | None = None,
 ) -> Result:
-    """A contender ends as "ok", "absent" (it cannot take part) or "failed" (it should have)."""
+    """A contender ends as "ok", "absent" (it cannot take part) or "failed" (it should have).
+
+    A turn ends after `seconds` or `most_clips`. The `floor` follows each of gpuload's.
+    """
     entries: dict[str, Result] = {name: {} for name in hosts}
     readings: dict[str, list[Reading]] = {}
     try:
@@ -37,7 +45,7 @@ def run(
             _progress(f"{setup.workload.name}: checking {name}")
             with _recording_failure(entries[name], host):
                 bound = _bound(name, setup)
-                error = check(host.start(setup), setup, bound)
+                error = check(host.start(setup, noting=bool(floor) and name == OURS), setup, bound)
                 entries[name].update(status="ok", error_levels=error, error_bound_levels=bound)
                 readings[name] = []
         names = list(readings)
@@ -47,7 +55,9 @@ def run(
             for name in names[first:] + names[:first]:
                 if entries[name]["status"] == "ok":
                     with _recording_failure(entries[name], hosts[name]):
-                        readings[name].append(hosts[name].measure(seconds))
+                        readings[name].append(hosts[name].measure(seconds, most_clips))
+                        if floor and name == OURS:
+                            floor.follow(hosts[name], is_last=turn == rounds - 1)
     finally:
         for host in hosts.values():
             with suppress(Exception):
@@ -57,7 +67,14 @@ def run(
     for name, entry in timed.items():
         for measure in asdict(readings[name][0]):
             entry[measure] = spread([getattr(reading, measure) for reading in readings[name]])
-    return {"summary": setup.workload.summary, "contenders": entries, "ratio": ratio(timed)}
+    result = {"summary": setup.workload.summary, "contenders": entries, "ratio": ratio(timed)}
+    if floor and OURS in timed:
+        least, ours = floor.cpu_ms_per_clip(), timed[OURS]["cpu_ms_per_clip"]["rounds"]
+        result["floor"] = {
+            "cpu_ms_per_clip": spread(least),
+            "times": spread([cost / bound for cost, bound in zip(ours, least, strict=True)]),
+        }
+    return result
 
 
 def spread(values: list[float]) -> Result:

@@ -1,7 +1,7 @@
 """Checks a batch against a full sequential decode and one Pillow resample."""
 
+import os
 from dataclasses import replace
-from functools import lru_cache
 
 import av
 import cv2
@@ -11,23 +11,23 @@ from PIL import Image
 from bench.workloads import (
     FLOW_STACK,
     FRAME_COUNT,
-    HEIGHT,
     MEAN,
     SIZE,
     STD,
-    WIDTH,
     Batch,
     Job,
     Setup,
     Workload,
 )
+from gpuload._base.recent import Recent
 
 # The mean error that any one clip may have, in levels of 255.
 GPULOAD_BOUND = 1.5
 PEER_BOUND = 4.0  # They do not antialias, and FFmpeg's fast colour conversion truncates.
 LOSSY_BOUND = 4.0  # A re-encoded pack is compared with the files that it was made from.
 
-_CLIPS_CHECKED = 8
+_CLIPS_CHECKED, _HD_CLIPS_CHECKED = 8, 2
+_VIDEOS_KEPT = 3
 _BT601 = np.array([[1, 0, 1.402], [1, -0.344136, -0.714136], [1, 1.772, 0]], np.float32)
 
 
@@ -44,7 +44,8 @@ def check(batch: Batch, setup: Setup, bound: float) -> float:
             f"expected contiguous float32 {setup.shape}"
         )
     errors, jobs = [], list(batch.jobs)
-    for clip, job in zip(pixels[:_CLIPS_CHECKED], jobs, strict=False):
+    count = _HD_CLIPS_CHECKED if workload.is_hd else _CLIPS_CHECKED
+    for clip, job in zip(pixels[:count], jobs, strict=False):
         _check_sampling(job, workload)
         errors.append(_error(clip, job, workload))
         if not errors[-1] < bound:
@@ -91,7 +92,7 @@ def _expected(job: Job, workload: Workload) -> np.ndarray:
         files = job.flow_files() if workload.kind == "flow" else job.rgb_files()
         images = [Image.open(file) for file in files]
     left, top, width, height = job.box
-    box = (left, top, min(left + width, WIDTH), min(top + height, HEIGHT))
+    box = (left, top, *map(min, (left + width, top + height), workload.size))
     clip = np.stack(
         [image.resize((SIZE, SIZE), Image.Resampling.BILINEAR, box) for image in images]
     )
@@ -104,10 +105,15 @@ def _expected(job: Job, workload: Workload) -> np.ndarray:
     return clip[..., ::-1] if job.flipped else clip
 
 
-@lru_cache(maxsize=24)
+_decoded: Recent[list[np.ndarray]] = Recent(_VIDEOS_KEPT)  # by inode, since most clips are links
+
+
 def _decode(path: str) -> list[np.ndarray]:
-    with av.open(path) as container:
-        return [frame.to_ndarray() for frame in container.decode(video=0)]
+    if (frames := _decoded.get(inode := os.stat(path).st_ino)) is None:
+        with av.open(path) as container:
+            frames = [frame.to_ndarray() for frame in container.decode(video=0)]
+        _decoded.put(inode, frames, 1)
+    return frames
 
 
 def to_rgb(planes: np.ndarray) -> Image.Image:

@@ -37,19 +37,28 @@ def print_header(report: Result) -> None:
     else:
         print("SYNTHETIC footage, which decodes unlike the real thing. Give videos with --footage.")
     print("Median (least to most) of the rounds. Error is the worst clip's mean, in levels of 255.")
+    print("MB is the proportional set size of all the contender's processes.")
 
 
 def print_workload(report: Result, name: str) -> None:
     result, labels = report["workloads"][name], report["labels"]
     print(f"\n{name}: {result['summary']}")
-    print(f"  {'':28}{'clips/s':>9}{'':22}{'CPU ms/clip':>11}{'':18}error (bound)")
+    print(f"  {'':28}{'clips/s':>9}{'':22}{'CPU ms/clip':>11}{'':18}{'MB':>6}   error (bound)")
     for key, entry in result["contenders"].items():
         if entry["status"] == "ok":
             rate, cost = _cell(entry["clips_per_s"]), _cell(entry["cpu_ms_per_clip"])
-            text = f"{rate:33}{cost:27}{entry['error_levels']:.2f} ({entry['error_bound_levels']})"
+            error = f"{entry['error_levels']:.2f} ({entry['error_bound_levels']})"
+            text = f"{rate:33}{cost:27}{entry['memory_mb']['median']:6.0f}   {error}"
         else:
             text = f"{entry['status']}: {entry['reason']}"
         print(f"  {labels[key]:28}{text}")
+    if floor := result.get("floor"):
+        times = floor["times"]
+        print(f"  {'FFmpeg alone':61}{_cell(floor['cpu_ms_per_clip'])}")
+        print(
+            f"  gpuload: {times['median']:.2f} ({times['min']:.2f} to {times['max']:.2f}) times "
+            "the CPU time of FFmpeg alone, on the same clips"
+        )
     if result["ratio"]:
         rate, cost = result["ratio"]["clips_per_s"], result["ratio"]["cpu_ms_per_clip"]
         print(

@@ -12,6 +12,9 @@ WIDTH, HEIGHT = 340, 256
 FPS = 30
 FRAME_COUNT = 10 * FPS
 FLOW_STACK = 5
+HD, FULL_HD = (1280, 720), (1920, 1080)
+LARGE = "-large"  # ends the name of a folder of LARGE_CLIPS clips
+LARGE_CLIPS = 6000
 SIZE = 224
 SCALE = (0.3, 1.0)
 RATIO = (3 / 4, 4 / 3)
@@ -37,6 +40,17 @@ class Workload:
     cache: str | None = None  # For gpuload alone.
     packed: bool = False  # For gpuload alone.
     scale: tuple[float, float] = SCALE
+    start: Literal["any", "keyframe"] = "any"  # For gpuload alone.
+    size: tuple[int, int] = (WIDTH, HEIGHT)
+
+    @property
+    def is_large(self) -> bool:
+        """No clip of a large set is met twice, so its stream ends."""
+        return self.folder.endswith(LARGE)
+
+    @property
+    def is_hd(self) -> bool:
+        return self.size[1] > HEIGHT
 
     @property
     def channels(self) -> int:
@@ -47,20 +61,38 @@ class Workload:
         return "flow" if self.kind == "flow" else "rgb"
 
 
+def _large(workload: Workload, name: str = "", summary: str = "", **changes: Any) -> Workload:
+    changed = replace(workload, **changes)
+    return replace(
+        changed,
+        name=name or workload.name + LARGE,
+        summary=summary or f"{workload.name}, {LARGE_CLIPS:,} clips met once each",
+        folder=changed.folder + LARGE,
+    )
+
+
 _FRAMES = Workload("frames", "16 consecutive JPEGs", "frames", "frames", 16, 1)
 _VIDEO = Workload("video", "16 H.264 frames at stride 4", "video", "video", 16, 4)
+_FLOW = Workload("flow", "8 stacks of 5 x/y JPEG pairs", "flow", "flow", 8, None)
+_SEGMENTS = Workload("segments", "8 frames spread over 10 s of H.264", "video", "video", 8, None)
+_PACKED = replace(_VIDEO, name="packed", summary="video, gpuload on a re-encoded pack", packed=True)
 WORKLOADS = {
     workload.name: workload
     for workload in (
         _FRAMES,
-        Workload("flow", "8 stacks of 5 x/y JPEG pairs", "flow", "flow", 8, None),
+        _FLOW,
         _VIDEO,
-        Workload("segments", "8 frames spread over 10 s of H.264", "video", "video", 8, None),
+        _SEGMENTS,
         replace(_FRAMES, name="cached", summary="frames, gpuload from its cache", cache="4GB"),
-        replace(_VIDEO, name="packed", summary="video, gpuload on a re-encoded pack", packed=True),
+        _PACKED,
         replace(
             _VIDEO, name="packed-equal", summary="video, all on re-encoded files", folder="gop16"
         ),
+        *map(_large, (_FRAMES, _FLOW, _VIDEO, _SEGMENTS, _PACKED)),
+        _large(_VIDEO, "keyframe", "video, gpuload starts at key frames", start="keyframe"),
+        _large(_VIDEO, "720p", "video at 1280x720", folder="720p", size=HD),
+        _large(_VIDEO, "1080p", "video at 1920x1080", folder="1080p", size=FULL_HD),
+        _large(_VIDEO, "hevc", "video as HEVC at 1280x720", folder="hevc", size=HD),
     )
 }
 DEFAULT_WORKLOADS = ("frames", "flow", "video", "segments")
@@ -123,17 +155,17 @@ def flow_name(axis: str, frame: int) -> str:
 
 
 def draw_jobs(setup: Setup) -> Iterator[Job]:
-    """An endless shuffled stream, with the distribution of gpuload's samplers and transforms."""
+    """A shuffled stream, with the distribution of gpuload's samplers and transforms."""
     random = Random(0)
     paths = [str(path) for path in setup.paths()]
     # A video clip's cost depends on where it starts. These starts are uniform, but evenly spread,
     # so that a short turn is a fair sample.
     starts = (step * _GOLDEN_RATIO % 1 for step in count())
-    while True:
+    for _ in [0] if setup.workload.is_large else count():
         random.shuffle(paths)
         for path in paths:
             frames = _draw_frames(setup.workload, next(starts), random)
-            yield Job(path, frames, _draw_box(setup.workload.scale, random), random.random() < 0.5)
+            yield Job(path, frames, _draw_box(setup.workload, random), random.random() < 0.5)
 
 
 def _draw_frames(workload: Workload, position: float, random: Random) -> tuple[int, ...]:
@@ -145,12 +177,14 @@ def _draw_frames(workload: Workload, position: float, random: Random) -> tuple[i
     return tuple(range(start, start + length * stride, stride))
 
 
-def _draw_box(scale: tuple[float, float], random: Random) -> Box:
+def _draw_box(workload: Workload, random: Random) -> Box:
+    across, down = workload.size
     for _ in range(10):
-        area = WIDTH * HEIGHT * random.uniform(*scale)
+        area = across * down * random.uniform(*workload.scale)
         ratio = exp(random.uniform(log(RATIO[0]), log(RATIO[1])))
         width, height = round(sqrt(area * ratio)), round(sqrt(area / ratio))
-        if width <= WIDTH and height <= HEIGHT:
-            left, top = random.randint(0, WIDTH - width), random.randint(0, HEIGHT - height)
+        if width <= across and height <= down:
+            left, top = random.randint(0, across - width), random.randint(0, down - height)
             return left, top, width, height
-    return 0, 0, WIDTH, HEIGHT
+    width = min(across, round(down * RATIO[1]))
+    return (across - width) // 2, 0, width, down
