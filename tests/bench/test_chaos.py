@@ -19,6 +19,7 @@ def test_no_byte_changes(options):
     assert report["share_by_nvdec"] == ("--nvdec" in options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source", ["--windows", pytest.param("--episodes", marks=pytest.mark.needs("pyarrow"))]
 )

@@ -23,6 +23,7 @@ SCRIPT = """
 """
 
 
+@pytest.mark.slow
 def test_two_nodes_train_one_model_and_evaluate_each_video_once(dataset, tmp_path):
     script = tmp_path / "train.py"
     script.write_text(textwrap.dedent(SCRIPT))
