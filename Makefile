@@ -8,7 +8,8 @@ NATIVE := CMakeLists.txt pyproject.toml $(wildcard kernels/*.* kernels/*/*)
 # Modules are compiled when first used, not at install, and the tests start hundreds of interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint package-check lerobot-check aarch64-check gpu-check gpu-wheels
+.PHONY: demo test test-all lint package-check lerobot-check aarch64-check avx512-check \
+	gpu-check gpu-wheels
 
 # cuda13 or cuda12 where there is an NVIDIA GPU, and otherwise nothing.
 ifneq ($(filter demo,$(or $(MAKECMDGOALS),demo)),)
@@ -35,6 +36,9 @@ package-check: $(VENV)/.installed-test standin
 
 aarch64-check: | $(VENV)/bin/python
 	tests/aarch64_check.sh $(PYTHON)
+
+avx512-check: $(VENV)/.installed-test standin
+	GPULOAD_FUZZ_EMULATE=1 GPULOAD_FUZZ_ROUNDS=20000 $(PYTHON) -m pytest -q tests/fuzz
 
 # LeRobot brings its own torch, and needs Python 3.12 and FFmpeg's libraries. Its last release
 # that wrote version 2.1 lies in a folder beside it.

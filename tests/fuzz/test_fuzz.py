@@ -1,6 +1,8 @@
 """The native code under the address and undefined-behaviour sanitizers.
 
 GPULOAD_FUZZ_ROUNDS and GPULOAD_FUZZ_SEED make the run longer, or repeat the round that failed.
+GPULOAD_FUZZ_EMULATE runs the AVX-512 builds through SIMDe. Otherwise only a processor with AVX-512
+runs them.
 """
 
 import json
@@ -33,6 +35,9 @@ ISAS = {"portable": (PER_ISA, [])}
 if platform.machine() == "x86_64":
     ISAS["avx2"] = PER_ISA, AVX2
     ISAS["avx512"] = WIDE, [*AVX2, "-mavx512bw", "-mavx512vl", "-mavx512vbmi"]
+if os.environ.get("GPULOAD_FUZZ_EMULATE"):
+    FLAGS.append("-D__builtin_cpu_supports(feature)=true")
+    ISAS["avx512"] = WIDE, [*AVX2, f"-include{Path(__file__).with_name('emulated_avx512.h')}"]
 
 
 def run(*command):
