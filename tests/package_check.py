@@ -124,7 +124,7 @@ def git(trial):
 
 
 def no_libjpeg(trial):
-    oldest = lowest(trial.requirements("cuda13"))
+    oldest = lowest(trial.requirements("flow", "cuda13"))  # a test writes its TIFFs with OpenCV
     trial.install(trial.source, *TEST_TOOLS, *oldest, GPULOAD_LIBJPEG="OFF")
     trial.check(
         libjpeg=False, tests=["decode/test_pixels.py", "sources/files/test_frame_folders.py"]
