@@ -151,7 +151,7 @@ def mix(
     weight: float,
     first: int,
     stop: int,
-    avx2: bool,
+    most: Isa,
     /,
 ) -> None:
     """Mix elements `first` to `stop` of a `Region` of _plan/mix_plan.py, without the GIL."""

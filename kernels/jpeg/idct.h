@@ -6,6 +6,8 @@
 
 #include "jpeg/loops.h"
 
+#define VECTOR_FN inline __attribute__((always_inline))
+
 namespace gpuload {
 namespace {
 

@@ -5,9 +5,7 @@
 
 #include <immintrin.h>
 
-#include <cstdint>
-
-#define VECTOR_FN inline __attribute__((always_inline))
+#include "jpeg/idct.h"
 
 namespace gpuload {
 namespace {

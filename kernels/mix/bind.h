@@ -17,7 +17,7 @@ using Vector = nanobind::ndarray<T, nanobind::ndim<1>, nanobind::c_contig, nanob
 
 inline void mix(Vector<Byte> batch, Vector<const int> ring, Offset start,
                 std::array<Offset, 4> counts, std::array<Offset, 4> strides, Offset run,
-                Offset row_stride, int dtype, float weight, Offset from, Offset to, bool avx2) {
+                Offset row_stride, int dtype, float weight, Offset from, Offset to, Isa most) {
   Region region = {{}, {}, run, row_stride, weight};
   bool fits = ring.size() && start >= 0 && run > 0 && row_stride >= 0 && from >= 0;
   for (int axis = 0; axis < 4; ++axis) {
@@ -32,7 +32,7 @@ inline void mix(Vector<Byte> batch, Vector<const int> ring, Offset start,
   }
   if (!fits) throw std::out_of_range("the region to mix lies outside the batch");
   nanobind::gil_scoped_release unlocked;
-  GPULOAD_BUILD_OF(mix_piece, avx2 ? kAvx2 : kPortable)
+  GPULOAD_BUILD_OF(mix_piece, most)
   ({batch.data() + start, ring.data(), int(ring.size()), region, Dtype(dtype), from, to});
 }
 

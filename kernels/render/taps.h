@@ -22,8 +22,8 @@ struct alignas(64) WideLanes {
 struct WideTaps {
   int loads = -1;  // of 64 bytes, that hold a pair of taps for each output; 0 if two do not
   std::vector<int32_t> bases;  // [vector]
-  std::vector<WideLanes>
-      lanes;  // [vector]: where the taps start, from the base; each pair's weights
+  // [vector]: where the taps start, from the base; then each pair's weights
+  std::vector<WideLanes> lanes;
 };
 
 // Horizontal weights in 14-bit fixed point, for groups of outputs and pairs of taps.

@@ -45,9 +45,10 @@ def mixed(kernel, plan, clips, layout="NCTHW"):
             queue_mix(kernels.mix, plan, ring.address, pixels.address, stream.handle)
             call("cuMemcpyDtoHAsync", batch.ctypes.data, pixels.address, len(batch), stream.handle)
             call("cuStreamSynchronize", stream.handle)
+    most = _native.BEST_ISA if kernel == "cpu" else _native.Isa.portable
     for region in plan.regions if kernel != "cuda" else ():
         for piece in itertools.pairwise((0, region.elements // 3, region.elements)):
-            _native.mix(batch, plan.ring, *region, *piece, kernel == "cpu")
+            _native.mix(batch, plan.ring, *region, *piece, most)
     return stored.permute(np.argsort(order).tolist())
 
 
@@ -121,4 +122,4 @@ def test_smoothing_is_timms():
 def test_a_region_outside_the_batch_is_refused():
     plan = planned(T.MixUp(), (2, 1, 3, 1, 4, 4))
     with pytest.raises(IndexError, match="outside the batch"):
-        _native.mix(np.zeros(383, np.uint8), plan.ring, *plan.regions[0], 0, 48, True)
+        _native.mix(np.zeros(383, np.uint8), plan.ring, *plan.regions[0], 0, 48, _native.BEST_ISA)

@@ -25,7 +25,7 @@ def mixing(plan: MixPlan | None, batch: NDArray[np.uint8]) -> Iterator[Piece]:
         step = max(_PIECE_ELEMENTS // len(plan.ring), 1 << 14)
         for start in range(0, region.elements, step):
             stop = min(start + step, region.elements)
-            yield partial(_native.mix, batch, plan.ring, *region, start, stop, True)
+            yield partial(_native.mix, batch, plan.ring, *region, start, stop, _native.BEST_ISA)
 
 
 def copying(source: NDArray[np.uint8], target: NDArray[np.uint8]) -> Iterator[Piece]:
