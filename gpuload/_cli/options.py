@@ -40,7 +40,9 @@ FlowRoot = Annotated[str | None, _about_data("The tree of flow, if it is not wit
 MaskRoot = Annotated[str | None, _about_data("The tree of PNG masks, one for each frame.")]
 FlowStack = Annotated[int, _about_data("Flow frames stacked at each chosen frame.")]
 FlowStep = Annotated[int, _about_data("RGB frames for each flow frame.")]
-FlowBound = Annotated[float, _about_data("The displacement in pixels that flow is clipped to.")]
+FlowBound = Annotated[
+    float | None, _about_data("The displacement in pixels that flow is clipped to.")
+]
 DecodeShortSide = Annotated[
     int | None, _about_data("Decode large JPEGs at 1/2, 1/4 or 1/8, down to this short side.")
 ]
@@ -85,7 +87,7 @@ def open_clips(
     flow_root: FlowRoot = None,
     flow_stack: FlowStack = 5,
     flow_step: FlowStep = 1,
-    flow_bound: FlowBound = 20.0,
+    flow_bound: FlowBound = None,
     mask_root: MaskRoot = None,
     decode_short_side: DecodeShortSide = None,
     square_pixels: SquarePixels = False,

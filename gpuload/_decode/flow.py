@@ -16,6 +16,7 @@ from gpuload._decode.limits import MAX_PIXELS, check_size
 from gpuload._io.blob import Blob
 from gpuload._plan.frame_plan import MediaInfo
 
+USUAL_BOUND = 20.0  # pixels; two-stream data sets are made with it
 _UNKNOWN_ABOVE = 1e9
 _PNG_EXTRAS_BYTES = 1 << 20
 _PNG_16_BIT_RGB = b"\x10\x02"
@@ -81,29 +82,45 @@ _READERS = {".flo": _read_middlebury, ".pfm": _read_pfm}
 
 
 class FlowFields(Decoder):
-    """Files that each hold both directions, in pixels. Unknown flow reads as none."""
+    """Files that each hold both directions, in pixels. Unknown flow reads as none.
 
-    def __init__(self, info: MediaInfo, blob_of: Callable[[int], Blob], bound: float) -> None:
+    Motion is clipped only to a `bound` that the user chose. With none, too much is a bad sample.
+    """
+
+    def __init__(
+        self, info: MediaInfo, blob_of: Callable[[int], Blob], bound: float | None
+    ) -> None:
         self.info = info
         self._blob_of = blob_of
         self._bound = bound
 
-    def _levels(self, frame: int) -> NDArray[np.uint8]:
+    def _motion(self, frame: int) -> NDArray[np.float64]:
         blob = self._blob_of(frame)
         read = _READERS.get(blob.name[-4:].lower(), _read_kitti)
         try:
-            return to_levels(read(blob).astype(np.float64), self._bound)
+            return read(blob).astype(np.float64)
         except BadData as error:
             raise placed(blob.name, error) from None
+
+    def _levels(self, frame: int, motion: NDArray[np.float64]) -> NDArray[np.uint8]:
+        if self._bound is None and (most := np.abs(motion).max()) > USUAL_BOUND:
+            raise BadData(
+                f"{self._blob_of(frame).name} has a motion of {most:g} pixels, and the range of "
+                f"flow ends at {USUAL_BOUND:g}; give flow_bound= (or --flow-bound) the largest "
+                "motion of the data set, or a smaller one to clip it to"
+            )
+        return to_levels(motion, self._bound or USUAL_BOUND)
 
     def prefetch(self, numbers: Sequence[int]) -> None:
         blobs = [self._blob_of(frame) for frame in {number // 2 for number in numbers}]
         blobs[0].prefetch(blobs)
 
     def select(self, numbers: Sequence[int]) -> Selection:
-        levels = lru_cache(maxsize=1)(self._levels)  # x and y come from one reading
-        height, width, _ = levels(numbers[0] // 2).shape
+        motion = lru_cache(maxsize=1)(self._motion)  # The size, x and y come from one reading.
+        height, width, _ = motion(numbers[0] // 2).shape
         return Selection(
             (width, height),
-            lambda arena: [add_array(arena, levels(n // 2)[..., n % 2]) for n in numbers],
+            lambda arena: [
+                add_array(arena, self._levels(n // 2, motion(n // 2)[..., n % 2])) for n in numbers
+            ],
         )

@@ -62,7 +62,8 @@ class Clips(Source):
         flow_root: A tree of flow beside the clips' own; by default flow lies with the RGB frames.
         flow_stack: Flow frames stacked at each chosen frame, which gives twice as many channels.
         flow_step: RGB frames for each flow frame.
-        flow_bound: The displacement, in pixels, that a flow value of 1 stands for.
+        flow_bound: The displacement, in pixels, that a flow value of 1 stands for, by default 20.
+            Faster motion in a `.flo`, PFM or KITTI file is clipped only if this is given.
         mask_root: A tree like the clips' own, with a numbered PNG for each frame, as in DAVIS. The
             palette's numbers arrive as `mask` (N, T, H, W), which follows the transforms.
         audio_rate: The sample rate of "audio", in hertz.
@@ -105,7 +106,7 @@ class Clips(Source):
         flow_root: Path | None = None,
         flow_stack: int = 5,
         flow_step: int = 1,
-        flow_bound: float = 20.0,
+        flow_bound: float | None = None,
         mask_root: Path | None = None,
         audio_rate: int = 16_000,
         audio_window: int | str = 640,
@@ -128,7 +129,7 @@ class Clips(Source):
             checks.whole("flow_step", flow_step),
         )
         self._fields = fields_of(self._modalities, self._sampling.flow_stack)
-        flow_bound = checks.positive("flow_bound", flow_bound)
+        flow_bound = None if flow_bound is None else checks.positive("flow_bound", flow_bound)
         short_side = 0
         if decode_short_side is not None:
             short_side = checks.whole("decode_short_side", decode_short_side, most=MAX_SIDE)

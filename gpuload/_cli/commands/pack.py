@@ -19,6 +19,7 @@ from gpuload._cli import options
 from gpuload._cli.expressions import parse_storage_options
 from gpuload._cli.parallel import Failure, for_each
 from gpuload._cli.terminal import counted, say
+from gpuload._decode.flow import USUAL_BOUND
 from gpuload._formats.tables.rows import spread
 from gpuload._plan.fields import PixelRole
 from gpuload._sources.archives.decompressing import plain_tars
@@ -54,7 +55,7 @@ def run(
         ),
     ] = None,
     flow_root: options.FlowRoot = None,
-    flow_bound: options.FlowBound = 20.0,
+    flow_bound: options.FlowBound = None,
     reencode: Annotated[
         bool, _about_video("Rewrite videos, with some loss, for fast random access.")
     ] = False,
@@ -103,7 +104,7 @@ def run(
         sound = bool(crf) and (not modalities or "audio" in clips._modalities)
         settings = Settings(chosen, crf, short_side, sound)
         workers = num_workers or rank_share(rank).cores
-        with Job(out, clips._catalogue, settings, flow_bound, rank) as job:
+        with Job(out, clips._catalogue, settings, flow_bound or USUAL_BOUND, rank) as job:
             todo = _left_to_do(clips, job, verify)
             done_before = len(job.share()) - len(todo)
             packed, failures = _pack_all(clips, todo, job, settings, workers, timeout)
@@ -126,7 +127,7 @@ def run(
         contents = f"{counted(len(clips), 'clip')} of {' and '.join(chosen)}"
         say(f"{out} holds {contents}: {size} in {shards}")
         unusual = f", modalities={chosen}" * (chosen != ("rgb",))
-        unusual += f", flow_bound={flow_bound:g}" * (flow_bound != 20)
+        unusual += f", flow_bound={flow_bound:g}" if flow_bound else ""
         unusual += ", missing='drop'" * any(index.bad.values())
         say(f"use: Clips({str(out)!r}{unusual})")
     if failures:

@@ -21,7 +21,7 @@ class Flow(NamedTuple):
     x: Series
     y: Series | None
 
-    def open(self, bound: float, short_side: int = 0) -> Decoder:
+    def open(self, bound: float | None, short_side: int = 0) -> Decoder:
         x, y = self
         info = MediaInfo(2 * len(x), x.from_first())
         if y is None:

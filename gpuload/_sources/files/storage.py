@@ -51,7 +51,7 @@ class LooseFiles:
 
     paths: PathList
     flow_root: str | None
-    flow_bound: float
+    flow_bound: float | None
     with_rgb: bool
     short_side: int = 0  # what large JPEGs may shrink to as they are decoded
     volume: Volume = LOCAL

@@ -5,6 +5,7 @@ import zlib
 from dataclasses import dataclass, field
 
 from gpuload._base.errors import BadData
+from gpuload._decode.flow import USUAL_BOUND
 from gpuload._decode.images import Images
 from gpuload._decode.video.software import Video
 from gpuload._decode.webp import AnimatedWebp
@@ -75,7 +76,7 @@ def pack_one(
             writer.add(decoder.blob.whole())
             table = Bundle({"kind": "webp"}, {})
         elif not isinstance(decoder, Video):
-            table = copies.copy_levels(decoder, files.flow_bound, writer)
+            table = copies.copy_levels(decoder, files.flow_bound or USUAL_BOUND, writer)
         else:
             result.source_bytes = decoder.blob.size
             if (crf := settings.crf) is None:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
 from gpuload._decode.decoder import Decoder
+from gpuload._decode.flow import USUAL_BOUND
 from gpuload._decode.images import Images
 from gpuload._decode.sound.stream import SoundFile
 from gpuload._decode.webp import AnimatedWebp
@@ -108,10 +109,11 @@ class PackedFiles(SharesArrays):
             return AnimatedWebp(BytesBlob(b"".join(shard.read(pieces)), paths[index]))
         if facts["kind"] != "images":
             raise BadData(f"it is packed as {facts['kind']!r}, which is unknown; upgrade gpuload")
-        if facts.get("flow_bound", loose.flow_bound) != loose.flow_bound:
+        bound = loose.flow_bound or USUAL_BOUND
+        if facts.get("flow_bound", bound) != bound:
             raise BadData(
                 f"its flow was packed for flow_bound={facts['flow_bound']:g}, not "
-                f"{loose.flow_bound:g}; give that, or pack it again with --flow-bound"
+                f"{bound:g}; give that, or pack it again with --flow-bound"
             )
         numbers: Any = range(len(pieces) // (2 if role == "flow" else 1))
         if "numbers" in sections:
