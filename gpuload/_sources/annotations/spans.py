@@ -93,12 +93,12 @@ def read_spans(rows: Rows, of_videos: bool) -> tuple[NDArray[np.float64] | None,
             rows.fail_at(role, unclear, f"{unclear} may have thousands or decimals; use a point")
     if in_seconds and not of_videos:
         if rows.titles.get(start, "") == rows.titles.get("label"):  # The label's cell held them.
-            rows.warn(
+            rows.fail(
                 0,
-                "folders of frames have no times, so each action stands for its whole folder; for "
-                f"one clip a folder, give columns={ {'labels': rows.titles['label']} }",
+                "the actions have times, but folders of frames have none; list frame numbers, give "
+                "the videos, or for whole folders with all their actions give "
+                f"columns={ {'labels': rows.titles['label']} }",
             )
-            return None, False
         rows.fail(0, "the spans are times, but folders of frames have none; list frame numbers")
     read, kind, length = (seconds, TIME, "duration") if in_seconds else (_frame, _FRAME, "count")
     spans = np.full((len(rows), 2), np.nan)

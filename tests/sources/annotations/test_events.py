@@ -103,8 +103,8 @@ def test_activitynet(clips_of):
 
 
 def test_frames_have_no_times(clips_of):
-    with pytest.warns(LoaderWarning, match="whole folder.* columns={'labels': 'annotations'}"):
-        assert clips_of(activitynet(), ["a/", "b/"])[-1] == ("b", "rake")
+    with pytest.raises(ValueError, match=r"have none.* columns={'labels': 'annotations'}"):
+        clips_of(activitynet(), ["a/", "b/"])
 
 
 KINETICS = [("making tea", "Ab3dE_fGh1k", 10, 20), ("raking", "-x9-kLmN0pq", 417, 427)]
