@@ -217,16 +217,23 @@ class Lambda(Transform):
     and Python's, NumPy's and torch's global ones are seeded for each sample. Whole frames are
     decoded for it, and all that stands before it in the list runs on the CPU.
 
+    Only the picture goes through it, so `moves` says what it may do. Flow, masks, boxes and points
+    need "nothing": every pixel stays in its place and its frame, as in a change of colour. Sound
+    also takes "pixels": they may move within a frame, but the frames keep their order.
+
     >>> transforms = [T.Lambda(lambda clip, rng: clip[:, ::2, ::2])]
     >>> [batch] = gpuload.Loader(gpuload.Synthetic(1), transforms=transforms)
     >>> batch["rgb"].shape
     (1, 3, 8, 128, 170)
     """
 
-    def __init__(self, fn: Callable[[Any, np.random.Generator], Any]) -> None:
+    def __init__(
+        self, fn: Callable[[Any, np.random.Generator], Any], *, moves: str = "anything"
+    ) -> None:
         if not callable(fn):
             raise TypeError(f"Lambda takes a function (clip, rng), not {fn!r}")
         self.fn = fn
+        self.moves = checks.one_of("moves", moves, ("anything", "pixels", "nothing"))
 
     def _run(self, clip: Any, rng: np.random.Generator) -> Any:
         global_generators.ensure_seeded(rng)

@@ -31,6 +31,7 @@ class Follower(Struct, frozen=True):
     format: str = "XYXY"  # of boxes, by torchvision's names
     canvas: Size | None = None  # that boxes and points are drawn on, if not the picture itself
     prefetch: Callable[[Numbers], None] | None = None
+    timed: bool = False  # each row has an axis for the frames shown
 
 
 def follow(
@@ -54,7 +55,8 @@ def follow(
     array = stacked.reshape((*clip.view_axes, *moved[0].shape))
     if is_mask:
         return [Value(name, array, "array")]
-    return ragged(name, array, array.ndim - 2 if follower.role == "boxes" else len(clip.view_axes))
+    points_axis = len(clip.view_axes) + follower.timed
+    return ragged(name, array, array.ndim - 2 if follower.role == "boxes" else points_axis)
 
 
 def ragged(name: str, array: NDArray[Any], axis: int) -> list[Value]:

@@ -48,12 +48,29 @@ class Recipe:
         self.transforms = drawn
         self.has_late_lambda = any(isinstance(t, Lambda) for t in every(drawn))
         self.has_lambda = self.has_late_lambda or bool(self.functions)
+        self._lambdas_move = {t.moves for t in every(listed) if isinstance(t, Lambda)}
         self.views = math.prod(t._views for t in listed)
         self.swap_labels = _label_swaps(list(every(listed)))
         for transform in every(listed):
             self._check_fit(transform, fields)
             if isinstance(transform, Holder):
                 _check_held(transform, flows)
+        self.check_followed(flows)
+
+    def check_followed(self, by_place: Sequence[str], sounds: Sequence[str] = ()) -> None:
+        """Refuses a `Lambda` that could move the picture away from these fields."""
+        if by_place and self._lambdas_move - {"nothing"}:
+            raise ValueError(
+                f"{by_place[0]!r} cannot follow what a Lambda does to the picture; if its function "
+                "leaves every pixel in its place and its frame, give Lambda(fn, moves='nothing'), "
+                "or else use a transform, or do it in the data set"
+            )
+        if sounds and "anything" in self._lambdas_move:
+            raise ValueError(
+                f"{sounds[0]!r} cannot follow what a Lambda does to the frames; if its function "
+                "keeps their order, give Lambda(fn, moves='pixels'), or else choose the order with "
+                "frames="
+            )
 
     def _check_fit(self, transform: Transform, fields: Sequence[PixelField]) -> None:
         name, pictures = type(transform).__name__, [f for f in fields if f.role == "rgb"]

@@ -66,8 +66,9 @@ def held_follower(name: str, role: Any, value: Any, *, of_video: bool) -> Follow
             f"{name!r} must hold {_FORMS[role]}, not {array.dtype} of shape {array.shape}"
         )
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
-    by_frame = of_video and role != "points" and array.ndim > 2
-    return Follower(name, role, partial(_rows, name, array, by_frame), box_format, canvas)
+    by_frame = of_video and array.ndim > 2
+    read = partial(_rows, name, array, by_frame)
+    return Follower(name, role, read, box_format, canvas, timed=by_frame)
 
 
 def _as_array(name: str, value: Any) -> NDArray[Any]:
@@ -95,7 +96,7 @@ def _rows(
     if len(array) != len(info.numbers):
         raise BadData(
             f"its video has {len(info.numbers)} frames, but {name!r} is for {len(array)}; give one "
-            "for each frame, or one with no time axis"
+            "for each frame, or one of two axes for all of them"
         )
     return array[shown]
 

@@ -1,4 +1,4 @@
-"""A `Lambda` after other transforms, which are therefore drawn here, on the CPU, for it to see."""
+"""What a `Lambda` may return, and the transforms before it, which are drawn here for it to see."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from gpuload._base.errors import BadData
 from gpuload._decode.decoder import RawFrames
 from gpuload._decode.whole import whole_frames
+from gpuload._plan.sample_plan import ClipPlan
 from gpuload._plan.view_plan import ViewPlan
+from gpuload._sources.request import ClipRequest
 
 
 def checked(returned: Any, shape: tuple[int, ...]) -> NDArray[np.uint8]:
@@ -22,6 +24,23 @@ def checked(returned: Any, shape: tuple[int, ...]) -> NDArray[np.uint8]:
             f"not {clip.dtype} of shape {clip.shape}"
         )
     return clip
+
+
+def check_in_step(clip: ClipPlan, request: ClipRequest) -> None:
+    """Refuses a function that may leave a follower or the sound behind, or is seen to do so."""
+    recipe = clip.output.recipe
+    if not recipe.has_lambda or clip.source_size is None:
+        return
+    names = [follower.name for follower in request.followers]
+    try:
+        recipe.check_followed(names, list(request.sounds))
+    except ValueError as error:
+        raise BadData(error) from None
+    if names and any(view.reshaped or view.frame_size != clip.source_size for view in clip.views):
+        raise BadData(
+            f"the function in Lambda changes the picture's size, which {names[0]!r} cannot follow; "
+            "use a transform such as Resize or RandomCrop, or do it in the data set"
+        )
 
 
 @dataclass(frozen=True)

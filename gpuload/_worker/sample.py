@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from gpuload import _native
-from gpuload._base import reporting
 from gpuload._base.errors import BadData, placed
 from gpuload._decode.decoder import Decoder
 from gpuload._plan.fields import PixelRole, Value
@@ -16,6 +15,7 @@ from gpuload._plan.sample_plan import ClipPlan, params, plan_sample
 from gpuload._sources.request import ClipRequest, Media, SampleContext, SampleRequest
 from gpuload._worker.choosing import Chosen, FieldPictures
 from gpuload._worker.handover import Handover
+from gpuload._worker.lambdas import check_in_step
 from gpuload._worker.sounds import sound_values
 
 # Opens the media of the named field by way of the cache, and says whether they were there.
@@ -105,6 +105,8 @@ class Sample:
         clips = [self._draw(output, request, frames, pictures) for output in scene.outputs]
         for each in pictures.values():
             self.chosen += (chosen for chosen in each.chosen if chosen.views)
+        for clip in clips if scene.functions else ():
+            check_in_step(clip, request)
         self._clips += clips
         if self._outputs.with_params:
             self._added[:0] = params(scene, clips)
@@ -112,7 +114,6 @@ class Sample:
             leading = decoders.get("rgb") or decoders["flow"]
             rows = follower.read(frames.shown, leading.info)
             for clip in clips:
-                _check_can_follow(follower.name, clip)
                 self._added += follow(follower, rows, clip, leading.stretch)
         return sounds
 
@@ -182,18 +183,3 @@ class Sample:
     def close(self) -> None:
         while self._decoders:
             self._decoders.pop().close()
-
-
-def _check_can_follow(name: str, clip: ClipPlan) -> None:
-    """Only a change of size shows what a function has done to the geometry."""
-    if not clip.output.recipe.has_lambda or clip.source_size is None:
-        return
-    if any(view.reshaped or view.frame_size != clip.source_size for view in clip.views):
-        raise BadData(
-            f"the function in Lambda changes the picture's size, which {name!r} cannot follow; "
-            "use a transform such as Resize or RandomCrop, or do it in the data set"
-        )
-    reporting.notice(
-        f"{name!r} does not follow what a Lambda does; if its function mirrors, turns or moves "
-        "pixels, use a transform for that, or do it in the data set"
-    )

@@ -138,6 +138,23 @@ def test_a_videos_masks_and_boxes_are_chosen_with_its_frames(tmp_path):
         followed({"rgb": video, "m": MASK}, **options)
 
 
+def test_a_videos_points_are_chosen_with_its_frames(tmp_path):
+    video = write_video(tmp_path / "a.mp4", panning(6))
+
+    def points(array):
+        item = {"rgb": video, "p": tv_tensors.KeyPoints(array, canvas_size=(48, 64))}
+        return followed(item, pixels=None, video="rgb", frames=[4, 1])
+
+    skeletons = np.random.default_rng(0).uniform(0, 40, (6, 3, 5, 2)).astype(np.float32)
+    for tracks in (skeletons, skeletons[:, :, 0]):
+        out = points(tracks)
+        np.testing.assert_allclose(out["p"], tracks[[4, 1]])
+        assert out["p_length"] == 3
+    np.testing.assert_allclose(points(skeletons[0, 0])["p"], skeletons[0, 0])
+    with pytest.raises(BadData, match="has 6 frames, but 'p' is for 5"):
+        points(skeletons[1:])
+
+
 def test_each_follows_its_own_camera():
     item = {"side": CLIP[:, :24], "m": MASK[:, :24], "b": BOXES}
     options = {"pixels": ("rgb", "side"), "masks": {"m": "side"}, "boxes": {"b": "rgb"}}
@@ -153,14 +170,30 @@ def test_they_cannot_follow_another_part():
         render_sample(gpuload.Joined(parts, ids={"a": ["x"], "b": ["x"]}), 0)
 
 
-def test_a_lambda_is_never_passed_over_in_silence():
-    with pytest.warns(gpuload.LoaderWarning, match="'m' does not follow what a Lambda does"):
-        out = followed({"m": MASK}, [T.Lambda(lambda clip, rng: ~clip), *ours([FLIP])], masks="m")
+@pytest.mark.parametrize("moves", ["anything", "pixels"])
+def test_a_lambda_that_may_move_the_picture_is_refused(moves):
+    reverse = T.Lambda(lambda clip, rng: clip[::-1], moves=moves)
+    points = tv_tensors.KeyPoints([[3.0, 4]], canvas_size=(48, 64))
+    for listed in ([reverse], [T.Resize(32), T.RandomApply([reverse], 0)]):
+        for value in (tv_tensors.Mask(MASK), tv_boxes(BOXES), points):
+            with pytest.raises(BadData, match=r"'x' cannot follow .* moves='nothing'"):
+                followed({"x": value}, listed)
+        with pytest.raises(ValueError, match=r"'flow' cannot follow .* moves='nothing'"):
+            gpuload.Loader(gpuload.Synthetic(1, modalities=("rgb", "flow")), transforms=listed)
+    cameras = {"pixels": ("rgb", "side"), "masks": {"m": "side"}}
+    out = followed({"side": CLIP, "m": MASK}, {"rgb": [reverse]}, **cameras)
+    np.testing.assert_array_equal(out["rgb"], out["side"][::-1])
+
+
+def test_a_lambda_that_moves_nothing_is_held_to_that():
+    invert = T.Lambda(lambda clip, rng: ~clip, moves="nothing")
+    out = followed({"m": MASK}, [invert, *ours([FLIP])], masks="m")
+    np.testing.assert_array_equal(out["rgb"], ~CLIP[:, :, ::-1])
     np.testing.assert_array_equal(out["m"], MASK[..., ::-1])
-    with pytest.raises(BadData, match="changes the picture's size, which 'm' cannot follow"):
-        followed({"m": MASK}, [T.Lambda(lambda clip, rng: clip[:, 8:])], masks="m")
-    with pytest.raises(BadData, match="changes the picture's size"):
-        followed({"m": MASK}, [T.Resize(32), T.Lambda(lambda clip, rng: clip[:, 8:])], masks="m")
+    crop = T.Lambda(lambda clip, rng: clip[:, 8:], moves="nothing")
+    for listed in ([crop], [T.Resize(32), crop]):
+        with pytest.raises(BadData, match="changes the picture's size, which 'm' cannot follow"):
+            followed({"m": MASK}, listed, masks="m")
 
 
 @pytest.mark.parametrize(

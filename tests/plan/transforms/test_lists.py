@@ -79,9 +79,10 @@ def test_lambdas_run_first_in_order_and_leave_flow_alone(device):
         np.subtract(255, clip, out=clip)
         return clip
 
-    transforms = [T.Lambda(invert), T.Lambda(lambda clip, rng: clip[::-1] // 2), T.CenterCrop(4)]
+    colours = [T.Lambda(fn, moves="nothing") for fn in (invert, lambda clip, rng: clip // 2)]
+    transforms = [*colours, T.CenterCrop(4)]
     sample = transformed(CLIP, transforms, flow=CLIP[..., :2], dtype="uint8", device=device)
-    np.testing.assert_array_equal(sample["rgb"], (255 - CLIP[::-1, 2:6, 4:8]) // 2)
+    np.testing.assert_array_equal(sample["rgb"], (255 - CLIP[:, 2:6, 4:8]) // 2)
     np.testing.assert_array_equal(sample["flow"], CLIP[:, 2:6, 4:8, :2])
 
 

@@ -224,17 +224,17 @@ def test_ten_crops_may_be_turned_over():
 def test_a_lambda_sees_what_stands_before_it(device):
     def ramp(clip, rng):
         return np.ascontiguousarray(
-            clip[:, 2:] // 2 + np.arange(clip.shape[2], dtype="u1")[:, None]
+            clip.repeat(2, 1) // 2 + np.arange(clip.shape[2], dtype="u1")[:, None]
         )
 
     def theirs(pixels):
         return torch.from_numpy(ramp(pixels.permute(0, 2, 3, 1).numpy(), None)).permute(0, 3, 1, 2)
 
     before, after = [MIRROR, TURN, v2.Resize(32), OVER], [BLUR, v2.CenterCrop(24)]
-    listed = [*before, T.RandomApply([T.Lambda(ramp)], 1), *after]
+    listed = [*before, T.RandomApply([T.Lambda(ramp, moves="nothing")], 1), *after]
     sample = transformed(CLIP, listed, flow=CLIP[..., :2], device=device)
     assert error(255 * sample["rgb"], by_torchvision([*before, theirs, *after])) < 1
-    alike = [*before, T.Resize((30, 45)), *after]
+    alike = [*before, T.Resize((64, 45)), *after]
     expected = transformed(CLIP, alike, flow=CLIP[..., :2], device=device)
     for name in ("flow", "box", "flipped"):
         np.testing.assert_allclose(sample[name], expected[name], atol=1e-4)
