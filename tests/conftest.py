@@ -28,7 +28,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     for name in list(os.environ):
-        if re.fullmatch("(LOCAL_)?(RANK|WORLD_SIZE)|(SLURM|AWS)_.*", name):
+        if re.fullmatch("(LOCAL_)?(RANK|WORLD_SIZE)|(SLURM|OMPI|PMIX?|AWS)_.*", name):
             del os.environ[name]
     # A storage client that misses its options then neither looks for keys nor leaves the machine.
     os.environ.update(

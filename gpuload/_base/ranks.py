@@ -2,10 +2,14 @@
 
 import os
 import sys
-import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gpuload._base.errors import LoaderError, LoaderWarning
+from gpuload._base.errors import LoaderError
+
+# The size of a job, or a task's number in it, under launchers that set no RANK. A Slurm job's own
+# script has SLURM_NTASKS too, though it is one process.
+_TASK_COUNTS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
+_TASK_NUMBERS = ("SLURM_PROCID", "PMIX_RANK", "PALS_RANKID")
 
 
 class Rank(NamedTuple):
@@ -22,10 +26,15 @@ def variable(name: str) -> int | None:
     return int(text) if text else None
 
 
+def process_group() -> Any:
+    """torch's default process group, or None if there is none. This never imports torch."""
+    groups = getattr(sys.modules.get("torch.distributed"), "group", None)
+    return groups and groups.WORLD
+
+
 def _launched() -> tuple[int, int] | None:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
+    if (group := process_group()) is not None:
+        return group.rank(), group.size()
     rank, world_size = variable("RANK"), variable("WORLD_SIZE")
     return None if rank is None or world_size is None else (rank, world_size)
 
@@ -35,15 +44,33 @@ def local_rank() -> int | None:
     return launched[0] if given is None and launched else given
 
 
-def find_rank(rank: int | None = None, world_size: int | None = None) -> Rank:
-    """From the arguments, then an initialised process group, then torchrun's variables."""
+def _sign_of_other_tasks() -> str | None:
+    """What shows that this process is one of several, if anything does."""
+    for names, alone in ((_TASK_COUNTS, 1), (_TASK_NUMBERS, 0)):
+        for name in names:
+            if (variable(name) or 0) > alone:
+                return f"{name}={variable(name)}"
+    is_distributed = getattr(sys.modules.get("jax.distributed"), "is_initialized", None)
+    if is_distributed and is_distributed() and (count := sys.modules["jax"].process_count()) > 1:
+        return f"JAX has {count} processes"
+    return None
+
+
+def find_rank(
+    rank: int | None = None, world_size: int | None = None, *, final: bool = True
+) -> Rank:
+    """From the arguments, then an initialised process group, then torchrun's variables.
+
+    One of several tasks that has none of these is refused, unless the answer is not `final`: the
+    program may yet start its process group.
+    """
     launched = _launched()
-    if launched is None and world_size is None and (variable("SLURM_NTASKS") or 0) > 1:
-        warnings.warn(
-            "Slurm runs several tasks, but that does not say that they train one model, so each "
-            "gets the whole data set; initialise a process group, or pass rank= and world_size=",
-            LoaderWarning,
-            stacklevel=4,
+    if final and launched is None and world_size is None and (sign := _sign_of_other_tasks()):
+        raise LoaderError(
+            f"this process is one of several ({sign}), and nothing says whether they share the "
+            "data out. If they do, start the process group first, pass rank= and world_size=, or "
+            "set RANK and WORLD_SIZE. If each takes all of it, pass world_size=1, or set RANK=0 "
+            "and WORLD_SIZE=1"
         )
     found_rank, found_size = launched or (None, 1)
     world_size = found_size if world_size is None else world_size

@@ -9,6 +9,7 @@ from typing import Any, Self
 from gpuload._base.errors import LoaderError
 from gpuload._channel import messages as m
 from gpuload._channel.reader import Delivery, News, Reader
+from gpuload._client.agreement import Agreement
 from gpuload._client.cursor import Cursor, fit_position, read_state
 from gpuload._client.placement import Placement
 from gpuload._client.stats import Stats, sample_error
@@ -28,7 +29,16 @@ class BaseLoader(abc.ABC):
     # Training frameworks call `loader.sampler.set_epoch`, and then look for a batch sampler.
     batch_sampler = None
 
-    def __init__(self, seed: int, source_identity: str, *, copy: bool, max_skipped: float) -> None:
+    def __init__(
+        self,
+        seed: int,
+        source_identity: str,
+        *,
+        copy: bool,
+        max_skipped: float,
+        world_size: int | None = None,
+    ) -> None:
+        self._agreement = Agreement(world_size)
         self._source_identity = source_identity
         self._cursor = Cursor(seed)
         self._stats = Stats(max_skipped)
@@ -59,6 +69,9 @@ class BaseLoader(abc.ABC):
     def _can_seek(self) -> bool:
         return True
 
+    def _follow_launcher(self) -> None:  # noqa: B027
+        """Take up a rank that this process has been given since loading started."""
+
     def _shown(self, what: str) -> str:
         """A `repr`. It asks nothing of CUDA, of `order` or of another process."""
         epoch, offset = self._cursor.position
@@ -79,6 +92,7 @@ class BaseLoader(abc.ABC):
 
     def __len__(self) -> int:
         """This rank's steps in a whole epoch, also after a resume."""
+        self._follow_launcher()
         return self._sharding().steps(self._length(self._cursor.upcoming(self._length).epoch))
 
     @property
@@ -180,6 +194,7 @@ class EpochIterator(Iterator[Batch]):
         loader, cursor = self._loader, self._loader._cursor
         loader._check_open()
         if self._number is None:
+            loader._follow_launcher()
             start = cursor.next_pass(loader._length)
             self._length = loader._length(start.epoch)
             cursor.begin(start)
@@ -194,6 +209,9 @@ class EpochIterator(Iterator[Batch]):
         at = cursor.current = Position(epoch, self._offset)
         after = Position(epoch, sharding.after(at.offset, self._length))
         then = cursor.seed, after if after.offset < self._length else Position(epoch + 1, 0)
+        if sharding.world_size > 1:
+            source = loader._source_identity
+            loader._agreement.check(cursor.seed, at, sharding, source, loader._epoch(epoch))
         began = time.perf_counter()
         reader, arrival = loader._fetch(at)
         loader._stats.add("wait_s", time.perf_counter() - began)

@@ -15,6 +15,7 @@ class CountedEpochs:
 
     def __init__(self, loader: BaseLoader) -> None:
         self.loader = loader
+        loader._follow_launcher()
         self.dataset = range(loader._length(0))  # for its length
         self._epoch = self._skipped = 0
         self._saved: Position | None = None

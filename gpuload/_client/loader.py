@@ -68,7 +68,8 @@ class Loader(BaseLoader):
         timeout: Seconds that a sample may go without progress before its worker is replaced.
         order: A function from epoch to sample indices, in place of `shuffle`. It is called in the
             trainer and in the loader process, and must give the same answer in both.
-        rank, world_size: By default from the process group, then from torchrun's variables.
+        rank, world_size: By default from the process group, then from torchrun's variables. Under
+            `srun` or `mpirun` with neither, they must be given.
         with_params: Add each clip's `frames`, `times`, `padded`, `box` and `flipped` to the batch.
 
     >>> clips = gpuload.Synthetic(10)
@@ -115,7 +116,9 @@ class Loader(BaseLoader):
         if not len(source):
             raise ValueError("the source has no samples")
         copy = checks.flag("copy", copy)
-        super().__init__(seed, source._fingerprint(), copy=copy, max_skipped=max_skipped)
+        super().__init__(
+            seed, source._fingerprint(), copy=copy, max_skipped=max_skipped, world_size=world_size
+        )
         transforms, mixing = split_mixing(transforms)
         outputs_of = partial(
             Outputs,
@@ -227,7 +230,17 @@ class Loader(BaseLoader):
 
     def _own_rank(self) -> ranks.Rank:
         """It is fixed when loading starts: launchers may ask for the length before they set it."""
-        return self._rank or ranks.find_rank(self._options.rank, self._options.world_size)
+        return self._rank or self._find_rank(final=False)
+
+    def _find_rank(self, *, final: bool) -> ranks.Rank:
+        return ranks.find_rank(self._options.rank, self._options.world_size, final=final)
+
+    def _follow_launcher(self) -> None:
+        """After a look at a batch before the launch, every rank would otherwise read everything."""
+        began_alone = self._rank is not None and self._rank.world_size == 1
+        if began_alone and self._find_rank(final=False).world_size > 1:
+            self._stop()
+            self._forget_process()
 
     def _placement(self) -> Placement:
         if self._resolved is None:
@@ -245,7 +258,7 @@ class Loader(BaseLoader):
         if self._process is not None and self._process.owner != os.getpid():
             self._forget_process()  # this is a forked copy
         if self._process is None:
-            self._rank = self._own_rank()
+            self._rank = self._rank or self._find_rank(final=True)
             context = self._placement().context
             settings, size = self._options.for_trainer(self._rank, context)
             if self._options.device_cache and settings.gpu is None:

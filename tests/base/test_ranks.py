@@ -10,6 +10,7 @@ from support.loading import assert_same, joined, load, make_loader, on_host, run
 from support.manual import code_by_heading
 
 import gpuload
+from gpuload._base.ranks import find_rank
 
 
 @pytest.fixture
@@ -53,13 +54,37 @@ def test_a_process_group_comes_between_arguments_and_variables(dataset, variable
     assert json.loads(run_python(script, dataset)) == [[3, 8], [0, 4, 8]]
 
 
-def test_slurms_variables_alone_warn_and_never_shard(clips, variables):
-    variables(SLURM_NTASKS=2, SLURM_PROCID=1)
-    with pytest.warns(gpuload.LoaderWarning, match="Slurm.*rank= and world_size="):
-        assert indices(make_loader(clips)) == list(range(10))
-    assert len(make_loader(clips, rank=1, world_size=2)) == 5
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"SLURM_STEP_NUM_TASKS": 2, "SLURM_PROCID": 0},
+        {"SLURM_PROCID": 1},
+        {"OMPI_COMM_WORLD_SIZE": 2},
+        {"PMI_SIZE": 2},
+    ],
+)
+def test_one_of_several_tasks_must_say_whether_they_share_the_data(clips, variables, given):
+    variables(**given)
+    loader = make_loader(clips)
+    assert len(loader) == 10  # the process group may still be to come
+    with pytest.raises(gpuload.LoaderError, match=f"{next(iter(given))}=.*world_size=1"):
+        next(iter(loader))
+    assert find_rank(1, 2)[:2] == (1, 2)
+    assert find_rank(None, 1)[:2] == (0, 1)
     variables(RANK=1, WORLD_SIZE=2)
-    assert len(make_loader(clips)) == 5
+    assert find_rank()[:2] == (1, 2)
+
+
+def test_a_slurm_jobs_own_script_is_one_process(variables):
+    variables(SLURM_NTASKS=4, SLURM_PROCID=0)
+    assert find_rank()[:2] == (0, 1)
+
+
+def test_a_look_before_the_launch_does_not_fix_the_rank(clips, variables):
+    loader = make_loader(clips)
+    next(iter(loader))
+    variables(RANK=1, WORLD_SIZE=3)
+    assert indices(loader) == [1, 4, 7]
 
 
 @pytest.mark.parametrize(
