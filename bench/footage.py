@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from bench.workloads import FRAME_COUNT, HEIGHT, WIDTH
-from gpuload._decode.video.demux import ANY_TAGS
+from gpuload._decode.video.pyav import ANY_TAGS
 
 Pictures = list[np.ndarray]  # FRAME_COUNT of them, RGB uint8, WIDTH by HEIGHT.
 

@@ -6,9 +6,9 @@ import av
 import numpy as np
 from PIL import Image, ImageOps
 
-ANY_TAGS = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
-_EXACT = av.video.reformatter.Interpolation
-_CAREFUL = _EXACT.BILINEAR | _EXACT.ACCURATE_RND | _EXACT.FULL_CHR_H_INT
+from gpuload._decode.video.pyav import ANY_TAGS
+
+_CAREFUL = 0x2 | 0x2000 | 0x40000  # SWS_BILINEAR, SWS_FULL_CHR_H_INT and SWS_ACCURATE_RND
 
 
 def video_frames(path):

@@ -6,7 +6,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from gpuload._decode.video.demux import ANY_TAGS
+from gpuload._decode.video.pyav import ANY_TAGS, ONE_THREAD
 from gpuload._decode.video.software import Video
 from gpuload._io.blob import FileBlob
 from support.media import panning
@@ -95,7 +95,7 @@ def packet_places(path):
 
 
 def samples(frame):
-    return frame.to_ndarray(format="yuv444p", threads=1).tobytes()
+    return frame.to_ndarray(format="yuv444p", **ONE_THREAD).tobytes()
 
 
 def sequential(path):

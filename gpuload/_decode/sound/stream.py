@@ -1,6 +1,5 @@
 """Any span of the sound in a video's container, found by seeking."""
 
-import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from gpuload._base.errors import BadData
 from gpuload._base.reporting import beat
 from gpuload._decode.sound.resampling import Wave, mono
+from gpuload._decode.video import mp4
 from gpuload._decode.video.demux import open_container
 from gpuload._decode.video.tracks import shown_track
 from gpuload._io.blob import Blob
@@ -85,7 +85,7 @@ class SoundStream:
         start, stop = start + lead, stop + lead
         begins = float((stream.start_time or 0) * stream.time_base)
         run_up = start - round(_RUN_UP_S * self.rate)
-        if run_up / self.rate > begins + self._stated_duration(stream) + _SEEK_MARGINS_S[1]:
+        if self._has_ended(run_up / self.rate - begins - _SEEK_MARGINS_S[1]):
             return np.zeros(stop - start, np.float32)
         by_video = self._format in _INDEXED_BY_VIDEO
         guide = self._container.streams[self._video] if by_video else stream
@@ -102,14 +102,16 @@ class SoundStream:
         self._fresh = False
         return self._gather(start, stop, None)
 
-    def _stated_duration(self, stream: Any) -> float:
-        """In seconds, where the container records it. Others only estimate."""
-        if self._format == "mov" and stream.duration and stream.frames >= len(stream.index_entries):
-            return float(stream.duration * stream.time_base)
+    def _has_ended(self, seconds: float) -> bool:
+        """Tell whether the container records a shorter duration. Most kinds only estimate it."""
+        stream, file = self.track, (self._file.blob.read, self._file.blob.size)
+        if self._format == "mov" and stream.duration:
+            is_past = seconds > stream.duration * stream.time_base
+            return is_past and not mp4.is_fragmented(*file) and mp4.plays_once(*file, stream.id)
         clock = re.fullmatch(r"(\d+):(\d\d):(\d\d\.\d+)", stream.metadata.get("DURATION", ""))
         if self._format == "matroska" and clock:
-            return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3]) or math.inf
-        return math.inf
+            return 0 < int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3]) < seconds
+        return False
 
     def _gather(self, start: int, stop: int, latest: int | None) -> Wave:
         """From where the container stands, which after a seek must be no later than `latest`."""

@@ -39,8 +39,6 @@ class Codec:
         self.name = demuxer.codec
         context = _new_context(demuxer.stream) if detached else demuxer.stream.codec_context
         self.context = context
-        if context.is_open:  # the index had to ask it something
-            return
         context.thread_count = 1
         context.options = {"max_pixels": str(MAX_PIXELS)}
         if strict and self.name in SILENT_CODECS:

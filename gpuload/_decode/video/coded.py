@@ -10,6 +10,8 @@ from collections.abc import Container, Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 
+from gpuload._decode.video.parameter_sets import record_units
+
 CODECS = {"h264": 4, "hevc": 8, "vp9": 10}  # as NVIDIA numbers them
 _MOST_BYTES = 64 << 20
 _START_CODE = b"\0\0\0\1"
@@ -54,28 +56,14 @@ _H264 = _Syntax(0, 31, (1, 5), (5,), (7, 8), 7, (6,), (9, 12), 1)
 _HEVC = _Syntax(1, 63, range(22), range(19, 22), range(32, 35), 33, (39, 40), (35, 38), 2)
 
 
-def _units(data: bytes, prefix: int, at: int = 0, count: int = -1) -> Iterator[tuple[bytes, int]]:
-    """Units that each follow their length, and where each ends."""
-    while at < len(data) and count:
+def _units(data: bytes, prefix: int) -> Iterator[bytes]:
+    """Give the units of a packet, which each follow their length."""
+    at = 0
+    while at < len(data):
         start = at + prefix
-        at, count = start + int.from_bytes(data[at:start]), count - 1
-        unit = data[start:at].rstrip(b"\0")
-        if at > len(data) or len(unit) < 2 or _FORBIDDEN.search(unit):
+        if (at := start + int.from_bytes(data[at:start])) > len(data):
             raise Unsuited
-        yield unit, at
-
-
-def _header_units(codec: str, header: bytes) -> list[bytes]:
-    """avcC has two lists, whose counts take a byte. hvcC has any number, with longer counts."""
-    units: list[bytes] = []
-    lists, at, step = (2, 5, 1) if codec == "h264" else (int.from_bytes(header[22:23]), 23, 3)
-    for number in range(lists):
-        count = int.from_bytes(header[at + step // 2 : at + step])
-        count &= 31 if (codec, number) == ("h264", 0) else 0xFFFF
-        listed = list(_units(header, 2, at + step, count))
-        units += [unit for unit, _ in listed]
-        at = listed[-1][1] if listed else at + step
-    return units
+        yield data[start:at]
 
 
 def _message_types(payload: bytes) -> Iterator[int]:
@@ -113,10 +101,12 @@ class Packer:
 
     def _delimited(self, syntax: _Syntax, packet: bytes, is_key: bool) -> bytes:
         """With start codes, and only the units that decoding needs."""
-        units = _header_units(self._codec, self._header) if is_key else []
-        units += [unit for unit, _ in _units(packet, self._prefix)]
+        units = [*record_units(self._codec, self._header)] if is_key else []
+        units += _units(packet, self._prefix)
         kept = []
-        for unit in units:
+        for unit in (each.rstrip(b"\0") for each in units):
+            if len(unit) < 2 or _FORBIDDEN.search(unit):
+                raise Unsuited
             kind = syntax.type_of(unit)
             if syntax is _HEVC and int.from_bytes(unit[:2]) & 0x1F8:
                 raise Unsuited  # a second layer, such as alpha

@@ -10,8 +10,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from gpuload._decode.video.demux import Demuxer
-from gpuload._decode.video.faults import Read, matroska_element
-from gpuload._decode.video.mp4 import MOST_CHILDREN, Span, boxes
+from gpuload._decode.video.faults import matroska_element
+from gpuload._decode.video.mp4 import MOST_CHILDREN, Read, Span, boxes, sample_entries
 
 _SAMPLE_ENTRY_BYTES = 78
 _SEGMENT, _TRACKS, _TRACK, _VIDEO, _CLUSTER = 0x18538067, 0x1654AE6B, 0xAE, 0xE0, 0x1F43B675
@@ -32,23 +32,17 @@ NO_CROP = Margins()
 
 def container_crop(file: Demuxer) -> Margins:
     if file.format == "mov":
-        return _clean_aperture(file.blob.read, (0, file.blob.size), file.stream.id)
+        return _clean_aperture(file.blob.read, file.blob.size, file.stream.id)
     if file.format == "matroska":
         return _pixel_crop(file.blob.read, (0, file.blob.size), file.track)
     return NO_CROP
 
 
-def _clean_aperture(read: Read, whole: Span, track_id: int) -> Margins:
-    for track in boxes(read, next(boxes(read, whole, b"moov"), (0, 0)), b"trak"):
-        header = read(next(boxes(read, track, b"tkhd"), track)[0], 24)
-        if int.from_bytes(header[20:] if header[:1] == b"\1" else header[12:16]) != track_id:
-            continue
-        table = next(boxes(read, track, b"mdia", b"minf", b"stbl", b"stsd"), (0, 0))
-        start, end = next(boxes(read, (table[0] + 8, table[1]), None), (0, 0))
+def _clean_aperture(read: Read, size: int, track_id: int) -> Margins:
+    for start, end in sample_entries(read, size, track_id)[:1]:
         for first, last in boxes(read, (start + _SAMPLE_ENTRY_BYTES, end), b"clap"):
             if last - first >= 32:
                 return _around_aperture(read(start + 24, 4), read(first, 32))
-        break
     return NO_CROP
 
 

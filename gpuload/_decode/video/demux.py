@@ -11,6 +11,7 @@ from gpuload._base import reporting
 from gpuload._base.errors import BadData
 from gpuload._decode.limits import MAX_PIXELS, check_size
 from gpuload._decode.video.mp4 import boxes
+from gpuload._decode.video.pyav import ANY_TAGS, skip_stream
 from gpuload._decode.video.tracks import shown_track, video_tracks
 from gpuload._io.blob import WHOLE_BYTES, Blob, Cursor, FileBlob
 
@@ -19,8 +20,6 @@ _DEMUXERS = (
     "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif,apng,mxf,nut,dv,rm,ivf,yuv4mpegpipe,"
     "wtv,gxf,dhav,h261,h263,h264,hevc,vvc,vc1,m4v,mpegvideo,obu,av1,mjpeg,mpjpeg"
 )
-# Before 19, PyAV must be told to open a file whose tags are not UTF-8. 19 has no such option.
-ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
 
 class _Feed(Cursor):
@@ -59,15 +58,18 @@ def _evident_format(blob: Blob) -> str | None:
     return "matroska" if head[:4] == b"\x1a\x45\xdf\xa3" else None
 
 
-def open_container(blob: Blob, *, probe: bool = True) -> Any:
+def open_container(blob: Blob, *, probe: bool = True, parse: bool = True) -> Any:
     """Without `probe`, FFmpeg does not decode a frame just to describe the streams.
 
-    That is granted only for containers whose header describes them.
+    That is granted only for containers whose header describes them. Without `parse`, packets
+    and their flags are as the container lists them, whatever they hold.
     """
     container = _evident_format(blob)
     options = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "file,subfile"}
     if container and not probe:
         options |= {"codec_whitelist": "none", "probesize": "32"}
+    if not parse:
+        options["fflags"] = "+noparse"
     is_sparing = blob.is_remote and blob.size > WHOLE_BYTES
     if is_sparing and container == "mov":
         for header in islice(boxes(blob.read, (0, blob.size), b"moov"), 1):
@@ -89,9 +91,9 @@ def open_container(blob: Blob, *, probe: bool = True) -> Any:
 class Demuxer:
     """The video stream that a player shows. `header` is the container's record for the codec."""
 
-    def __init__(self, blob: Blob, *, probe: bool) -> None:
+    def __init__(self, blob: Blob, *, probe: bool, parse: bool = True) -> None:
         self.blob = blob
-        self.container = open_container(blob, probe=probe)
+        self.container = open_container(blob, probe=probe, parse=parse)
         try:
             self.stream = self._shown_stream()
         except BaseException:
@@ -104,7 +106,7 @@ class Demuxer:
         self.stopped_early = False
         for stream in self.container.streams:
             if stream is not self.stream:
-                stream.discard = av.stream.Discard.all
+                skip_stream(stream)
 
     def _shown_stream(self) -> Any:
         stream = shown_track(self.container, partial(open_container, self.blob, probe=False))

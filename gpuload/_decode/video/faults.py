@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._decode.video import avi
 from gpuload._decode.video.demux import Demuxer
-
-Read = Callable[[int, int], bytes]  # place, count
+from gpuload._decode.video.mp4 import Read
 
 _BOXES = (b"mdat", b"moof", b"moov")
 _MAX_BOXES = 100_000
@@ -104,7 +104,7 @@ _IS_CUT: dict[str, Callable[[Read, int], bool]] = {
 }
 
 
-def is_cut(file: Demuxer) -> bool:
+def is_cut(file: Demuxer, last_dts: int | None = None) -> bool:
     """Whether the file ends before its container says that it should."""
     if file.stopped_early or file.format not in _IS_CUT:
         return file.stopped_early
@@ -115,7 +115,7 @@ def is_cut(file: Demuxer) -> bool:
 
     # An unfinished download may have been given its full size in advance.
     blank = file.format in ("matroska", "avi") and not any(read(size - 512, 512))
-    padded = blank and file.format == "avi" and len(file.stream.index_entries) >= file.stream.frames
+    padded = blank and file.format == "avi" and (last_dts or 0) + 1 >= file.stream.frames
     return (blank and not padded) or _IS_CUT[file.format](read, size)
 
 
@@ -145,8 +145,7 @@ def before_losses(file: Demuxer, packets: NDArray[Any]) -> NDArray[np.intp]:
         if steps.max() > 1.5 * steps.min():
             lost = list(_matroska_breaks(file.blob.read, file.blob.size))
     elif file.format == "avi":
-        # The index gives the place of a chunk's 8-byte header, and a packet that of its body.
-        listed = [entry.pos + 8 for entry in file.stream.index_entries if entry.size]
+        listed = avi.listed_packets(file.blob.read, file.blob.size, file.stream.index)
         missing = np.setdiff1d(listed, positions)
         lost = missing.tolist() if len(missing) < len(listed) else []
     following = np.searchsorted(positions, lost)

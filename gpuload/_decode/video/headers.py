@@ -1,15 +1,24 @@
 """What the first bytes of a packet tell about its picture, without decoding it."""
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuload._decode.video import parameter_sets
+from gpuload._decode.video.parameter_sets import Bits, PictureSet, SequenceSet
 
 PICTURE = 1  # The packet shows one. Without this flag the others mean nothing.
 INTRA = 2  # It may be a key frame.
-BIDIRECTIONAL = 4
+COUNTED = 4  # Its order count places it. Otherwise it is shown after all that came before.
 SPARE = 8  # No other picture of its temporal layer refers to it.
 PARAMETERS = 16  # It carries parameter sets,
 NEW_PARAMETERS = 32  # and the container's header lacks one of them.
-LAYER = 64  # The temporal layer is counted in multiples of this.
+LAYER = 64  # The temporal layer is counted in multiples of this,
+LAYERS = 7 * LAYER  # and lies in these bits.
+_COUNT_SHIFT = 9  # Above them is the order count, scaled so that it wraps at 16 bits.
 # Two reasons for not showing a picture.
 ONLY_HEADERS = 2
 BLANKED = 4
@@ -19,56 +28,127 @@ Describe = Callable[[memoryview], int]
 # One picture a packet, and the container says which are key frames.
 _PLAIN_CODECS = ("ffv1", "mjpeg", "prores", "png", "dnxhd", "utvideo", "huffyuv", "rawvideo")
 _ZEROS = bytes(16)
-_H264_SLICES, _H264_PARAMETERS = (1, 5), (7, 8)
-_HEVC_RASL, _HEVC_BLA, _HEVC_CRA, _HEVC_PARAMETERS = 9, 16, 21, (32, 33, 34)
+_SLICE_HEAD_BYTES = 16
+_H264_SLICE, _H264_IDR, _H264_SLICE_TYPES = 1, 5, (0, 0, INTRA, 0, INTRA)
+_HEVC_RASL, _HEVC_BLA, _HEVC_IDR, _HEVC_CRA, _HEVC_PARAMETERS = 9, 16, (19, 20), 21, (32, 33, 34)
 
 
-def _h264_slice(byte: int) -> int:
-    """A first slice starts with the bit 1, then its type as an Exp-Golomb code."""
-    code = byte & 0x7F
-    zeros = 7 - code.bit_length()
-    if byte < 0x80 or zeros > 3:
-        return 0
-    slice_type = (code >> (6 - 2 * zeros)) - 1
-    return PICTURE | (0, BIDIRECTIONAL, INTRA, 0, INTRA)[slice_type % 5]
+class _Units:
+    """Describes packets whose units each follow their length. It keeps the parameter sets."""
 
+    _codec: ClassVar[str]
 
-_H264_SLICE = [_h264_slice(byte) for byte in range(256)]
+    def __init__(self, header: bytes, prefix: int) -> None:
+        self._header, self._prefix = header, prefix
+        self._sequences: dict[int, SequenceSet] = {}
+        self._pictures: dict[int, PictureSet] = {}
+        for unit in parameter_sets.record_units(self._codec, header):
+            self._parameters(unit)
 
+    def _parameters(self, unit: bytes) -> int:
+        with suppress(ValueError, IndexError):  # The decoder, too, passes over a damaged set.
+            self._keep(unit)
+        return PARAMETERS if unit in self._header else PARAMETERS | NEW_PARAMETERS
 
-def _h264(header: bytes, prefix: int, data: memoryview) -> int:
-    at = flags = 0
-    while (unit := at + prefix) + 1 < len(data):
-        kind = data[unit] & 0x1F
-        if kind in _H264_SLICES:
-            spare = SPARE if data[unit] < 0x20 and not flags else 0
-            return flags | spare | _H264_SLICE[data[unit + 1]]
-        at = unit + int.from_bytes(data[at:unit])
-        if kind in _H264_PARAMETERS:
-            flags |= PARAMETERS if bytes(data[unit:at]) in header else PARAMETERS | NEW_PARAMETERS
-        elif not kind:
+    def __call__(self, data: memoryview) -> int:
+        try:
+            return self._describe(data)
+        except (KeyError, ValueError):  # The slice lacks its parameter sets, or is cut off.
             return 0
-    return ONLY_HEADERS if len(data) - prefix - 1 <= at <= len(data) else 0
+
+    def _keep(self, unit: bytes) -> None:
+        raise NotImplementedError
+
+    def _describe(self, data: memoryview) -> int:
+        raise NotImplementedError
 
 
-def _hevc(header: bytes, prefix: int, data: memoryview) -> int:
-    # The format forbids three zeros in a row, yet the decoder makes a picture of them.
-    if _ZEROS in bytes(data):
-        return BLANKED
-    at = flags = 0
-    while (unit := at + prefix) + 2 < len(data):
-        kind = data[unit] >> 1
-        if kind <= _HEVC_CRA:
-            layer = (data[unit + 1] & 7) - 1
-            # A broken link leaves the pictures that lead it undecodable.
-            if data[unit + 2] < 0x80 or layer < 0 or _HEVC_RASL < kind <= _HEVC_BLA:
+def _order_count(bits: Bits, sequence: SequenceSet) -> int:
+    return bits.take(sequence.count_bits) << (16 - sequence.count_bits) << _COUNT_SHIFT
+
+
+class _H264(_Units):
+    _codec = "h264"
+
+    def _keep(self, unit: bytes) -> None:
+        if unit[0] & 0x1F == 7:
+            self._sequences.update([parameter_sets.h264_sequence(unit)])
+        elif unit[0] & 0x1F == 8:
+            self._pictures.update([parameter_sets.h264_picture(unit)])
+
+    def _describe(self, data: memoryview) -> int:
+        at = flags = 0
+        while (unit := at + self._prefix) + 1 < len(data):
+            kind, at = data[unit] & 0x9F, unit + int.from_bytes(data[at:unit])
+            if kind in (_H264_SLICE, _H264_IDR):
+                flags |= SPARE if data[unit] < 0x20 and not flags else 0
+                head = data[unit + 1 : unit + _SLICE_HEAD_BYTES].tobytes()
+                shown = at <= len(data) and self._slice(Bits(head), kind == _H264_IDR)
+                return shown and shown | flags
+            if kind in (7, 8):
+                flags |= self._parameters(bytes(data[unit:at]))
+            elif not 0 < kind < 0x20:
                 return 0
-            flags |= INTRA if kind > _HEVC_BLA else 0 if kind % 2 or flags else SPARE
-            return flags | PICTURE | layer * LAYER
-        at = unit + int.from_bytes(data[at:unit])
-        if kind in _HEVC_PARAMETERS:
-            flags |= PARAMETERS if bytes(data[unit:at]) in header else PARAMETERS | NEW_PARAMETERS
-    return 0
+        return ONLY_HEADERS if len(data) - self._prefix - 1 <= at <= len(data) else 0
+
+    def _slice(self, bits: Bits, is_idr: bool) -> int:
+        is_first, slice_type = bits.take(1), bits.golomb()
+        sequence = self._sequences[self._pictures[bits.golomb()].sequence]
+        # The two fields of an interlaced picture may come as two packets.
+        if not is_first or slice_type > 9 or sequence.has_fields:
+            return 0
+        flags = PICTURE | _H264_SLICE_TYPES[slice_type % 5]
+        if not sequence.count_bits:
+            return 0 if sequence.may_reorder and slice_type % 5 == 1 else flags
+        bits.take(sequence.skipped)
+        if is_idr:
+            bits.golomb()
+        return flags | (0 if is_idr else COUNTED) | _order_count(bits, sequence)
+
+
+class _Hevc(_Units):
+    _codec = "hevc"
+
+    def _keep(self, unit: bytes) -> None:
+        if int.from_bytes(unit[:2]) >> 3 == 33 << 6:  # of the base layer
+            self._sequences.update([parameter_sets.hevc_sequence(unit)])
+        elif int.from_bytes(unit[:2]) >> 3 == 34 << 6:
+            self._pictures.update([parameter_sets.hevc_picture(unit)])
+
+    def _describe(self, data: memoryview) -> int:
+        # The format forbids three zeros in a row, yet the decoder makes a picture of them.
+        if _ZEROS in bytes(data):
+            return BLANKED
+        at = flags = 0
+        while (unit := at + self._prefix) + 2 < len(data):
+            kind, at = data[unit] >> 1, unit + int.from_bytes(data[at:unit])
+            if kind <= _HEVC_CRA:
+                # The decoder passes over a unit of any layer but the base, which would add 8 here.
+                layer = (int.from_bytes(data[unit : unit + 2]) & 0x1FF) - 1
+                # A broken link leaves the pictures that lead it undecodable.
+                if not 0 <= layer < 7 or _HEVC_RASL < kind <= _HEVC_BLA or at > len(data):
+                    return 0
+                flags |= INTRA if kind > _HEVC_BLA else 0 if kind % 2 or flags else SPARE
+                head = data[unit + 2 : unit + _SLICE_HEAD_BYTES].tobytes()
+                shown = self._slice(Bits(head), kind)
+                return shown and shown | flags | layer * LAYER
+            if kind in _HEVC_PARAMETERS:
+                flags |= self._parameters(bytes(data[unit:at]))
+        return 0
+
+    def _slice(self, bits: Bits, kind: int) -> int:
+        is_first = bits.take(1)
+        bits.take(kind > _HEVC_BLA)
+        picture = self._pictures[bits.golomb()]
+        sequence = self._sequences[picture.sequence]
+        bits.take(picture.extra_bits)
+        if not is_first or bits.golomb() > 2 or (picture.has_output_flag and not bits.take(1)):
+            return 0
+        if kind in _HEVC_IDR:
+            return PICTURE
+        bits.take(sequence.skipped)
+        is_broken_link = _HEVC_BLA <= kind < _HEVC_CRA
+        return PICTURE | (0 if is_broken_link else COUNTED) | _order_count(bits, sequence)
 
 
 def _vp8(data: memoryview) -> int:
@@ -95,9 +175,24 @@ def _av1(data: memoryview) -> int:
 def describer(codec: str, header: bytes) -> Describe | None:
     """None if only decoding can tell. `header` is the container's record for the codec."""
     if codec == "h264" and len(header) > 4 and header[0] == 1:
-        return partial(_h264, header, (header[4] & 3) + 1)
+        return _H264(header, (header[4] & 3) + 1)
     if codec == "hevc" and len(header) > 21 and header[0] == 1:
-        return partial(_hevc, header, (header[21] & 3) + 1)
+        return _Hevc(header, (header[21] & 3) + 1)
     if codec in _PLAIN_CODECS:
         return lambda data: PICTURE | INTRA
     return {"vp8": _vp8, "vp9": _vp9, "av1": _av1}.get(codec)
+
+
+def is_shown_in(order: NDArray[np.intp], kinds: NDArray[Any]) -> bool:
+    """Tell whether packets with these descriptions show their pictures in this order.
+
+    An order count is stored in part, and lies nearest to that of the last reference picture.
+    """
+    stored = kinds >> _COUNT_SHIFT
+    refers = kinds & (SPARE | LAYERS) == 0
+    before = np.maximum.accumulate(np.arange(len(kinds)) * refers)
+    before = np.concatenate([[0], before[:-1]])
+    steps = -(stored[before] - stored).astype(np.int16).astype(np.int64)
+    counts = np.cumsum(steps * refers)[before] + steps
+    periods = np.cumsum(kinds & COUNTED == 0)
+    return bool((np.diff((periods << 40)[order] + counts[order]) > 0).all())

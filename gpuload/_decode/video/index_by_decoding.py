@@ -12,7 +12,7 @@ from gpuload._decode.video.codec import SILENT_CODECS, Codec
 from gpuload._decode.video.demux import Demuxer
 from gpuload._decode.video.index import FRAME, NO_TIME, VideoIndex
 from gpuload._decode.video.planes import checksum
-from gpuload._decode.video.scan import Scan, ends_blank, mark_damage
+from gpuload._decode.video.scan import Scan, ends_blank, mark_damage, reorder_depth
 from gpuload._io.blob import Blob
 
 _PLACEHOLDER_BYTES = 8  # AVI files stand such a packet in for a frame that they drop.
@@ -35,7 +35,7 @@ class _Survey:
 
     def __init__(self, file: Demuxer, *, strict: bool) -> None:
         self._file = file
-        self._codec = codec = Codec(file, strict=strict)
+        codec = Codec(file, strict=strict)
         self._scan = Scan(file)
         self._rows: list[tuple[int, int, int, int, bool, float]] = []
         self._key = 0
@@ -80,7 +80,7 @@ class _Survey:
         mark_damage(frames, self._damaged_packets(packets, frames))
         frames["seconds"] = _seconds(self._file, packets["time"][frames["packet"]])
         cut_short = self._scan.cut_short or end < len(packets)
-        depth = self._codec.context.reorder_depth
+        depth = reorder_depth(frames["packet"].argsort(kind="stable").argsort())
         return VideoIndex(packets, frames, depth, checksummed=True, cut_short=cut_short)
 
     def _damaged_packets(self, packets: NDArray[Any], frames: NDArray[Any]) -> list[int]:

@@ -5,14 +5,15 @@ only the packets themselves can tell is checked when a clip needs them.
 """
 
 from contextlib import closing
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpuload._decode.video import faults, headers
+from gpuload._decode.video import faults, headers, mp4
 from gpuload._decode.video.demux import Demuxer
 from gpuload._decode.video.index import VideoIndex
 from gpuload._decode.video.index_by_time import index_by_timestamps
-from gpuload._decode.video.mp4 import boxes
 from gpuload._io.blob import Blob
 
 
@@ -25,17 +26,22 @@ class HeaderIndex(VideoIndex):
 
     def confirm(self, file: Demuxer, key: int, last: int) -> bool:
         """Whether these packets are what the header made them out to be."""
-        describe, packets = headers.describer(file.codec, file.header), self.packets[key : last + 1]
-        assert describe is not None
-        places = zip(packets["position"].tolist(), packets["size"].tolist(), strict=True)
-        kinds = np.array([describe(memoryview(file.blob.read(*place))) for place in places])
-        unforeseen = headers.NEW_PARAMETERS | (0 if self.reorder_depth else headers.BIDIRECTIONAL)
+        packets = self.packets[key : last + 1]
+        kinds = _describe(file, packets)
         if not (kinds[0] & headers.INTRA and (kinds & headers.PICTURE).all()):
             return False
         # HEVC's record counts the temporal layers. Only the top one has packets to spare.
         if file.codec == "h264" or (file.codec == "hevc" and file.header[21] >> 3 & 7 == 1):
-            packets["spare"] = (kinds & headers.SPARE > 0) & (kinds < headers.LAYER).all()
-        return not (kinds & unforeseen).any()
+            packets["spare"] = (kinds & headers.SPARE > 0) & ~(kinds & headers.LAYERS).any()
+        is_ordered = headers.is_shown_in(packets["time"].argsort(), kinds)
+        return is_ordered and not (kinds & headers.NEW_PARAMETERS).any()
+
+
+def _describe(file: Demuxer, packets: NDArray[Any]) -> NDArray[np.int64]:
+    describe = headers.describer(file.codec, file.header)
+    assert describe is not None
+    places = packets[["position", "size"]].tolist()
+    return np.array([describe(memoryview(file.blob.read(*place))) for place in places])
 
 
 class _Fading(Blob):
@@ -71,15 +77,11 @@ def index_by_header(blob: Blob) -> HeaderIndex | None:
     if blob.read(4, 4) != b"ftyp":
         return None
     fading = _Fading(blob)
-    with closing(Demuxer(fading, probe=False)) as file:
-        header = next(boxes(blob.read, (0, blob.size), b"moov"), (0, 0))
-        if any(boxes(blob.read, header, b"mvex")) or faults.is_cut(file):
+    with closing(Demuxer(fading, probe=False, parse=False)) as file:
+        if mp4.is_fragmented(blob.read, blob.size) or faults.is_cut(file):
             return None
-        entries = [(each.pos, each.size, each.is_keyframe) for each in file.stream.index_entries]
-        keys = {number for number, (_, _, is_key) in enumerate(entries) if is_key}
         fading.blank = True
-        index = index_by_timestamps(file, None, keys) if keys else None
-    # A codec's parser, shown zeros, may have dropped or split packets.
-    if index is None or index.packets[["position", "size"]].tolist() != [e[:2] for e in entries]:
-        return None
+        index = index_by_timestamps(file, None, unseen=True)
+        if index is None or not _describe(file, index.packets[:1])[0] & headers.PICTURE:
+            return None
     return HeaderIndex.of(index)

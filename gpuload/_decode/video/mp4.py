@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterator
 
+Read = Callable[[int, int], bytes]  # place, count
 Span = tuple[int, int]  # where the body of a box or an element starts and ends
 
 MOST_CHILDREN = 1000
 
 
-def boxes(
-    read: Callable[[int, int], bytes], span: Span, name: bytes | None, *below: bytes
-) -> Iterator[Span]:
+def boxes(read: Read, span: Span, name: bytes | None, *below: bytes) -> Iterator[Span]:
     """The boxes at the end of this path of names."""
     place, end = span
     for _ in range(MOST_CHILDREN):
@@ -22,3 +21,35 @@ def boxes(
         place = min(max(place + size, start), end)
         if name in (None, head[4:8]):
             yield from boxes(read, (start, place), *below) if below else [(start, place)]
+
+
+def _header(read: Read, size: int) -> Span:
+    return next(boxes(read, (0, size), b"moov"), (0, 0))
+
+
+def is_fragmented(read: Read, size: int) -> bool:
+    """Tell whether packets may follow that the header does not list."""
+    return any(boxes(read, _header(read, size), b"mvex"))
+
+
+def track_box(read: Read, size: int, track_id: int, *path: bytes) -> Span:
+    """Find the box at this path within a track. It is empty if there is none."""
+    for track in boxes(read, _header(read, size), b"trak"):
+        header = read(next(boxes(read, track, b"tkhd"), track)[0], 24)
+        if int.from_bytes(header[20:] if header[:1] == b"\1" else header[12:16]) == track_id:
+            return next(boxes(read, track, *path), (0, 0))
+    return 0, 0
+
+
+def sample_entries(read: Read, size: int, track_id: int) -> list[Span]:
+    """Find the boxes that describe the codec of a track."""
+    start, end = track_box(read, size, track_id, b"mdia", b"minf", b"stbl", b"stsd")
+    return list(boxes(read, (start + 8, end), None))
+
+
+def plays_once(read: Read, size: int, track_id: int) -> bool:
+    """Tell whether a track's edit list has at most one part that is not a pause."""
+    start, end = track_box(read, size, track_id, b"edts", b"elst")
+    table = read(start, min(end - start, 4096))
+    width = 8 if table[:1] == b"\1" else 4  # of each edit's length, and of its start, which follows
+    return sum(first_byte < 0x80 for first_byte in table[8 + width :: 2 * width + 4]) <= 1

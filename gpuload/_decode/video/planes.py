@@ -5,15 +5,15 @@ import re
 import threading
 import zlib
 from functools import cache
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
-from av.sidedata.sidedata import SideDataContainer
 from numpy.typing import NDArray
 
 from gpuload._decode.decoder import FROM_RGB, FULL_RESOLUTION, Selection
 from gpuload._decode.video.cropping import NO_CROP, Margins
+from gpuload._decode.video.pyav import ONE_THREAD, display_matrix
 
 _PLANAR = re.compile(r"(?:yuv[aj]?(4\d\d)p|gray)(?:(\d+)le)?")
 _CHROMA_STEPS = {
@@ -40,8 +40,7 @@ _CENTRED_CHROMA = (
     *("mjpeg", "mpeg1video", "h261", "h263", "h263p", "flv1", "theora", "vp8"),
     *("msmpeg4v1", "msmpeg4v2", "msmpeg4v3", "wmv1", "wmv2"),
 )
-_SCALER = av.video.reformatter.Interpolation
-_CAREFUL = _SCALER.BILINEAR | _SCALER.ACCURATE_RND | _SCALER.FULL_CHR_H_INT
+_CAREFUL: Any = 0x2 | 0x2000 | 0x40000  # SWS_BILINEAR, SWS_FULL_CHR_H_INT and SWS_ACCURATE_RND
 
 
 class _PerThread(threading.local):
@@ -63,11 +62,7 @@ class Orientation(NamedTuple):
 
     @classmethod
     def of(cls, frame: av.VideoFrame) -> "Orientation":
-        # The frame's own `side_data` would tie it into a cycle that holds its pixels.
-        tag = cast(Any, SideDataContainer)(frame).get("DISPLAYMATRIX")
-        if tag is None:
-            return cls()
-        a, b, _, c, d = np.frombuffer(bytes(tag), np.int32)[:5].tolist()
+        a, b, c, d = display_matrix(frame)
         return cls(True, c < 0, b < 0) if abs(b) > abs(a) else cls(False, a < 0, d < 0)
 
 
@@ -119,7 +114,9 @@ def _stored_planes(frame: av.VideoFrame, codec: str) -> Planes:
     planar = _PLANAR.fullmatch(name)
     stored = frame.planes
     if not planar or stored[0].line_size < 0:
-        converted = _own.scaler.reformat(frame, format="rgb24", interpolation=_CAREFUL, threads=1)
+        converted = _own.scaler.reformat(
+            frame, format="rgb24", interpolation=_CAREFUL, **ONE_THREAD
+        )
         rgb: Any = converted.to_ndarray()
         return Planes([rgb[..., c] for c in range(3)], FULL_RESOLUTION, FROM_RGB)
 
@@ -136,8 +133,8 @@ def _stored_planes(frame: av.VideoFrame, codec: str) -> Planes:
     return Planes(samples, (left, 0.0, step_x, step_y), _to_rgb(frame.colorspace, full_range, grey))
 
 
-def is_hdr(frame: av.VideoFrame) -> bool:
-    return frame.color_trc in _HDR_TRANSFERS
+def is_hdr(context: av.VideoCodecContext) -> bool:
+    return context.color_trc in _HDR_TRANSFERS
 
 
 def _cropped(planes: Planes, crop: Margins) -> Planes:

@@ -36,7 +36,7 @@ class Scan:
         by_position = self._file.format == "avi"  # FFmpeg guesses any other time
         for packet, following in pairwise(chain[Any](packets, [None])):
             if following is None:
-                self.cut_short = packet.is_corrupt or faults.is_cut(self._file)
+                self.cut_short = packet.is_corrupt or faults.is_cut(self._file, packet.dts)
                 unframed = self._file.format in _UNFRAMED_CONTAINERS
                 if packet.is_corrupt or (self.cut_short and (unframed or ends_blank(packet))):
                     return
@@ -52,6 +52,11 @@ class Scan:
 
     def table(self) -> NDArray[Any]:
         return np.array(self._rows, PACKET)
+
+
+def reorder_depth(order: NDArray[Any]) -> int:
+    """Count the most frames that are decoded before one frame and shown after it."""
+    return min(int((order - np.arange(len(order))).max()), 16)
 
 
 def mark_damage(frames: NDArray[Any], places: Iterable[int]) -> None:

@@ -150,7 +150,7 @@ class FrameSeeker:
         packets = self._reader.packets(key, last)
         codec, self._last_key = self._codec(), key
         if not codec.context.is_open and codec.name == "h264":
-            codec.context.reorder_depth = self.index.reorder_depth
+            codec.context.options["has_b_frames"] = str(self.index.reorder_depth)
         if first is not None:
             codec.context.skip_frame = "ALL"
             codec.feed(first)

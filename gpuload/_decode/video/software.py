@@ -76,7 +76,7 @@ class Video(FrameSeeker, Sequential):
                 stream.sample_aspect_ratio or self._codec().context.sample_aspect_ratio or 1
             )
             stretch = (1.0, wide) if Orientation.of(frame).transpose else (wide, 1.0)
-            traits = Traits(stretch, is_hdr(frame))
+            traits = Traits(stretch, is_hdr(self._codec().context))
         assert traits is not None
         self._forget()  # A process that knew them already would have decoded nothing.
         _traits.put(identity, traits, 1)
@@ -108,7 +108,7 @@ class Video(FrameSeeker, Sequential):
                 packer.add_run(list(fed.values()), times[list(fed)].tolist(), places)
                 first = first or _key_frame(codec, fed[key])
             assert first is not None
-            orientation = _orientation_of_clip(first)
+            orientation = _orientation_of_clip(first, codec)
             clip = packer.clip((first.width, first.height), orientation)
         except Unsuited:
             self._forget()
@@ -122,7 +122,7 @@ class Video(FrameSeeker, Sequential):
         """As `frames`, all turned as the first is."""
         orientation = None
         for frame in self.frames(numbers):
-            orientation = orientation or _orientation_of_clip(frame)
+            orientation = orientation or _orientation_of_clip(frame, self._codec())
             yield upright_planes(frame, self._reader.demuxer.codec, orientation, self._crop)
 
     def one_by_one(self, numbers: Sequence[int]) -> Generator[Planes, None, None]:
@@ -145,9 +145,9 @@ class Video(FrameSeeker, Sequential):
         yield from waiting
 
 
-def _orientation_of_clip(first: av.VideoFrame) -> Orientation:
+def _orientation_of_clip(first: av.VideoFrame, codec: Codec) -> Orientation:
     """Every clip's first frame comes by here, so this is also where HDR is noticed."""
-    if is_hdr(first):
+    if is_hdr(codec.context):
         reporting.notice(HDR_NOTICE)
     return Orientation.of(first)
 

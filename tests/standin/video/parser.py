@@ -2,6 +2,7 @@
 
 import ctypes as c
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 
 import av
@@ -65,7 +66,7 @@ class Parser:
             frames, damaged = [], True
         if not self._context.width:
             return  # no headers yet, so the real one would pass over it too
-        self._announce()
+        self._announce(coded)
         if self._codec == "vp9" and data[-1] & 0xE0 == 0xC0:
             self._free.appendleft(self._decode().surface)  # a superframe's hidden picture
         self._pictures.append(picture := self._decode())
@@ -75,7 +76,7 @@ class Parser:
         self._take(frames)
         self._display(self._params.delay)
 
-    def _announce(self):
+    def _announce(self, packet):
         """The display area lies in the far corner, where a real stream seldom puts it."""
         context = self._context
         found = context.width, context.height, context.format.name
@@ -85,14 +86,22 @@ class Parser:
         self._format, (width, height) = found, coded_size(*found[:2])
         info = records.Format(codec=self._params.codec, width=width, height=height)
         info.area[:] = width - context.width, height - context.height, width, height
-        info.progressive = context.field_order <= 1
+        info.progressive = not self._is_interlaced(packet)
         info.extra_luma = info.extra_chroma = context.format.components[0].bits - 8
         info.chroma = 1 if "420" in found[2] else 3
-        info.surfaces = 4 + context.reorder_depth
+        info.surfaces = 4 + 2 * context.has_b_frames
         answer = self._call("sequence", info)
         surfaces = answer if answer > 1 else self._params.surfaces
         require(surfaces >= info.surfaces, "there are too few surfaces")
         self._free = deque(range(surfaces))
+
+    def _is_interlaced(self, packet):
+        """The parser's own decoder may hold this picture back, so another one is asked."""
+        other = av.CodecContext.create(self._codec, "r")
+        other.thread_count = 1
+        with suppress(av.FFmpegError):
+            return any(frame.interlaced_frame for frame in other.decode(packet) + other.decode())
+        return False
 
     def _decode(self):
         if not self._free:
