@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from gpuload._base import checks
 from gpuload._base.errors import LoaderError
 from gpuload._compat import greeting, inputs, trainer
+from gpuload._compat.port import first_message
 from gpuload._compat.session import Session
 
 __all__ = ["fun_load"]
@@ -41,8 +42,7 @@ def _serve(config: Mapping[str, Any], port: int | str) -> NoReturn:
     port = checks.whole("sock_data_2", port, most=65535)
     from_trainer, to_trainer = config["queue_t2l"], config["queue_l2t"]
     with closing(Session(setup)) as session:
-        with greeting.listening(port) as socket:
-            session.open(greeting.read_handle(socket.recv(), setup.shape))
+        session.open(greeting.read_handle(first_message(port), setup.shape))
         while True:
             folders = inputs.read_folders(from_trainer.get(), setup.clips)
             session.prepare(inputs.read_clips(folders, from_trainer.get()))

@@ -1,35 +1,16 @@
-"""The trainer's one pickle, `(shape, dtype, handle)`, received on loopback and read safely."""
+"""The trainer's one pickle, `(shape, dtype, handle)`, read safely."""
 
-import math
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import operator
+from itertools import accumulate
 
 import numpy as np
-import zmq
 
-from gpuload._base.errors import LoaderError, LoaderWarning, describe, printable
+from gpuload._base.errors import LoaderError, describe, printable
 from gpuload._formats.plain.pickles import unpickle
 
 _HANDLE_BYTES = 64
 _LONGEST_PICKLE = 4096
-_LONGEST_MESSAGE = 1 << 24  # ZeroMQ drops a longer one in silence, so this is generous
 _FLOAT32 = ("float32", "f4", "<f4", "=f4")
-
-
-@contextmanager
-def listening(port: int) -> Iterator["zmq.Socket[bytes]"]:
-    with zmq.Context() as context, context.socket(zmq.PAIR) as socket:
-        socket.linger = 0
-        socket.maxmsgsize = _LONGEST_MESSAGE
-        try:
-            socket.bind(f"tcp://127.0.0.1:{port}")
-        except zmq.ZMQError as error:
-            raise LoaderError(
-                f"port {port} on 127.0.0.1 cannot be bound ({error.strerror}); give each loader "
-                "its own sock_data_2"
-            ) from None
-        yield socket
 
 
 def _unpack(message: bytes) -> tuple[tuple[int, ...], str, bytes]:
@@ -57,12 +38,11 @@ def read_handle(message: bytes, expected: tuple[int, ...]) -> bytes:
         ) from None
     if dtype not in _FLOAT32:
         raise LoaderError(f"the trainer's buffer must be float32, not {dtype!r:.20}")
-    if shape != expected:
-        mismatch = (
+    # Axes may be split or merged, which moves no value. Any other shape would scramble the batch.
+    ours, theirs = ({1, *accumulate(sizes, operator.mul)} for sizes in (expected, shape))
+    if max(ours) != max(theirs) or not (ours <= theirs or theirs <= ours):
+        raise LoaderError(
             f"the trainer's buffer has shape {shape}, but config describes {expected}: "
-            "(channels, img_scale_x, img_scale_y, num_seq * num_timesteps)"
+            "(channels, img_scale_x, img_scale_y, num_seq * num_timesteps); make them agree"
         )
-        if math.prod(shape) != math.prod(expected):
-            raise LoaderError(f"{mismatch}; make them agree")
-        warnings.warn(f"{mismatch}; it is filled in that order", LoaderWarning, stacklevel=2)
     return handle

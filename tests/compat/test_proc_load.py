@@ -11,7 +11,7 @@ import psutil
 import pytest
 from support.loading import python_command, run_python, wait_until
 from support.media import scenery, write_frames
-from support.proc_load import PATIENCE_S, UNTOUCHED, Trainer, expected
+from support.proc_load import PATIENCE_S, UNTOUCHED, Trainer, expected, free_port
 
 import gpuload
 from gpuload._compat import greeting, inputs
@@ -199,22 +199,49 @@ def test_every_spelling_of_the_pickle_is_read(protocol):
         ((SHAPE, np.dtype("float64"), HANDLE), "must be float32, not '<f8'"),
         ((SHAPE, np.dtype(">f4"), HANDLE), "must be float32"),
         (((3, 15, 22, 5), "float32", HANDLE), r"config describes \(3, 15, 22, 6\)"),
+        (((3, 22, 15, 6), "float32", HANDLE), "make them agree"),
         ((SHAPE, "float32", HANDLE[1:]), "not 64 bytes"),
         ((SHAPE, "float32", np.zeros(64, "u1")), "not 64 bytes"),
         ((SHAPE, np.float64, HANDLE), "names 'numpy.float64'"),
         ((SHAPE, "float32"), "refused"),
         (bytes(5000), "it has 5,0"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_other_pickles_are_refused(message, complaint):
     with pytest.raises(gpuload.LoaderError, match=complaint):
         greeting.read_handle(pickle.dumps(message), SHAPE)
 
 
-def test_another_shape_of_the_same_size_warns():
-    with pytest.warns(gpuload.LoaderWarning, match="filled in that order"):
-        greeting.read_handle(pickle.dumps(((3, 15, 22, 2, 3), "float32", HANDLE)), SHAPE)
+@pytest.mark.parametrize("shape", [(3, 15, 22, 2, 3), (990, 6), (5940,)])
+def test_axes_may_be_split_or_merged(shape):
+    assert greeting.read_handle(pickle.dumps((shape, "float32", HANDLE)), SHAPE) == HANDLE
+
+
+def test_only_this_users_processes_are_heard():
+    """Root plays the other user; anyone else has the port expect another user than itself."""
+    script = """
+        import os, socket, time, zmq
+        from concurrent.futures import ThreadPoolExecutor
+        from unittest import mock
+        from gpuload._compat.port import first_message
+
+        port, user = int(sys.argv[1]), os.geteuid()
+        heard = ThreadPoolExecutor().submit(first_message, port)
+        while socket.socket().connect_ex(("127.0.0.1", port)):
+            time.sleep(0.01)
+        with mock.patch("os.geteuid", return_value=user and user + 1):
+            os.seteuid(user or 65534)
+            stranger = socket.socket()
+            os.seteuid(user)
+            stranger.connect(("127.0.0.1", port))
+            print(stranger.recv(1))  # ZeroMQ would greet it
+        with zmq.Context() as context, context.socket(zmq.PAIR) as trainer:
+            trainer.connect(f"tcp://127.0.0.1:{port}")
+            trainer.send(b"ours")
+        print(heard.result())
+    """
+    assert run_python(script, free_port()).split() == ["b''", "b'ours'"]
 
 
 @pytest.mark.parametrize("given", ["calc_finished", [], ["a", "b", "c"], PLAIN, None])
