@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from gpuload._base.extras import library
-from gpuload._formats.tables.columns import Column, Numbers, Texts
+from gpuload._formats.tables.columns import MOST_EXACT, Column, Numbers, Texts
 from gpuload._formats.tables.delimited import MAX_LINES
 from gpuload._formats.tables.json_values import cell_text
 from gpuload._formats.tables.table import Table
@@ -128,7 +128,7 @@ class ArrowTable(Table):
         return feature.get("names") if isinstance(feature, dict) else None
 
     def column(self, place: int, *, is_text: bool) -> Column:
-        """Numbers keep their type, except that NumPy needs floats for gaps."""
+        """Numbers keep their type, except that NumPy needs floats for gaps, if those hold them."""
         types, compute = library("pyarrow").types, library("pyarrow.compute")
         values = column = self._columns[place]
         shape = [len(column)]
@@ -141,7 +141,11 @@ class ArrowTable(Table):
             values = compute.list_flatten(values)
         kind = values.type
         is_flag = types.is_boolean(kind) and not values.null_count
-        if types.is_integer(kind) or types.is_floating(kind) or is_flag:
+        is_whole = types.is_integer(kind)
+        if is_whole and values.null_count:
+            ends = compute.min_max(values).as_py().values()
+            is_whole = all(abs(end or 0) <= MOST_EXACT for end in ends)
+        if is_whole or types.is_floating(kind) or is_flag:
             return Numbers(values.to_numpy().reshape([shape[0], *(tensor or shape[1:])]))
         if types.is_binary(kind) or types.is_large_binary(kind):
             raise ValueError(

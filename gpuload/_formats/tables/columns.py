@@ -18,6 +18,7 @@ _NAME_LIKE = re.compile(r"\+[0-9]+|-?0[0-9]+|-?[0-9]{19,}")
 _WHOLE = re.compile(r"-?[0-9]+")
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _TRUTHS = {"true": True, "false": False}
+MOST_EXACT = 1 << 53  # of whole numbers in float64
 
 
 class Numbers(SharesArrays):
@@ -54,15 +55,25 @@ def of_values(values: Sequence[Any]) -> Column:
     """Numbers, with NaN for None, or lists of numbers of one shape. All else is text."""
     kinds = set(map(type, values))
     if kinds - {type(None)} and kinds <= {int, float, type(None)} and kinds != {int}:
-        with suppress(OverflowError):
-            # float32 would round the larger of whole numbers that have gaps.
-            return Numbers(np.array(values, np.float32 if float in kinds else np.float64))
+        if int in kinds and any(abs(v) > MOST_EXACT for v in values if type(v) is int):
+            return Texts(values)
+        array = np.array(values, np.float64)
+        return Numbers(_narrowed(array) if float in kinds else array)
     if kinds in ({int}, {bool}, {list}) and not _starts_with_text(values):
         with suppress(ValueError):
             array = np.array(values)
             if array.dtype.kind in "bi" or (array.dtype.kind == "f" and kinds == {list}):
-                return Numbers(array.astype(np.float32) if array.dtype.kind == "f" else array)
+                return Numbers(_narrowed(array) if array.dtype.kind == "f" else array)
     return Texts(values)
+
+
+def _narrowed(array: NDArray[np.float64]) -> NDArray[Any]:
+    """Give float32 if each number is exact in it, or still prints with the same digits."""
+    with np.errstate(over="ignore"):
+        narrow = array.astype(np.float32)
+    inexact = (narrow != array) & ~np.isnan(array)
+    printed = narrow[inexact].astype(str).astype(np.float64)
+    return narrow if (printed == array[inexact]).all() else array
 
 
 def _starts_with_text(value: Any) -> bool:

@@ -265,3 +265,34 @@ def test_mistakes_in_keep(folder):
         Clips(folder, annotations=path, keep=["captoin"])
     with pytest.raises(ValueError, match="a field 'index' already"):
         Clips(folder, annotations=path, keep=["index"])
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_numbers_keep_their_digits(kind, folder, fields):
+    numbers = {
+        "recorded": [1700000061.5, None, 0.25],
+        "place": [[48.858370123, 2.294481], [0.5, 1.0], [0.1, 1e300]],
+        "score": [0.1, 0.33333334, 1 / 1024],
+        "post": [2**53 + 1, None, 3],
+    }
+    names = [{"file_name": name} for name in TABLE["file_name"]]
+    records = [name | {k: v[row] for k, v in numbers.items()} for row, name in enumerate(names)]
+    if kind == "csv":
+        table = write_csv(folder / "list.csv", [records[0], *(r.values() for r in records)])
+    else:
+        (table := folder / "list.jsonl").write_text("\n".join(map(json.dumps, records)))
+    clips = Clips(folder, annotations=table, keep=list(numbers))
+    for name in ("recorded", "place"):
+        expected = np.array(numbers[name], np.float64)
+        np.testing.assert_array_equal(np.array(fields(clips, name)), expected, strict=True)
+    assert fields(clips, "score") == np.float32(numbers["score"]).tolist()
+    assert int(fields(clips, "post")[0]) == 2**53 + 1
+
+
+@pytest.mark.needs("pyarrow")
+def test_long_whole_numbers_with_gaps_are_not_rounded(folder, fields):
+    import pyarrow as pa
+
+    posts = [2**53 + 1, None, 3]
+    table = pa.table({"file_name": TABLE["file_name"], "post": posts})
+    assert fields(Clips(folder, annotations=table, keep="post"), "post") == posts
