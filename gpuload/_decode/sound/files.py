@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
 from gpuload._base.extras import library
+from gpuload._decode.sound import flac
 from gpuload._decode.sound.resampling import Wave, mono, resampled
 from gpuload._io.blob import FileBlob
 
@@ -39,11 +40,13 @@ class Header(NamedTuple):
 
 
 @contextmanager
-def _sound_file(path: str) -> Iterator[Any]:
+def _sound_file(path: str, *, by_descriptor: bool = False) -> Iterator[Any]:
+    """Open it. Its `name` may be its descriptor, unless it is an MP3, which its suffix may tell."""
     soundfile = library("soundfile")
     FileBlob(path).open().close()
+    file = os.open(path, os.O_RDONLY) if by_descriptor else os.fsencode(path)
     try:
-        with soundfile.SoundFile(os.fsencode(path)) as sound:
+        with soundfile.SoundFile(file) as sound:
             yield sound
     except soundfile.LibsndfileError as error:
         cause = error.error_string.removeprefix("Error : ").rstrip(".")
@@ -95,7 +98,7 @@ def read_span(path: str, header: Header, rate: int, start: int, stop: int) -> ND
         if matrix.shape != (header.frames, header.width):
             raise BadData(_CHANGED)
         return np.array(matrix[start:stop], np.float32, order="C")
-    with _sound_file(path) as sound:
+    with _sound_file(path, by_descriptor=header.exact) as sound:
         if sound.samplerate != header.rate or (header.short and sound.channels != 1):
             raise BadData(_CHANGED)
         if header.short and rate == header.rate:
@@ -109,12 +112,18 @@ def _read(sound: Any, start: int, stop: int, dtype: str) -> NDArray[Any]:
         raise BadData(_CHANGED)
     if start:
         sound.seek(start)
+    is_flac = sound.format == "FLAC" and isinstance(sound.name, int)
+    sought_to = os.lseek(sound.name, 0, os.SEEK_CUR) if is_flac and start else 0
     # After a read, soundfile seeks to where it already is. In FLAC that is a search through the
     # file, which also trips on damage just past the span.
     sound.seekable = lambda: False
     samples = sound.read(stop - start, dtype, always_2d=True)
     if len(samples) < stop - start:
         raise BadData(f"it is damaged or cut short after {start + len(samples):,} samples")
+    if is_flac:
+        flac.check_order(sound.name, sound.channels, sought_to, start, stop)
+    elif sound.format == "OGG" and "reports a hole" in sound.extra_info:  # Only its log says so.
+        raise BadData(f"it has damaged or lost pages between samples {start:,} and {stop:,}")
     return samples
 
 

@@ -18,7 +18,8 @@ from gpuload._sources.finding import existing
 Speakers = tuple[NDArray[np.int64] | None, list[str]]
 
 _MAX_TEXT_BYTES = 1 << 34
-_TOLERATED_MISMATCH = 0.2  # between the time that the labels cover and the time recorded
+# An analysis window that is longer than its hop gives a few labels fewer, and padding a few more.
+_SPARE_SHARE, _SPARE_LABELS = 0.05, (2, 8)
 
 
 def _table(what: str, given: Any) -> dict[str, Any]:
@@ -103,13 +104,16 @@ class FrameLabels(SharesArrays):
         self.values = np.concatenate(rows)
         self.counts = np.array([len(row) for row in rows])
         self._starts = np.cumsum(self.counts) - self.counts
-        labelled, recorded = int(self.counts.sum()), int(lengths.sum())
-        if abs(labelled * step - recorded) > _TOLERATED_MISMATCH * recorded:
-            warnings.warn(
-                f"the recordings have {recorded:,} samples and {labelled:,} frame labels, which "
-                f"does not fit label_step={step}; only labelled samples are used",
-                LoaderWarning,
-                stacklevel=3,
+        fitting = lengths // step
+        spare = np.clip(fitting * _SPARE_SHARE, *_SPARE_LABELS)
+        if len(unfit := np.flatnonzero(abs(self.counts - fitting) > spare)):
+            file = int(unfit[0])
+            count, length = self.counts[file], lengths[file]
+            raise ValueError(
+                f"{paths.name(file)} has {length:,} samples and {count:,} frame labels, but "
+                f"label_step={step} needs {fitting[file]:,} ({len(unfit):,} of {len(rows):,} "
+                "recordings do not fit); give label_step= the samples for each label, or pad "
+                "labels that stop early, or leave the recording out with files="
             )
 
     def under(self, file: int, start: int, samples: int) -> NDArray[np.int64]:

@@ -1,8 +1,10 @@
 """What is in a window: samples, speakers and frame labels; and what is refused."""
 
 import pickle
+import re
 import sys
 import wave
+from contextlib import suppress
 
 import av
 import numpy as np
@@ -11,7 +13,7 @@ import soundfile
 from support.sequences import mutations
 from support.sound import RATE, all_of, cut, fields, noise, tones, write, write_corpus
 
-from gpuload import AudioWindows, LoaderWarning
+from gpuload import AudioWindows
 from gpuload._base.errors import BadData
 
 LENGTHS = [3300, 799, 1600, 5000, 800, 2479]
@@ -179,9 +181,13 @@ def test_bad_arguments(corpus, options, error, words):
         AudioWindows(corpus[0], **{"window": 800, **options})
 
 
-def test_labels_at_another_step_are_noticed(corpus):
-    with pytest.warns(LoaderWarning, match="label_step=160"):
-        AudioWindows(corpus[0], window=800, files=["1-003"], frame_labels={"1-003": [0] * 15})
+@pytest.mark.parametrize("count", [15, 25, 35, 62])
+def test_labels_at_another_step_are_refused(corpus, count):
+    root, waves = corpus
+    labels = {stem: [0] * (len(samples) // 160 - 2) for stem, samples in waves.items()}
+    assert len(AudioWindows(root, window=800, frame_labels=labels)) == 11
+    with pytest.raises(ValueError, match=r"1-003.flac has .* label_step=160 needs 31 \(1 of 6"):
+        AudioWindows(root, window=800, frame_labels=labels | {"1-003": [0] * count})
 
 
 def test_files_that_do_not_go_together(tmp_path):
@@ -242,6 +248,54 @@ def test_a_flac_window_that_ends_where_the_damage_begins_is_whole(tmp_path):
     np.testing.assert_array_equal(fields(windows, 1)["audio"][0], samples[4096:8192] / 2**15)
     with pytest.raises(BadData, match="cut short"):
         fields(windows, 2)
+
+
+@pytest.mark.parametrize("memory", ["1GB", 0])
+@pytest.mark.parametrize(
+    ("order", "whole"),
+    [
+        ([*range(4), *range(6, 12)], {0, 1, 8, 9, 10, 11}),
+        ([*range(6), *range(4, 12)], {0, 1, 8, 9, 10, 11}),
+        ([*range(6), 1, *range(6, 12)], {2, 3, 8, 9, 10, 11}),
+        ([0, 1, 2, 3, 5, 4, *range(6, 12)], {0, 1, 8, 9, 10, 11}),
+    ],
+    ids=["lost", "repeated", "stray", "swapped"],
+)
+def test_flac_frames_out_of_order_give_no_wrong_sound(tmp_path, order, whole, memory):
+    samples = noise(12 * 4096, 0)
+    data = (path := write(tmp_path / "a.flac", samples)).read_bytes()
+    size = 2 * 4096 + 9  # Noise is stored as it is, between a header and a checksum.
+    head, body = data[: -12 * size], data[-12 * size :]
+    assert body[::size] == b"\xff" * 12
+    path.write_bytes(head + b"".join(body[n * size :][:size] for n in order))
+    windows, served = AudioWindows(path, window=4000, memory=memory), set()
+    for index, expected in enumerate(cut([samples / 2**15], 4000)):
+        with suppress(BadData):
+            np.testing.assert_array_equal(fields(windows, index)["audio"], expected)
+            served.add(index)
+    assert whole <= served and len(served) < len(windows)
+
+
+def test_sound_that_spells_a_flac_header_is_no_frame(tmp_path):
+    samples = noise(3 * 4096 + 77, 0)
+    data = write(tmp_path / "a.flac", samples).read_bytes()
+    header = np.frombuffer(data, ">i2", 3, data.index(b"\xff\xf8"))
+    samples[100:103] = samples[9000:9003] = header
+    data = (path := write(tmp_path / "a.flac", samples)).read_bytes()
+    assert data.count(header.tobytes()) == 3
+    path.write_bytes(b"ID3\4\0\0\0\0\1\0" + bytes(128) + data)
+    found = all_of(AudioWindows(path, window=len(samples) // 5, memory=0))
+    np.testing.assert_array_equal(found.ravel(), samples / 2**15)
+
+
+@pytest.mark.parametrize("subtype", ["VORBIS", "OPUS"])
+def test_a_lost_ogg_page_does_not_shift_the_sound(tmp_path, small_pieces, subtype):
+    path = write(tmp_path / "a.ogg", noise(6 * RATE, 0) // 4, subtype=subtype)
+    data = path.read_bytes()
+    pages = [match.start() for match in re.finditer(b"OggS", data)]
+    path.write_bytes(data[: pages[3]] + data[pages[4] :])
+    with pytest.raises(BadData, match="lost pages"):
+        fields(AudioWindows(path, window=3 * RATE), 0)
 
 
 def test_a_changed_file_is_noticed(tmp_path):
