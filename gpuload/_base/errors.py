@@ -2,8 +2,13 @@
 
 import errno
 import resource
-from collections.abc import Iterator
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
+from types import FrameType
 from typing import Any
 
 
@@ -71,6 +76,33 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("gpuload._")
+
+
+def warn_user(text: str) -> None:
+    """Gives a `LoaderWarning`, in plain text, at the line that called gpuload."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    level = next((level for level, frame in enumerate(frames, 1) if not _is_ours(frame)), 1)
+    warnings.warn(printable(text), LoaderWarning, stacklevel=level)
+
+
+def in_plain_text(function: Callable[..., None]) -> Callable[..., None]:
+    """Wraps `function`, so that each error that gpuload raises in it is `printable`."""
+
+    @wraps(function)
+    def wrapped(*arguments: Any, **options: Any) -> None:
+        try:
+            function(*arguments, **options)
+        except Exception as error:
+            frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+            if _is_ours(frame):
+                error.args = tuple(printable(a) if isinstance(a, str) else a for a in error.args)
+            raise
+
+    return wrapped
 
 
 def is_out_of_descriptors(error: BaseException) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuload._base import checks
-from gpuload._base.errors import BadData
+from gpuload._base.errors import BadData, printable
 from gpuload._plan.mixing import Mixing
 from gpuload._plan.order import Ordering
 from gpuload._sources.clips import Clips
@@ -56,4 +56,4 @@ def check_mixing(mixing: Mixing, source: Source, rows: int) -> None:
         try:
             mixing.target(np.asarray(source._catalogue.label(index)))
         except BadData as error:
-            raise ValueError(f"{source._name(index)} cannot be mixed: {error}") from None
+            raise ValueError(printable(f"{source._name(index)} cannot be mixed: {error}")) from None

@@ -16,6 +16,8 @@ from gpuload._plan.fields import Value
 from gpuload._plan.layout import Layout
 
 MAX_BATCH_BYTES = 48 << 20  # well within a message
+# The trainer parses JSON by recursion, perhaps from deep in a framework's stack.
+MAX_NESTING = 100
 
 
 def text_value(name: str, value: Any) -> Value:
@@ -39,6 +41,16 @@ def _listed(value: Any) -> Any:
 _encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_listed)
 
 
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        parents = [each for each in level if isinstance(each, list | tuple | dict)]
+        if not parents:
+            return False
+        level = [x for each in parents for x in (each.values() if isinstance(each, dict) else each)]
+    return True
+
+
 def encode_text(values: dict[str, NDArray[Any]], layout: Layout, row: int) -> bytes:
     """One row's lines. What a collate function gave for the whole batch goes with the first."""
     lines, share = [], 0
@@ -50,6 +62,11 @@ def encode_text(values: dict[str, NDArray[Any]], layout: Layout, row: int) -> by
             line = _encoder.encode(value.item() if is_text else value.shape[field.shape.index(-1)])
         except (TypeError, ValueError, RecursionError) as error:
             raise BadData(f"the field {field.name!r} is not JSON: {error}; leave it out") from None
+        if line.count("[") + line.count("{") > MAX_NESTING and _is_too_deep(value.item()):
+            raise BadData(
+                f"its {field.name!r} is past the limit of {MAX_NESTING} nested lists and objects; "
+                "flatten it, or leave it out"
+            )
         lines.append(line.encode(errors="surrogatepass") + b"\n")
         lines[-1] += b"" if is_text else value.tobytes()
         share += len(lines[-1]) * (1 if field.batch_axis is None else layout.rows)

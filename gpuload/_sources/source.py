@@ -4,6 +4,7 @@ import abc
 from collections.abc import Sequence
 from typing import Protocol
 
+from gpuload._base.errors import in_plain_text
 from gpuload._plan.fields import PixelField
 from gpuload._plan.order import Arrangement
 from gpuload._sources.request import SampleContext, SampleRequest
@@ -22,6 +23,12 @@ class Runs(Protocol):
 
 class Source(abc.ABC):
     """A source is made in the trainer, pickled once, and read in the workers."""
+
+    def __init_subclass__(cls) -> None:
+        """Any message of a constructor may quote a name from the data."""
+        super().__init_subclass__()
+        if "__init__" in vars(cls):
+            cls.__init__ = in_plain_text(cls.__init__)  # type: ignore[method-assign]
 
     @abc.abstractmethod
     def __len__(self) -> int: ...

@@ -1,5 +1,6 @@
 """Archives of folders, and shards written by `webdataset` itself."""
 
+import io
 import shutil
 import tarfile
 import zipfile
@@ -13,6 +14,16 @@ from support.plans import render_sample
 def write_tar(path, folder, top=".", mode="w", **options):
     with tarfile.open(path, mode, **options) as tar:
         tar.add(folder, top)
+    return path
+
+
+def write_members(path, members, **options):
+    """Writes a tar of these pairs of a name and its bytes."""
+    with tarfile.open(path, "w", **options) as tar:
+        for name, data in members:
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            tar.addfile(info, io.BytesIO(data))
     return path
 
 

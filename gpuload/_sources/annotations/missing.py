@@ -1,11 +1,9 @@
 """What becomes of listed clips that are not there."""
 
-import warnings
-
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._base.errors import LoaderWarning, printable
+from gpuload._base.errors import printable, warn_user
 from gpuload._io.paths import PathList
 from gpuload._sources.catalogue import Catalogue
 
@@ -32,5 +30,5 @@ def settle_missing(
     )
     if policy == "raise":
         raise FileNotFoundError(message)
-    warnings.warn(f"{message}, and see Clips.missing for all", LoaderWarning, stacklevel=3)
+    warn_user(f"{message}, and see Clips.missing for all")
     return catalogue, missing

@@ -2,14 +2,13 @@
 
 import os
 import re
-import warnings
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._base.errors import LoaderWarning
+from gpuload._base.errors import warn_user
 from gpuload._formats.tables.arrow import ArrowTable, held_table
 from gpuload._formats.tables.rows import Rows, quoted, spread
 from gpuload._formats.tables.text import NOT_IN_A_PATH
@@ -149,7 +148,7 @@ def read_annotations(
     of_videos = any(map(is_video_name, spread(present, 64)))
     spans = (None, False) if cut_out else read_spans(rows, of_videos)
     for doubt in rows.doubts:
-        warnings.warn(doubt, LoaderWarning, stacklevel=4)
+        warn_user(doubt)
     absent = np.zeros(len(rows), bool)
     if len(present) < len(rows):
         absent = np.array([name is None for name in found])

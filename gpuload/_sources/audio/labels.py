@@ -2,14 +2,13 @@
 
 import numbers
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._base.errors import LoaderWarning
+from gpuload._base.errors import warn_user
 from gpuload._formats.tables.text import read_text
 from gpuload._io.paths import PathList, SharesArrays
 from gpuload._sources.audio.recordings import aliases
@@ -66,11 +65,9 @@ def speakers_from_folders(everything: PathList, paths: PathList) -> Speakers:
     if stray is None:
         return _numbered([name.partition(os.sep)[0] for name in chosen], names)
     if any(os.sep in name for name in chosen):
-        warnings.warn(
+        warn_user(
             f"the recordings under {paths.root} get no speaker, because {stray!r} lies outside the "
-            "speakers' folders; move it into one, or give speakers=",
-            LoaderWarning,
-            stacklevel=3,
+            "speakers' folders; move it into one, or give speakers="
         )
     return None, []
 

@@ -106,7 +106,7 @@ def read_headers(paths: PathList) -> NDArray[Any]:
     if faults:
         raise ValueError(
             f"{len(faults):,} of {len(paths):,} recordings cannot be read; remove them, or leave "
-            "them out with files=\n" + "\n".join(faults[:10])
+            "them out with files=. " + "; ".join(faults[:10])
         )
     headers = np.array(rows, HEADER)
     cache.remember("audio", key, headers.tobytes())

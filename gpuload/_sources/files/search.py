@@ -1,13 +1,12 @@
 """Finding the clips under a folder."""
 
 import os
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from gpuload._base.errors import LoaderWarning
+from gpuload._base.errors import warn_user
 from gpuload._io.paths import PathList
 from gpuload._io.volume import LOCAL, Volume
 from gpuload._io.walking import Contents, is_folder, walk, with_suffix
@@ -169,18 +168,14 @@ def labelled(
         numbers = {name: number for number, name in enumerate(catalogue.classes)}
         catalogue.labels = np.array([numbers[name] for name in class_names], np.int64)
         if len(numbers) > 1 and _SPLITS.issuperset(map(str.lower, numbers)):
-            warnings.warn(
+            warn_user(
                 f"the labels under {root} are {' and '.join(numbers)}, which look like splits and "
-                f"not classes; give one of them as the source, such as {root}/{class_names[0]}",
-                LoaderWarning,
-                stacklevel=5,
+                f"not classes; give one of them as the source, such as {root}/{class_names[0]}"
             )
     elif len(set(class_names)) > 1:
         stray = next(name for name in names if os.sep not in name)
-        warnings.warn(
+        warn_user(
             f"the clips under {root} get no labels, because {stray!r} lies outside the class "
-            "folders; move it into one, or give labels=",
-            LoaderWarning,
-            stacklevel=5,
+            "folders; move it into one, or give labels="
         )
     return catalogue

@@ -2,9 +2,8 @@
 
 import math
 import statistics
-import warnings
 
-from gpuload._base.errors import LoaderWarning
+from gpuload._base.errors import warn_user
 from gpuload._formats.tables.rows import NUMBER, SUMMARY, Rows, quoted
 
 
@@ -44,11 +43,9 @@ def without_totals(rows: Rows, columns: list[list[str]]) -> tuple[Rows, list[lis
             if not (adds_up and "total" in names[row].lower()):
                 kept.add(row)
         elif not adds_up and sum(map(bool, table[row])) > 1:
-            warnings.warn(
+            warn_user(
                 f"{rows.file}, line {rows.lines[row]}: {quoted(names[row])} is left out as the "
-                "table's summary; if it is a sample, move it above another one",
-                LoaderWarning,
-                stacklevel=5,
+                "table's summary; if it is a sample, move it above another one"
             )
     order = sorted(kept)
     return rows.select(order), [[column[row] for row in order] for column in columns]
