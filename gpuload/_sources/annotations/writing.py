@@ -6,18 +6,27 @@ import math
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from gpuload._base import files
+from gpuload._formats.tables.columns import Column, Numbers
+from gpuload._formats.tables.table import TextTable
 from gpuload._sources.annotations.class_maps import own_map_path
+from gpuload._sources.annotations.roles import says_text, title_key
 from gpuload._sources.catalogue import Catalogue, LabelSets
 from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN
 
 ESCAPED_TITLE = "escaped_path"
 
-# The first four start a spreadsheet's formula, and the others mean something in a list.
-_SPECIAL_STARTS = (*"=+-@", *"# ~'")
+_OWN_TITLES = {"path", ESCAPED_TITLE, "label", "labels", "target"} | {
+    f"{end}_{unit}" for end in ("start", "stop") for unit in ("time", "frame")
+}
+_MOST_HEADER_BYTES = 1 << 20
+_FORMULA_STARTS = tuple("=+-@")
+_SPECIAL_STARTS = (*_FORMULA_STARTS, *"# ~'")  # The others mean something in a list.
 # Backslashes part folders, cells are stripped, and a video's suffix ends a path.
 _LOST = re.compile(rf'\\| $|{VIDEO_SUFFIX_PATTERN}"? ')
 # With one column, nothing shows which separator the list has.
@@ -60,23 +69,93 @@ def _span_columns(catalogue: Catalogue) -> dict[str, list[str]]:
     }
 
 
+def _values(column: Column, rows: Sequence[int]) -> list[Any]:
+    return column[list(rows)].tolist() if isinstance(column, Numbers) else [column[r] for r in rows]
+
+
+def _cells(title: str, values: list[Any], out: Path) -> list[str]:
+    """A kept column for a CSV, provided that it reads back the same and stays text."""
+    cells = [value if isinstance(value, str) else json.dumps(value) for value in values]
+    rows = range(len(cells))
+    read_back = _values(
+        TextTable([title], rows, [cells], ",").column(0, is_text=says_text(title)), rows
+    )
+    texts = [title, *(value for value in values if isinstance(value, str))]
+    if json.dumps(read_back) != json.dumps(values) or any(
+        text.startswith(_FORMULA_STARTS) or not text.isprintable() for text in texts
+    ):
+        raise ValueError(
+            f"a CSV cannot hold every value of {title!r} as it is; write JSON Lines, with --out "
+            f"{out.with_suffix('.jsonl')}"
+        )
+    return cells
+
+
+def _is_json_lines(out: Path) -> bool:
+    return out.suffix.lower() == ".jsonl"
+
+
+def _columns(clips: Catalogue, out: Path) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = _label_column(clips) | _span_columns(clips)
+    kept = {} if clips.rows is None else clips.rows.kept
+    columns = _path_column(clips.paths.names(), alone=not (columns or kept)) | columns
+    own = set(map(title_key, columns))
+    for title, column in kept.items():
+        assert clips.rows is not None
+        if title_key(title) in own:
+            raise ValueError(f"{out} needs the title {title!r} itself; leave it out of --keep")
+        values = _values(column, list(map(int, clips.rows.positions)))
+        columns[title] = values if _is_json_lines(out) else _cells(title, values, out)
+    return columns
+
+
+def _titles(file: Path) -> set[str]:
+    """Reads the titles of a list that `write_list` wrote. Any other file gives something else."""
+    with file.open(encoding="utf-8", errors="replace") as text:
+        line = text.readline(_MOST_HEADER_BYTES)
+    with suppress(ValueError, TypeError, RecursionError, csv.Error):
+        return set(json.loads(line) if line.startswith("{") else next(csv.reader([line])))
+    return {line}
+
+
+def planned_files(catalogue: Catalogue, out: Path) -> list[Path]:
+    """The files that `write_list` would write. Raises if it would fail, or replace a user's own."""
+    columns = _columns(catalogue, out)
+    if out.exists() and not _titles(out) <= _OWN_TITLES.union(columns):
+        raise ValueError(f"{out} exists, and holds more than this list would; give another --out")
+    if not _has_classes(catalogue):
+        return [out]
+    if (class_map := Path(own_map_path(str(out)))).exists() and not out.exists():
+        raise ValueError(f"{class_map} exists, and may be another list's; give another --out")
+    return [out, class_map]
+
+
+def _has_classes(clips: Catalogue) -> bool:
+    labels = clips.stored_labels
+    return isinstance(labels, LabelSets) or (
+        labels is not None and labels.ndim == 1 and labels.dtype.kind != "f"
+    )
+
+
 def write_list(catalogue: Catalogue, keep: Sequence[int], out: Path) -> None:
-    """Write the rows `keep` as CSV, for use with the same source.
+    """Write the rows `keep`, with their kept columns, for use with the same source.
 
     The classes go beside it, as `<stem>.classes.json`, since the rows may not use them all.
     """
     chosen = catalogue.select(keep)
-    columns = _label_column(chosen) | _span_columns(chosen)
-    columns = _path_column(chosen.paths.names(), alone=not columns) | columns
-    labels = chosen.stored_labels
-    if "label" in columns or "labels" in columns:
+    columns, labels = _columns(chosen, out), chosen.stored_labels
+    if _has_classes(chosen):
         classes = chosen.classes or (labels.width if isinstance(labels, LabelSets) else 0)
         with files.replacing(Path(own_map_path(str(out)))) as temporary:
             temporary.write_text(json.dumps(classes, indent=0) + "\n")
+    rows = zip(*columns.values(), strict=True)
     with (
         files.replacing(out) as temporary,
         temporary.open("w", encoding="utf-8", newline="") as file,
     ):
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(columns)
-        writer.writerows(zip(*columns.values(), strict=True))
+        if _is_json_lines(out):
+            file.writelines(json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
+        else:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(columns)
+            writer.writerows(rows)

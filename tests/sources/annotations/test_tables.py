@@ -211,6 +211,40 @@ def test_a_written_list_reads_back(read, root, tmp_path, text, options):
         np.testing.assert_array_equal(new, None if old is None else old[[2, 0]], strict=True)
 
 
+KEPT = {
+    "caption": ['a dog, "Rex", runs; fast', "犬", "12"],
+    "weight": [0.1, None, -3.5],
+    "is_cc": [True, False, True],
+    "box": [[1, 2], [3, 4], [5, 6]],
+}
+NOT_FOR_CSV = {
+    "text": ["=1+1", "b", "c"],
+    "title": ["two\nlines", " b", "c"],
+    "code": ["1", "2", "3"],
+    "extra": [{"a": 1}, None, "c"],
+}
+
+
+@pytest.mark.parametrize("name", ["clean.csv", "clean.jsonl"])
+def test_kept_columns_are_written_as_they_are_or_not_at_all(root, tmp_path, name):
+    def kept(file, titles):
+        clips = Clips(root, annotations=file, keep=titles)
+        return clips, [{v.name: v.array.tolist() for v in clips._kept.values(i)} for i in (0, -1)]
+
+    table = {"path": ["a.mp4", "b.mp4", "run/c.mp4"], "label": [2, 0, 1]} | KEPT | NOT_FOR_CSV
+    rows = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+    (listed := tmp_path / "list.json").write_text(json.dumps(rows))
+    out, titles = tmp_path / name, list(KEPT if name == "clean.csv" else KEPT | NOT_FOR_CSV)
+    clips, before = kept(listed, titles)
+    write_list(clips._catalogue, [2, 1, 0], out)
+    again, after = kept(out, titles)
+    assert (after, again.labels.tolist()) == (before[::-1], [1, 0, 2])
+    assert after[1]["caption"] == KEPT["caption"][0]
+    for title in NOT_FOR_CSV.keys() - titles:
+        with pytest.raises(ValueError, match=rf"every value of '{title}'.*clean\.jsonl"):
+            write_list(kept(listed, [title])[0]._catalogue, [0, 1, 2], out)
+
+
 ODD_NAMES = [
     *("=1+1", "+a", "-a", "@a", "\ta", "# a", " a", "a ", "~root", "'a'", '"a"', 'a "b"', "a\\b"),
     *("a\rb", "a\nb", "a,b", "a;b", "a|b", "a.mp4 1", "50%41", "\ufeffa", "日本語", "{}", "Total"),
