@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from gpuload._base import files
-from gpuload._cli.options import check_folder_of
+from gpuload._cli.destinations import local_file
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".gif": "GIF"}
 _TILE_SIDE = 224
@@ -118,10 +118,10 @@ def _animation_frame(clips: Sequence[CaptionedClip], time: int) -> Image.Image:
     return _flowed(cells, 1.4 * math.sqrt(sum(cell.width * cell.height for cell in cells)))
 
 
-def check_destination(path: Path) -> None:
+def checked_destination(path: Path) -> Path:
     if path.suffix.lower() not in _FORMATS:
         raise ValueError(f"--out must end in .png, .jpg or .gif, which {path} does not")
-    check_folder_of(path)
+    return local_file(path)
 
 
 def save(clips: Sequence[CaptionedClip], path: Path) -> None:

@@ -9,6 +9,7 @@ import os
 from collections.abc import Hashable, Iterator
 from typing import Protocol
 
+from gpuload._base import files
 from gpuload._io.blob import Blob, FileBlob
 
 
@@ -63,7 +64,7 @@ class _LocalFiles(Volume):
         return FileBlob(path)
 
     def version(self, folder: str) -> Hashable:
-        return os.stat(folder).st_mtime_ns
+        return files.file_version(folder)
 
     def names(self, folder: str) -> list[str]:
         return os.listdir(folder)

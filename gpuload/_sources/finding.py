@@ -125,7 +125,9 @@ def find_clips(
     folder = source if isinstance(source, str) else ""
     pack = found = absent = merged = None
     if _is_webdataset(places, archive):
-        found = webdataset_clips(places.shards, places.indexes, warn=annotations is None)
+        found = webdataset_clips(
+            places.shards, places.indexes, warn=annotations is None, chosen=bool(archive)
+        )
     elif len(places.shards) > 1:
         paths, merged = merged_trees(places.shards, volume, flow_only=flow_only)
         found = (

@@ -53,7 +53,7 @@ def test_the_flow_is_the_true_motion_and_serves_as_flow_root(videos, tmp_path):
     clips = with_flow(videos, tmp_path, range(8))
     for index, moves in enumerate([MOVES, MOVES, MOVES, -MOVES[::-1]]):
         np.testing.assert_allclose(median_flow(clips, index), moves, atol=0.3)
-    assert len(os.listdir(tmp_path / "jump" / "a")) == 2 * 8
+    assert len(list(tmp_path.glob("jump/a/*.jpg"))) == 2 * 8
 
 
 def test_step_bound_and_size(videos, tmp_path):

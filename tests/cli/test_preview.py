@@ -117,9 +117,9 @@ def test_a_mix_is_captioned_with_its_shares(drawn, tmp_path):
 
 def test_a_picture_that_cannot_be_written_is_refused_first(tmp_path):
     with pytest.raises(ValueError, match=r"\.png, \.jpg or \.gif"):
-        pictures.check_destination(tmp_path / "a.mp4")
+        pictures.checked_destination(tmp_path / "a.mp4")
     with pytest.raises(FileNotFoundError, match="folder of --out"):
-        pictures.check_destination(tmp_path / "nowhere" / "a.png")
+        pictures.checked_destination(tmp_path / "nowhere" / "a.png")
 
 
 def test_options_are_spelt_as_in_python():

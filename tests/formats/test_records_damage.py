@@ -175,7 +175,7 @@ def test_a_cut_tfrecord_is_refused(tmp_path, cache, name, lost):
     (path := tmp_path / name).write_bytes(gzip.compress(data) if name == "a.gz" else data)
     with pytest.raises(ValueError, match=rf"{name}: record 2, at byte \d+: the file is cut short"):
         Records(path)
-    assert not [file for file in cache.rglob("*") if file.is_file()]
+    assert not [*cache.glob("tfrecord-*/*/*"), *cache.glob("unpacked/*/*")]
 
 
 def test_damaged_gzip_and_lmdb_files_are_refused(tmp_path):
@@ -230,7 +230,7 @@ def test_a_sound_lmdb_may_end_before_its_last_page(tmp_path):
             Records(tmp_path / str(size))
     records = pickle.loads(pickle.dumps(records))
     os.truncate(path, 2 * page)
-    with pytest.raises(BadData, match="cut short"):
+    with pytest.raises(BadData, match="changed after it was indexed"):
         records._values(3)
 
 
@@ -315,7 +315,7 @@ def test_the_index_is_kept_until_the_file_changes(tmp_path, cache, monkeypatch, 
 def test_a_file_that_changes_under_its_index(tmp_path):
     records = Records(path := write_tfrecord(tmp_path / "a", THREE))
     write_tfrecord(path, [{"n": 1}])
-    with pytest.raises(BadData, match="changed since it was indexed"):
+    with pytest.raises(BadData, match="changed after it was indexed"):
         records._values(0)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gpuload import transforms as T
-from gpuload._cli import captions, pictures, shapes, streaming
+from gpuload._cli import captions, destinations, pictures, shapes, streaming
 from gpuload._cli.terminal import say
 from gpuload._sources.clips import Clips
 
@@ -30,11 +30,13 @@ def run(
 ) -> None:
     """Stream some clips on the best device there is, and draw a contact sheet."""
     if write_data is not None:
-        _write_data(write_data, path)
+        _write_data(destinations.local(write_data), path)
         return
-    pictures.check_destination(out)
+    out = pictures.checked_destination(out)
     if path is not None:
-        _stream(Clips(path), T.RandomHorizontalFlip(), out)
+        clips = Clips(path)
+        destinations.refuse_inputs(out, clips.paths)
+        _stream(clips, T.RandomHorizontalFlip(), out)
         return
     with tempfile.TemporaryDirectory(prefix="gpuload-demo-") as folder:
         root = shapes.write_dataset(Path(folder))

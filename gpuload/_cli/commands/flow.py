@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
 import shutil
+import zlib
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -12,16 +15,21 @@ import typer
 
 from gpuload._base import checks, files, ranks
 from gpuload._base.cores import rank_share
+from gpuload._base.errors import BadData
 from gpuload._base.progress import progress_bar
-from gpuload._cli import optical_flow, options
+from gpuload._cli import destinations, optical_flow, options
 from gpuload._cli.optical_flow import FIRST_FILE, Settings
 from gpuload._cli.parallel import Failure, for_each
 from gpuload._cli.terminal import counted, say
 from gpuload._io.remote import is_url
 from gpuload._sources.clips import Clips
 from gpuload._sources.files.search import is_video_name
+from gpuload._sources.files.stamps import GONE, Stamps
+from gpuload._sources.files.storage import LooseFiles
 
 _SETTINGS_FILE = ".gpuload-flow.json"
+_STAMP_FILE = ".gpuload-source"
+_OUR_FILE = re.compile(rf"flow_[xy]_\d{{5,}}\.jpg|{re.escape(_STAMP_FILE)}")
 
 
 def run(
@@ -43,10 +51,11 @@ def run(
     archive: options.Archive = None,
     storage_option: options.StorageOption = None,
 ) -> None:
-    """Compute optical flow with OpenCV. Run it again to go on after an interruption.
+    """Compute optical flow with OpenCV. Run it again to go on, or to renew what has changed.
 
     The exit status is 1 if any video failed.
     """
+    out = destinations.local(out)
     optical_flow.load_opencv()
     settings = Settings(
         checks.positive("--flow-bound", flow_bound),
@@ -67,9 +76,10 @@ def run(
         storage_option=storage_option,
     )
     rank = ranks.find_rank()
-    share = list(_destinations(clips, out).items())[rank.rank :: rank.world_size]
-    _claim(out, settings)
-    todo = [(folder, index) for folder, index in share if not (folder / FIRST_FILE).exists()]
+    folders = _folders(clips, out)
+    share = list(folders.items())[rank.rank :: rank.world_size]
+    _claim(out, folders, settings)
+    todo = [(folder, index) for folder, index in share if not _is_done(clips, folder, index)]
 
     def work(number: int) -> str | None:
         return _compute(clips, *todo[number], settings)
@@ -98,7 +108,7 @@ def run(
         raise typer.Exit(1)
 
 
-def _destinations(clips: Clips, out: Path) -> dict[Path, int]:
+def _folders(clips: Clips, out: Path) -> dict[Path, int]:
     """For each file, the folder in which `flow_root=` looks, and one of its clips."""
     paths = clips._catalogue.paths
     names = {}
@@ -124,11 +134,15 @@ def _destinations(clips: Clips, out: Path) -> dict[Path, int]:
     return folders
 
 
-def _claim(out: Path, settings: Settings) -> None:
+def _claim(out: Path, folders: Iterable[Path], settings: Settings) -> None:
     """Flow files do not say how they were made, so one tree takes one set of settings."""
     out.mkdir(parents=True, exist_ok=True)
     record, wanted = out / _SETTINGS_FILE, json.dumps(asdict(settings))
+    # Another rank writes the record before any folder, so the folders are looked at first.
+    taken = next((folder for folder in folders if (folder / FIRST_FILE).exists()), None)
     if not record.exists():
+        if taken:
+            raise ValueError(f"{taken} holds flow that this command did not make; give another OUT")
         with files.replacing(record) as temporary:
             temporary.write_text(wanted)
     elif (found := record.read_text()) != wanted:
@@ -142,12 +156,36 @@ def _unfinished(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.part")
 
 
+def _stamp(clips: Clips, index: int) -> int:
+    if isinstance(clips._storage, LooseFiles):
+        return Stamps(clips._storage).of("rgb", index)
+    return zlib.crc32(os.fsencode(clips._identity("rgb", index)))
+
+
+def _is_done(clips: Clips, folder: Path, index: int) -> bool:
+    """Whether an earlier run made the folder, from a video that is unchanged or gone."""
+    if not (first := folder / FIRST_FILE).exists():
+        return False
+    if (record := folder / _STAMP_FILE).exists():
+        return str(_stamp(clips, index)) in (record.read_text(), str(GONE))
+    video = clips.paths[index]
+    return os.path.isfile(video) and os.stat(video).st_ctime_ns < first.stat().st_mtime_ns
+
+
 def _compute(clips: Clips, folder: Path, index: int, settings: Settings) -> str | None:
     """The folder appears whole or not at all. Returns the video's warning."""
-    unfinished = _unfinished(folder)
+    unfinished, stamp = _unfinished(folder), _stamp(clips, index)
     shutil.rmtree(unfinished, ignore_errors=True)
+    if folder.exists() and (names := os.listdir(folder)):
+        if _STAMP_FILE not in names or not all(map(_OUR_FILE.fullmatch, names)):
+            raise BadData(
+                f"{folder} holds other files, or flow that may be out of date; move it away, and "
+                "run this again"
+            )
+        shutil.rmtree(folder.rename(unfinished))
     with clips._storage.open("rgb", index) as video:
         unfinished.mkdir(parents=True)
         optical_flow.write_flow(video, unfinished, settings)
+    (unfinished / _STAMP_FILE).write_text(str(stamp))
     unfinished.rename(folder)
     return video.info.warning

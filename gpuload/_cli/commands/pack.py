@@ -15,7 +15,7 @@ from gpuload._base import ranks
 from gpuload._base.cores import rank_share
 from gpuload._base.errors import BadData
 from gpuload._base.progress import progress_bar
-from gpuload._cli import options
+from gpuload._cli import destinations, options
 from gpuload._cli.expressions import parse_storage_options
 from gpuload._cli.parallel import Failure, for_each
 from gpuload._cli.terminal import counted, say
@@ -25,6 +25,7 @@ from gpuload._plan.fields import PixelRole
 from gpuload._sources.archives.decompressing import plain_tars
 from gpuload._sources.clips import Clips
 from gpuload._sources.files.search import is_video_name
+from gpuload._sources.files.stamps import Stamps
 from gpuload._sources.files.storage import LooseFiles
 from gpuload._sources.pack.encoding import DEFAULT_CRF, check_encoder
 from gpuload._sources.pack.index import MODALITIES, is_pack
@@ -73,7 +74,7 @@ def run(
     ] = False,
     num_workers: options.Workers = None,
     timeout: options.Timeout = 60.0,
-    keep: options.Keep = None,
+    keep: Annotated[str | None, typer.Option(hidden=True)] = None,
     archive: options.Archive = None,
     storage_option: options.StorageOption = None,
 ) -> None:
@@ -81,6 +82,13 @@ def run(
 
     The exit status is 1 if a clip could not be packed. The pack then has it as a bad sample.
     """
+    if keep:
+        raise ValueError(
+            "a pack holds only clips, labels and spans, so it would lose what --keep names; leave "
+            "that out (with --columns label= if a list has no labels), and give Clips(OUT) a list "
+            "as annotations=, with keep="
+        )
+    out = destinations.local(out)
     if reencode or short_side or crf:
         check_encoder()
         crf = crf or DEFAULT_CRF
@@ -91,23 +99,25 @@ def run(
         columns=columns,
         split=split,
         missing=missing,
-        keep=keep,
         archive=archive,
         storage_option=storage_option,
         flow_root=flow_root,
         flow_bound=flow_bound,
     )
     rank = ranks.find_rank()
-    scratch = out.absolute().with_name(f".{out.absolute().name}.rank{rank.rank}.tars")
-    with plain_tars(source, parse_storage_options(storage_option), scratch) as plain:
-        clips, chosen = _choose(partial(open_clips, plain), modalities, bool(flow_root), out)
+    scratch = out.resolve().with_name(f".{out.resolve().name}.rank{rank.rank}.tars")
+    with plain_tars(source, parse_storage_options(storage_option), scratch) as copies:
+        open_clips = partial(open_clips, list(copies) or source)
+        clips, chosen = _choose(open_clips, modalities, bool(flow_root), out)
+        assert isinstance(clips._storage, LooseFiles)
+        stamps = Stamps(clips._storage, copies)
         sound = bool(crf) and (not modalities or "audio" in clips._modalities)
         settings = Settings(chosen, crf, short_side, sound)
         workers = num_workers or rank_share(rank).cores
         with Job(out, clips._catalogue, settings, flow_bound or USUAL_BOUND, rank) as job:
-            todo = _left_to_do(clips, job, verify)
+            todo = _left_to_do(stamps, job, verify)
             done_before = len(job.share()) - len(todo)
-            packed, failures = _pack_all(clips, todo, job, settings, workers, timeout)
+            packed, failures = _pack_all(stamps, todo, job, settings, workers, timeout)
             for (modality, clip), cause in sorted(failures.items()):
                 say(f"failed: {clips.paths[clip]}{' (flow)' * (modality == 'flow')}: {cause}")
             for warning in sorted(text for result in packed.values() for text in result.warnings):
@@ -116,8 +126,6 @@ def run(
 
     written = counted(len(packed), "item")
     say(f"packed {written}; {done_before:,} done before, {len(failures):,} failed")
-    if keep:
-        say("note: a pack holds no kept fields; give Clips their list as annotations=")
     if crf:
         _report_loss(clips, packed)
     if index is None:
@@ -171,26 +179,24 @@ def _modalities_there(clips: Clips) -> tuple[PixelRole, ...]:
     return tuple(name for name in MODALITIES if name in found) or ("rgb",)
 
 
-def _left_to_do(clips: Clips, job: Job, verify: bool) -> list[Item]:
-    assert isinstance(clips._storage, LooseFiles)
+def _left_to_do(stamps: Stamps, job: Job, verify: bool) -> list[Item]:
     share, todo = job.share(), []
     with progress_bar("Verifying" if verify else "Comparing", len(share)) as advance:
         for item in share:
-            if not job.is_done(item, clips._storage, verify=verify):
+            if not job.is_done(item, stamps, verify=verify):
                 todo.append(item)
             advance(1)
     return todo
 
 
 def _pack_all(
-    clips: Clips, todo: list[Item], job: Job, settings: Settings, workers: int, timeout: float
+    stamps: Stamps, todo: list[Item], job: Job, settings: Settings, workers: int, timeout: float
 ) -> tuple[dict[Item, Packed], dict[Item, str]]:
-    files, writer = clips._storage, job.writer()
-    assert isinstance(files, LooseFiles)
+    writer = job.writer()
 
     def work(number: int) -> Packed | OSError:
         try:
-            return pack_one(files, *todo[number], settings, writer)
+            return pack_one(stamps.files, *todo[number], settings, writer, stamps.of(*todo[number]))
         except OSError as error:
             if error.errno not in _CANNOT_WRITE:
                 raise

@@ -1,16 +1,18 @@
 """`gpuload preview`: what the model will see."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from gpuload._cli import captions, options, pictures, streaming
+from gpuload._cli import captions, destinations, options, pictures, streaming
 from gpuload._cli.expressions import parse_keep, parse_transforms
 from gpuload._cli.terminal import counted, say
 from gpuload._cli.user_code import names_a_function, result_of
 from gpuload._client.loader import Loader
 from gpuload._plan.mixing import split_mixing
+from gpuload._sources.clips import Clips
 from gpuload._sources.samples import as_source
 from gpuload._sources.source import Source
 
@@ -32,7 +34,9 @@ def run(
 ) -> None:
     """Draw augmented clips: every view, with its label, masks, boxes, flow and kept fields."""
     source = _open(str(path), clip_options)
-    pictures.check_destination(out)
+    out = pictures.checked_destination(out)
+    roots = [clip_options.get(name) for name in ("flow_root", "mask_root")]
+    destinations.refuse_inputs(out, chain(roots, source.paths if isinstance(source, Clips) else ()))
     listed = parse_transforms(transforms)
     # One clip to a batch, so that their sizes may differ, unless they are to be mixed.
     rows = max(count, 2) if split_mixing(listed)[1] else 1

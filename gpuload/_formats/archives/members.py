@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from gpuload._io.blob import Blob, FileBlob
 
-# How a member is stored. The last three have no bytes to give.
-PLAIN, DEFLATED, FOLDER, UNREADABLE, LINK = range(5)
+# How a member is stored. `STORED` is plain with a CRC. The last three have no bytes to give.
+PLAIN, STORED, DEFLATED, FOLDER, UNREADABLE, LINK = range(6)
 
 _LEAST_READ, _MOST_READ = 32 << 10, 8 << 20
 # Bytes that cost about as much to read as one more request does.
@@ -15,7 +15,7 @@ _NEAR_ON_DISK, _NEAR_ELSEWHERE = 16 << 10, 1 << 20
 
 
 class Member(NamedTuple):
-    """`stored` bytes at `offset` give the file. Only a deflated one has `size` and `crc`."""
+    """`stored` bytes at `offset` give the file. Only a zip's has `size` and `crc`."""
 
     name: str
     offset: int

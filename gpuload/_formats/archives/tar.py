@@ -18,7 +18,9 @@ _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"(\xb
 _BLOCK = tarfile.BLOCKSIZE
 _MOST_HEADER_BYTES = 1 << 20
 _SECTIONS = 4
-_CHECKED_MEMBERS = 4
+# Writers fill the last record with zeros. It has 20 blocks by default, or else a power of two.
+_RECORD_BYTES = (tarfile.RECORDSIZE, *(_BLOCK << shift for shift in range(14)))
+_PER_MEMBER = ("path", "linkpath", "size", "GNU.sparse.")
 
 
 class CompressedTar(Exception):
@@ -37,12 +39,16 @@ class _Headers(Window):
         return super().read(size)
 
 
+def _with_label(member: Member, file: Window) -> Member:
+    if not is_label(member):
+        return member
+    return member._replace(text=file.at(member.offset, member.stored).decode("latin-1"))
+
+
 def _member(info: tarfile.TarInfo, file: Window) -> Member:
     member = Member(info.name, info.offset_data, info.size)
     if info.isreg() and not info.issparse():
-        if is_label(member):
-            return member._replace(text=file.at(member.offset, info.size).decode("latin-1"))
-        return member
+        return _with_label(member, file)
     if info.issym() or info.islnk():
         folder = os.path.dirname(info.name) if info.issym() else ""
         return member._replace(
@@ -57,7 +63,8 @@ def read_headers(blob: Blob, start: int = 0, stop: int | None = None) -> list[Me
     file.seek(start)
     try:
         with tarfile.TarFile(fileobj=file) as tar:
-            for info in tar:
+            while info := tar.next():
+                _forget_headers(tar)
                 if tar.offset <= place:
                     raise tarfile.ReadError("a size is negative")
                 members.append(_member(info, file))
@@ -74,7 +81,29 @@ def read_headers(blob: Blob, start: int = 0, stop: int | None = None) -> list[Me
         raise BadData("it is cut short")
     if any(ending) or stop is not None:
         raise BadData(f"its header at byte {place:,} is damaged")
+    if not _is_the_end(file, place, blob.size):
+        raise BadData(
+            f"it goes on after zeros at byte {place:,}, so a part of it was lost, or tars were "
+            "joined with `cat` in place of `tar --concatenate`"
+        )
     return members
+
+
+def _forget_headers(tar: tarfile.TarFile) -> None:
+    """`tarfile` keeps every member, each with its own copy of the archive's global header."""
+    if any(key.startswith(_PER_MEMBER) for key in tar.pax_headers):
+        raise tarfile.ReadError("a global header gives all members one name or size")
+    tar.pax_headers = {}
+    tar.members.clear()  # type: ignore[attr-defined]
+
+
+def _is_the_end(file: Window, place: int, size: int) -> bool:
+    """Whether all that lies from `place` on is the two empty blocks of the end, and padding."""
+    padding = size - place - 2 * _BLOCK
+    is_usual = padding < tarfile.RECORDSIZE or any(
+        padding < record and not size % record for record in _RECORD_BYTES
+    )
+    return is_usual and not file.at(place, size - place).strip(b"\0")
 
 
 def _from_dali(text: bytes, blob: Blob) -> list[Member]:
@@ -84,14 +113,19 @@ def _from_dali(text: bytes, blob: Blob) -> list[Member]:
     ends = list(map(operator.add, offsets, sizes))
     if len(cells) % 4 or min(offsets + sizes) < 0 or max(ends) > blob.size:
         raise ValueError
-    members = list(map(Member, cells[3::4], offsets, sizes))
-    file, last = Window(blob), members[-1]
-    for name, offset, size, *_ in [*spread(members, _CHECKED_MEMBERS), last]:
-        header = tarfile.TarInfo.frombuf(file.at(offset - _BLOCK, _BLOCK), "ascii", "replace")
-        # A long or unusual name lies in a header of its own.
-        if header.size != size or (header.name != name and name.isascii() and len(name) <= 100):
+    file, members = Window(blob), []
+    for name, offset, size in zip(cells[3::4], offsets, sizes, strict=True):
+        # The index may be older than its tar. To compare is much quicker than to parse.
+        header = file.at(offset - _BLOCK, _BLOCK)
+        stored_name = header[:100].rstrip(b"\0")
+        # A long or unusual name lies elsewhere.
+        is_plain = name.isascii() and len(name) <= 100
+        if int(header[124:136].strip(b"\0"), 8) != size or (
+            is_plain and stored_name != name.encode()
+        ):
             raise ValueError
-    return members + read_headers(blob, ends[-1] + -last.stored % _BLOCK)
+        members.append(_with_label(Member(name, offset, size), file))
+    return members + read_headers(blob, ends[-1] + -sizes[-1] % _BLOCK)
 
 
 def _from_energon(data: bytes, reopen: Callable[[], Blob]) -> list[Member]:

@@ -1,4 +1,4 @@
-"""The members of a zip, and the bytes of a deflated one."""
+"""The members of a zip, and their bytes, which are checked against its CRCs."""
 
 import stat
 import struct
@@ -7,15 +7,19 @@ import zlib
 from collections.abc import Sequence
 from functools import cached_property
 
-from gpuload._base.errors import BadData
-from gpuload._formats.archives.members import DEFLATED, FOLDER, PLAIN, UNREADABLE, Member, Window
-from gpuload._io.blob import Blob, BytesBlob
+from gpuload._base import files
+from gpuload._base.errors import BadData, placed
+from gpuload._base.reporting import beat
+from gpuload._formats.archives.members import DEFLATED, FOLDER, STORED, UNREADABLE, Member, Window
+from gpuload._io.blob import WHOLE_BYTES, Blob, BytesBlob
 
 MAX_INFLATED_BYTES = 1 << 30
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the mark, and the lengths of the name and extra field
-_KINDS = {zipfile.ZIP_STORED: PLAIN, zipfile.ZIP_DEFLATED: DEFLATED}
+_KINDS = {zipfile.ZIP_STORED: STORED, zipfile.ZIP_DEFLATED: DEFLATED}
 _ENCRYPTED = 1
+_CHECKED = "zip-member-1"
+_DAMAGED = "its bytes in the zip are damaged"
 
 
 def _kind(info: zipfile.ZipInfo) -> int:
@@ -54,48 +58,95 @@ def read_directory(blob: Blob) -> list[Member]:
     return members
 
 
-def inflate(data: bytes | memoryview, size: int, crc: int) -> bytes:
-    try:
-        whole = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, size + 1)
-    except zlib.error:
-        whole = None
-    if whole is None or len(whole) != size or zlib.crc32(whole) != crc:
-        raise BadData("its bytes in the zip are damaged")
-    return whole
+def extract(data: bytes | memoryview, kind: int, size: int, crc: int) -> bytes | memoryview:
+    """The file that a member's stored bytes hold."""
+    if kind == DEFLATED:
+        try:
+            data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, size + 1)
+        except zlib.error:
+            raise BadData(_DAMAGED) from None
+    if len(data) != size or zlib.crc32(data) != crc:
+        raise BadData(_DAMAGED)
+    return data
 
 
-class Inflated(Blob):
-    """A deflated member. It is inflated whole at the first read."""
+class ZipMember(Blob):
+    """The file in a member's `stored` bytes. It is extracted whole at the first read.
 
-    def __init__(self, stored: Blob, size: int, crc: int) -> None:
-        self._stored, self._size, self._crc, self.name = stored, size, crc, stored.name
-        self.is_remote = stored.is_remote
+    A large one that is not deflated is read in place instead. If it is local it is read through and
+    checked first, once for each version of its zip; if remote, only when it is wanted whole.
+    """
+
+    def __init__(self, stored: Blob, kind: int, size: int, crc: int) -> None:
+        self._stored, self._kind, self._crc = stored, kind, crc
+        self._size = stored.size if kind == STORED else size
+        self._in_place = kind == STORED and self._size > WHOLE_BYTES
+        self.name, self.is_remote = stored.name, stored.is_remote
 
     @cached_property
-    def _bytes(self) -> BytesBlob:
-        if self._size > MAX_INFLATED_BYTES:
+    def _file(self) -> Blob:
+        if self._in_place:
+            if not self.is_remote:
+                self._check_once()
+            return self._stored
+        stored = self._within_limit()
+        # Reading ahead does not wait for a small blob that it `read`s, as it would for `whole`.
+        data = stored.read(0, self._size) if self._kind == STORED else stored.whole()
+        return BytesBlob(self._extract(data), self.name)
+
+    def _within_limit(self) -> Blob:
+        if self._kind == DEFLATED and self._size > MAX_INFLATED_BYTES:
             raise BadData(
                 f"it is past the limit of {MAX_INFLATED_BYTES:,} bytes for a deflated member; "
                 "extract it, or store it with `zip -0`"
             )
-        return BytesBlob(inflate(self._stored.whole(), self._size, self._crc), self.name)
+        return self._stored
+
+    def _extract(self, data: bytes | memoryview) -> bytes | memoryview:
+        return extract(data, self._kind, self._size, self._crc)
+
+    def _check_once(self) -> None:
+        if files.recall(_CHECKED, identity := self.identity()) is None:
+            crc = 0
+            for offset in range(0, self._size, WHOLE_BYTES):
+                crc = zlib.crc32(self._stored.read(offset, WHOLE_BYTES), crc)
+                beat()
+            if crc != self._crc:
+                raise BadData(_DAMAGED)
+            files.remember(_CHECKED, identity, b"")
 
     @property
     def size(self) -> int:
         return self._size
 
+    @property
+    def held_bytes(self) -> int:
+        return self._stored.held_bytes if self._in_place else self._size
+
     def identity(self) -> str:
         return self._stored.identity()
 
     def read(self, offset: int, count: int) -> bytes:
-        return self._bytes.read(offset, count)
+        return self._file.read(offset, count)
+
+    def read_some(self, offset: int, count: int) -> bytes:
+        return self._file.read_some(offset, count)
+
+    def whole(self) -> bytes | memoryview:
+        return self._extract(self._stored.whole()) if self._in_place else self._file.whole()
 
     def part(self, start: int, stop: int, name: str) -> Blob:
-        return self._bytes.part(start, stop, name)
+        return self._file.part(start, stop, name)
 
     def prefetch(self, blobs: Sequence[Blob]) -> None:
-        self._stored.prefetch([b._stored if isinstance(b, Inflated) else b for b in blobs])
+        self._stored.prefetch([b._stored if isinstance(b, ZipMember) else b for b in blobs])
 
     def read_together(self, blobs: Sequence[Blob]) -> list[bytes | memoryview]:
-        self.prefetch(blobs)
-        return super().read_together(blobs)
+        stored = [b._within_limit() if isinstance(b, ZipMember) else b for b in blobs]
+        found = []
+        for blob, data in zip(blobs, self._stored.read_together(stored), strict=True):
+            try:
+                found.append(blob._extract(data) if isinstance(blob, ZipMember) else data)
+            except BadData as error:
+                raise placed(blob.name, error) from None
+        return found

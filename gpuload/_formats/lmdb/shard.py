@@ -22,6 +22,8 @@ from gpuload._formats.plain import values as plain
 from gpuload._formats.plain.msgpack import load_msgpack
 from gpuload._formats.plain.pickles import load_plain
 from gpuload._formats.shard import Shard
+from gpuload._io.blob import FileBlob
+from gpuload._io.pins import Pin
 
 _MAGIC = (0xBEEFC0DE).to_bytes(4, "little")
 _NOT_RECORDS = (lmdb_probe.KEY_LIST, b"__len__")
@@ -140,6 +142,7 @@ class LmdbShard(Shard):
         self.path = path
         self._file = file
         self._size = os.path.getsize(file)
+        self._pin = Pin.of(FileBlob(file))
         self._database: _Database | None = None
         table = _key_table(file)
         count = int(np.frombuffer(table, np.int64, 1)[0])
@@ -170,10 +173,9 @@ class LmdbShard(Shard):
 
     def read(self, number: int) -> Any:
         key = self._key(number)
+        # Besides giving other records, a file that was cut short would kill the process.
+        self._pin.check(FileBlob(self._file))
         if self._database is None:
-            # To touch a mapped page past the end of the file would kill the process.
-            if (size := os.path.getsize(self._file)) < self._size:
-                raise _cut_short(size, self._size)
             self._database = _open(self._file)
         if (data := self._database.get(key)) is None:
             raise BadData(f"its key {key!r:.60} is listed in __keys__ but not stored")

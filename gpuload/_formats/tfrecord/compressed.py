@@ -81,11 +81,10 @@ def unpack(path: str) -> str:
     folder = files.cache_folder().absolute() / "unpacked" / _digest(path)
     copy = folder / _digest(files.file_identity(path))
     if not copy.exists():
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for stale in folder.glob("[!.]*"):
-            if stale != copy:
+        for stale in files.private_folder("unpacked", folder.name).glob("[!.]*"):
+            if stale.name != copy.name:
                 stale.unlink(missing_ok=True)
-        with files.replacing(copy) as temporary:
+        with files.replacing(copy, 0o600) as temporary:
             _write_plain(path, temporary)
     return str(copy)
 

@@ -13,6 +13,7 @@ from gpuload._formats.shard import Shard
 from gpuload._formats.tfrecord import compressed, framing
 from gpuload._formats.tfrecord.example import parse_example
 from gpuload._io.blob import FileBlob
+from gpuload._io.pins import Pin
 
 _CACHE_KIND = "tfrecord-index-1"
 
@@ -20,9 +21,10 @@ _CACHE_KIND = "tfrecord-index-1"
 class TfrecordShard(Shard):
     def __init__(self, path: str, *, is_compressed: bool) -> None:
         self.path = path
+        self._pin = Pin.of(FileBlob(path))
         self._plain = _unpacked(path) if is_compressed else path
         self._bytes: FileBlob | compressed.Stream | None = None
-        identity = files.file_identity(path)
+        identity = self._pin.identity
         if (index := files.recall(_CACHE_KIND, identity)) is None:
             index = np.fromiter(framing.record_ends(self._open().read), np.int64).tobytes()
             files.remember(_CACHE_KIND, identity, index)
@@ -43,6 +45,7 @@ class TfrecordShard(Shard):
         return compressed.Stream(self.path) if self._plain is None else FileBlob(self._plain)
 
     def read(self, number: int) -> dict[str, Any]:
+        self._pin.check(FileBlob(self.path))
         self._bytes = self._bytes or self._open()
         start, end = self._ends.item(number - 1) if number else 0, self._ends.item(number)
         return parse_example(framing.payload(self._bytes.read, start, end))

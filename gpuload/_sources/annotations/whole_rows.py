@@ -10,6 +10,7 @@ from gpuload._formats.tables.listed import Held, ListedRows
 from gpuload._formats.tables.rows import Rows
 from gpuload._formats.tables.table import Table
 from gpuload._io.paths import PathList
+from gpuload._io.pins import Pin
 from gpuload._io.volume import Volume
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import Columns, says_text
@@ -33,8 +34,10 @@ def _tree_of(paths: PathList, on_disk: bool, volume: Volume) -> Tree:
 
 
 def _identity(path: str, tree: Tree) -> Hashable:
-    volume = tree.volume
-    return volume.version(path) if volume.is_folder(path) else volume.blob(path).identity()
+    if tree.volume.is_folder(path):
+        return tree.volume.version(path)
+    pin = Pin.of(tree.volume.blob(path))
+    return pin.digest or pin.identity
 
 
 def listed_rows(

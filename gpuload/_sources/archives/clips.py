@@ -1,12 +1,11 @@
 """The clips of some archives, as WebDataset shards or as one tree."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gpuload._base.errors import LoaderWarning, printable
+from gpuload._base.errors import printable, warn_user
 from gpuload._io.paths import PathList
 from gpuload._io.volume import Volume
 from gpuload._sources.archives.index import NO_LABEL, Index
@@ -17,9 +16,9 @@ _MOST_WRAPPERS = 16
 
 
 def webdataset_clips(
-    shards: Sequence[str], indexes: Mapping[str, Index], *, warn: bool
+    shards: Sequence[str], indexes: Mapping[str, Index], *, warn: bool, chosen: bool
 ) -> Catalogue:
-    """A clip for each key, in stored order."""
+    """A clip for each key, in stored order. Unless the user has `chosen` that, it may lose none."""
     seen = PathList.under_one_root(shards)
     names = []
     for shard, name in zip(shards, seen.names(), strict=True):
@@ -33,18 +32,18 @@ def webdataset_clips(
             "a WebDataset sample should hold key.mp4, or key.0001.jpg and so on; for an archive of "
             "folders give archive='tree'"
         )
-    doubts = [f"in {shard}, {doubt}" for shard in shards for doubt in indexes[shard].doubts][:1]
+    doubts = [f"in {shard}, {doubt}" for shard in shards for doubt in indexes[shard].doubts]
+    if doubts and not chosen:
+        raise ValueError(printable(doubts[0]))
     labels = np.frombuffer(b"".join(indexes[shard].labels for shard in shards), "<i8")
     lacking = labels == NO_LABEL
     if not lacking.any():
         found.labels = labels.copy()
-    elif not lacking.all():
-        doubts.append(
-            f"the clips get no labels, because {found.paths[int(lacking.argmax())]} has no .cls "
-            "with a whole number; add one, or give labels="
+    elif warn and any(indexes[shard].has_labels for shard in shards):
+        warn_user(
+            f"the clips get no labels, because {found.paths[int(lacking.argmax())]} has "
+            "no .cls with a whole number; add one, or give labels="
         )
-    for doubt in doubts * warn:
-        warnings.warn(printable(doubt), LoaderWarning, stacklevel=4)
     return found
 
 

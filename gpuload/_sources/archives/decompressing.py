@@ -42,28 +42,29 @@ def _decompress(blob: Blob, to: Path) -> None:
             shutil.copyfileobj(stream, plain, _COPIED_BYTES)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise ValueError(f"{blob.name} cannot be decompressed into {to.parent}: {error}") from None
-    # A run that goes on after this one then finds the same file, and packs nothing twice.
-    os.utime(to, (0, zlib.crc32(os.fsencode(blob.identity())) >> 1))
 
 
 @contextmanager
 def plain_tars(
     source: str, storage_options: Mapping[str, Any] | None, scratch: Path
-) -> Iterator[str | list[str]]:
-    """The source itself or, if it is compressed tars, their copies in the folder `scratch`."""
+) -> Iterator[dict[str, str]]:
+    """If the source is compressed tars: their copies in `scratch`, and each original's identity."""
     volume = volume_for([place := absolute(source)], storage_options)
     found = spelled_out(place, volume, search=True)
     paths = PathList.under_one_root([found] if isinstance(found, str) else found)
     if not _compression(volume.blob(paths[0])):
-        yield source
+        yield {}
         return
-    copies = []
+    copies: dict[str, str] = {}
     try:
+        scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
         with progress_bar("Decompressing", len(paths)) as advance:
             for path, name in zip(paths, paths.names(), strict=True):
                 stem = os.path.splitext(os.path.normpath(f"/{name}"))[0].removesuffix(".tar")
-                copies.append(f"{scratch}{stem}.tar")
-                _decompress(volume.blob(path), Path(copies[-1]))
+                if (copy := f"{scratch}{stem}.tar") in copies:
+                    raise ValueError(f"{path} and another would both be {stem[1:]}.tar; rename one")
+                copies[copy] = (blob := volume.blob(path)).identity()
+                _decompress(blob, Path(copy))
                 advance(1)
         yield copies
     finally:

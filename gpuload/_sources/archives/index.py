@@ -3,6 +3,7 @@
 import os
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -10,17 +11,17 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from gpuload._base.errors import BadData, StoreError, printable
+from gpuload._base.errors import BadData, StoreError, placed
 from gpuload._formats.archives import members as kinds
 from gpuload._formats.archives.members import Member, Window, is_label, tidy_name
 from gpuload._formats.archives.tar import read_headers, read_with_sidecar
-from gpuload._formats.archives.zip import inflate, read_directory
+from gpuload._formats.archives.zip import extract, read_directory
 from gpuload._io.blob import Blob
 from gpuload._io.volume import Volume
 from gpuload._sources.files.frame_names import is_frame_name
 from gpuload._sources.files.video_names import is_video_name
 
-VERSION = 1
+VERSION = 2
 ROW = np.dtype(
     [("offset", "<u8"), ("stored", "<u8"), ("kind", "u1"), ("size", "<u4"), ("crc", "<u4")]
 )
@@ -40,8 +41,9 @@ class Index(msgspec.Struct):
     hashes: bytes  # sorted uint64: `name_hash` in the high half, and the row in the low
     clips: bytes  # as WebDataset, in stored order: a video's name, or the key of some frames
     labels: bytes  # an int64 for each clip
+    has_labels: bool  # whether any clip has a .cls, even one that holds no number
     like_webdataset: bool
-    doubts: list[str]  # about reading it as WebDataset
+    doubts: list[str]  # each way in which reading it as WebDataset would leave out clips
 
 
 def name_hash(name: bytes) -> int:
@@ -86,10 +88,12 @@ def _samples(names: Iterable[str]) -> dict[str, list[str]]:
 def _label(member: Member | None, file: Window) -> int:
     if member is None or member.kind > kinds.DEFLATED or not is_label(member):
         return NO_LABEL
-    if (text := member.text) is None:
+    if (text := member.text) is None:  # A tar's labels are read with its headers.
         data = file.at(member.offset, member.stored)
-        deflated = member.kind == kinds.DEFLATED
-        text = (inflate(data, member.size, member.crc) if deflated else data).decode("latin-1")
+        try:
+            text = bytes(extract(data, member.kind, member.size, member.crc)).decode("latin-1")
+        except BadData as error:
+            raise placed(member.name, error) from None
     return int(text) if _LABEL.fullmatch(text) else NO_LABEL
 
 
@@ -100,26 +104,30 @@ def _joined(names: Iterable[str]) -> bytes:
 def _index_of(members: list[Member], blob: Blob) -> Index:
     found, file = _by_name(members), Window(blob)
     clips, labels, doubts, with_sidecars, of_frames = [], [], {}, 0, []
+    has_labels = False
+    counts = Counter(member.name for member in members if member.kind != kinds.FOLDER)
+    repeated = _samples(tidy_name(name) for name, count in counts.items() if count > 1)
     for key, suffixes in _samples(found).items():
         videos = [suffix for suffix in suffixes if is_video_name(f".{suffix}")]
         frames = 0 if videos else sum(map(is_frame_name, suffixes))
         if not (videos or frames):
             continue
         clips.append(f"{key}.{videos[0]}" if videos else key)
-        labels.append(_label(label := found.get(f"{key}.cls"), file))
+        labels.append(_label(found.get(f"{key}.cls"), file))
+        has_labels |= "cls" in suffixes
         with_sidecars += len(suffixes) > len(videos) + frames
         if frames:
             of_frames.append(os.path.dirname(key))
         if len(videos) > 1:
             doubts["videos"] = (
-                f"{printable(key)} has several videos, and only the first is a clip; give "
-                "archive='tree' to take them all"
+                f"{key} has several videos; give archive='tree' to take them all, or "
+                "archive='webdataset' to take the first"
             )
-        if label and labels[-1] == NO_LABEL:
-            doubts["label"] = f"{printable(key)}.cls holds no whole number; give labels="
-    files = [member.name for member in members if member.kind != kinds.FOLDER]
-    if len(set(files)) < len(files):
-        doubts["names"] = "some names come twice, and only the last counts; give each its own key"
+        if key in repeated:
+            doubts["names"] = (
+                f"files of {key} come twice; give each sample its own key or, if the later files "
+                "replace the earlier, archive='webdataset'"
+            )
     # In a tree, `img.0001.jpg` has a folder to itself, or shares it with flow.
     keyed_frames = len(of_frames) > 1 and (
         "" in of_frames or len(of_frames) > 3 * len(set(of_frames))
@@ -133,6 +141,7 @@ def _index_of(members: list[Member], blob: Blob) -> Index:
         np.sort(hashes << 32 | np.arange(len(names), dtype=np.uint64)).tobytes(),
         _joined(clips),
         np.array(labels, "<i8").tobytes(),
+        has_labels,
         2 * with_sidecars > len(clips) or keyed_frames,
         list(doubts.values()),
     )

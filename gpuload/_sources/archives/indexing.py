@@ -5,7 +5,6 @@ import hashlib
 import os
 import sys
 import tempfile
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,11 +16,12 @@ import msgspec
 
 from gpuload._base import files
 from gpuload._base.cores import rank_share
-from gpuload._base.errors import BadData, LoaderWarning, printable
+from gpuload._base.errors import BadData, printable, warn_user
 from gpuload._base.processes import die_with_parent
 from gpuload._base.progress import progress_bar
 from gpuload._base.ranks import Rank
 from gpuload._formats.archives.tar import CompressedTar
+from gpuload._io.pins import Pin
 from gpuload._io.remote import is_url
 from gpuload._io.volume import LOCAL, Volume
 from gpuload._sources.archives.index import VERSION, Index, make_index
@@ -53,9 +53,9 @@ def each(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Resu
         threads.shutdown(cancel_futures=True)
 
 
-def _identity(volume: Volume, path: str) -> str:
+def _pin(volume: Volume, path: str) -> Pin:
     try:
-        return volume.blob(path).identity()
+        return Pin.of(volume.blob(path))
     except (FileNotFoundError, NotADirectoryError, BadData):
         raise FileNotFoundError(f"the archive {printable(path):.1000} does not exist") from None
 
@@ -68,10 +68,10 @@ def _recall(identity: str) -> Index | None:
 @contextmanager
 def turn(identity: str, *, wait: bool) -> Iterator[bool]:
     """Whether no other process is indexing it. Without a place for locks, each does its own."""
-    folder, ours = files.cache_folder() / _KIND / "locks", True
+    ours = True
     with ExitStack() as held:
         with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
+            folder = files.private_folder(_KIND, "locks")
             name = hashlib.sha256(os.fsencode(identity)).hexdigest()[:32]
             lock = held.enter_context((folder / name).open("w"))
             try:
@@ -108,7 +108,7 @@ def help_out(parent: int) -> None:
     """Index the archives on standard input. The parent meets any fault itself."""
     die_with_parent(parent)
     for path in os.fsdecode(sys.stdin.buffer.read()).split("\0"):
-        _index_once(path, _identity(LOCAL, path), LOCAL, [], wait=False)
+        _index_once(path, LOCAL.blob(path).identity(), LOCAL, [], wait=False)
 
 
 @contextmanager
@@ -128,14 +128,14 @@ def _helpers(paths: Sequence[str]) -> Iterator[None]:
         yield
 
 
-def load_indexes(paths: Sequence[str], volume: Volume) -> dict[str, tuple[str, Index]]:
-    """The identity and the index of each archive."""
-    identities = dict(zip(paths, each(partial(_identity, volume), paths), strict=True))
-    indexes = {path: index for path in paths if (index := _recall(identities[path]))}
+def load_indexes(paths: Sequence[str], volume: Volume) -> dict[str, tuple[Pin, Index]]:
+    """The version and the index of each archive."""
+    pins = dict(zip(paths, each(partial(_pin, volume), paths), strict=True))
+    indexes = {path: index for path in paths if (index := _recall(pins[path].identity))}
     notes: list[str] = []
 
     def attempt(path: str, *, wait: bool) -> Index | None:
-        return _index_once(path, identities[path], volume, notes, wait=wait)
+        return _index_once(path, pins[path].identity, volume, notes, wait=wait)
 
     if todo := [path for path in paths if path not in indexes]:
         with _helpers(todo), progress_bar("Indexing archives", len(todo)) as advance:
@@ -146,5 +146,5 @@ def load_indexes(paths: Sequence[str], volume: Volume) -> dict[str, tuple[str, I
                         indexes[path] = index
                         advance(1)
     for note in list(dict.fromkeys(notes))[:3]:
-        warnings.warn(printable(note), LoaderWarning, stacklevel=4)
-    return {path: (identities[path], indexes[path]) for path in paths}
+        warn_user(note)
+    return {path: (pins[path], indexes[path]) for path in paths}

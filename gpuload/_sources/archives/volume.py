@@ -12,9 +12,10 @@ import numpy as np
 
 from gpuload._base.errors import BadData
 from gpuload._formats.archives.members import DEFLATED, PLAIN
-from gpuload._formats.archives.zip import Inflated
+from gpuload._formats.archives.zip import ZipMember
 from gpuload._io.blob import Blob, FileBlob
 from gpuload._io.paths import SharesArrays
+from gpuload._io.pins import Pin
 from gpuload._io.volume import Entry, Volume
 from gpuload._sources.archives.index import ROW, Index, name_hash
 
@@ -36,7 +37,7 @@ def archives_in(paths: Sequence[str]) -> list[str]:
 
 class _Archive(NamedTuple):
     path: str
-    identity: str
+    pin: Pin
     first: int  # of the volume's rows
     stop: int
 
@@ -77,7 +78,7 @@ class ArchiveVolume(SharesArrays, Volume):
 
     _opened: _Opened | None = None
 
-    def __init__(self, base: Volume, indexes: Mapping[str, tuple[str, Index]]) -> None:
+    def __init__(self, base: Volume, indexes: Mapping[str, tuple[Pin, Index]]) -> None:
         self.base = base
         self._names = np.frombuffer(b"".join(i.names for _, i in indexes.values()), np.uint8)
         self._rows = np.frombuffer(b"".join(i.rows for _, i in indexes.values()), ROW)
@@ -85,10 +86,10 @@ class ArchiveVolume(SharesArrays, Volume):
         self._starts = np.zeros(len(self._rows) + 1, np.min_scalar_type(len(self._names)))
         self._archives: dict[str, _Archive] = {}
         first = 0
-        for path, (identity, index) in indexes.items():
+        for path, (pin, index) in indexes.items():
             ends = np.flatnonzero(np.frombuffer(index.names, np.uint8) == 0) + 1
             self._starts[first + 1 : first + 1 + len(ends)] = ends + int(self._starts[first])
-            self._archives[path] = _Archive(path, identity, first, first + len(ends))
+            self._archives[path] = _Archive(path, pin, first, first + len(ends))
             first += len(ends)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -152,9 +153,7 @@ class ArchiveVolume(SharesArrays, Volume):
     def _whole(self, archive: _Archive) -> Blob:
         opened = self._opened
         if opened is None or opened.archive is not archive:
-            blob = self.base.blob(archive.path)
-            if blob.identity() != archive.identity:
-                raise BadData(f"{archive.path} changed after it was indexed; make the Clips again")
+            archive.pin.check(blob := self.base.blob(archive.path))
             opened = self._opened = _Opened(archive, f"{archive.path}/", blob)
         return opened.blob
 
@@ -196,7 +195,7 @@ class ArchiveVolume(SharesArrays, Volume):
         if (row := self._file(archive, inside)) is None:
             raise FileNotFoundError(errno.ENOENT, "there is no such file in the archive", path)
         offset, stored, kind, size, crc = self._rows.item(row)
-        if kind not in (PLAIN, DEFLATED):
+        if kind > DEFLATED:
             raise BadData(
                 f"{path} is a link that leads nowhere, or is sparse, encrypted, or compressed "
                 "other than by deflate; make the archive again from plain files"
@@ -207,11 +206,11 @@ class ArchiveVolume(SharesArrays, Volume):
             if isinstance(whole, FileBlob)
             else whole.part(*ends, path)
         )
-        return Inflated(part, size, crc) if kind == DEFLATED else part
+        return part if kind == PLAIN else ZipMember(part, kind, size, crc)
 
     def admit(self, location: str) -> str:
         return self.base.admit(location)
 
     def version(self, folder: str) -> Hashable:
         archive, _ = self._split(folder)
-        return self.base.version(folder) if archive is None else archive.identity
+        return self.base.version(folder) if archive is None else archive.pin.identity

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._base.errors import LoaderWarning
+from gpuload._base.errors import warn_user
 from gpuload._base.extras import library
 from gpuload._base.progress import progress_bar
 from gpuload._formats.parquet.pages import REWRITE
@@ -63,11 +62,9 @@ def _load(files: list[str], volume: Volume, title: str | None) -> list[Index]:
 def _warn_of_large_pages(file: str, pieces: NDArray[Any]) -> None:
     read, used = pieces["unpacked"].mean(), pieces["size"].mean()
     if read > max(2 * used, used + _WASTE_WORTH_A_WARNING):
-        warnings.warn(
+        warn_user(
             f"each clip of {file} needs a compressed page of {read / 1e6:,.0f} MB for a video of "
-            f"{used / 1e6:,.1f} MB, which is slow; {REWRITE}",
-            LoaderWarning,
-            stacklevel=4,
+            f"{used / 1e6:,.1f} MB, which is slow; {REWRITE}"
         )
 
 
@@ -114,8 +111,8 @@ def with_embedded(
     if embedded:
         pieces = np.concatenate([index.pieces[index.pieces["size"] > 0] for index in indexes])
         _warn_of_large_pages(files[0], pieces)
-        identities = {file: index.identity for file, index in zip(files, indexes, strict=True)}
-        volume = ParquetVolume(volume, identities, embedded, pieces)
+        pins = {file: index.pin for file, index in zip(files, indexes, strict=True)}
+        volume = ParquetVolume(volume, pins, embedded, pieces)
     present = embedded + _present(linked, volume)
     places = places._replace(source=present or os.path.dirname(files[0]), volume=volume)
     if not is_the_list:

@@ -12,6 +12,7 @@ from gpuload._base.extras import library
 from gpuload._formats.parquet.pages import find_pieces
 from gpuload._formats.parquet.pieces import PIECE
 from gpuload._formats.tables.arrow import features_of, is_bytes, read_parquet, simplified
+from gpuload._io.pins import Pin
 from gpuload._io.volume import Volume
 from gpuload._sources.annotations.roles import role_of
 from gpuload._sources.archives.indexing import turn
@@ -23,7 +24,7 @@ _KIND = "parquet-index-1"
 class Index(NamedTuple):
     """The table's column `title` has each video's stored path, or nulls."""
 
-    identity: str
+    pin: Pin
     title: str
     table: Any
     pieces: NDArray[Any]
@@ -82,16 +83,16 @@ def _make(path: str, volume: Volume, chosen: str | None) -> bytes:
 def load_index(volume: Volume, chosen: str | None, path: str) -> Index:
     """`chosen` is the user's title for the videos. Only one of a machine's ranks reads it."""
     try:
-        identity = volume.blob(path).identity()
+        pin = Pin.of(volume.blob(path))
     except (FileNotFoundError, NotADirectoryError):
         raise FileNotFoundError(f"the source {path:.1000} does not exist") from None
-    if (stored := files.recall(_KIND, key := f"{identity}:{chosen}")) is None:
+    if (stored := files.recall(_KIND, key := f"{pin.identity}:{chosen}")) is None:
         with turn(key, wait=True):
             if (stored := files.recall(_KIND, key)) is None:
                 files.remember(_KIND, key, stored := _make(path, volume, chosen))
     title, table, pieces = msgspec.msgpack.decode(stored)
     table = library("pyarrow").ipc.open_stream(table).read_all()
-    return Index(identity, title, table, np.frombuffer(pieces, PIECE))
+    return Index(pin, title, table, np.frombuffer(pieces, PIECE))
 
 
 def clip_names(stored_paths: list[str]) -> list[str]:

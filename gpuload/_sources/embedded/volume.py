@@ -7,29 +7,29 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gpuload._base.errors import BadData
 from gpuload._formats.parquet.pieces import value_blob
 from gpuload._io.blob import Blob
 from gpuload._io.paths import PathList, SharesArrays
+from gpuload._io.pins import Pin
 from gpuload._io.volume import Entry, Volume
 
 
 class ParquetVolume(SharesArrays, Volume):
     """`/data/a.parquet/x.mp4` is the video `x.mp4` of that file. Any other path is `base`'s.
 
-    `identities` are those of the files, and `pieces` say where each of `paths` lies in its file.
+    `pins` are those of the files, and `pieces` say where each of `paths` lies in its file.
     """
 
     def __init__(
-        self, base: Volume, identities: dict[str, str], paths: list[str], pieces: NDArray[Any]
+        self, base: Volume, pins: dict[str, Pin], paths: list[str], pieces: NDArray[Any]
     ) -> None:
-        self.base, self._identities = base, identities
+        self.base, self._pins = base, pins
         order = sorted(range(len(paths)), key=paths.__getitem__)
         self._paths = PathList.under_one_root([paths[row] for row in order])
         self._pieces = pieces[order]
 
     def _is_inside(self, path: str) -> bool:
-        return path.rpartition("/")[0] in self._identities
+        return path.rpartition("/")[0] in self._pins
 
     def _row(self, path: str) -> int | None:
         row = bisect_left(self._paths, path)
@@ -47,8 +47,7 @@ class ParquetVolume(SharesArrays, Volume):
         if (row := self._row(path)) is None:
             raise FileNotFoundError(errno.ENOENT, "there is no such video in the table", path)
         file = self.base.blob(name := path.rpartition("/")[0])
-        if file.identity() != self._identities[name]:
-            raise BadData(f"{name} changed after it was indexed; make the Clips again")
+        self._pins[name].check(file)
         return value_blob(file, self._pieces[row].item(), path)
 
     def scan(self, folder: str) -> Iterator[Entry]:

@@ -25,7 +25,7 @@ class Storage(Protocol):
     def open(self, role: PixelRole, index: int) -> Decoder: ...
 
     def identity(self, role: PixelRole, index: int) -> str:
-        """Text that changes when the media do. Of a folder it covers only the names."""
+        """Text that changes when the media do. Of a folder: its names, and two of its frames."""
 
     def sound(self, index: int) -> SoundFile: ...
 
@@ -70,12 +70,18 @@ class LooseFiles:
         return AnimatedWebp(blob) if is_animated_webp(blob) else Video(blob)
 
     def identity(self, role: PixelRole, index: int) -> str:
-        path = self.flow_of(index).x.folder if role == "flow" else self.paths[index]
-        if not self.volume.is_folder(path):
+        path = self.paths[index]
+        if role == "flow":
+            series = self.flow_of(index).x
+        elif self.volume.is_folder(path):
+            series = list_folder(path, self.volume).rgb(path)
+        else:
             return self.volume.blob(path).identity()
-        if is_url(path):  # A store's version of a folder lasts only for one run.
-            return f"{path}:{zlib.crc32(os.fsencode('/'.join(sorted(self.volume.names(path)))))}"
-        return f"{path}:{self.volume.version(path)}"
+        # A frame that is overwritten leaves its folder as it was. The first gives the clip's size.
+        ends = ":".join(series.blob(number).identity() for number in (0, len(series) - 1))
+        if is_url(path := series.folder):  # A store's version of a folder lasts only for one run.
+            return f"{ends}:{zlib.crc32(os.fsencode('/'.join(sorted(self.volume.names(path)))))}"
+        return f"{ends}:{self.volume.version(path)}"
 
     def sound(self, index: int) -> SoundFile:
         return SoundFile(self.volume.blob(self.paths[index]))

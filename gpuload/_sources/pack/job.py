@@ -18,7 +18,7 @@ from gpuload._formats.pack import shards
 from gpuload._io.blob import FileBlob
 from gpuload._plan.fields import PixelRole
 from gpuload._sources.catalogue import Catalogue
-from gpuload._sources.files.storage import LooseFiles
+from gpuload._sources.files.stamps import GONE, Stamps
 from gpuload._sources.pack.index import (
     INDEX_NAME,
     MODALITIES,
@@ -29,7 +29,7 @@ from gpuload._sources.pack.index import (
     read_index,
     write_index,
 )
-from gpuload._sources.pack.packing import Settings, stamp
+from gpuload._sources.pack.packing import Settings
 
 Item = tuple[PixelRole, int]  # a modality, and the first clip that has this file
 
@@ -141,11 +141,11 @@ class Job:
         clips = sorted(self._firsts.values())[self._rank :: self._ranks]
         return [(modality, clip) for clip in clips for modality in self._modalities]
 
-    def is_done(self, item: Item, loose: LooseFiles, *, verify: bool) -> bool:
+    def is_done(self, item: Item, stamps: Stamps, *, verify: bool) -> bool:
         """Whether an earlier run packed it, from files that are unchanged or gone."""
         modality, clip = item
         number, entry = self._earlier.get((MODALITIES.index(modality), clip), (0, None))
-        if entry is None or stamp(loose, modality, clip) not in (entry.stamp, 0):
+        if entry is None or stamps.of(modality, clip) not in (entry.stamp, GONE):
             return False
         shard = FileBlob(str(self._earlier_shards[number]))
         return not verify or shards.ShardReader(shard).is_sound(entry)

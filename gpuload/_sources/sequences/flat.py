@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
 from gpuload._formats.tables.text import read_text
+from gpuload._io.blob import FileBlob
+from gpuload._io.pins import Pin
 from gpuload._sources import finding
 from gpuload._sources.sequences import npy
 from gpuload._sources.sequences.store import FIELD, Step, Store
@@ -72,7 +74,7 @@ class FlatFile(Store):
     def __init__(
         self, path: str, offsets: Any, dtype: np.dtype[Any] | None, shape: tuple[int, ...] | None
     ) -> None:
-        self._path = path
+        self._path, self._pin = path, Pin.of(FileBlob(path))
         if _is_npy(path):
             total = self._measure_npy(dtype, shape)
         elif dtype is None:
@@ -124,6 +126,5 @@ class FlatFile(Store):
         with open(self._path, "rb") as file:
             file.seek(self._start + int(self._firsts[row]) * self._step_bytes)
             data = file.read(length * self._step_bytes)
-        if len(data) < length * self._step_bytes:
-            raise BadData("the file has been cut short since the source was made")
+        self._pin.check(FileBlob(self._path))
         return {FIELD: np.frombuffer(data, self._dtype).reshape(length, *self._shape)}

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support.archives import assert_same_pixels, write_shard, write_tar, write_zip
+from support.archives import assert_same_pixels, write_members, write_shard, write_tar, write_zip
 from support.loading import load, wait_until
 from support.manual import python_blocks
 from support.media import write_flow
@@ -104,17 +104,27 @@ def test_a_list_chooses_among_the_keys(tmp_path, shards, loose):
     assert_same_pixels(gpuload.Clips(shards, annotations=listed), expected)
 
 
+@pytest.mark.parametrize("label", [b"1", b"jump"])
+def test_labels_need_a_number_for_every_clip(tmp_path, label):
+    shard = write_members(tmp_path / "a.tar", [("a.mp4", b"v"), ("b.mp4", b"v"), ("b.cls", label)])
+    with pytest.warns(gpuload.LoaderWarning, match=r"no labels, because .*a\.mp4 has no \.cls"):
+        assert gpuload.Clips(shard, archive="webdataset").labels is None
+
+
 @pytest.mark.parametrize(
-    ("other", "message"),
+    ("names", "message", "kept"),
     [
-        ({"mp4": b"v"}, r"no labels, because .*b\.mp4 has no \.cls"),
-        ({"left.mp4": b"v", "right.mp4": b"v", "cls": 1}, "b has several videos"),
+        (["b.left.mp4", "b.right.mp4", "b.txt"], "b has several videos", b"b.left.mp4 0"),
+        (["b.mp4", "b.txt", "b.mp4", "b.txt"], "files of b come twice", b"b.mp4 2"),
     ],
 )
-def test_doubts(tmp_path, other, message):
-    shard = write_shard(tmp_path / "a.tar", {"a": {"mp4": b"v", "cls": 1}, "b": other})
-    with pytest.warns(gpuload.LoaderWarning, match=message):
-        assert len(gpuload.Clips(shard, archive="webdataset")) == 2
+def test_no_clip_is_left_out_unless_that_is_chosen(tmp_path, names, message, kept):
+    members = [(name, f"{name} {place}".encode()) for place, name in enumerate(names)]
+    shard = write_members(tmp_path / "a.tar", members)
+    with pytest.raises(ValueError, match=f"{message}.*archive='webdataset'"):
+        gpuload.Clips(shard)
+    clips = gpuload.Clips(shard, archive="webdataset")
+    assert [clips._volume.blob(path).whole() for path in clips.paths] == [kept]
 
 
 def test_mistakes(tmp_path, shards, loose, dataset):
@@ -153,6 +163,18 @@ def test_a_sidecar_is_used_unless_it_is_stale(tmp_path, loose, monkeypatch, kind
     write_shard(shard, {"new": {"txt": "x" * 700}} | samples_of(loose))
     with pytest.warns(gpuload.LoaderWarning, match="does not describe its tar"):
         assert_same_pixels(gpuload.Clips(shard), loose)
+
+
+def test_a_dali_index_is_compared_with_every_header(tmp_path):
+    def write(keys):
+        files = {key: [(f"{key}.mp4", b"v"), (f"{key}.cls", b"%d" % key)] for key in keys}
+        return write_members(tmp_path / "a.tar", [file for key in keys for file in files[key]])
+
+    write_sidecar(write(keys := list(range(10, 50))), "dali")
+    keys[3:5] = keys[4], keys[3]
+    with pytest.warns(gpuload.LoaderWarning, match="does not describe its tar"):
+        clips = gpuload.Clips(write(keys))
+    assert [int(path[-6:-4]) for path in clips.paths] == clips.labels.tolist() == keys
 
 
 def test_ranks_share_the_indexing_and_later_runs_do_none(shards, monkeypatch):

@@ -1,0 +1,50 @@
+"""What a command records of a clip's files, to know in a later run whether they have changed."""
+
+import os
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpuload._base.errors import BadData
+from gpuload._base.files import file_version
+from gpuload._base.reporting import beat
+from gpuload._plan.fields import PixelRole
+from gpuload._sources.archives.volume import archives_in
+from gpuload._sources.files.frame_names import is_frame_name
+from gpuload._sources.files.storage import LooseFiles
+
+GONE = 0
+
+
+@dataclass(frozen=True)
+class Stamps:
+    """`originals` has, for each archive that is a temporary copy, the identity of its original."""
+
+    files: LooseFiles
+    originals: Mapping[str, str] = field(default_factory=dict)
+
+    def of(self, role: PixelRole, clip: int) -> int:
+        """A number that changes with the clip's video or any of its frames, or else `GONE`."""
+        try:
+            if role == "rgb":
+                paths = [self.files.paths[clip]]
+            else:
+                paths = sorted({series.folder for series in self.files.flow_of(clip) if series})
+            versions = [version for path in paths for version in self._versions(path)]
+        except (OSError, BadData):
+            return GONE
+        return zlib.crc32(os.fsencode("\0".join(versions))) if versions else GONE
+
+    def _versions(self, path: str) -> list[str]:
+        volume = self.files.volume
+        if self.originals and (copies := self.originals.keys() & archives_in([path])):
+            return [self.originals[copy] for copy in copies]
+        is_on_disk, paths, versions = os.path.exists(path), [path], []
+        if volume.is_folder(path):
+            paths = [f"{path}/{name}" for name in sorted(filter(is_frame_name, volume.names(path)))]
+        for file in paths:
+            # A local path is left out, so that a data set may move.
+            version = file_version(file) if is_on_disk else volume.blob(file).identity()
+            versions.append(f"{os.path.basename(file)}:{version}")
+            beat()
+        return versions

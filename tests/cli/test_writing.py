@@ -1,0 +1,94 @@
+"""No command loses or overwrites a user's file, or reports a stale result as done."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+from support import media
+from support.packs import assert_same_clips
+from support.plans import render_sample
+from typer.testing import CliRunner
+
+import gpuload
+from gpuload._cli import make_app
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    media.write_video(tmp_path / "videos/a.mp4", media.panning(2))
+    return tmp_path
+
+
+def run(command):
+    return CliRunner().invoke(make_app(), command.split())
+
+
+def contents(folder):
+    return {path: path.is_dir() or path.read_bytes() for path in folder.rglob("*")}
+
+
+def assert_refused(command, message, here):
+    before = contents(here)
+    assert message in str(run(command).exception)
+    assert contents(here) == before
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "pack videos s3://bucket/a",
+        "pack videos hf://bucket",
+        "flow videos gs://bucket/a",
+        "preview videos --out az://bucket/a.png",
+        "demo --write-data s3://bucket/a",
+    ],
+)
+def test_a_url_is_no_destination(here, command):
+    assert_refused(command, "writes only to local paths", here)
+
+
+def test_a_picture_does_not_replace_a_frame(here):
+    media.write_frames(here / "frames/a", media.panning(2))
+    for command in ("preview", "demo"):
+        assert_refused(f"{command} frames --out frames/a/img_00001.jpg", "command reads", here)
+
+
+def test_pack_does_not_drop_what_keep_names(here):
+    (here / "videos/a.txt").write_text("a caption")
+    assert_refused("pack videos out --keep txt", "would lose what --keep names", here)
+
+
+def test_pack_renews_a_clip_for_one_overwritten_frame(here):
+    for seed, clip in enumerate("ab"):
+        media.write_frames(here / "frames" / clip, media.panning(8, seed=seed))
+    assert run("pack frames out --num-workers 1").exit_code == 0
+    shutil.copyfile("frames/b/img_00004.jpg", "frames/a/img_00004.jpg")
+    (here / "frames").rename("moved")
+    assert "packed 1 item; 1 done before" in run("pack moved out --num-workers 1").stdout
+    assert_same_clips(gpuload.Clips("out"), gpuload.Clips("moved"), seeds=1)
+
+
+@pytest.mark.needs("cv2")
+def test_flow_renews_its_own_files_and_no_others(here):
+    def write(step):
+        scene = media.scenery(96, 48)
+        frames = [scene[:, 16 - step * n :][:, :64].copy() for n in range(3)]
+        media.write_video(here / "moving/a.mp4", frames, crf=10)
+
+    def motion():
+        options = {"modalities": ("rgb", "flow"), "flow_stack": 1, "frames": [0]}
+        clips = gpuload.Clips("moving", flow_root="out", **options)
+        return round(20 * np.median(render_sample(clips, 0)["flow"][0]))
+
+    command = "flow moving out --num-workers 1"
+    for step in (3, -2):
+        write(step)
+        assert (run(command).exit_code, motion()) == (0, step)
+    os.remove("out/a/.gpuload-source")  # as an earlier release left it
+    assert "0 videos; 1 done before" in run(command).stdout
+    write(1)
+    assert "move it away" in run(command).stdout and motion() == -2
+    os.remove("out/.gpuload-flow.json")
+    assert_refused(command, "that this command did not make", here)
