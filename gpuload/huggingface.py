@@ -1,5 +1,6 @@
 """Hugging Face's `Trainer` on gpuload's loaders. Only this module imports `transformers`."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -20,6 +21,7 @@ from gpuload._client.counted import CountedEpochs
 __all__ = ["Trainer"]
 
 _STATE_KEY = "gpuload"  # among the callbacks' states in a checkpoint's trainer_state.json
+_IMAGE_AXES = 4  # of a batch
 
 Inputs = Callable[[Batch], Mapping[str, Any]]
 
@@ -67,9 +69,10 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     each sample once. The loaders' own batch size, order, seed and workers apply.
 
     Args:
-        inputs: A function from a batch to the model's keyword arguments. By default `rgb` becomes
-            the model's `pixel_values`, `label` becomes `labels`, and what the model does not take
-            is left out. All other arguments are `transformers.Trainer`'s.
+        inputs: A function from a batch to the model's keyword arguments. By default the pixels
+            become `pixel_values_videos` or `pixel_values`, `label` becomes `labels`, and other
+            fields go to the arguments of their names. `**kwargs` gets what a collate function gave.
+            All other arguments are `transformers.Trainer`'s.
 
     >>> import gpuload.huggingface, transformers
     >>> config = transformers.TimesformerConfig(
@@ -88,19 +91,53 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def __init__(self, *args: Any, inputs: Inputs | None = None, **kwargs: Any) -> None:
         if inputs is not None and not callable(inputs):
             raise TypeError(f"inputs must be a function of a batch, not {inputs!r:.60}")
-        self._model_inputs = inputs or self._default_inputs
+        self._model_inputs = inputs
         super().__init__(*args, **kwargs)
         self.add_callback(_LoaderState)
 
-    def _default_inputs(self, batch: Batch) -> Batch:
+    def _default_inputs(self, loader: BaseLoader, batch: Batch) -> Batch:
         self._set_signature_columns_if_needed()
         taken = {*self._signature_columns, *self.label_names} - ({"label"} - {*self.label_names})
-        pixels = min((name for name in taken if name.startswith("pixel_values")), default="")
-        renamed = {pixels: batch.get("rgb"), "labels": batch.get("label")} | batch
-        return {name: v for name, v in renamed.items() if name in taken and v is not None}
+        renamed = {"label": "labels"}
+        pictures = [field.name for field in loader._fields if field.kind == "pixels"]
+        arguments = sorted(name for name in taken if name.startswith("pixel_values"))
+        picture = "rgb" if "rgb" in batch or len(pictures) != 1 else pictures[0]
+        if arguments and picture in batch and (picture == "rgb" or picture not in taken):
+            is_video = batch[picture].ndim > _IMAGE_AXES
+            renamed[picture] = min(arguments, key=lambda name: ("video" in name) != is_video)
+
+        # transformers drops unused columns before the collator, and never what that returns.
+        others = {
+            field.name
+            for field in loader._fields
+            if field.batch_axis is None or not self.args.remove_unused_columns
+        }
+        if others and self._takes_any_keyword():
+            taken |= others - {"index", "valid", *renamed}
+        inputs = {new: batch[old] for old, new in renamed.items() if old in batch} | batch
+        return {name: value for name, value in inputs.items() if name in taken}
+
+    def _takes_any_keyword(self) -> bool:
+        model = getattr(self.model, "get_base_model", lambda: self.model)()  # within PEFT's wrapper
+        parameters = inspect.signature(model.forward).parameters.values()
+        return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
     def _feed(self, dataset: Any) -> _Feed | None:
-        return _Feed(dataset, self._model_inputs) if isinstance(dataset, BaseLoader) else None
+        if not isinstance(dataset, BaseLoader):
+            return None
+        copies = self._copies_of_model()
+        if (ranks := dataset._sharding().world_size) > copies and copies < self.args.world_size:
+            raise LoaderError(
+                f"the loader has {ranks} ranks, but the processes that hold parts of one model "
+                f"need the same batches; give it world_size={copies}, and the data-parallel rank "
+                "as rank="
+            )
+        return _Feed(dataset, self._model_inputs or partial(self._default_inputs, dataset))
+
+    def _copies_of_model(self) -> int:
+        """The data-parallel size: the processes, less tensor, context and sequence parallelism."""
+        rows = super().get_total_train_batch_size(self.args)
+        return int(rows // (self._train_batch_size * self.args.gradient_accumulation_steps))
 
     def get_train_dataloader(self) -> Any:
         feed = self._feed(self.train_dataset)
@@ -138,16 +175,21 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             self.gather_function = gather
 
     def _gather(self, feed: _Feed, tensor: Any) -> Any:
-        """The valid rows of all ranks. accelerate's own needs as many rows on each."""
+        """The valid rows of each of the loader's ranks, once, though processes may share a rank.
+
+        accelerate's own needs as many rows on each process.
+        """
         rows = len(feed.valid)
         if tensor.shape == (self.args.eval_batch_size,) != (rows,):  # the batch's loss, repeated
             tensor = tensor[:1].expand(rows)
         tensor = torch.atleast_1d(tensor)
         if len(tensor) == rows:
             tensor = tensor[feed.valid.to(tensor.device)]
-        if feed.loader._sharding().world_size == 1:
+        sharding = feed.loader._sharding()
+        if sharding.world_size == 1:
             return tensor
-        return torch.cat(gather_object([tensor.cpu()])).to(tensor.device)
+        by_rank = dict(gather_object([(sharding.rank, tensor.cpu())]))
+        return torch.cat([by_rank[rank] for rank in sorted(by_rank)]).to(tensor.device)
 
 
 def _skip(otherwise: Callable[[Any, int], Any], dataloader: Any, num_batches: int = 0) -> Any:

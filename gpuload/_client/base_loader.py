@@ -13,6 +13,7 @@ from gpuload._client.agreement import Agreement
 from gpuload._client.cursor import Cursor, fit_position, read_state
 from gpuload._client.placement import Placement
 from gpuload._client.stats import Stats, sample_error
+from gpuload._plan.layout import Field
 from gpuload._plan.order import Position, Sharding
 
 Batch = dict[str, Any]
@@ -44,6 +45,7 @@ class BaseLoader(abc.ABC):
         self._stats = Stats(max_skipped)
         self._copy = copy
         self._closed = False
+        self._fields: tuple[Field, ...] = ()  # of the latest batch
         self._epochs: dict[tuple[int, Sharding], tuple[int, str]] = {}
 
     @abc.abstractmethod
@@ -231,6 +233,7 @@ class EpochIterator(Iterator[Batch]):
             )
         loader._check_order(epoch, arrival.message.report.order)
         loader._stats.count_batch(arrival.message.report, arrival.layout.rows)
+        loader._fields = arrival.layout.fields
         batch = loader._placement().batch(arrival, copy=loader._copy)
         reader.take(then)
         self._offset, cursor.current = after.offset, after

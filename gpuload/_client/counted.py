@@ -1,10 +1,9 @@
 """A loader for a framework that counts epochs and steps itself."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpuload._base.errors import LoaderError, LoaderWarning
+from gpuload._base.errors import LoaderError
 from gpuload._client.base_loader import BaseLoader, Batch
 from gpuload._plan.order import Position
 
@@ -50,13 +49,10 @@ class CountedEpochs:
 
     def _check_start(self, start: Position) -> None:
         saved, self._saved = self._saved, None
-        if saved not in (None, start):
-            assert saved is not None
-            warnings.warn(
+        if saved is not None and saved != start:
+            raise LoaderError(
                 f"the checkpoint stopped at sample {saved.offset} of epoch {saved.epoch}, but the "
                 f"trainer's count of steps goes on at sample {start.offset} of epoch "
-                f"{start.epoch}; for an exact resume keep batch size times ranks times "
-                "accumulation steps as it was",
-                LoaderWarning,
-                stacklevel=2,
+                f"{start.epoch}; keep batch size times ranks times accumulation steps as it was, "
+                "or set ignore_data_skip=True to start the trainer's epoch afresh"
             )

@@ -96,9 +96,9 @@ def test_it_resumes_exactly_from_every_step_and_reads_nothing_before(source, who
     assert fresh.asked()[:2] == model.seen[4]
 
 
-def test_a_resume_that_cannot_be_exact_says_so(source, loader, whole, tmp_path):
+def test_a_resume_that_cannot_be_exact_is_refused(source, loader, whole, tmp_path):
     checkpoint = str(whole[1] / "checkpoint-2")
-    with pytest.raises(gpuload.LoaderWarning, match=r"stopped at sample 8 .* at sample 4"):
+    with pytest.raises(gpuload.LoaderError, match=r"sample 8 .* at sample 4 .*ignore_data_skip"):
         trainer_for(loader, tmp_path).train(checkpoint)
     with pytest.raises(gpuload.LoaderError, match=r"(?s)another ordering.*ignore_data_skip"):
         trainer_for(torch_loader(source, shuffle=False), tmp_path).train(checkpoint)
@@ -121,21 +121,62 @@ def test_metrics_by_batch_learn_which_is_the_last(loader, tmp_path):
     assert calls == [(2, False)] * 4 + [(2, True)]
 
 
+def test_parts_of_one_model_may_not_get_different_batches(source, tmp_path, monkeypatch):
+    trainer = trainer_for(torch_loader(source, rank=0, world_size=4), tmp_path)
+    monkeypatch.setattr(transformers.TrainingArguments, "world_size", 4)
+    monkeypatch.setattr(trainer, "get_tp_size", lambda: 2)
+    with pytest.raises(gpuload.LoaderError, match="give it world_size=2"):
+        trainer.get_train_dataloader()
+
+
+class Multimodal(torch.nn.Linear):
+    def forward(self, pixel_values=None, pixel_values_videos=None, labels=None, **kwargs): ...
+
+
+class VideoClassifier(torch.nn.Linear):
+    def forward(self, pixel_values=None, labels=None): ...
+
+
+def inputs_of(model, loader, folder, **arguments):
+    args = transformers.TrainingArguments(folder, report_to=[], use_cpu=True, **arguments)
+    return next(iter(huggingface.Trainer(model(1, 1), args).get_test_dataloader(loader)))
+
+
+def test_clips_and_collated_fields_reach_the_arguments_that_are_meant_for_them(tmp_path):
+    def packed(items):
+        return {"label": [item["label"] for item in items], "seq_idx": [[0, 0, 1]]}
+
+    items = [{"clip": np.zeros((2, 8, 8, 3), np.uint8), "label": 1}] * 2
+    with torch_loader(gpuload.Samples(items, pixels="clip", collate=packed)) as loader:
+        inputs = inputs_of(Multimodal, loader, tmp_path)
+        assert inputs.keys() == {"pixel_values_videos", "labels", "seq_idx"}
+        assert inputs["seq_idx"].tolist() == [[0, 0, 1]]
+        assert inputs_of(VideoClassifier, loader, tmp_path).keys() == {"pixel_values", "labels"}
+
+
+def test_images_stay_images_and_other_columns_pass_if_that_is_asked_for(tmp_path):
+    items = [{"rgb": np.zeros((8, 8, 3), np.uint8), "weight": 0.5}] * 2
+    with torch_loader(gpuload.Samples(items, pixels="rgb")) as loader:
+        assert inputs_of(Multimodal, loader, tmp_path).keys() == {"pixel_values"}
+        inputs = inputs_of(Multimodal, loader, tmp_path, remove_unused_columns=False)
+        assert inputs.keys() == {"pixel_values", "weight"}
+
+
 def predict_as_rank(rank, source, folder):
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="3", LOCAL_WORLD_SIZE="3")
     os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
-    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    with torch_loader(source, shuffle=False) as loader:
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=3)
+    with torch_loader(source, shuffle=False, rank=(1, 0, 1)[rank], world_size=2) as loader:
         output = trainer_for(loader, folder).predict(loader)
     np.savez(folder / f"{rank}.npz", logits=output.predictions, loss=output.metrics["test_loss"])
 
 
 @pytest.mark.filterwarnings("ignore:os.fork")
 def test_two_ranks_evaluate_each_sample_once(tmp_path):
-    """The last step has one sample and a filler."""
+    """The last step has one sample and a filler, and two of the three processes share a rank."""
     source = Logged(tmp_path / "log", 5)
     fork = multiprocessing.get_context("fork")  # a new interpreter would spend long on imports
-    ranks = [fork.Process(target=predict_as_rank, args=(r, source, tmp_path)) for r in (0, 1)]
+    ranks = [fork.Process(target=predict_as_rank, args=(r, source, tmp_path)) for r in range(3)]
     try:
         for process in ranks:
             process.start()
