@@ -2,14 +2,13 @@
 
 import dataclasses
 import os
+import pickle
 import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-import cloudpickle
-
-from gpuload._base import checks, ranks
+from gpuload._base import checks, pickling, ranks
 from gpuload._base.errors import LoaderError, LoaderLost, describe
 from gpuload._channel import messages as m
 from gpuload._channel.reader import Delivery, Reader
@@ -189,10 +188,10 @@ class Loader(BaseLoader):
 
     def __getstate__(self) -> dict[str, Any]:
         local = dict.fromkeys(("_rank", "_resolved", "_process", "_close_process"))
-        return vars(self) | local | {"_ordering": cloudpickle.dumps(self._ordering)}
+        return vars(self) | local | {"_ordering": pickling.dumps(self._ordering)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _ordering=cloudpickle.loads(state["_ordering"]))
+        vars(self).update(state, _ordering=pickle.loads(state["_ordering"]))
 
     def __repr__(self) -> str:
         ordering = self._ordering
@@ -291,7 +290,7 @@ class Loader(BaseLoader):
 
 def _pickled(work: Work) -> bytes:
     try:
-        return cloudpickle.dumps(work)
+        return pickling.dumps(work)
     except Exception as error:
         raise TypeError(
             f"the source, transforms and order go to another process, but cannot be pickled "

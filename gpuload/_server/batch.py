@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gpuload._channel.messages import BadSample, Report, wire_text
+from gpuload._channel.messages import MAX_MESSAGE_BYTES, BadSample, Report, wire_text
 from gpuload._devices.host_memory import HostMemory
 from gpuload._plan.layout import BatchShape, Field, Layout, layout_of
 from gpuload._plan.mix_plan import MixPlan, plan_mix
@@ -18,6 +18,7 @@ from gpuload._sources.source import Source
 from gpuload._worker.tasks import Again, Failed, Loaded, Measured, Outcome, Task, Unpadded
 
 _FILLER_ATTEMPTS = 32
+_MOST_ROW_BYTES = MAX_MESSAGE_BYTES - (4 << 20)  # the rest of a message is for its report
 _turns = itertools.count()
 
 
@@ -200,7 +201,7 @@ class Batch:
             return self._bad[min(self._lost_rows)]
         fields = self.loaded[0].fields
         layout = layout_of(fields, len(self.items))
-        self.rows, hits, gpu_decoded = list(self.loaded.values()), 0.0, 0
+        self.rows, hits, gpu_decoded, nbytes = list(self.loaded.values()), 0.0, 0, 0
         for row, place in enumerate(self._places):
             self.rows[place] = loaded = self.loaded[row]
             if loaded.fields != fields:
@@ -209,10 +210,18 @@ class Batch:
                 return self._named(row, _disagreement(odd, layout.fields, other))
             hits += loaded.cache_hit
             gpu_decoded += 1 if loaded.jobs else 0
+            nbytes += len(loaded.small)
+        if nbytes > _MOST_ROW_BYTES:
+            return self._named(
+                max(self.loaded, key=lambda row: len(self.loaded[row].small)),
+                f"the text, labels and boxes of its batch have {nbytes:,} bytes together, past the "
+                f"limit of {_MOST_ROW_BYTES:,}; shorten them, or lower batch_size",
+            )
         self.report.counters.update(cache_hits=hits, gpu_decoded=gpu_decoded)
         for row in sorted(self._bad):
             if self._asked_for[row].valid:
-                self.report.skipped.append(self._bad[row])
+                # Only an error shows its traceback, and thousands would not fit a message.
+                self.report.skipped.append(replace(self._bad[row], trace=""))
         if self.mixing:
             self._plan_mix(layout, *self.mixing)
         return layout

@@ -3,6 +3,7 @@
 import pickle
 import warnings
 
+import numpy as np
 import pytest
 from support import AWKWARD
 from support.loading import assert_same, joined, load, make_loader
@@ -42,6 +43,25 @@ def test_a_fault_that_passes_leaves_no_trace(tmp_path, fault):
 def test_a_crash_among_many_cheap_samples_names_the_right_one(tmp_path):
     with pytest.raises(gpuload.SampleError, match=r"sample 333 .*SIGBUS"):
         load(Faulty(tmp_path / "log", [333], "crash", count=400), batch_size=100)
+
+
+def test_the_traceback_shows_the_line_of_a_function_that_travels_by_value():
+    def collate(items):
+        return items[0]["absent"]
+
+    with pytest.raises(gpuload.SampleError) as caught:
+        load(gpuload.Samples(Numbers(1), collate=collate))
+    assert f'File "{__file__}"' in caught.value.__notes__[0]
+    assert 'return items[0]["absent"]' in caught.value.__notes__[0]
+
+
+def test_labels_that_do_not_fit_a_message_are_an_error_and_no_hang():
+    class Wide(Numbers):
+        def __getitem__(self, index):
+            return {"label": np.zeros(2 << 20, np.float32)}
+
+    with pytest.raises(gpuload.SampleError, match="past the limit of 62,914,560"):
+        load(Wide(9), batch_size=9)
 
 
 def test_a_bad_file_is_named(device):
