@@ -16,39 +16,40 @@ _BLOCKS, _BLOCK_BYTES = 32, 2 << 10
 class Pin(NamedTuple):
     """The version of a file that a source was made from.
 
-    A local file also gets a new identity from `chmod` or a hard link, which must not stop a run.
+    A local file also gets a new version from `chmod` or a hard link, which must not stop a run.
     It then counts as the same file if it still has the same `digest`.
     """
 
     identity: str
-    digest: bytes
+    version: str = ""  # of a local file; to compare this alone is quickest
+    digest: bytes = b""
 
     @classmethod
     def of(cls, blob: Blob) -> "Pin":
-        identity = blob.identity()
-        return cls(identity, _digest(blob, identity))
+        if not isinstance(blob, FileBlob):
+            return cls(blob.identity())
+        version = files.file_version(blob.path)
+        return cls(blob.identity(), version, _digest(blob.path, version))
 
     def holds(self, blob: Blob) -> bool:
-        identity = blob.identity()
-        return identity == self.identity or b"" != self.digest == _digest(blob, identity)
+        if not isinstance(blob, FileBlob):
+            return blob.identity() == self.identity
+        version = files.file_version(blob.path)
+        return version == self.version or _digest(blob.path, version) == self.digest
 
     def check(self, blob: Blob) -> None:
         if not self.holds(blob):
             raise BadData(f"{blob.name} changed after it was indexed; make the source again")
 
 
-def _digest(blob: Blob, identity: str) -> bytes:
-    return _file_digest(blob.path, identity) if isinstance(blob, FileBlob) else b""
-
-
 @lru_cache(maxsize=4096)
-def _file_digest(path: str, identity: str) -> bytes:
+def _digest(path: str, version: str) -> bytes:
     """Hashes the size, the modification time, and blocks from all over the file."""
-    if (stored := files.recall(_KIND, identity)) is None:
+    if (stored := files.recall(_KIND, key := f"{os.path.abspath(path)}:{version}")) is None:
         status, file = os.stat(path), FileBlob(path)
         digest = hashlib.sha256(f"{status.st_size}:{status.st_mtime_ns}".encode())
         last = max(status.st_size - _BLOCK_BYTES, 0)
         for block in range(_BLOCKS):
             digest.update(file.read(last * block // (_BLOCKS - 1), _BLOCK_BYTES))
-        files.remember(_KIND, identity, stored := digest.digest())
+        files.remember(_KIND, key, stored := digest.digest())
     return stored

@@ -142,7 +142,8 @@ class LmdbShard(Shard):
         self.path = path
         self._file = file
         self._size = os.path.getsize(file)
-        self._pin = Pin.of(FileBlob(file))
+        self._pinned = FileBlob(file)  # It is never read, so it can be pickled.
+        self._pin = Pin.of(self._pinned)
         self._database: _Database | None = None
         table = _key_table(file)
         count = int(np.frombuffer(table, np.int64, 1)[0])
@@ -174,7 +175,7 @@ class LmdbShard(Shard):
     def read(self, number: int) -> Any:
         key = self._key(number)
         # Besides giving other records, a file that was cut short would kill the process.
-        self._pin.check(FileBlob(self._file))
+        self._pin.check(self._pinned)
         if self._database is None:
             self._database = _open(self._file)
         if (data := self._database.get(key)) is None:

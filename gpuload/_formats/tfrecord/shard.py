@@ -21,7 +21,8 @@ _CACHE_KIND = "tfrecord-index-1"
 class TfrecordShard(Shard):
     def __init__(self, path: str, *, is_compressed: bool) -> None:
         self.path = path
-        self._pin = Pin.of(FileBlob(path))
+        self._pinned = FileBlob(path)  # It is never read, so it can be pickled.
+        self._pin = Pin.of(self._pinned)
         self._plain = _unpacked(path) if is_compressed else path
         self._bytes: FileBlob | compressed.Stream | None = None
         identity = self._pin.identity
@@ -45,7 +46,7 @@ class TfrecordShard(Shard):
         return compressed.Stream(self.path) if self._plain is None else FileBlob(self._plain)
 
     def read(self, number: int) -> dict[str, Any]:
-        self._pin.check(FileBlob(self.path))
+        self._pin.check(self._pinned)
         self._bytes = self._bytes or self._open()
         start, end = self._ends.item(number - 1) if number else 0, self._ends.item(number)
         return parse_example(framing.payload(self._bytes.read, start, end))
