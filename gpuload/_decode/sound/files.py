@@ -20,7 +20,10 @@ FEATURE_SUFFIX = ".npy"
 SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".sph", ".aif", ".aiff")
 
 _SHORT_SUBTYPES = ("PCM_16", "PCM_S8", "PCM_U8", "ULAW", "ALAW")
-_EXACT_SUBTYPES = (*_SHORT_SUBTYPES, "PCM_24", "PCM_32", "FLOAT", "DOUBLE")
+_FLOAT_SUBTYPES = ("FLOAT", "DOUBLE")
+_EXACT_SUBTYPES = (*_SHORT_SUBTYPES, "PCM_24", "PCM_32", *_FLOAT_SUBTYPES)
+# A mix may pass full scale, and is clipped. Floats far past it were never scaled.
+_MOST_OVERLOAD = 8
 # A lossy decoder needs this many samples after a seek to settle.
 _RUN_UP = 16384
 _CHANGED = "it has changed since the data set was made; make the AudioWindows again"
@@ -131,4 +134,9 @@ def _wave(sound: Any, header: Header, start: int, stop: int) -> Wave:
     first, last = max(start, 0), min(stop, header.frames)
     run_up = 0 if header.exact else min(_RUN_UP, first)
     wave = mono(_read(sound, first - run_up, last, "float32")[run_up:].T)
+    if (
+        sound.subtype in _FLOAT_SUBTYPES
+        and not (peak := abs(wave).max(initial=0)) <= _MOST_OVERLOAD
+    ):
+        raise BadData(f"its samples reach {peak:g}; scale them to -1..1, or save them as .npy")
     return wave if (first, last) == (start, stop) else np.pad(wave, (first - start, stop - last))

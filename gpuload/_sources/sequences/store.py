@@ -39,7 +39,13 @@ class Step(NamedTuple):
     def conform(self, steps: NDArray[Any]) -> NDArray[Any]:
         if not self.accepts(Step.of(steps)):
             raise BadData(f"it holds {Step.of(steps)}, but the other sequences are {self}")
-        return steps.astype(self.dtype, copy=False)
+        try:
+            with np.errstate(over="raise"):
+                return steps.astype(self.dtype, copy=False)
+        except FloatingPointError:
+            raise BadData(
+                f"its values do not fit {self.dtype}, the usual type; save all in one type"
+            ) from None
 
 
 def usual_step(steps: Counter[Step], what: str, fix: str) -> Step:

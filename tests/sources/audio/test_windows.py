@@ -55,6 +55,9 @@ def test_depth_is_kept_and_range_is_held(tmp_path):
     write(tmp_path / "b.wav", np.array([1.5, 0.1]), subtype="FLOAT")
     found = all_of(AudioWindows(tmp_path, window=2)).ravel()
     np.testing.assert_array_equal(found, np.float32([2.0**-23, -1, 1, 0.1]))
+    unscaled = write(tmp_path / "b.wav", np.array([-300.0, 12]), subtype="FLOAT")
+    with pytest.raises(BadData, match="reach 300; scale them"):
+        all_of(AudioWindows(unscaled, window=2))
 
 
 def test_random_offsets_keep_windows_and_labels_together(corpus, small_pieces):

@@ -62,6 +62,12 @@ def test_however_numpy_stored_them(tmp_path):
     assert_holds(Sequences(tmp_path))
 
 
+def test_a_wider_sequence_does_not_overflow(tmp_path):
+    write_npy(tmp_path, [np.ones(2, "f2"), np.ones(3, "f2"), np.float32([1, 70_000])])
+    with pytest.raises(BadData, match="do not fit float16"):
+        batch_of(Sequences(tmp_path), [2])
+
+
 def test_time_on_another_axis(tmp_path):
     write_npy(tmp_path, [array.T for array in ARRAYS])
     assert_holds(Sequences(tmp_path, time_axis=-1))
