@@ -5,37 +5,25 @@ import struct
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
 from gpuload import _native
-from gpuload._base import reporting
 from gpuload._base.errors import BadData, placed
 from gpuload._decode.decoder import Decoder, Selection, add_array
-from gpuload._decode.limits import MAX_PIXELS, check_size
+from gpuload._decode.levels import ClipLevels, blaming_the_image, upright_values
+from gpuload._decode.limits import check_size
+from gpuload._decode.tiff import has_pages
 from gpuload._io.blob import Blob, BytesBlob, FileBlob
 from gpuload._plan.frame_plan import MediaInfo
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF")
 _LEFT_TO_PILLOW = -1
 _TIFF_FLOATS = 3  # a sample format
-_HIGHEST_UNIT_VALUE = 2  # filters leave pictures of 0..1 a little outside that range
-
-
-def _float_levels(values: NDArray[np.float32]) -> NDArray[np.uint8]:
-    """Floats do not say what white is. It is 1, unless they are plainly levels up to 255."""
-    values = np.nan_to_num(values, nan=0, posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
-    white = 1 if high <= _HIGHEST_UNIT_VALUE else 255
-    if low < -white / 4 or high > 2 * white or 0 < high < white / 16:
-        reporting.notice(
-            "some float images are neither in 0..1 nor in 0..255, so they come out clipped or "
-            "nearly black; scale them to 0..1, or save them with 8 or 16 bits"
-        )
-    return (values.clip(0, white) * (255 / white) + 0.5).astype(np.uint8)
 
 
 def _why_unread(blob: Blob) -> str:
@@ -55,32 +43,21 @@ def _why_unread(blob: Blob) -> str:
     return f"is not a whole {', '.join(_FORMATS)} image"
 
 
-def read_image(blob: Blob, grey: bool) -> NDArray[np.uint8]:
-    """The upright picture, as (H, W) or (H, W, 3)."""
-    name = blob.name
-    try:
-        with (
-            blob.open() as opened,
-            warnings.catch_warnings(action="ignore"),
-            Image.open(opened, formats=_FORMATS) as image,
-        ):
-            check_size(*image.size)
-            ImageOps.exif_transpose(image, in_place=True)
-            if image.mode.startswith("I"):
-                return (np.asarray(image).clip(0, 65535) / 257 + 0.5).astype(np.uint8)
-            if image.mode != "F":
-                mode = "L" if grey or image.mode in ("L", "LA") else "RGB"
-                return np.asarray(image.convert(mode))
-            floats = np.asarray(image)
-    except UnidentifiedImageError:
-        raise BadData(f"{name} {_why_unread(blob)}") from None
-    except Image.DecompressionBombError:
-        raise BadData(
-            f"{name} is past the limit of {MAX_PIXELS:,} pixels; store it smaller"
-        ) from None
-    except (OSError, SyntaxError, ValueError, BadData) as error:
-        raise BadData(f"{name}: {getattr(error, 'strerror', None) or error}") from None
-    return _float_levels(floats)
+def _read_image(blob: Blob, grey: bool) -> NDArray[Any]:
+    """As `upright_values`."""
+    with (
+        blaming_the_image(blob.name),
+        suppress(UnidentifiedImageError),
+        blob.open() as opened,
+        Image.open(opened, formats=_FORMATS) as image,
+    ):
+        if has_pages(image):
+            raise BadData(
+                "it is a TIFF of several pages where one picture is expected; give it to Clips as "
+                "a clip of its own or to Samples as video=, or save each page as a file"
+            )
+        return upright_values(image, grey)
+    raise BadData(f"{blob.name} {_why_unread(blob)}")
 
 
 class Images(Decoder):
@@ -112,6 +89,15 @@ class Images(Decoder):
 
         return cls(MediaInfo.of(len(files)), blobs, grey=grey)
 
+    @cached_property
+    def _levels(self) -> ClipLevels:
+        blobs, grey = self.blobs, self._grey
+        return ClipLevels(
+            self.info.length,
+            lambda number: _read_image(blobs([number])[0], grey),
+            lambda numbers: hash(tuple(blob.identity() for blob in blobs(numbers))),
+        )
+
     def prefetch(self, numbers: Sequence[int]) -> None:
         if self._send_for:
             self._send_for(numbers)
@@ -129,7 +115,7 @@ class Images(Decoder):
         size = _native.jpeg_file_size(paths[0]) if local else _native.jpeg_size(files[0])
         first = None
         if size is None:
-            first = read_image(blobs[0], grey)
+            first = _read_image(blobs[0], grey)
             size = first.shape[1], first.shape[0]
         try:
             check_size(*size)
@@ -148,8 +134,8 @@ class Images(Decoder):
                 raise BadData(f"{name}: {cause}") from None
             for i, picture in enumerate(pictures):
                 if picture == _LEFT_TO_PILLOW:
-                    pixels = first if i == 0 and first is not None else read_image(blobs[i], grey)
-                    pictures[i] = add_array(arena, pixels)
+                    values = first if i == 0 and first is not None else _read_image(blobs[i], grey)
+                    pictures[i] = add_array(arena, self._levels.of(values))
             return pictures
 
         return Selection(size, decode, may_wait=local and first is None)

@@ -8,9 +8,8 @@ from typing import Protocol
 from gpuload._base.errors import BadData
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.images import Images
+from gpuload._decode.moving import open_moving
 from gpuload._decode.sound.stream import SoundFile
-from gpuload._decode.video.software import Video
-from gpuload._decode.webp import AnimatedWebp, is_animated_webp
 from gpuload._io.paths import PathList
 from gpuload._io.remote import is_url
 from gpuload._io.volume import LOCAL, Volume
@@ -67,7 +66,7 @@ class LooseFiles:
         blob = self.volume.blob(path)
         if is_image(path, blob):
             return Images(MediaInfo.of(1), lambda _: [blob], short_side=self.short_side)
-        return AnimatedWebp(blob) if is_animated_webp(blob) else Video(blob)
+        return open_moving(blob)
 
     def identity(self, role: PixelRole, index: int) -> str:
         path = self.paths[index]

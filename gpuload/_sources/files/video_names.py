@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from gpuload._base.errors import BadData
+from gpuload._decode.tiff import is_tiff_stack
 from gpuload._decode.webp import is_animated_webp
 from gpuload._io.blob import Blob
 from gpuload._io.volume import Volume
@@ -47,6 +48,8 @@ def _is_program_stream(blob: Blob) -> bool:
 _TESTS: dict[str, Callable[[Blob], bool]] = {
     ".png": _is_animated_png,
     ".webp": is_animated_webp,
+    ".tif": is_tiff_stack,
+    ".tiff": is_tiff_stack,
     ".avif": lambda blob: blob.read(4, 8) == b"ftypavis",
     ".ogg": lambda blob: any(map(blob.read(0, 512).__contains__, (b"\x80theora", b"OVP80"))),
     ".mod": _is_program_stream,

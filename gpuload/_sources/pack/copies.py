@@ -14,11 +14,13 @@ from gpuload._base.errors import BadData, placed
 from gpuload._base.reporting import beat
 from gpuload._decode.decoder import Coded, Decoder
 from gpuload._decode.images import Images
+from gpuload._decode.tiff import TiffStack
 from gpuload._decode.video.index import INDEX_VERSION, VideoIndex
 from gpuload._decode.video.software import Video
 from gpuload._decode.whole import whole_frames
 from gpuload._formats.pack.bundle import Bundle
 from gpuload._formats.pack.shards import ShardReader, ShardWriter
+from gpuload._io.blob import Blob
 from gpuload._native import Arena
 
 _BLOCK_BYTES = 1 << 18
@@ -33,19 +35,25 @@ def _images_table(numbers: Sequence[int], **facts: Any) -> Bundle:
     return Bundle({"kind": "images", **facts}, sections)
 
 
+def _copy_image(blob: Blob, writer: ShardWriter) -> None:
+    if blob.size > _MAX_IMAGE_BYTES:
+        raise BadData(f"{blob.name} is past the limit of {_MAX_IMAGE_BYTES:,} bytes for an image")
+    try:
+        writer.add(blob.whole())
+    except BadData as error:
+        raise placed(blob.name, error) from None
+
+
+def copy_stack(stack: TiffStack, writer: ShardWriter) -> Bundle:
+    _copy_image(stack.blob, writer)
+    return _images_table([0])
+
+
 def copy_images(images: Images, writer: ShardWriter) -> tuple[Bundle, list[str]]:
     """Also gives the files that do not decode. They are kept, as the other frames still serve."""
     arena, faults = Arena(), []
     for number in range(images.info.length):
-        (blob,) = images.blobs([number])
-        if blob.size > _MAX_IMAGE_BYTES:
-            raise BadData(
-                f"{blob.name} is past the limit of {_MAX_IMAGE_BYTES:,} bytes for an image"
-            )
-        try:
-            writer.add(blob.whole())
-        except BadData as error:
-            raise placed(blob.name, error) from None
+        _copy_image(images.blobs([number])[0], writer)
         try:
             arena.clear()
             images.select([number]).decode(arena)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from gpuload._decode.flow import USUAL_BOUND
 from gpuload._decode.images import Images
+from gpuload._decode.tiff import TiffStack
 from gpuload._decode.video.software import Video
 from gpuload._decode.webp import AnimatedWebp
 from gpuload._formats.pack.bundle import Bundle
@@ -51,6 +52,8 @@ def pack_one(
         elif isinstance(decoder, AnimatedWebp):
             writer.add(decoder.blob.whole())
             table = Bundle({"kind": "webp"}, {})
+        elif isinstance(decoder, TiffStack):
+            table = copies.copy_stack(decoder, writer)
         elif not isinstance(decoder, Video):
             table = copies.copy_levels(decoder, files.flow_bound or USUAL_BOUND, writer)
         else:

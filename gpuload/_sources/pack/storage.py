@@ -12,6 +12,7 @@ from gpuload._decode.decoder import Decoder
 from gpuload._decode.flow import USUAL_BOUND
 from gpuload._decode.images import Images
 from gpuload._decode.sound.stream import SoundFile
+from gpuload._decode.tiff import TiffStack, is_tiff_stack
 from gpuload._decode.webp import AnimatedWebp
 from gpuload._formats.pack.bundle import Bundle
 from gpuload._formats.pack.shards import PIECE, REPAIR, ShardReader
@@ -110,6 +111,10 @@ class PackedFiles(SharesArrays):
         if facts["kind"] != "images":
             raise BadData(f"it is packed as {facts['kind']!r}, which is unknown; upgrade gpuload")
         bound = loose.flow_bound or USUAL_BOUND
+        if len(pieces) == 1 and paths[index].lower().endswith((".tif", ".tiff")):
+            blob = BytesBlob(shard.read(pieces)[0], paths[index])
+            if is_tiff_stack(blob):
+                return TiffStack(blob)
         if facts.get("flow_bound", bound) != bound:
             raise BadData(
                 f"its flow was packed for flow_bound={facts['flow_bound']:g}, not "

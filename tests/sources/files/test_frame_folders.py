@@ -219,13 +219,6 @@ def test_floats_are_scaled(tmp_path, white):
     np.testing.assert_array_equal(both_ways(tmp_path / "1.tif")[..., 1], levels)
 
 
-@pytest.mark.parametrize(("low", "high"), [(-1, 1), (0, 4095), (0, 0.001), (0.5, 8)])
-def test_floats_of_another_range_get_a_warning(tmp_path, low, high):
-    Image.fromarray(np.linspace([low], [high], 8, dtype=np.float32)).save(tmp_path / "1.tif")
-    with pytest.warns(gpuload.LoaderWarning, match="float images are neither in 0..1"):
-        both_ways(tmp_path / "1.tif")
-
-
 @pytest.mark.parametrize("values", [np.ones((4, 4, 3), np.float32), np.ones((4, 4), np.float64)])
 def test_floats_that_cannot_be_read_are_named_as_the_cause(tmp_path, values):
     cv2.imwrite(str(tmp_path / "1.tif"), values, [cv2.IMWRITE_TIFF_COMPRESSION, 1])
