@@ -19,7 +19,7 @@ find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE
-  kernels/arena.cpp kernels/module.cpp
+  kernels/arena.cpp kernels/module.cpp kernels/hdr/tone_map.cpp
   kernels/jpeg/baseline.cpp kernels/jpeg/codes.cpp kernels/jpeg/file_decoder.cpp
   kernels/jpeg/frame.cpp kernels/jpeg/jpeg.cpp kernels/jpeg/library.cpp kernels/jpeg/tables.cpp
   kernels/nvdec/api.cpp kernels/nvdec/decoders.cpp kernels/nvdec/engines.cpp

@@ -107,6 +107,22 @@ def start_engines(count: int, context: int, unpack: int, wake: int, /) -> Engine
 def nvdec_limits(codec: int, /) -> tuple[int, int, int]:
     """Engines, largest width and largest height, in the current context. Raises `RuntimeError`."""
 
+def tone_map(
+    y: NDArray[np.uint16],
+    u: NDArray[np.uint16],
+    v: NDArray[np.uint16],
+    chroma: Sequence[float],
+    to_signal: Sequence[float],
+    is_hlg: bool,
+    to_bt709: Sequence[float],
+    rgb: NDArray[np.uint8],
+    arena: Arena | None,
+) -> None:
+    """Fill `rgb`, of shape (3, H, W), with an HDR picture as an SDR screen shows it.
+
+    With `arena`, only the part that it keeps is filled. kernels/hdr/tone_map.h explains the rest.
+    """
+
 def clip_jobs(
     pictures: Sequence[int],
     views: Sequence[int],

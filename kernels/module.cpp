@@ -11,6 +11,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "arena.h"
+#include "hdr/bind.h"
 #include "isa.h"
 #include "jpeg/file_reader.h"
 #include "jpeg/jpeg.h"
@@ -216,6 +217,8 @@ NB_MODULE(_native, m) {
         render(plan.data(), cache ? cache->data() : nullptr, batch.data(), batch.size(), most);
       },
       "plan"_a, "batch"_a.noconvert(), "cache"_a = nb::none(), "most"_a = kAvx512);
+  m.def("tone_map", hdr::tone_map_arrays, "y"_a, "u"_a, "v"_a, "chroma"_a, "to_signal"_a,
+        "is_hlg"_a, "to_bt709"_a, "rgb"_a.noconvert(), "arena"_a.none());
   m.def("run_pickle", run_pickle);
   m.def("mix", mixing::mix);
   m.def("export_array", export_array, nb::rv_policy::reference);

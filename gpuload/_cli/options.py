@@ -90,7 +90,7 @@ def open_clips(
     flow_bound: FlowBound = None,
     mask_root: MaskRoot = None,
     decode_short_side: DecodeShortSide = None,
-    square_pixels: SquarePixels = False,
+    square_pixels: SquarePixels = True,
     keep: Keep = None,
     archive: Archive = None,
     storage_option: StorageOption = None,

@@ -12,7 +12,7 @@ from gpuload._base.errors import BadData
 from gpuload._base.progress import progress_bar
 from gpuload._base.reporting import beat, take_notices
 from gpuload._cli.parallel import Failure, for_each
-from gpuload._decode.decoder import SQUARE, Decoder, Traits
+from gpuload._decode.decoder import SQUARE, Decoder
 from gpuload._decode.video.software import Video
 from gpuload._plan.bucket_order import Bucketing
 from gpuload._plan.outputs import Outputs
@@ -32,40 +32,42 @@ class Finding:
     size: str
     frames: int
     seconds: float | None
-    traits: Traits
+    hdr: bool
+    non_square: bool
     warnings: list[str]
     bad_clips: dict[int, str] = field(default_factory=dict)
 
 
-def _read_all(decoder: Decoder) -> str:
-    """Returns the size of the first frame."""
+def _read_all(decoder: Decoder) -> tuple[str, bool, bool]:
+    """Returns the size of the first frame, whether it is HDR, and whether it is anamorphic."""
     numbers, arena = range(decoder.info.length), _native.Arena()
     if isinstance(decoder, Video):
         for _ in decoder.frames(numbers):  # in pieces, each would start again from a key frame
             beat()
         numbers = numbers[:1]
-    sizes = []
+    first = None
     for start in numbers[::_FRAMES_AT_ONCE]:
         arena.clear()
-        selection = decoder.shown(decoder.select(numbers[start : start + _FRAMES_AT_ONCE]))
+        selection = decoder.select(numbers[start : start + _FRAMES_AT_ONCE])
         selection.decode(arena)
-        sizes.append(selection.size)
+        first = first or selection
         beat()
-    return "{}x{}".format(*sizes[0])
+    assert first is not None
+    return "{}x{}".format(*decoder.shown_size(first)), first.hdr, first.stretch != SQUARE
 
 
 def _examine(clips: Clips, indices: Sequence[int], bucketing: Bucketing | None) -> Finding:
     """`indices` are the clips of one file, which are several if they are spans of it."""
-    fields, sizes, infos, traits = clips._pixel_fields(), [], [], []
+    fields, firsts, infos = clips._pixel_fields(), [], []
     for each in fields:
         with clips._open(each.role, indices[0]) as decoder:
-            sizes.append(_read_all(decoder))
+            firsts.append(_read_all(decoder))
             infos.append(decoder.info)
-            traits.append(decoder.traits())
     count, times = len(infos[0].numbers), infos[0].times
     seconds = None if times is None else float(np.ptp(times)) * count / max(count - 1, 1)
     warnings = [info.warning for info in infos if info.warning]
-    finding = Finding(sizes[0], count, seconds, traits[0], warnings)
+    size, hdr, non_square = firsts[0]
+    finding = Finding(size, count, seconds, hdr, non_square, warnings)
     for index in indices:  # a plan checks the pairing of RGB and flow, the span and the frames
         context = SampleContext(np.random.default_rng(0))
         try:
@@ -157,8 +159,8 @@ def survey(
         "frames": _spread([finding.frames for finding in found]),
         "seconds": _spread([f.seconds for f in found if f.seconds is not None]),
         "classes": _class_balance(clips, bad),
-        "hdr": sum(finding.traits.hdr for finding in found),
-        "non_square_pixels": sum(finding.traits.stretch != SQUARE for finding in found),
+        "hdr": sum(finding.hdr for finding in found),
+        "non_square_pixels": sum(finding.non_square for finding in found),
         "warnings": sorted({warning for finding in found for warning in finding.warnings}),
         "bad": [{"index": i, "path": clips.paths[i], "cause": causes[i]} for i in bad],
     }

@@ -109,8 +109,8 @@ def fit_position(
     if position.offset < int(saved["length"]) and saved["name"].endswith(":shapes"):
         raise StateError(
             "the state is from the middle of an epoch whose clips fell into other steps; resume "
-            "with the same buckets, world size and drop_last, or go on at the next epoch with "
-            "set_epoch()"
+            "with the same buckets, world size and drop_last (and square_pixels=False, if gpuload "
+            "0.1 saved it), or go on at the next epoch with set_epoch()"
         )
     if position.offset < int(saved["length"]):
         raise StateError(

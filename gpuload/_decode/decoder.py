@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from msgspec import Struct
@@ -17,27 +17,16 @@ FULL_RESOLUTION = (0.0, 0.0, 1.0, 1.0)
 FROM_GREY = (1, 0, 0, 0) * 3
 FROM_RGB = (1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0)
 
-
-HDR_NOTICE = (
-    "some videos are HDR (PQ or HLG), which is not tone-mapped, so they look washed out; convert "
-    "them to SDR first. `gpuload check` counts them"
-)
 Stretch = tuple[float, float]
 SQUARE = (1.0, 1.0)
-
-
-class Traits(NamedTuple):
-    """What a player would do with the pictures, and a decoder leaves undone."""
-
-    stretch: Stretch = SQUARE  # of the upright width and height, which makes its pixels square
-    hdr: bool = False
 
 
 class Selection(Struct, frozen=True):
     """Chosen pictures, yet to be decoded.
 
-    `size` is the upright width and height of the first. It belongs here and not in `MediaInfo`,
-    since a video may change size midway, and so may the files of a folder.
+    `size` is the upright width and height of the first, as stored, and `stretch` has the factors
+    of those that make its pixels square. They belong here and not in `MediaInfo`, since a video
+    may change size midway, and so may the files of a folder.
     `decode` adds what the arena's region needs of each, and gives their indices there.
     With `may_wait` it holds no decoder and no memory of the user's, so others can be made first.
     """
@@ -45,6 +34,8 @@ class Selection(Struct, frozen=True):
     size: tuple[int, int]
     decode: Callable[[Arena], list[int]]
     may_wait: bool = False
+    stretch: Stretch = SQUARE
+    hdr: bool = False  # whether the source is; what `decode` adds never is
 
 
 class Coded(Struct, frozen=True):
@@ -61,22 +52,23 @@ class Decoder(abc.ABC):
     """
 
     info: MediaInfo
-    stretch: Stretch = SQUARE
+    square_pixels = True
 
-    def traits(self) -> Traits:
-        return Traits()
+    def with_square_pixels(self, wanted: bool) -> Self:
+        self.square_pixels = wanted
+        return self
 
-    def make_pixels_square(self) -> None:
-        self.stretch = self.traits().stretch
+    def stretch(self, selection: Selection) -> Stretch:
+        return selection.stretch if self.square_pixels else SQUARE
 
-    def shown(self, selection: Selection) -> Selection:
-        """At the size that boxes are drawn in. The kernel scales a box to each stored picture."""
-        if self.stretch == SQUARE:
-            return selection
-        (width, height), (across, down) = selection.size, self.stretch
+    def shown_size(self, selection: Selection) -> tuple[int, int]:
+        """The size that views are drawn in. The kernel scales a box to each stored picture."""
+        if (stretch := self.stretch(selection)) == SQUARE:
+            return selection.size
+        (width, height), (across, down) = selection.size, stretch
         size = max(round(width * across), 1), max(round(height * down), 1)
         check_size(*size)
-        return Selection(size, selection.decode, selection.may_wait)
+        return size
 
     @abc.abstractmethod
     def select(self, numbers: Sequence[int]) -> Selection:
@@ -115,9 +107,11 @@ def add_array(arena: Arena, pixels: NDArray[np.uint8]) -> int:
 class RawFrames(Decoder):
     """Frames that are already uint8 (T, H, W, C), with one channel or three."""
 
-    def __init__(self, clip: NDArray[np.uint8] | Sequence[NDArray[np.uint8]]) -> None:
+    def __init__(
+        self, clip: NDArray[np.uint8] | Sequence[NDArray[np.uint8]], stretch: Stretch = SQUARE
+    ) -> None:
         self.info = MediaInfo.of(len(clip))
-        self._clip = clip
+        self._clip, self._stretch = clip, stretch
 
     def select(self, numbers: Sequence[int]) -> Selection:
         clip = self._clip
@@ -130,4 +124,4 @@ class RawFrames(Decoder):
             return [add_array(arena, clip[number]) for number in numbers]
 
         height, width = clip[numbers[0]].shape[:2]
-        return Selection((width, height), decode)
+        return Selection((width, height), decode, stretch=self._stretch)

@@ -9,7 +9,9 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from gpuload._decode.decoder import SQUARE, Coded, Decoder, Selection, Traits
+from msgspec.structs import replace
+
+from gpuload._decode.decoder import Coded, Decoder, Selection
 from gpuload._native import Arena
 
 MOST_BYTES = 256 << 20
@@ -87,16 +89,13 @@ class _Loan(Decoder):
         self._decoder, self._name, self._identity = decoder, name, identity
         self._unfinished = 0
         self._is_open = True
-        self.info, decoder.stretch = decoder.info, SQUARE
+        self.info = decoder.info
 
     def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         self._unfinished += 1
         result = method(*arguments)
         self._unfinished -= 1
         return result
-
-    def traits(self) -> Traits:
-        return self._call(self._decoder.traits)
 
     def select(self, numbers: Sequence[int]) -> Selection:
         self._unfinished += 1
@@ -107,7 +106,7 @@ class _Loan(Decoder):
             self._unfinished -= 1
             return pictures
 
-        return Selection(selection.size, decode, selection.may_wait)
+        return replace(selection, decode=decode)
 
     def coded(self, numbers: Sequence[int]) -> Coded | None:
         return self._call(self._decoder.coded, numbers)

@@ -24,9 +24,16 @@ def whole_frames(
     decoder: Decoder, numbers: NDArray[np.int64], channels: int, view: ViewPlan | None = None
 ) -> NDArray[np.uint8]:
     """Shape (*numbers.shape, H, W, channels), at the size of the earliest frame or of `view`."""
+    return frames_and_stored_size(decoder, numbers, channels, view)[0]
+
+
+def frames_and_stored_size(
+    decoder: Decoder, numbers: NDArray[np.int64], channels: int, view: ViewPlan | None = None
+) -> tuple[NDArray[np.uint8], tuple[int, int]]:
+    """As `whole_frames`, with the earliest frame's size before its pixels are made square."""
     distinct, places = np.unique(numbers, return_inverse=True)
-    selection = decoder.shown(decoder.select(distinct.tolist()))
-    view = view or ViewPlan.whole(*selection.size)
+    selection = decoder.select(distinct.tolist())
+    view = view or ViewPlan.whole(*decoder.shown_size(selection))
     outputs = _STORED_LEVELS[channels]
     clip = ClipPlan(outputs.all[0], every_frame(numbers.size), [view])
     plan = plan_sample([clip], [], [], outputs, BatchShape(1))
@@ -37,4 +44,4 @@ def whole_frames(
     _arena.seal(views, jobs)
     pixels = np.empty((*numbers.shape, *view.size[::-1], channels), np.uint8)
     _arena.render(pixels.reshape(-1), None)
-    return pixels
+    return pixels, selection.size

@@ -34,16 +34,14 @@ class Follower(Struct, frozen=True):
     timed: bool = False  # each row has an axis for the frames shown
 
 
-def follow(
-    follower: Follower, rows: NDArray[Any], clip: ClipPlan, stretch: tuple[float, float]
-) -> list[Value]:
-    """What `read` gave, in each view of one output. `stretch` made the picture's pixels square."""
+def follow(follower: Follower, rows: NDArray[Any], clip: ClipPlan) -> list[Value]:
+    """What `read` gave, in each view of one output. Boxes and points count stored pixels."""
     name, frame = clip.output.follower_prefix + follower.name, clip.views[0].frame_size
-    is_mask = follower.role == "mask"
-    size = (rows.shape[-1], rows.shape[-2]) if is_mask else follower.canvas or frame
+    is_mask, stored = follower.role == "mask", clip.stored_size or frame
+    size = (rows.shape[-1], rows.shape[-2]) if is_mask else follower.canvas or stored
     first: tuple[Move, ...] = ()
     if size != frame:
-        _check_shape(follower.name, size, frame, stretch)
+        _check_shape(follower.name, size, frame, stored)
         first = (Move((frame[0] / size[0], 0, 0, 0, frame[1] / size[1], 0), frame),)
     move = _MOVERS.get(follower.role) or partial(moved_boxes, format=follower.format)
     crops = clip.output.recipe.views
@@ -65,13 +63,13 @@ def ragged(name: str, array: NDArray[Any], axis: int) -> list[Value]:
     return [Value(name, array, "ragged", axis), Value(f"{name}_length", length, "small")]
 
 
-def _check_shape(name: str, size: Size, frame: Size, stretch: tuple[float, float]) -> None:
+def _check_shape(name: str, size: Size, frame: Size, stored: Size) -> None:
     """It may be stored at another scale, as flow may."""
-    ratio = size[0] * frame[1] / max(size[1] * frame[0], 1)
-    if min(abs(ratio * wider - 1) for wider in (1, stretch[0] / stretch[1])) > _NEARLY_ALIKE:
+    ratios = (size[0] * height / max(size[1] * width, 1) for width, height in (frame, stored))
+    if min(abs(ratio - 1) for ratio in ratios) > _NEARLY_ALIKE:
         raise BadData(
-            f"{name!r} is for a picture of {size[0]}x{size[1]}, but its picture is {frame[0]}x"
-            f"{frame[1]}; give it that shape, with height and width last"
+            f"{name!r} is for a picture of {size[0]}x{size[1]}, but its picture is {stored[0]}x"
+            f"{stored[1]}; give it that shape, with height and width last"
         )
 
 

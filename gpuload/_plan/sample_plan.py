@@ -30,6 +30,7 @@ class ClipPlan(Struct, frozen=True):
     views: list[ViewPlan]  # draw by draw, and within a draw clip by clip
     still: bool = False  # no time axis
     source_size: tuple[int, int] | None = None  # width and height before any `Lambda`
+    stored_size: tuple[int, int] | None = None  # and before the pixels are made square
 
     @property
     def view_axes(self) -> tuple[int, ...]:

@@ -73,6 +73,7 @@ class Clips(Source):
         decode_short_side: Decode each JPEG at the smallest of 1/2, 1/4 and 1/8 whose short side is
             at least this. That changes pixels; boxes stay in the file's own pixels.
         square_pixels: Apply a video's pixel aspect tag, as a player does, by scaling its width.
+            False gives the stored pixels.
         keep: What else each batch gets: columns of the list by title, and the files beside each
             clip by suffix ("txt", "json" or "npy"). Text and JSON arrive as Python lists.
         archive: "tree" or "webdataset". By default archives are WebDataset shards if there are
@@ -112,7 +113,7 @@ class Clips(Source):
         audio_window: int | str = 640,
         no_audio: str = "error",
         decode_short_side: int | None = None,
-        square_pixels: bool = False,
+        square_pixels: bool = True,
         keep: Sequence[str] = (),
         archive: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
@@ -242,13 +243,7 @@ class Clips(Source):
             decoder = borrow((self._windows, clip), identity, opener, comes_back=True)
         else:
             decoder = borrow(self.paths[clip], identity, partial(self._storage.open, role, clip))
-        if self._square_pixels and self._fields:
-            try:
-                decoder.make_pixels_square()
-            except BaseException:
-                decoder.close()
-                raise
-        return decoder
+        return decoder.with_square_pixels(self._square_pixels)
 
     @property
     def _roles(self) -> Sequence[PixelRole]:

@@ -95,7 +95,7 @@ def _size(decoder: Decoder, keys: NDArray[Any]) -> tuple[int, int]:
     """Of the first frame or, if that is damaged, of one of the next key frames."""
     for number in keys[:4].tolist():
         with suppress(BadData):
-            return decoder.shown(decoder.select([number])).size
+            return decoder.shown_size(decoder.select([number]))
     return 0, 0
 
 

@@ -63,12 +63,12 @@ class HeldFields:
                 )
         return held
 
-    def clips(self, held: Held, frames: Sampling | None) -> list[ClipRequest]:
+    def clips(self, held: Held, frames: Sampling | None, square_pixels: bool) -> list[ClipRequest]:
         """With `frames`, the pixels are a video."""
         clips = {
             field.name: held_clip(field, held[field.name])
             if frames is None
-            else held_video(field, held[field.name], frames)
+            else held_video(field, held[field.name], frames, square_pixels)
             for field in self._fields
         }
         for name, role, picture in self._following(held) if len(held) > len(clips) else ():

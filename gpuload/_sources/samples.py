@@ -105,6 +105,8 @@ class Samples(Source):
         video: In place of `pixels`, the field that holds a video file's bytes, its path, or Hugging
             Face's `{"bytes", "path"}`. It arrives decoded, under the same name.
         frames: The frames to take of `video`, as for `Clips`. By default `Segments(8)`.
+        square_pixels: Apply the pixel aspect tag of `video`, as for `Clips`. Masks, boxes and
+            points are given in stored pixels either way.
         masks: Fields of whole numbers, (H, W) or (T, H, W), that follow the picture's geometry.
             With several pixel fields, a dict from each to the one that it follows.
         boxes: Likewise, fields (K, 4) of x1, y1, x2, y2. They arrive in output pixels, padded to
@@ -130,6 +132,7 @@ class Samples(Source):
         collate: Callable[[list[Any]], Mapping[str, Any]] | None = None,
         video: str | None = None,
         frames: FrameChoice | None = None,
+        square_pixels: bool = True,
         masks: Sequence[str] | Mapping[str, str] = (),
         boxes: Sequence[str] | Mapping[str, str] = (),
         ragged: Sequence[str] = (),
@@ -161,6 +164,7 @@ class Samples(Source):
         self._dataset = dataset if video is None else _undecoded(dataset, video)
         sampler = as_sampler(Segments(8) if frames is None else frames)
         self._frames = None if video is None else Sampling(sampler, flow_stack=1, flow_step=1)
+        self._square_pixels = checks.flag("square_pixels", square_pixels)
         self._length = len(dataset)
         self._names = names
         self._collate = collate
@@ -190,7 +194,8 @@ class Samples(Source):
         return [*held, *starmap(_as_entry, rest.items())]
 
     def _held_entries(self, held: Held) -> list[ClipRequest | Value]:
-        entries: list[ClipRequest | Value] = [*self._held.clips(held, self._frames)]
+        clips = self._held.clips(held, self._frames, self._square_pixels)
+        entries: list[ClipRequest | Value] = [*clips]
         for name in self._held.ragged:
             entries += _ragged(name, held[name])
         return entries

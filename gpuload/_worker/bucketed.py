@@ -49,6 +49,9 @@ def check_bucket(plan: SamplePlan, bucketing: Bucketing, index: int) -> None:
     own, spared = _fitting(bucketing, size, length)
     if number in (own, spared):
         return
+    # A table may well state the stored size of a video whose pixels are not square.
+    if is_stated and number in _fitting(bucketing, clip.stored_size, length):
+        return
     truth = f"it is {width}x{height} with {origin.stop - origin.start} frames, and so " + (
         "is too short" if own == TOO_SHORT else f"belongs in bucket {own}"
     )

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,17 +20,19 @@ from gpuload._sources.request import Media
 from gpuload._sources.source import Source
 from gpuload._worker.cache_store import DEVICE, HOST, CacheStore
 
-# A record: a header (tier, stretch, each table's length), pictures, numbers, times, keyframes and
-# the warning.
-_HEADER = struct.Struct("<q2d5q")
+# A record: a header (tier, each table's length), pictures, their stretches, numbers, times,
+# keyframes and the warning.
+_HEADER = struct.Struct("<7q")
+_STRETCH = np.dtype([("across", np.float64), ("down", np.float64)])
 _TABLES: tuple[np.dtype[Any], ...] = (
     PICTURE,
+    _STRETCH,
     np.dtype(np.int64),
     np.dtype(np.float64),
     np.dtype(np.int64),
     np.dtype(np.uint8),
 )
-_BYTES_A_FRAME = sum(dtype.itemsize for dtype in _TABLES[:4])
+_BYTES_A_FRAME = sum(dtype.itemsize for dtype in _TABLES[:-1])
 _CHUNK_BYTES = 128 << 20
 
 
@@ -37,17 +40,21 @@ class _CachedFrames(Decoder):
     """`planes` is given when the kernel cannot reach the cache, and the window must be copied."""
 
     def __init__(
-        self, info: MediaInfo, pictures: NDArray[Any], planes: NDArray[np.uint8] | None
+        self,
+        info: MediaInfo,
+        pictures: NDArray[Any],
+        stretches: NDArray[Any],
+        planes: NDArray[np.uint8] | None,
     ) -> None:
         self.info = info
         self._pictures = pictures
+        self._stretches = stretches
         self._planes = planes
 
     def select(self, numbers: Sequence[int]) -> Selection:
         chosen = self._pictures.take(numbers)
-        return Selection(
-            tuple(chosen["size"][0].tolist()), partial(self._add, chosen), may_wait=True
-        )
+        size, stretch = tuple(chosen["size"][0].tolist()), self._stretches.item(numbers[0])
+        return Selection(size, partial(self._add, chosen), may_wait=True, stretch=stretch)
 
     def _add(self, chosen: NDArray[Any], arena: Arena) -> list[int]:
         if self._planes is None:
@@ -66,6 +73,18 @@ class _CachedFrames(Decoder):
             ]
             added.append(arena.add_planes(samples, siting[count - 1], to_rgb, siting[0], size))
         return added
+
+
+def _decode(decoder: Decoder, numbers: range, arena: Arena, stretches: NDArray[Any]) -> list[int]:
+    """Add the frames, and note their stretches. A video's may change at any key frame."""
+    keys = decoder.info.keyframes
+    inner = [] if keys is None else keys[(keys > numbers.start) & (keys < numbers.stop)].tolist()
+    added = []
+    for start, stop in pairwise([numbers.start, *inner, numbers.stop]):
+        selection = decoder.select(range(start, stop))
+        stretches[start:stop] = decoder.stretch(selection)
+        added += selection.decode(arena)
+    return added
 
 
 class FrameCache:
@@ -108,14 +127,14 @@ class FrameCache:
         record = self.store.record(entry)
         if record is None:
             return None
-        tier, across, down, *lengths = _HEADER.unpack_from(record.data)
+        tier, *lengths = _HEADER.unpack_from(record.data)
         if tier == DEVICE and reach != DEVICE:
             return None
         tables, offset = [], _HEADER.size
         for dtype, length in zip(_TABLES, lengths, strict=True):
             tables.append(np.ndarray(length, dtype, record, offset))
             offset += length * dtype.itemsize
-        pictures, numbers, times, keyframes, warning = tables
+        pictures, stretches, numbers, times, keyframes, warning = tables
         gapless = numbers[-1] == len(numbers) - 1
         info = MediaInfo(
             len(pictures),
@@ -125,9 +144,7 @@ class FrameCache:
             keyframes if len(keyframes) else None,
         )
         planes = None if tier == reach else self.store.planes[HOST].array
-        cached = _CachedFrames(info, pictures, planes)
-        cached.stretch = across, down
-        return cached
+        return _CachedFrames(info, pictures, stretches, planes)
 
     def _fill(self, entry: int, decoder: Decoder, tiers: tuple[int, ...]) -> None:
         arena, info, count = Arena(), decoder.info, decoder.info.length
@@ -141,11 +158,11 @@ class FrameCache:
 
         warning = (info.warning or "").encode(errors="surrogateescape")
         record_bytes = count * _BYTES_A_FRAME + len(warning) + 2 * _HEADER.size + 64
-        chunks = []
+        chunks, stretches = [], np.empty(count, _STRETCH)
         step = max(_CHUNK_BYTES // frame_bytes, 1)
         for start in range(0, count, step):
             arena.clear()
-            added = decoder.select(range(count)[start : start + step]).decode(arena)
+            added = _decode(decoder, range(count)[start : start + step], arena, stretches)
             offset = self.store.add_planes(tier, arena.data(), 0 if start else record_bytes)
             if offset is None and not start and tier == DEVICE:
                 # Rounding to pages, or another worker, took the room that there seemed to be.
@@ -160,8 +177,9 @@ class FrameCache:
 
         times = np.asarray(() if info.times is None else info.times, np.float64)
         keyframes = np.asarray(() if info.keyframes is None else info.keyframes, np.int64)
-        tables = np.concatenate(chunks), np.asarray(info.numbers, np.int64), times, keyframes
-        header = _HEADER.pack(tier, *decoder.stretch, *map(len, tables), len(warning))
+        numbers = np.asarray(info.numbers, np.int64)
+        tables = np.concatenate(chunks), stretches, numbers, times, keyframes
+        header = _HEADER.pack(tier, *map(len, tables), len(warning))
         self.store.publish(
             entry, b"".join([header, *(table.tobytes() for table in tables), warning])
         )

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData, placed
-from gpuload._decode.decoder import Decoder, RawFrames, Selection
-from gpuload._decode.whole import whole_frames
+from gpuload._decode.decoder import Decoder, RawFrames
+from gpuload._decode.whole import frames_and_stored_size
 from gpuload._native import Arena
 from gpuload._plan.fields import PixelField
 from gpuload._plan.frame_plan import FramePlan
@@ -34,7 +34,7 @@ class Chosen:
         self._wanted, self._where, self._flow = wanted, where, flow
         self._distinct = distinct = sorted(set(wanted))
         selection = handover.select(decoder, distinct) if handover else decoder.select(distinct)
-        self.selection: Selection = decoder.shown(selection)
+        self.selection, self.size = selection, decoder.shown_size(selection)
         self.views: list[ViewPlan] = []  # that read it
         self.clips: list[NDArray[np.uint8]] = []  # its pixels, if a `Lambda` has them on the host
         self.pictures: list[int] = []  # in the arena, for each of `wanted`
@@ -82,13 +82,16 @@ class FieldPictures:
         self._unchanged: Chosen | None = None
         numbers = frames.pictures[field.role]
         if functions and field.role == "rgb":
-            self._whole = whole_frames(decoder, numbers[..., 0], field.channels)
+            self._whole, self.stored_size = frames_and_stored_size(
+                decoder, numbers[..., 0], field.channels
+            )
             self.source_size = self._whole.shape[-2], self._whole.shape[-3]
         else:
             self._unchanged = Chosen(
                 decoder, numbers.ravel().tolist(), handover, where, field.role == "flow"
             )
             self.chosen.append(self._unchanged)
+            self.stored_size = self._unchanged.selection.size
 
     def through(self, functions: Sequence[Function], rng: np.random.Generator) -> Chosen:
         """The pictures for one draw."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from gpuload._decode.decoder import Decoder, Selection
 from gpuload._native import Arena
@@ -34,4 +35,4 @@ class Handover:
             self.jobs.append(EngineJob(coded.clip, pictures, (start, arena.size), not trusted))
             return added
 
-        return Selection(selection.size, decode)
+        return replace(selection, decode=decode, may_wait=False)

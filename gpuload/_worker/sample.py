@@ -114,7 +114,7 @@ class Sample:
             leading = decoders.get("rgb") or decoders["flow"]
             rows = follower.read(frames.shown, leading.info)
             for clip in clips:
-                self._added += follow(follower, rows, clip, leading.stretch)
+                self._added += follow(follower, rows, clip)
         return sounds
 
     def _draw(
@@ -133,15 +133,15 @@ class Sample:
             drawn = []
             for number in range(len(frames.shown)):
                 held = read[0].clip(number) if recipe.has_late_lambda else None
-                drawn += recipe.draw(*read[0].selection.size, rng, held)
+                drawn += recipe.draw(*read[0].size, rng, held)
             for field, chosen in zip(output.fields, read, strict=True):
                 for shown in pictures[field.role].shown_by(drawn, chosen):
                     self._read_by.append((field.name, shown))
             views += drawn
         for view in views if request.mirrored else ():
             view.mirror()
-        source_size = pictures[output.fields[0].role].source_size
-        return ClipPlan(output, frames, views, request.still, source_size)
+        first = pictures[output.fields[0].role]
+        return ClipPlan(output, frames, views, request.still, first.source_size, first.stored_size)
 
     @property
     def may_wait(self) -> bool:

@@ -99,9 +99,9 @@ def _show(report: Mapping[str, Any]) -> None:
     if classes := report["classes"]:
         say(f"labels:  {counted(len(classes), 'class')}: {_listed(classes)}")
     if count := report["hdr"]:
-        say(f"HDR:     {counted(count, 'video')}, not tone-mapped")
+        say(f"HDR:     {counted(count, 'video')}, tone-mapped to SDR")
     if count := report["non_square_pixels"]:
-        say(f"aspect:  {counted(count, 'video')} with non-square pixels; see square_pixels=True")
+        say(f"aspect:  {counted(count, 'video')} with non-square pixels")
     if others := report["passed_over"]:
         named = {suffix or "no suffix": count for suffix, count in others.items()}
         say(f"unused:  {counted(sum(others.values()), 'file')} passed over: {_listed(named)}")

@@ -4,6 +4,7 @@ import math
 import re
 import threading
 import zlib
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,9 +12,12 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._decode.decoder import FROM_RGB, FULL_RESOLUTION, Selection
+from gpuload._base.errors import BadData
+from gpuload._decode.decoder import FROM_RGB, FULL_RESOLUTION, SQUARE, Selection, Stretch
 from gpuload._decode.video.cropping import NO_CROP, Margins
+from gpuload._decode.video.hdr import Hdr
 from gpuload._decode.video.pyav import ONE_THREAD, display_matrix
+from gpuload._native import Arena
 
 _PLANAR = re.compile(r"(?:yuv[aj]?(4\d\d)p|gray)(?:(\d+)le)?")
 _CHROMA_STEPS = {
@@ -33,13 +37,13 @@ _LUMA_WEIGHTS = {
     9: (0.2627, 0.0593),
     10: (0.2627, 0.0593),
 }
-_YCGCO = 8
-_HDR_TRANSFERS = (16, 18)  # PQ and HLG
+_UNTAGGED, _YCGCO, _BT2020, _ICTCP, _IPT = 2, 8, 9, 14, 15
 _LIMITED_RANGE, _FULL_RANGE = 1, 2
 _CENTRED_CHROMA = (
     *("mjpeg", "mpeg1video", "h261", "h263", "h263p", "flv1", "theora", "vp8"),
     *("msmpeg4v1", "msmpeg4v2", "msmpeg4v3", "wmv1", "wmv2"),
 )
+_FROM_DEEP_RGB = tuple(each / 65535 for each in FROM_RGB)
 _CAREFUL: Any = 0x2 | 0x2000 | 0x40000  # SWS_BILINEAR, SWS_FULL_CHR_H_INT and SWS_ACCURATE_RND
 
 
@@ -67,16 +71,33 @@ class Orientation(NamedTuple):
 
 
 class Planes(NamedTuple):
-    samples: list[NDArray[np.uint8]]
+    """With `hdr`, the samples are uint16, and `to_rgb` gives its signal in 0..1."""
+
+    samples: list[NDArray[Any]]
     chroma: tuple[float, float, float, float]
     to_rgb: tuple[float, ...]
+    stretch: Stretch = SQUARE
+    hdr: Hdr | None = None
+
+    def in_levels(self, arena: Arena | None = None) -> "Planes":
+        """As SDR of 8 bits. With `arena`, only the part that it keeps has a meaning."""
+        if self.hdr is None:
+            return self
+        rgb = self.hdr.tone_mapped(self.samples, self.chroma, self.to_rgb, arena)
+        return Planes(rgb, FULL_RESOLUTION, FROM_RGB, self.stretch)
+
+    def add_to(self, arena: Arena) -> int:
+        return arena.add_planes(*self.in_levels(arena)[:3])
+
+    def selection(self, decode: Callable[[Arena], list[int]]) -> Selection:
+        """Of pictures that begin with this one."""
+        height, width = self.samples[0].shape
+        return Selection((width, height), decode, False, self.stretch, self.hdr is not None)
 
     def room_for(self, count: int) -> Selection:
         """Pictures like this one, whose planes are left empty."""
-        height, width = self.samples[0].shape
-        return Selection(
-            (width, height),
-            lambda arena: [arena.add_planes(*self, copy=False) for _ in range(count)],
+        return self.selection(
+            lambda arena: [arena.add_planes(*self[:3], copy=False) for _ in range(count)]
         )
 
 
@@ -98,6 +119,18 @@ def _to_rgb(tag: int, full_range: bool, grey: bool) -> tuple[float, ...]:
     return tuple(np.column_stack([matrix, offsets]).ravel().tolist())
 
 
+@cache
+def _to_signal(tag: int, full_range: bool, grey: bool, bits: int) -> tuple[float, ...]:
+    """As `_to_rgb`, from HDR samples of this many bits to 0..1."""
+    if tag in (_ICTCP, _IPT):
+        raise BadData("its HDR colours are stored as ICtCp or IPT; convert it to HDR10, HLG or SDR")
+    rows = np.reshape(_to_rgb(_BT2020 if tag == _UNTAGGED else tag, full_range, grey), (3, 4)) / 255
+    scale = 255 / (2**bits - 1) if full_range else 2.0 ** (8 - bits)
+    rows[:, 3] += (rows[:, 1] + rows[:, 2]) * (128 - 2 ** (bits - 1) * scale)
+    rows[:, :3] *= scale
+    return tuple(rows.ravel().tolist())
+
+
 def _samples(plane: Any, dtype: str) -> NDArray[Any]:
     strides = plane.line_size, int(dtype[-1])
     return np.ndarray((plane.height, plane.width), dtype, plane, 0, strides)
@@ -109,39 +142,43 @@ def _to_8_bits(plane: Any, bits: int, stretch: bool) -> NDArray[np.uint8]:
     return np.minimum(levels + 0.5, 255).astype(np.uint8)
 
 
-def _stored_planes(frame: av.VideoFrame, codec: str) -> Planes:
+def _converted(frame: av.VideoFrame, hdr: Hdr | None) -> Planes:
+    name, to_rgb = ("rgb48le", _FROM_DEEP_RGB) if hdr else ("rgb24", FROM_RGB)
+    converted = _own.scaler.reformat(frame, format=name, interpolation=_CAREFUL, **ONE_THREAD)
+    rgb: Any = converted.to_ndarray()
+    return Planes([rgb[..., c] for c in range(3)], FULL_RESOLUTION, to_rgb, SQUARE, hdr)
+
+
+def _stored_planes(frame: av.VideoFrame, codec: str, hdr: Hdr | None = None) -> Planes:
     name = frame.format.name
     planar = _PLANAR.fullmatch(name)
     stored = frame.planes
     if not planar or stored[0].line_size < 0:
-        converted = _own.scaler.reformat(
-            frame, format="rgb24", interpolation=_CAREFUL, **ONE_THREAD
-        )
-        rgb: Any = converted.to_ndarray()
-        return Planes([rgb[..., c] for c in range(3)], FULL_RESOLUTION, FROM_RGB)
+        return _converted(frame, hdr)
 
     subsampling, bits = planar.groups()
     grey = subsampling is None
     full_range = frame.color_range == _FULL_RANGE or "yuvj" in name
     full_range |= grey and frame.color_range != _LIMITED_RANGE
+    step_x, step_y = _CHROMA_STEPS[subsampling or "444"]
+    chroma = 0.0 if codec in _CENTRED_CHROMA else (1 - step_x) / 2, 0.0, step_x, step_y
+    stored = stored[: 1 if grey else 3]
+    if hdr:
+        deep = [np.asarray(_samples(plane, "<u2" if bits else "u1"), "u2") for plane in stored]
+        to_signal = _to_signal(frame.colorspace, full_range, grey, int(bits or 8))
+        return Planes(deep, chroma, to_signal, SQUARE, hdr)
     samples = [
         _to_8_bits(plane, int(bits), full_range and p == 0) if bits else _samples(plane, "u1")
-        for p, plane in enumerate(stored[: 1 if grey else 3])
+        for p, plane in enumerate(stored)
     ]
-    step_x, step_y = _CHROMA_STEPS[subsampling or "444"]
-    left = 0.0 if codec in _CENTRED_CHROMA else (1 - step_x) / 2
-    return Planes(samples, (left, 0.0, step_x, step_y), _to_rgb(frame.colorspace, full_range, grey))
-
-
-def is_hdr(context: av.VideoCodecContext) -> bool:
-    return context.color_trc in _HDR_TRANSFERS
+    return Planes(samples, chroma, _to_rgb(frame.colorspace, full_range, grey))
 
 
 def _cropped(planes: Planes, crop: Margins) -> Planes:
     """A crop that would leave nothing is wrong, and is ignored."""
     if crop == NO_CROP:
         return planes
-    (luma, *chroma), (left, top, step_x, step_y), to_rgb = planes
+    (luma, *chroma), (left, top, step_x, step_y) = planes[:2]
     right, bottom = luma.shape[1] - crop.right, luma.shape[0] - crop.bottom
     if right <= crop.left or bottom <= crop.top:
         return planes
@@ -152,15 +189,22 @@ def _cropped(planes: Planes, crop: Margins) -> Planes:
         *(each[rows, columns] for each in chroma),
     ]
     siting = left - crop.left % step_x, top - crop.top % step_y, step_x, step_y
-    return Planes(samples, siting, to_rgb)
+    return planes._replace(samples=samples, chroma=siting)
 
 
 def upright_planes(
-    frame: av.VideoFrame, codec: str, orientation: Orientation, crop: Margins = NO_CROP
+    frame: av.VideoFrame,
+    codec: str,
+    orientation: Orientation,
+    crop: Margins = NO_CROP,
+    pixel_aspect: float = 1.0,
+    hdr: Hdr | None = None,
 ) -> Planes:
-    samples, (left, top, step_x, step_y), to_rgb = _cropped(_stored_planes(frame, codec), crop)
+    stored = _cropped(_stored_planes(frame, codec, hdr), crop)
+    samples, (left, top, step_x, step_y), to_rgb = stored[:3]
+    stretch = pixel_aspect, 1.0
     if orientation.transpose:
-        samples = [plane.T for plane in samples]
+        samples, stretch = [plane.T for plane in samples], (1.0, pixel_aspect)
         left, top, step_x, step_y = top, left, step_y, step_x
     if orientation.mirror_x:
         samples = [plane[:, ::-1] for plane in samples]
@@ -168,7 +212,7 @@ def upright_planes(
     if orientation.mirror_y:
         samples = [plane[::-1] for plane in samples]
         top = samples[0].shape[0] - top - samples[-1].shape[0] * step_y
-    return Planes(samples, (left, top, step_x, step_y), to_rgb)
+    return Planes(samples, (left, top, step_x, step_y), to_rgb, stretch, hdr)
 
 
 def checksum(frame: av.VideoFrame) -> int:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from gpuload._base import reporting
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import Coded, Decoder, Selection, Traits
+from gpuload._decode.decoder import Coded, Decoder, Selection
 from gpuload._decode.video.planes import Planes
 
 _STRETCH_FRAMES = 32  # Starting a decoder for fewer would show.
@@ -31,10 +31,8 @@ def stretch_starts(keys: NDArray[Any]) -> NDArray[Any]:
 def selection_of(pictures: Iterator[Planes]) -> Selection:
     """Only a decoded frame is sure of its size and rotation, so the first is decoded now."""
     first = next(pictures)
-    height, width = first.samples[0].shape
-    return Selection(
-        (width, height),
-        lambda arena: [arena.add_planes(*each) for each in itertools.chain([first], pictures)],
+    return first.selection(
+        lambda arena: [each.add_to(arena) for each in itertools.chain([first], pictures)]
     )
 
 
@@ -70,13 +68,6 @@ class ReadingOn(Decoder):
         self._next = self._stop = 0  # the places that `_pictures` has yet to give
         self._recent: deque[tuple[int, Planes]] = deque(maxlen=overlap + 1)
         self._picture_bytes = 0
-        self._traits: Traits | None = None
-
-    def traits(self) -> Traits:
-        if self._traits is None:
-            self._interrupt()
-            self._traits = self._video.traits()
-        return self._traits
 
     def prefetch(self, numbers: Sequence[int]) -> None:
         self._video.prefetch(numbers)
@@ -116,7 +107,7 @@ class ReadingOn(Decoder):
             reporting.beat()
         self._next = place + 1
         self._recent.append((place, picture))
-        self._picture_bytes = sum(plane.size for plane in picture.samples)
+        self._picture_bytes = sum(plane.nbytes for plane in picture.samples)
         return picture
 
     def _interrupt(self) -> None:

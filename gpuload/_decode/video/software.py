@@ -8,28 +8,26 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._base import reporting
 from gpuload._base.errors import BadData
-from gpuload._base.recent import Recent
-from gpuload._decode.decoder import HDR_NOTICE, Coded, Selection, Traits
+from gpuload._decode.decoder import Coded, Selection
 from gpuload._decode.video.codec import Codec, padded_packet
 from gpuload._decode.video.coded import Packer, Unsuited
 from gpuload._decode.video.cropping import NO_CROP, Margins, container_crop
+from gpuload._decode.video.hdr import Hdr
 from gpuload._decode.video.index import VideoIndex
 from gpuload._decode.video.packets import Astray
-from gpuload._decode.video.planes import Orientation, Planes, is_hdr, upright_planes
+from gpuload._decode.video.planes import Orientation, Planes, upright_planes
 from gpuload._decode.video.reading_on import Sequential, selection_of
 from gpuload._decode.video.seeking import FrameSeeker
 from gpuload._io.blob import Blob
 from gpuload._plan.frame_plan import MediaInfo
 
 _ENGINE_FORMATS = ("yuv420p", "yuvj420p")
-_REMEMBERED_TRAITS = 20_000
+# They have no pixel aspect of their own, and that of their stream may change at any key frame.
+_BARE_FORMATS = ("mpegts", "mpeg", "mpegvideo", "h264", "hevc", "vvc", "m4v", "flv")
 # They fill every picture or report it, so it makes no difference which buffer they are given.
 _THOROUGH_CODECS = ("h264", "vp9", "av1")
 _OPEN_BYTES, _BYTES_A_PACKET = 128 << 10, 200  # our index, and the container's for all its tracks
-
-_traits: Recent[Traits] = Recent(_REMEMBERED_TRAITS)
 
 
 def video_info(
@@ -66,21 +64,14 @@ class Video(FrameSeeker, Sequential):
         """Which of the file's video tracks it is."""
         return self._reader.demuxer.track
 
-    def traits(self) -> Traits:
-        """The first sound frame speaks for the video. The container's aspect tag beats its own."""
-        if traits := _traits.get(identity := self.blob.identity()):
-            return traits
-        for frame in self.frames([int(self.index.frames["damaged"].argmin())]):
-            stream = self._reader.demuxer.stream
-            wide = float(
-                stream.sample_aspect_ratio or self._codec().context.sample_aspect_ratio or 1
-            )
-            stretch = (1.0, wide) if Orientation.of(frame).transpose else (wide, 1.0)
-            traits = Traits(stretch, is_hdr(self._codec().context))
-        assert traits is not None
-        self._forget()  # A process that knew them already would have decoded nothing.
-        _traits.put(identity, traits, 1)
-        return traits
+    def _upright(self, frame: av.VideoFrame, orientation: Orientation) -> Planes:
+        """`frame` is the codec's latest. The container's aspect tag beats the stream's."""
+        demuxer, context = self._reader.demuxer, self._codec().context
+        own = None if demuxer.format in _BARE_FORMATS else demuxer.stream.sample_aspect_ratio
+        aspect = float(own or context.sample_aspect_ratio or 1)
+        return upright_planes(
+            frame, demuxer.codec, orientation, self._crop, aspect, Hdr.of(context)
+        )
 
     def select(self, numbers: Sequence[int]) -> Selection:
         return selection_of(self.planes(numbers))
@@ -108,7 +99,7 @@ class Video(FrameSeeker, Sequential):
                 packer.add_run(list(fed.values()), times[list(fed)].tolist(), places)
                 first = first or _key_frame(codec, fed[key])
             assert first is not None
-            orientation = _orientation_of_clip(first, codec)
+            orientation = Orientation.of(first)
             clip = packer.clip((first.width, first.height), orientation)
         except Unsuited:
             self._forget()
@@ -116,14 +107,14 @@ class Video(FrameSeeker, Sequential):
         except (Astray, BadData):
             self.close()
             return None
-        return Coded(clip, upright_planes(first, codec.name, orientation).room_for(len(rows)))
+        return Coded(clip, self._upright(first, orientation).room_for(len(rows)))
 
     def planes(self, numbers: Sequence[int]) -> Generator[Planes, None, None]:
         """As `frames`, all turned as the first is."""
         orientation = None
         for frame in self.frames(numbers):
-            orientation = orientation or _orientation_of_clip(frame, self._codec())
-            yield upright_planes(frame, self._reader.demuxer.codec, orientation, self._crop)
+            orientation = orientation or Orientation.of(frame)
+            yield self._upright(frame, orientation)
 
     def one_by_one(self, numbers: Sequence[int]) -> Generator[Planes, None, None]:
         if self.index.checksummed:  # which vouches for each frame by itself
@@ -145,16 +136,11 @@ class Video(FrameSeeker, Sequential):
         yield from waiting
 
 
-def _orientation_of_clip(first: av.VideoFrame, codec: Codec) -> Orientation:
-    """Every clip's first frame comes by here, so this is also where HDR is noticed."""
-    if is_hdr(codec.context):
-        reporting.notice(HDR_NOTICE)
-    return Orientation.of(first)
-
-
 def _key_frame(codec: Codec, data: bytes) -> av.VideoFrame:
     """From a new packet, since an edit list may have marked the file's own as not to be shown."""
     frames = [*(codec.feed(padded_packet(data)) or ()), *(codec.feed(None) or ())]
     if len(frames) != 1 or frames[0].is_corrupt or frames[0].format.name not in _ENGINE_FORMATS:
+        raise Unsuited
+    if Hdr.of(codec.context):  # It is tone-mapped on the CPU.
         raise Unsuited
     return frames[0]

@@ -63,7 +63,8 @@ def _black(clip: ClipRequest, context: SampleContext) -> ClipRequest:
             selection = decoders[field.role].select([int(pictures[field.role].min())])
             selection.decode(_native.Arena())
             shape = 1, *selection.size[::-1], field.channels // field.parts
-            media[field.role] = partial(RawFrames, [*np.full(shape, _LEVELS[field.role], np.uint8)])
+            black = [*np.full(shape, _LEVELS[field.role], np.uint8)]
+            media[field.role] = partial(RawFrames, black, decoders[field.role].stretch(selection))
     firsts = {role: 0 * numbers for role, numbers in pictures.items()}
     frames = FramePlan(0 * shown, firsts, origin and origin._replace(times=None))
     return ClipRequest(clip.fields, media, frames, sounds, clip.still, followers=followers)

@@ -115,15 +115,17 @@ class _Encoder:
 def reencode(
     video: Video, short_side: int | None, crf: int, writer: ShardWriter
 ) -> tuple[Bundle, Loss]:
-    for number, planes in enumerate(video.planes(range(video.info.length))):
+    for number, stored in enumerate(video.planes(range(video.info.length))):
+        planes = stored.in_levels()
         if number == 0:
+            tags = {"stretch": stored.stretch, "tone_mapped": stored.hdr is not None}
             shape = Shape(planes, short_side)
             encoder = _Encoder(shape, crf, writer)
         encoder.add(number, shape.fit(planes))
         beat()
     encoder.finish()
     facts = {"kind": "h264", "width": shape.width, "height": shape.height}
-    facts |= {"chroma": shape.chroma, "to_rgb": shape.to_rgb, **video.traits()._asdict()}
+    facts |= {"chroma": shape.chroma, "to_rgb": shape.to_rgb, **tags}
     sections = {
         "roles": bytes(encoder.roles),
         "packets": np.argsort(encoder.frame_of_packet).astype("<u4").tobytes(),

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpuload._base import reporting
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import HDR_NOTICE, SQUARE, Coded, Selection, Traits
+from gpuload._decode.decoder import SQUARE, Coded, Selection
 from gpuload._decode.limits import MAX_PIXELS
 from gpuload._decode.video.codec import padded_packet
 from gpuload._decode.video.coded import coded_clip, run_table
@@ -24,6 +24,12 @@ from gpuload._native import Arena
 
 # The role of each packet, in the order of decoding.
 UNREFERENCED, REFERENCE, KEY = range(3)
+
+# Such a record does not say whether it is PQ or HLG, so it cannot be tone-mapped as it is read.
+_NOT_TONE_MAPPED = (
+    "an earlier release re-encoded this pack's HDR videos without tone-mapping them, so they look "
+    "washed out; pack them again into a new folder"
+)
 
 # Starting a decoder and filling its pool of pictures costs as much as several frames.
 _idle_decoders: list[Any] = []
@@ -56,16 +62,14 @@ class ReencodedVideo(Sequential):
         times = np.frombuffer(table.sections["seconds"], "<f8")
         keys = self._roles[self._packets] == KEY
         self.info = video_info(name, times, keys, table.facts["cut_short"])
-        if self.traits().hdr:
-            reporting.notice(HDR_NOTICE)
+        across, down = table.facts.get("stretch", SQUARE)
+        self._stretch = across, down
+        if table.facts.get("hdr"):
+            reporting.notice(_NOT_TONE_MAPPED)
 
     @property
     def weight(self) -> int:
         return 2 * self._pieces.nbytes + self._shard.blob.held_bytes
-
-    def traits(self) -> Traits:
-        across, down = self._facts.get("stretch", SQUARE)
-        return Traits((across, down), self._facts.get("hdr", False))
 
     def _needed(self, wanted: list[int]) -> list[int]:
         """The wanted packets, and the references before each, back to its key frame."""
@@ -94,8 +98,9 @@ class ReencodedVideo(Sequential):
         self._shard.prefetch(self._pieces[self._needed(self._packets[list(numbers)].tolist())])
 
     def select(self, numbers: Sequence[int]) -> Selection:
-        size = self._facts["width"], self._facts["height"]
-        return Selection(size, partial(self._decode, numbers))
+        facts, decode = self._facts, partial(self._decode, numbers)
+        hdr = bool(facts.get("tone_mapped") or facts.get("hdr"))
+        return Selection((facts["width"], facts["height"]), decode, False, self._stretch, hdr)
 
     def coded(self, numbers: Sequence[int]) -> Coded:
         """Our own encoder made the packets, so they need no looking into."""
@@ -111,8 +116,11 @@ class ReencodedVideo(Sequential):
         size = width + width % 2, height + height % 2
         shapes = (height, width), *[(size[1] // 2, size[0] // 2)] * 2
         samples = [np.broadcast_to(np.uint8(0), shape) for shape in shapes]
-        empty = Planes(samples, self._facts["chroma"], self._facts["to_rgb"]).room_for(len(slots))
+        empty = self._picture(samples).room_for(len(slots))
         return Coded(coded_clip("h264", b"", size, Orientation(), payloads, table), empty)
+
+    def _picture(self, samples: list[NDArray[np.uint8]]) -> Planes:
+        return Planes(samples, self._facts["chroma"], self._facts["to_rgb"], self._stretch)
 
     def planes(self, numbers: Sequence[int]) -> Generator[Planes, None, None]:
         facts, wanted = self._facts, self._packets[list(numbers)].tolist()
@@ -121,11 +129,11 @@ class ReencodedVideo(Sequential):
             if frame.pts in wanted[given : given + 1]:
                 given += 1
                 samples = planes_of(frame, facts["width"], facts["height"])
-                yield Planes(samples, facts["chroma"], facts["to_rgb"])
+                yield self._picture(samples)
         if given < len(wanted):
             raise BadData("its packed video lacks a frame that its table lists")
 
     one_by_one = planes  # Checksums have vouched for all the packets before the first is decoded.
 
     def _decode(self, numbers: Sequence[int], arena: Arena) -> list[int]:
-        return [arena.add_planes(*each) for each in self.planes(numbers)]
+        return [each.add_to(arena) for each in self.planes(numbers)]

@@ -50,9 +50,10 @@ class AtTimes(Sampler):
         return self.clamped[None]
 
 
-def open_video(volume: Volume, path: str) -> Decoder:
+def open_video(volume: Volume, path: str, square_pixels: bool) -> Decoder:
     blob = volume.blob(path)
-    return borrow(path, blob.identity, partial(_open_anew, volume, blob))
+    decoder = borrow(path, blob.identity, partial(_open_anew, volume, blob))
+    return decoder.with_square_pixels(square_pixels)
 
 
 def _open_anew(volume: Volume, blob: Blob) -> Decoder:

@@ -44,6 +44,7 @@ class LeRobot(SharesArrays, Source):
             Those gain a time axis, and `<key>_is_pad` marks what lies outside the episode.
         storage_options: For the storage library, such as `{"endpoint": ...}`.
         tolerance_s: How far a frame, or one of `delta_timestamps`, may be from a timestep.
+        square_pixels: Apply a video's pixel aspect tag, as for `Clips`. `LeRobotDataset` does not.
 
     >>> import json, os, pyarrow, pyarrow.parquet
     >>> os.mkdir("meta")
@@ -72,10 +73,12 @@ class LeRobot(SharesArrays, Source):
         delta_timestamps: Mapping[str, Sequence[float]] | None = None,
         storage_options: Mapping[str, Any] | None = None,
         tolerance_s: float = 1e-4,
+        square_pixels: bool = True,
     ) -> None:
         if not isinstance(root, str | os.PathLike):
             raise TypeError(f"root must be a folder or a URL, not {root!r:.80}")
         self._tolerance_s = checks.positive("tolerance_s", tolerance_s)
+        self._square_pixels = checks.flag("square_pixels", square_pixels)
         require("pyarrow")
         self._volume = volume = volume_for([root := absolute(root)], storage_options)
         meta = Meta(volume.admit(root).rstrip("/"), volume)
@@ -190,7 +193,7 @@ class LeRobot(SharesArrays, Source):
         if name in self._videos:
             paths, starts = self._videos[name]
             where = paths[episode]
-            media = partial(open_video, self._volume, where)
+            media = partial(open_video, self._volume, where, self._square_pixels)
             frames = Sampling(AtTimes(starts[episode] + seconds, clamped, self._tolerance_s), 1, 1)
         else:
             where, table = name, self._volume.blob(self._tables[episode])

@@ -1,4 +1,4 @@
-"""What a file asks of a player: a crop, a pixel aspect, HDR. Loose, packed, cached and on a GPU."""
+"""What a file asks of a player: a crop, and a pixel aspect. Loose, packed, cached and on a GPU."""
 
 import json
 import struct
@@ -110,11 +110,55 @@ def test_an_impossible_crop_is_ignored(tmp_path, box):
 def test_square_pixels(tmp_path, name, codec, aspect, degrees, size):
     path = encode(tmp_path / name, codec, FRAMES, prepare=tagged(aspect, degrees))
     stored = oracle.video_frames(path)[::3]
-    assert np.abs(pictures(gpuload.Clips(path, **WHOLE), 0) - stored).mean() < 1
-    clips = gpuload.Clips(path, square_pixels=True, **WHOLE)
+    assert (
+        np.abs(pictures(gpuload.Clips(path, square_pixels=False, **WHOLE), 0) - stored).mean() < 1
+    )
+    clips = gpuload.Clips(path, **WHOLE)
     assert np.abs(pictures(clips, 0) - resized(stored, size)).mean() < 1.5
     unchanged = [T.Lambda(lambda clip, rng: clip)]
     assert render_sample(clips, 0, unchanged)["rgb"].shape[-2:] == size[::-1]
+
+
+@pytest.mark.parametrize("square", [True, False])
+@pytest.mark.parametrize("degrees", [0, 90])
+def test_boxes_and_masks_are_given_in_stored_pixels(tmp_path, degrees, square):
+    mask = np.zeros((48, 64), np.uint8)
+    mask[8:24, 16:40] = 1
+    frames = [np.dstack([255 * mask] * 3)]
+    path = encode(tmp_path / "a.mp4", "h264", frames, prepare=tagged(Fraction(3, 2), degrees))
+    box = np.array([[8, 24, 24, 48] if degrees else [16, 8, 40, 24]])
+    item = {"rgb": path, "mask": np.rot90(mask, degrees // 90), "boxes": box}
+    options = {"masks": ["mask"], "boxes": ["boxes"], "frames": [0], "square_pixels": square}
+    samples = gpuload.Samples([item], video="rgb", **options)
+    sample = render_sample(samples, 0, [T.RandomHorizontalFlip(1)], layout="NTHWC")
+    lit = sample["rgb"][0, ..., 0] > 0.5
+    assert max(lit.shape) == (96 if square else 64)
+    np.testing.assert_array_equal(sample["mask"].squeeze(), lit)
+    rows, columns = lit.nonzero()
+    around = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+    np.testing.assert_allclose(sample["boxes"], [around])
+
+
+def test_a_broadcast_may_change_its_pixel_aspect(tmp_path):
+    parts = [
+        encode(tmp_path / "part.h264", "h264", FRAMES, prepare=tagged(aspect)).read_bytes()
+        for aspect in (Fraction(3, 2), Fraction(1))
+    ]
+    (tmp_path / "a.h264").write_bytes(b"".join(parts))
+    for number, width in [(1, 96), (5, 64)]:
+        clips = gpuload.Clips(tmp_path / "a.h264", frames=[number])
+        assert pictures(clips, 0).shape == (1, 48, width, 3)
+    assert joined(load(clips, 2, cache="1MB"))["rgb"].shape == (2, 3, 1, 48, 64)
+
+
+def test_a_table_may_state_the_stored_size(tmp_path):
+    for name in ("stated", "scanned"):
+        encode(tmp_path / f"{name}.mp4", "h264", FRAMES, prepare=tagged(Fraction(3, 2)))
+    rows = "path,text,width,height,num_frames\nstated.mp4,a,64,48,4\nscanned.mp4,b,,,"
+    (tmp_path / "list.csv").write_text(rows)
+    clips = gpuload.Clips(tmp_path, annotations=tmp_path / "list.csv", frames=gpuload.Dense(1))
+    batches = load(clips, buckets=[gpuload.Bucket((24, 32), 1), gpuload.Bucket((24, 48), 1)])
+    assert [(batch["bucket"][0], batch["valid"][0]) for batch in batches] == [(0, 1), (1, 1)]
 
 
 @pytest.fixture(scope="module")
@@ -130,35 +174,30 @@ def folder(tmp_path_factory):
     return root
 
 
-@pytest.mark.filterwarnings("ignore:some videos are HDR")
 def test_packs_keep_it_all(folder, tmp_path):
-    loose = gpuload.Clips(folder, square_pixels=True, **WHOLE)
+    loose = gpuload.Clips(folder, **WHOLE)
     assert pack(folder, tmp_path / "copy") == pack(folder, tmp_path / "small", crf=1) == 0
-    assert_same_clips(gpuload.Clips(tmp_path / "copy", square_pixels=True, **WHOLE), loose, seeds=1)
-    small = gpuload.Clips(tmp_path / "small", square_pixels=True, **WHOLE)
+    assert_same_clips(gpuload.Clips(tmp_path / "copy", **WHOLE), loose, seeds=1)
+    small = gpuload.Clips(tmp_path / "small", **WHOLE)
     for index in range(3):
         assert pictures(small, index).shape == (2, 32, 48, 3)
         assert np.abs(pictures(small, index) - pictures(loose, index)).mean() < 1.5
-    with pytest.warns(gpuload.LoaderWarning, match="HDR"):
-        pictures(small, 4)
 
 
 @pytest.mark.parametrize(
     "options", [{"cache": "8MB"}, {"device": "cuda", "decoder": "gpu"}], ids=["cache", "engines"]
 )
-def test_a_loader_keeps_it_all_and_warns_once_of_hdr(folder, options):
-    clips = gpuload.Clips(folder, square_pixels=True, **WHOLE)
+def test_a_loader_keeps_it_all(folder, options):
+    clips = gpuload.Clips(folder, **WHOLE)
     crop = [T.CenterCrop(30)]
-    with pytest.warns(gpuload.LoaderWarning, match="HDR") as said:
-        rows = joined(load(clips, 2, transforms=crop, dtype="uint8", batch_size=5, **options))
-    assert len(said) == 1
-    for index in range(3):
+    rows = joined(load(clips, 2, transforms=crop, dtype="uint8", batch_size=5, **options))
+    for index in range(5):
         expected = render_sample(clips, index, crop, dtype="uint8")["rgb"].astype(int)
         assert np.abs(rows["rgb"][index::5] - expected).max() <= 1
 
 
 def test_check_counts_them(folder):
-    report = json.loads(run_gpuload("check", folder, "--json", "--square-pixels").stdout)
+    report = json.loads(run_gpuload("check", folder, "--json").stdout)
     assert (report["hdr"], report["non_square_pixels"]) == (2, 2)
     assert report["sizes"] == {"48x32": 3, "64x48": 2}
-    assert len(report["warnings"]) == 1 and "HDR" in report["warnings"][0]
+    assert not report["warnings"]

@@ -103,7 +103,8 @@ def test_every_awkward_kind_keeps_its_frames_times_and_colours(video, tmp_path, 
     out = tmp_path / "out"
     assert pack(source, out, crf=8, short_side=short_side) == 0
 
-    loose, packed = (gpuload.Clips(root, frames=lambda n, _: range(n)) for root in (source, out))
+    options = {"frames": lambda n, _: range(n), "square_pixels": False}
+    loose, packed = (gpuload.Clips(root, **options) for root in (source, out))
     for index, path in enumerate(loose.paths):
         (count, times, warning), after = footage(loose, index), footage(packed, index)
         assert (after[0], bool(after[2])) == (count, bool(warning)), path
