@@ -1,7 +1,6 @@
 """The options that commands share, so that each has one spelling and one meaning."""
 
 import inspect
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -66,12 +65,6 @@ Timeout = Annotated[
     float, typer.Option(min=0.1, help="Seconds without progress before a file is given up.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-
-
-def check_folder_of(out: Path) -> None:
-    """So that a long run does not fail at its end."""
-    if not out.parent.is_dir():
-        raise FileNotFoundError(f"the folder of --out, {out.parent}, does not exist")
 
 
 def open_clips(

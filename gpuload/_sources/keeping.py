@@ -20,7 +20,7 @@ from gpuload._sources.files.search import is_video_name
 from gpuload._sources.places import Places
 from gpuload._sources.samples import as_value
 
-_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+METADATA_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _PROBES = 32
 
 
@@ -40,7 +40,7 @@ def with_metadata(places: Places, keep: tuple[str, ...]) -> Places:
     if places.annotations is not None or all(map(is_sidecar, keep)) or not isinstance(folder, str):
         return places
     folder = tree_root(folder, volume) if places.shards else folder
-    lists = filter(volume.exists, (os.path.join(folder, name) for name in _METADATA))
+    lists = filter(volume.exists, (os.path.join(folder, name) for name in METADATA_NAMES))
     return places._replace(annotations=next(lists, None))
 
 

@@ -41,12 +41,34 @@ def assert_refused(command, message, here):
         "pack videos s3://bucket/a",
         "pack videos hf://bucket",
         "flow videos gs://bucket/a",
+        "check videos --out s3://bucket/a.csv",
         "preview videos --out az://bucket/a.png",
         "demo --write-data s3://bucket/a",
     ],
 )
 def test_a_url_is_no_destination(here, command):
     assert_refused(command, "writes only to local paths", here)
+
+
+def test_check_replaces_only_a_list_like_its_own(here):
+    (here / "train.csv").write_text("path,label\na.mp4,1\n")
+    (here / "other.csv").write_text("path,caption\na.mp4,a dog\n")
+    (here / "val.classes.json").write_text('["x", "y"]')
+    (here / "link.csv").symlink_to("train.csv")
+    (here / "folder").mkdir()
+    command = "check videos --annotations train.csv --num-workers 1 --out "
+    for out, message in {
+        "train.csv": "what this command reads",
+        "videos/../link.csv": "what this command reads",
+        "train.jsonl": "the classes of train.csv too",
+        "other.csv": "holds more than this list would",
+        "videos/a.mp4": "holds more than this list would",
+        "val.csv": "may be another list's",
+        "folder": "regular file",
+    }.items():
+        assert_refused(command + out, message, here)
+    assert run(command + "clean.csv").exit_code == run(command + "clean.csv").exit_code == 0
+    assert (here / "clean.csv").read_text() == (here / "train.csv").read_text()
 
 
 def test_a_picture_does_not_replace_a_frame(here):

@@ -1,5 +1,6 @@
 """`gpuload check`: what a data set holds, and what is wrong with it."""
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,14 +9,16 @@ from typing import Annotated, Any
 import typer
 
 from gpuload._base.errors import printable
-from gpuload._cli import options
+from gpuload._cli import destinations, options
 from gpuload._cli.expressions import parse_buckets
 from gpuload._cli.survey import survey
 from gpuload._cli.terminal import counted, print_json, say
 from gpuload._client.bucketing import buckets_for, sort_into
-from gpuload._sources.annotations.writing import write_list
+from gpuload._sources.annotations.class_maps import own_map_path
+from gpuload._sources.annotations.writing import planned_files, write_list
 from gpuload._sources.clips import Clips
 from gpuload._sources.files.search import passed_over
+from gpuload._sources.keeping import METADATA_NAMES
 
 _MOST_LISTED = 8
 
@@ -25,7 +28,8 @@ def run(
     path: options.SourcePath,
     *,
     out: Annotated[
-        Path | None, typer.Option(help="Write the good clips to this CSV, for annotations=.")
+        Path | None,
+        typer.Option(help="Write the good clips to this .csv or .jsonl, for annotations=."),
     ] = None,
     buckets: Annotated[
         str | None,
@@ -42,7 +46,8 @@ def run(
     """
     clips = options.open_clips(path, **clip_options)
     if out is not None:
-        options.check_folder_of(out)
+        out = destinations.local_file(out)
+        _check_out(out, clips, path, clip_options)
     bucketing = None
     if buckets is not None:
         bucketing = sort_into(buckets_for(clips, parse_buckets(buckets)), clips, timeout)
@@ -56,6 +61,18 @@ def run(
         _write_good(clips, {bad["index"] for bad in report["bad"]}, out)
     if report["bad"]:
         raise typer.Exit(1)
+
+
+def _check_out(out: Path, clips: Clips, source: str, clip_options: Mapping[str, Any]) -> None:
+    listed, classes = clip_options.get("annotations"), clip_options.get("classes")
+    lists = [listed] if listed else [os.path.join(source, name) for name in METADATA_NAMES]
+    destinations.refuse_inputs(out, [*lists, classes])
+    for class_map in planned_files(clips._catalogue, out)[1:]:
+        destinations.refuse_inputs(class_map, [listed, classes])
+        if listed and Path(own_map_path(listed)).expanduser().resolve() == class_map.resolve():
+            raise ValueError(
+                f"{class_map} would name the classes of {listed} too; give --out another name"
+            )
 
 
 def _passed_over(clips: Clips) -> dict[str, int]:
