@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from gpuload._base.extras import library
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.kept import borrow
 from gpuload._decode.sound.soundtrack import Hearing, Soundtrack
+from gpuload._io.remote import is_url
 from gpuload._native import MAX_SIDE
 from gpuload._plan.fields import PixelField, PixelRole, Value, fields_of
 from gpuload._plan.frame_plan import Sampling
@@ -253,6 +255,14 @@ class Clips(Source):
     def _identity(self, role: PixelRole, clip: int) -> str:
         return self._storage.identity(role, clip)
 
+    def _local_identity(self, clip: int, role: PixelRole) -> str | None:
+        """None if the clip is gone, or if it is remote or packed, and so pinned to one version."""
+        path = self.paths[clip]
+        with suppress(OSError):
+            if not is_url(path) and self._volume.exists(path):
+                return self._identity(role, clip)
+        return None
+
     def _sampling_of(self, clip: int) -> Sampling:
         spans, in_seconds = self._catalogue.spans, self._catalogue.spans_in_seconds
         if spans is None:
@@ -275,7 +285,14 @@ class Clips(Source):
             sounds["audio"] = Soundtrack(self._hearing, partial(self._storage.sound, clip))
         masks = [self._masks.follower(clip)] if self._masks else []
         scene = ClipRequest(
-            self._fields, media, frames, sounds, cacheable=True, followers=masks, reads_on=in_order
+            self._fields,
+            media,
+            frames,
+            sounds,
+            cacheable=True,
+            identity=partial(self._local_identity, clip),
+            followers=masks,
+            reads_on=in_order,
         )
         return [scene, *values]
 

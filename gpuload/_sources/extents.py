@@ -9,7 +9,6 @@ import os
 import pickle
 import sys
 import tempfile
-import warnings
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,7 +25,7 @@ from numpy.typing import NDArray
 
 from gpuload._base import files
 from gpuload._base.cores import usable_cores
-from gpuload._base.errors import BadData, LoaderError, LoaderWarning
+from gpuload._base.errors import BadData, LoaderError, warn_user
 from gpuload._base.processes import describe_exit
 from gpuload._base.progress import progress_bar
 from gpuload._decode.decoder import Decoder
@@ -211,11 +210,9 @@ def _scan_groups(
                 yield key, (rows, keys)
             advance(1)
     if cause:
-        warnings.warn(
+        warn_user(
             f"the cache folder {files.cache_folder()} cannot be written ({cause}), so the clips "
-            "are scanned in every run; set GPULOAD_CACHE_DIR to a folder that can",
-            LoaderWarning,
-            stacklevel=5,
+            "are scanned in every run; set GPULOAD_CACHE_DIR to a folder that can"
         )
 
 

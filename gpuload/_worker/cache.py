@@ -1,6 +1,8 @@
 """Whole decoded videos, kept by the workers in a `CacheStore` and read where they lie."""
 
+import os
 import struct
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -20,9 +22,10 @@ from gpuload._sources.request import Media
 from gpuload._sources.source import Source
 from gpuload._worker.cache_store import DEVICE, HOST, CacheStore
 
-# A record: a header (tier, each table's length), pictures, their stretches, numbers, times,
-# keyframes and the warning.
-_HEADER = struct.Struct("<7q")
+# A record: a header (tier, the file's stamp, each table's length), pictures, their stretches,
+# numbers, times, keyframes and the warning.
+_HEADER = struct.Struct("<8q")
+_UNKNOWN = -1
 _STRETCH = np.dtype([("across", np.float64), ("down", np.float64)])
 _TABLES: tuple[np.dtype[Any], ...] = (
     PICTURE,
@@ -105,17 +108,23 @@ class FrameCache:
             self._entries[field] = np.fromiter(entries, np.int64)
         self.store = CacheStore(limits, len(videos))
 
-    def open(self, index: int, reach: int | None, field: str, media: Media) -> tuple[Decoder, bool]:
-        """A decoder, and whether it was cached before. `reach` is the tier the kernel reads."""
+    def open(
+        self, index: int, reach: int | None, field: str, media: Media, identity: str | None
+    ) -> tuple[Decoder, bool]:
+        """A decoder, and whether it was cached before. `reach` is the tier the kernel reads.
+
+        A file whose `identity` has changed since it was cached is decoded for each sample.
+        """
         entry = int(self._entries[field][index])
-        if cached := self._read(entry, reach):
+        stamp = _UNKNOWN if identity is None else zlib.crc32(os.fsencode(identity))
+        if cached := self._read(entry, stamp, reach):
             return cached, True
         decoder = media()
         if self.store.claim(entry):
             # Damage in a frame that this sample does not use must not change the stream.
             with suppress(BadData, OSError):
-                self._fill(entry, decoder, (DEVICE, HOST) if reach == DEVICE else (HOST,))
-        if cached := self._read(entry, reach):
+                self._fill(entry, stamp, decoder, (DEVICE, HOST) if reach == DEVICE else (HOST,))
+        if cached := self._read(entry, stamp, reach):
             decoder.close()
         return cached or decoder, False
 
@@ -123,12 +132,12 @@ class FrameCache:
         entries = (int(of_field[index]) for of_field in self._entries.values())
         return all(self.store.record(entry) is not None for entry in entries)
 
-    def _read(self, entry: int, reach: int | None) -> Decoder | None:
+    def _read(self, entry: int, stamp: int, reach: int | None) -> Decoder | None:
         record = self.store.record(entry)
         if record is None:
             return None
-        tier, *lengths = _HEADER.unpack_from(record.data)
-        if tier == DEVICE and reach != DEVICE:
+        tier, cached_stamp, *lengths = _HEADER.unpack_from(record.data)
+        if stamp not in (cached_stamp, _UNKNOWN) or (tier == DEVICE and reach != DEVICE):
             return None
         tables, offset = [], _HEADER.size
         for dtype, length in zip(_TABLES, lengths, strict=True):
@@ -146,7 +155,7 @@ class FrameCache:
         planes = None if tier == reach else self.store.planes[HOST].array
         return _CachedFrames(info, pictures, stretches, planes)
 
-    def _fill(self, entry: int, decoder: Decoder, tiers: tuple[int, ...]) -> None:
+    def _fill(self, entry: int, stamp: int, decoder: Decoder, tiers: tuple[int, ...]) -> None:
         arena, info, count = Arena(), decoder.info, decoder.info.length
         empty = len(arena.data())
         decoder.select([0]).decode(arena)
@@ -166,7 +175,7 @@ class FrameCache:
             offset = self.store.add_planes(tier, arena.data(), 0 if start else record_bytes)
             if offset is None and not start and tier == DEVICE:
                 # Rounding to pages, or another worker, took the room that there seemed to be.
-                return self._fill(entry, decoder, (HOST,))
+                return self._fill(entry, stamp, decoder, (HOST,))
             if offset is None:
                 return
             pictures = np.frombuffer(arena.pictures(), PICTURE).take(added)
@@ -179,7 +188,7 @@ class FrameCache:
         keyframes = np.asarray(() if info.keyframes is None else info.keyframes, np.int64)
         numbers = np.asarray(info.numbers, np.int64)
         tables = np.concatenate(chunks), stretches, numbers, times, keyframes
-        header = _HEADER.pack(tier, *map(len, tables), len(warning))
+        header = _HEADER.pack(tier, stamp, *map(len, tables), len(warning))
         self.store.publish(
             entry, b"".join([header, *(table.tobytes() for table in tables), warning])
         )

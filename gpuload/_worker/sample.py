@@ -19,7 +19,7 @@ from gpuload._worker.lambdas import check_in_step
 from gpuload._worker.sounds import sound_values
 
 # Opens the media of the named field by way of the cache, and says whether they were there.
-OpenCached = Callable[[str, Media], tuple[Decoder, bool]]
+OpenCached = Callable[[str, Media, str | None], tuple[Decoder, bool]]
 
 
 class Sample:
@@ -70,7 +70,8 @@ class Sample:
         decoders = {}
         for role, media in request.media.items():
             if self._open_cached and role in names:
-                decoder, hit = self._open_cached(names[role], media)
+                identity = request.identity(role) if request.identity else None
+                decoder, hit = self._open_cached(names[role], media, identity)
                 self.cache_hits.append(hit)
             else:
                 decoder = media()

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from PIL import Image
+from support import media
 from support.archives import write_members
 from support.records import write_lmdb, write_tfrecord
 
@@ -91,6 +92,25 @@ def test_a_rewritten_file_is_noticed_and_new_permissions_are_not(tmp_path, write
         read(pickle.loads(sent))
     assert sorted(read(make(path))) == [2, 3, 9]
     assert write is tar or read(make(path)) == [9, 2, 3]
+
+
+def test_the_frame_cache_serves_no_file_that_has_changed(tmp_path):
+    def write(level):
+        video = media.write_video(tmp_path / "a.mp4", [np.full((32, 32, 3), level, "u1")] * 2)
+        (tmp_path / "a.txt").write_text(str(level))
+        members = [("a.mp4", video.read_bytes()), ("a.txt", b"%d" % level)]
+        return [video, f"{write_members(tmp_path / 'a.tar', members)}/a.mp4"]
+
+    clips = gpuload.Clips(write(40), keep="txt", frames=[0])
+    options = {"dtype": "uint8", "on_error": "skip", "max_skipped": 1, "device": "cpu"}
+    with gpuload.Loader(clips, batch_size=2, cache="1MB", num_workers=1, **options) as loader:
+        list(loader)
+        write(200)
+        with pytest.warns(gpuload.LoaderWarning, match="changed after it was indexed"):
+            for _ in range(6):  # Some epochs were loaded ahead.
+                [batch] = loader
+        assert (batch["valid"].tolist(), batch["txt"][0]) == ([True, False], "200")
+        assert batch["rgb"][0].mean() == pytest.approx(200, abs=2)
 
 
 def test_a_scan_sees_frames_that_were_overwritten_in_place(tmp_path):

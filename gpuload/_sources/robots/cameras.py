@@ -15,6 +15,7 @@ from gpuload._decode.kept import borrow
 from gpuload._decode.video.software import Video
 from gpuload._formats.parquet.pieces import value_blob
 from gpuload._io.blob import Blob
+from gpuload._io.pins import Pin
 from gpuload._io.volume import Volume
 from gpuload._plan.frame_plan import MediaInfo
 from gpuload._plan.frames import Flags, Keys, Numbers, Sampler, Seconds, Times
@@ -62,9 +63,8 @@ def _open_anew(volume: Volume, blob: Blob) -> Decoder:
     return Video(blob)
 
 
-def open_images(table: Blob, identity: str, pieces: NDArray[Any], grey: bool) -> Decoder:
-    if table.identity() != identity:
-        raise BadData("the table changed after it was read; make the LeRobot again")
+def open_images(table: Blob, pin: Pin, pieces: NDArray[Any], grey: bool) -> Decoder:
+    pin.check(table)
     if not pieces["size"].all():
         raise BadData("the table holds no image for this step")
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuload._base import checks
-from gpuload._base.errors import LoaderWarning
+from gpuload._base.errors import warn_user
 from gpuload._base.extras import require
 from gpuload._formats.tables.columns import Numbers as NumberColumn
 from gpuload._io.paths import PathList, SharesArrays
@@ -85,11 +84,9 @@ class LeRobot(SharesArrays, Source):
         features, self._fps = meta.info.features, meta.info.fps
         names = arguments.chosen_cameras(cameras, features)
         if cameras is None and (depth := [k for k, f in features.items() if f.is_depth]):
-            warnings.warn(
+            warn_user(
                 f"the depth maps {depth} are left out, since pixels have 8 bits here; name the "
-                "other cameras in cameras= to do so without this warning",
-                LoaderWarning,
-                stacklevel=2,
+                "other cameras in cameras= to do so without this warning"
             )
         videos = [name for name in names if features[name].dtype == "video"]
         chosen = arguments.chosen_episodes(episodes, meta.episodes(videos), meta.is_legacy)
@@ -199,8 +196,8 @@ class LeRobot(SharesArrays, Source):
             where, table = name, self._volume.blob(self._tables[episode])
             distinct, places = np.unique(rows, return_inverse=True)
             pieces = self._steps.pieces[name][distinct]
-            identity = self._steps.identities[self._tables.name(episode)]
-            media = partial(open_images, table, identity, pieces, field.channels == 1)
+            pin = self._steps.pins[self._tables.name(episode)]
+            media = partial(open_images, table, pin, pieces, field.channels == 1)
             origin = Origin(AtTimes(seconds, clamped, self._tolerance_s), 0, len(distinct), None)
             shown = rows[None] - self._starts[episode]
             frames = FramePlan(shown, {"rgb": places[None, :, None]}, origin)

@@ -17,6 +17,7 @@ from gpuload._formats.parquet.pieces import PIECE
 from gpuload._formats.tables.arrow import concatenated, read_parquet
 from gpuload._formats.tables.columns import Numbers, Texts
 from gpuload._io.blob import Blob
+from gpuload._io.pins import Pin
 from gpuload._io.volume import Volume
 from gpuload._sources.archives.indexing import each, turn
 from gpuload._sources.robots.meta import Episode, Meta
@@ -30,7 +31,7 @@ class Timesteps(NamedTuple):
 
     columns: dict[str, Numbers | Texts]
     pieces: dict[str, Numbers]
-    identities: dict[str, str]  # of the tables that hold images
+    pins: dict[str, Pin]  # of the tables that hold images
 
 
 def _image_pieces(blob: Blob, metadata: Any, camera: str) -> NDArray[Any]:
@@ -48,14 +49,15 @@ def _image_pieces(blob: Blob, metadata: Any, camera: str) -> NDArray[Any]:
 
 def _read(
     meta: Meta, volume: Volume, images: Sequence[str], episodes: list[Episode]
-) -> tuple[Any, dict[str, NDArray[Any]], str]:
+) -> tuple[Any, dict[str, NDArray[Any]], Pin | None]:
     """The rows of episodes that share a table."""
     if not volume.exists(path := f"{meta.root}/{episodes[0].table}"):
         raise FileNotFoundError(
             f"{path} does not exist; download it, or leave episode {episodes[0].number} out with "
             "episodes="
         )
-    identity = (blob := volume.blob(path)).identity()
+    blob = volume.blob(path)
+    pin = Pin.of(blob) if images else None
     metadata, table = read_parquet(blob)
     for title in _NEEDED:
         if title not in table.column_names or _as_numbers(table[title]) is None:
@@ -74,7 +76,7 @@ def _read(
     taken, features = np.concatenate(rows), meta.info.features
     titles = [t for t in table.column_names if t not in features or not features[t].is_camera]
     pieces = {camera: _image_pieces(blob, metadata, camera)[taken] for camera in images}
-    return table.select(titles).take(taken), pieces, identity
+    return table.select(titles).take(taken), pieces, pin
 
 
 def _as_numbers(column: Any) -> NDArray[Any] | None:
@@ -127,5 +129,5 @@ def read_timesteps(
         camera: Numbers(np.concatenate([of_table[camera] for _, of_table, _ in found])[order])
         for camera in images
     }
-    identities = {name: each[2] for name, each in zip(by_table, found, strict=True) if images}
-    return Timesteps(columns, pieces, identities)
+    pins = {name: pin for name, (_, _, pin) in zip(by_table, found, strict=True) if pin}
+    return Timesteps(columns, pieces, pins)
