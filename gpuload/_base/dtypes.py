@@ -15,6 +15,8 @@ ARRAY_DTYPES = (
     *("float64", "int8", "int16", "int32", "int64", "uint16", "uint32", "uint64", "bool"),
     *("complex64", "complex128"),
 )
+# It marks the bits of bfloat16 values in a worker, which needs no ml_dtypes.
+BFLOAT16_BITS = np.dtype([("bfloat16", np.uint16)])
 _DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _DLPACK_BFLOAT = 4
 
@@ -45,7 +47,7 @@ def dlpack_type(name: str) -> tuple[int, int]:
 
 @lru_cache(maxsize=64)  # NumPy works the name out anew each time, in Python
 def name_of(dtype: np.dtype[Any]) -> str:
-    return dtype.name
+    return "bfloat16" if dtype == BFLOAT16_BITS else dtype.name
 
 
 def nbytes(shape: tuple[int, ...], name: str) -> int:

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from gpuload._base.dtypes import name_of
 from gpuload._base.errors import BadData
 from gpuload._plan.fields import Value
 from gpuload._plan.frame_plan import FramePlan
@@ -134,7 +135,7 @@ def _lay_out(
             hint = "; the loader adds it, so give yours another name" * (name in _LOADERS_OWN)
             raise BadData(f"the field {name!r} comes twice{hint}")
         kind = _KINDS.get(role, "small")
-        kind, element = ("text", "text") if numpy_dtype.hasobject else (kind, numpy_dtype.name)
+        kind, element = ("text", "text") if numpy_dtype.hasobject else (kind, name_of(numpy_dtype))
         fields.append(Field(name, kind, element, shape, None if role == "batch" else 0))
     fields.sort(key=lambda field: (field.kind != "pixels", field.name))
     encoded = encode_fields(tuple(fields))

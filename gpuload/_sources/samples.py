@@ -1,5 +1,6 @@
 """Any object with `__len__` and `__getitem__`, as a source."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import starmap
@@ -30,16 +31,42 @@ def collates(source: Source) -> TypeGuard["Samples"]:
     return isinstance(source, Samples) and source._collate is not None
 
 
-def as_array(name: str, value: Any) -> NDArray[Any]:
-    """Python floats become float32; everything else keeps its type."""
+def _to_numpy(value: Any) -> NDArray[Any]:
+    """NumPy itself refuses a torch tensor that is bfloat16 or has a gradient."""
     try:
-        array = np.asarray(value)
+        return np.asarray(value)
+    except (TypeError, RuntimeError):
+        torch = sys.modules.get("torch")
+        if torch is None or not isinstance(value, torch.Tensor | list | tuple):
+            raise
+    if isinstance(value, list | tuple):
+        return np.stack([_to_numpy(each) for each in value])
+    if value.dtype != torch.bfloat16:
+        return np.asarray(value.numpy(force=True))
+    return np.asarray(value.view(torch.int16).numpy(force=True)).view(dtypes.BFLOAT16_BITS)
+
+
+def _is_bfloat16(array: NDArray[Any]) -> bool:
+    return dtypes.name_of(array.dtype) == "bfloat16"
+
+
+def _widened(array: NDArray[Any]) -> NDArray[np.float32]:
+    """bfloat16 as float32, of which it is the upper half. A message holds only NumPy's types."""
+    return np.asarray(array.view(np.uint16).astype(np.uint32) << np.uint32(16)).view(np.float32)
+
+
+def as_array(name: str, value: Any) -> NDArray[Any]:
+    """Python floats and bfloat16 labels become float32; everything else keeps its type."""
+    try:
+        array = _to_numpy(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise BadData(f"the field {name!r} cannot be read as an array: {error}") from None
     if dtypes.name_of(array.dtype) not in dtypes.ARRAY_DTYPES:
         raise BadData(f"the field {name!r} must hold numbers, not {value!r:.60}; leave it out")
     if array.dtype.kind == "f" and not hasattr(value, "dtype"):
         return array.astype(np.float32)
+    if _is_bfloat16(array):
+        return _widened(array) if name == "label" else array
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
@@ -49,7 +76,7 @@ def as_value(name: str, value: Any) -> Value:
         return Value(
             name, array.astype(np.float32 if array.dtype.kind == "f" else np.int64), "label"
         )
-    return Value(name, array, "array" if array.ndim else "small")
+    return Value(name, array, "array" if array.ndim or _is_bfloat16(array) else "small")
 
 
 def _is_text(value: Any) -> bool:
@@ -69,6 +96,7 @@ def _ragged(name: str, value: Any) -> list[Value]:
     array = as_array(name, value)
     if not array.ndim:
         raise BadData(f"the field {name!r} has no axis to pad; take it out of ragged=")
+    array = _widened(array) if _is_bfloat16(array) else array
     # An empty list has no type of its own, and most often stands for no classes.
     is_bare = not array.size and not hasattr(value, "dtype")
     return followers.ragged(name, array.astype(np.int64) if is_bare else array, 0)

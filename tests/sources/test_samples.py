@@ -134,6 +134,28 @@ def test_items_of_the_wrong_form_get_the_fix(source, message):
         load(source)
 
 
+@pytest.mark.needs("torch")
+def test_tensors_of_bfloat16_or_with_gradients_arrive_unchanged():
+    import torch
+
+    latents = torch.linspace(-3, 1e30, 48).bfloat16().reshape(2, 4, 6).mT
+
+    class Latents(Numbers):
+        def __getitem__(self, index):
+            latent = latents[index].requires_grad_()
+            whole = {"latent": latent, "rows": list(latent), "wide": latent.float()}
+            return whole | {"one": latent[2, 1], "label": latent[1, 1], "some": latent[: index + 1]}
+
+    source = gpuload.Samples(Latents(2), ragged=["some"])
+    with make_loader(source, batch_size=2, framework="torch") as loader:
+        [batch] = loader
+    expected = {"latent": latents, "rows": latents, "one": latents[:, 2, 1]}
+    expected |= {"wide": latents.float(), "label": latents[:, 1, 1].float()}
+    for name, values in expected.items():
+        torch.testing.assert_close(batch[name], values, rtol=0, atol=0)
+    assert batch["some"][1].equal(latents[1, :2].float())
+
+
 def test_a_torch_dataset_defined_in_main_is_seeded_for_each_sample():
     code = """
         import random, numpy as np, torch
