@@ -123,7 +123,14 @@ class BaseLoader(abc.ABC):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from `state`, with its seed. Workers, batch size and world size may differ."""
         seed, position = read_state(state)
-        self._cursor.restore(seed, fit_position(state, position, self._identity(position.epoch)))
+        identity = self._identity(position.epoch)
+        if state.get("source") != identity["source"] and self._was_called(state.get("source")):
+            state = {**state, "source": identity["source"]}
+        self._cursor.restore(seed, fit_position(state, position, identity))
+
+    def _was_called(self, fingerprint: Any) -> bool:
+        """Whether an earlier release gave this fingerprint to the same samples."""
+        return False
 
     def stats(self) -> dict[str, Any]:
         """Counts and times since construction. docs/api.md lists the keys."""

@@ -11,6 +11,11 @@ from gpuload._plan.order import Position
 STATE_VERSION = 1
 MAX_NUMBER = 2**63 - 1
 _GROUPED = re.compile(r"(?P<name>.*)@(?P<step>[0-9]{1,19})/(?P<length>[0-9]{1,19})")
+_AFTER_AN_UPGRADE = (
+    ". If only gpuload was upgraded, it finds other samples in this data than 0.1 did, such as "
+    "animations or a clip for each timed action (see its changelog); keep the state's seed, and go "
+    "on with set_epoch(state['epoch'] + 1)"
+)
 
 
 class StateError(LoaderError, ValueError):
@@ -103,6 +108,8 @@ def fit_position(
             raise StateError(
                 f"the state belongs to another {what} ({state.get(name)!r}, not "
                 f"{identity[name]!r}); build the loader as it was, or start afresh with set_epoch()"
+                + _AFTER_AN_UPGRADE
+                * (name == "source")
             )
     if not (regrouped and saved and own and position.offset):
         return position

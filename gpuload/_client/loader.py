@@ -152,8 +152,8 @@ class Loader(BaseLoader):
             collates=collates(source),
             usual_run=runs.usual_run if runs else 0,
         )
-        has_clips = any(isinstance(member, Clips) for member in source._members())
-        if (self._options.cache or self._options.device_cache) and not has_clips:
+        self._has_clips = any(isinstance(member, Clips) for member in source._members())
+        if (self._options.cache or self._options.device_cache) and not self._has_clips:
             raise ValueError("cache and device_cache keep decoded videos, so they need Clips")
         if self._options.device_cache and outputs.functions:
             raise ValueError(
@@ -251,6 +251,11 @@ class Loader(BaseLoader):
 
     def _describe(self, epoch: int, sharding: Sharding) -> tuple[int, str]:
         return self._ordering.describe(epoch, sharding)
+
+    def _was_called(self, fingerprint: Any) -> bool:
+        return self._has_clips and fingerprint in (
+            pickle.loads(self._work).source._earlier_fingerprints()
+        )
 
     def _running(self) -> PrivateProcess:
         self._check_open()

@@ -2,8 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ from numpy.typing import NDArray
 
 from gpuload._formats.tables.listed import ListedRows
 from gpuload._io.paths import PathList, SharesArrays
+
+_ANIMATIONS = (".webp", ".png", ".avif")
 
 
 @dataclass(frozen=True)
@@ -43,20 +47,26 @@ class LabelSets(SharesArrays):
         return b"".join(part.tobytes() for part in parts)
 
 
+Labels = NDArray[Any] | LabelSets | None
+
+
 @dataclass(eq=False)
 class Catalogue(SharesArrays):
     """`stored_labels` has a row for each path: int64 classes, or float32 targets.
 
     `spans` has (start, stop) for each path, with stop excluded and inf for "to the end". They count
     frames from 0, or seconds from the first frame if `spans_in_seconds`.
+
+    `first_labels` takes `paths`, and gives the labels that the first release read from their list.
     """
 
     paths: PathList
-    stored_labels: NDArray[Any] | LabelSets | None = None
+    stored_labels: Labels = None
     classes: list[str] = field(default_factory=list)
     spans: NDArray[np.float64] | None = None
     spans_in_seconds: bool = False
     rows: ListedRows | None = None
+    first_labels: Callable[[PathList], Labels] | None = None
 
     @property
     def labels(self) -> NDArray[Any] | None:
@@ -83,7 +93,10 @@ class Catalogue(SharesArrays):
         labels = None if self.stored_labels is None else self.stored_labels[rows]
         spans = None if self.spans is None else self.spans[rows]
         listed = None if self.rows is None else self.rows.select(rows)
-        return replace(self, paths=paths, stored_labels=labels, spans=spans, rows=listed)
+        first = self.first_labels and partial(_selected, self.first_labels, rows)
+        return replace(
+            self, paths=paths, stored_labels=labels, spans=spans, rows=listed, first_labels=first
+        )
 
     def fingerprint(self) -> str:
         """Saved states hold it, so it must never change. The root is left out: data may move."""
@@ -91,6 +104,24 @@ class Catalogue(SharesArrays):
         for table in (self.stored_labels, self.spans):
             digest.update(b"" if table is None else table.tobytes())
         return digest.hexdigest()[:16]
+
+    def earlier_fingerprints(self) -> Iterator[str]:
+        """Those that the first release may have given to these clips, in this order."""
+        if self.first_labels:
+            with suppress(ValueError, IndexError, OSError):  # It read other rows, or none.
+                yield replace(self, stored_labels=self.first_labels(self.paths)).fingerprint()
+        # It took an animation that is alone in its folder for a folder of one frame.
+        names = self.paths.names()
+        folders = [os.path.dirname(n) if n.lower().endswith(_ANIMATIONS) else n for n in names]
+        if folders != names:
+            paths = PathList(self.paths.root, folders)
+            for labels in (self.stored_labels, None):  # A clip's own folder was no class.
+                yield replace(self, paths=paths, stored_labels=labels).fingerprint()
+
+
+def _selected(read: Callable[[PathList], Labels], rows: NDArray[Any], paths: PathList) -> Labels:
+    labels = read(paths)
+    return None if labels is None else labels[rows]
 
 
 def from_paths(paths: Sequence[Any]) -> Catalogue:

@@ -221,6 +221,9 @@ class Clips(Source):
         of_clips = self._catalogue.fingerprint()
         return self._windows.fingerprint(of_clips) if self._windows else of_clips
 
+    def _earlier_fingerprints(self) -> Iterable[str]:
+        return () if self._windows else self._catalogue.earlier_fingerprints()
+
     def _runs(self) -> Runs | None:
         return self._windows or None
 

@@ -1,7 +1,7 @@
 """What the loader needs of a data set."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from gpuload._base.errors import in_plain_text
@@ -44,6 +44,10 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def _fingerprint(self) -> str:
         """Tells data sets apart in a saved state. It should survive a move to another folder."""
+
+    def _earlier_fingerprints(self) -> Iterable[str]:
+        """What an earlier release called the same samples. This may read a list again."""
+        return ()
 
     def _pixel_fields(self) -> Sequence[PixelField]:
         """The fields that transforms act on."""

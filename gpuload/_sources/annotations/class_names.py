@@ -10,6 +10,7 @@ from gpuload._sources.annotations import roles
 
 # Whether a class map has all these names.
 Mapped = Callable[[Iterable[str]], bool]
+NameReader = Callable[[Rows, str, list[str], Mapped], tuple[list[list[str]], bool]]
 
 _MARK = re.compile(r"[;|]")
 _MARK_IN_PROSE = re.compile(r"[;|]\s")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._formats.tables.rows import MAX_NUMBERS, NO_VALUE, NUMBER, WHOLE, Rows, quoted
-from gpuload._sources.annotations.class_names import Mapped, read_names
+from gpuload._sources.annotations.class_names import Mapped, NameReader
 
 _BETWEEN_NUMBERS = re.compile(r"[\s,;|]+")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
@@ -42,7 +42,7 @@ def _targets(
 
 
 def read_cells(
-    rows: Rows, role: str, cells: list[str], mapped: Mapped
+    rows: Rows, role: str, cells: list[str], mapped: Mapped, read_names: NameReader
 ) -> NDArray[np.float32] | tuple[list[list[int]] | list[list[str]], bool]:
     """Targets, or the classes in each of `cells` and whether a clip may have several."""
     title = rows.titles.get(role, role)

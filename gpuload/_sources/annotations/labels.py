@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuload._formats.tables.rows import Rows, distinct, quoted, spread
 from gpuload._sources.annotations.class_maps import MAX_CLASSES, ClassMap, maps_beside
-from gpuload._sources.annotations.class_names import is_no_label
+from gpuload._sources.annotations.class_names import NameReader, is_no_label, read_names
 from gpuload._sources.annotations.label_cells import read_cells
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.numbering import (
@@ -23,9 +23,7 @@ from gpuload._sources.annotations.numbering import (
     sorted_map,
 )
 from gpuload._sources.annotations.roles import LABEL_ROLES
-from gpuload._sources.catalogue import LabelSets
-
-Labels = NDArray[Any] | LabelSets | None
+from gpuload._sources.catalogue import Labels, LabelSets
 
 
 def _is_mapped(rows: Rows, given: ClassMap | None, names: Iterable[str]) -> bool:
@@ -34,13 +32,17 @@ def _is_mapped(rows: Rows, given: ClassMap | None, names: Iterable[str]) -> bool
 
 
 def read_labels(
-    rows: Rows, given: ClassMap | None, tree: Tree, kept: list[int] | None
+    rows: Rows,
+    given: ClassMap | None,
+    tree: Tree,
+    kept: list[int] | None,
+    reader: NameReader = read_names,
 ) -> tuple[Labels, list[str]]:
     """The labels of the rows `kept`, or of all, and the names of the classes."""
     if is_no_label(rows, partial(_is_mapped, rows, given)):
         del rows.cells["label"]
     if kept is None:
-        return _read_all(rows, given, tree)
+        return _read_all(rows, given, tree, reader)
     role = next((role for role in LABEL_ROLES if role in rows.cells), None)
     if role and not any(rows.cells[role][row] for row in kept):
         return None, []
@@ -49,11 +51,13 @@ def read_labels(
     counted = [
         row for row in range(len(rows)) if row in wanted or not role or rows.cells[role][row]
     ]
-    labels, names = _read_all(rows.select(counted), given, tree)
+    labels, names = _read_all(rows.select(counted), given, tree, reader)
     return None if labels is None else labels[np.searchsorted(counted, kept)], names
 
 
-def _read_all(rows: Rows, given: ClassMap | None, tree: Tree) -> tuple[Labels, list[str]]:
+def _read_all(
+    rows: Rows, given: ClassMap | None, tree: Tree, reader: NameReader
+) -> tuple[Labels, list[str]]:
     role = next((role for role in LABEL_ROLES if any(rows.cells.get(role, ()))), None)
     if role is None:
         return _from_folders(rows, given, tree)
@@ -63,7 +67,7 @@ def _read_all(rows: Rows, given: ClassMap | None, tree: Tree) -> tuple[Labels, l
     if given and not all(map(str.isdecimal, cells)) and set(cells) <= set(given.names):
         read: Any = [[cell] for cell in cells], False
     else:
-        read = read_cells(rows, role, cells, partial(_is_mapped, rows, given))
+        read = read_cells(rows, role, cells, partial(_is_mapped, rows, given), reader)
     if isinstance(read, np.ndarray):
         return read[chosen], list(given.names if given else ())
     sets, several = read

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,6 +17,7 @@ from gpuload._io.paths import PathList
 from gpuload._sources.annotations import kinetics
 from gpuload._sources.annotations.class_maps import ClassMap, given_class_map
 from gpuload._sources.annotations.events import unfold
+from gpuload._sources.annotations.first_release import first_labels
 from gpuload._sources.annotations.labels import read_labels
 from gpuload._sources.annotations.locating import URL, Ambiguous, Found, Tree
 from gpuload._sources.annotations.roles import check_columns
@@ -154,6 +156,10 @@ def read_annotations(
         absent = np.array([name is None for name in found])
         present = [a or b for a, b in zip(found, listed, strict=True)]
     paths = PathList(tree.root, present)
-    return Catalogue(
+    catalogue = Catalogue(
         paths, labels, names, *spans, listed_rows(path, rows, columns, split, tree, paths)
-    ), absent
+    )
+    if isinstance(path, str):
+        reading = path, columns, split, given, tree.on_disk, tree.volume
+        catalogue.first_labels = partial(first_labels, *reading)
+    return catalogue, absent

@@ -29,7 +29,7 @@ def _read_again(
     raise LoaderError(f"{path} has changed since these clips were listed; make a new Clips")
 
 
-def _tree_of(paths: PathList, on_disk: bool, volume: Volume) -> Tree:
+def tree_of(paths: PathList, on_disk: bool, volume: Volume) -> Tree:
     return Tree(paths.root, None if on_disk else paths.names(), volume)
 
 
@@ -54,7 +54,7 @@ def listed_rows(
     if not isinstance(path, str):
         return ListedRows(positions, kept, Held(table))
     # The tree's listings are large, so it is made again too.
-    alike = partial(_tree_of, paths, tree.on_disk, tree.volume)
+    alike = partial(tree_of, paths, tree.on_disk, tree.volume)
     return ListedRows(
         positions, kept, partial(_read_again, path, _identity(path, tree), columns, split, alike)
     )

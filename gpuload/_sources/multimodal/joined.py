@@ -2,8 +2,9 @@
 
 import copy
 import hashlib
+import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -139,9 +140,17 @@ class Joined(Source):
         return part.source._name(int(part.rows[index]))
 
     def _fingerprint(self) -> str:
+        return self._fingerprint_with([part.source._fingerprint() for part in self._parts])
+
+    def _earlier_fingerprints(self) -> Iterator[str]:
+        sources = (part.source for part in self._parts)
+        choices = ({source._fingerprint(), *source._earlier_fingerprints()} for source in sources)
+        return map(self._fingerprint_with, itertools.product(*choices))
+
+    def _fingerprint_with(self, of_parts: Sequence[str]) -> str:
         digest = hashlib.sha256(self._ids.packed.tobytes())
-        for part in self._parts:
-            digest.update(ascii((part.name, part.source._fingerprint())).encode())
+        for part, fingerprint in zip(self._parts, of_parts, strict=True):
+            digest.update(ascii((part.name, fingerprint)).encode())
             digest.update(part.rows.tobytes())
         return digest.hexdigest()[:16]
 
