@@ -18,8 +18,10 @@ _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"(\xb
 _BLOCK = tarfile.BLOCKSIZE
 _MOST_HEADER_BYTES = 1 << 20
 _SECTIONS = 4
-# Writers fill the last record with zeros. It has 20 blocks by default, or else a power of two.
-_RECORD_BYTES = (tarfile.RECORDSIZE, *(_BLOCK << shift for shift in range(14)))
+# Writers fill the last record with zeros, and `tar --concatenate` does so twice. Records that are
+# larger than the default have a power of two.
+_USUAL_PADDING = 2 * tarfile.RECORDSIZE
+_RECORD_BYTES = tuple(1 << bits for bits in range(15, 23))
 _PER_MEMBER = ("path", "linkpath", "size", "GNU.sparse.")
 
 
@@ -100,7 +102,7 @@ def _forget_headers(tar: tarfile.TarFile) -> None:
 def _is_the_end(file: Window, place: int, size: int) -> bool:
     """Whether all that lies from `place` on is the two empty blocks of the end, and padding."""
     padding = size - place - 2 * _BLOCK
-    is_usual = padding < tarfile.RECORDSIZE or any(
+    is_usual = padding < _USUAL_PADDING or any(
         padding < record and not size % record for record in _RECORD_BYTES
     )
     return is_usual and not file.at(place, size - place).strip(b"\0")
@@ -113,16 +115,15 @@ def _from_dali(text: bytes, blob: Blob) -> list[Member]:
     ends = list(map(operator.add, offsets, sizes))
     if len(cells) % 4 or min(offsets + sizes) < 0 or max(ends) > blob.size:
         raise ValueError
+    names = cells[3::4]
+    if not all(name.isascii() and len(name) <= 100 for name in names):
+        return read_headers(blob)  # Such a name lies in a header of its own, which must be parsed.
     file, members = Window(blob), []
-    for name, offset, size in zip(cells[3::4], offsets, sizes, strict=True):
+    for name, offset, size in zip(names, offsets, sizes, strict=True):
         # The index may be older than its tar. To compare is much quicker than to parse.
         header = file.at(offset - _BLOCK, _BLOCK)
-        stored_name = header[:100].rstrip(b"\0")
-        # A long or unusual name lies elsewhere.
-        is_plain = name.isascii() and len(name) <= 100
-        if int(header[124:136].strip(b"\0"), 8) != size or (
-            is_plain and stored_name != name.encode()
-        ):
+        stored = header[:100].rstrip(b"\0"), int(header[124:136].strip(b"\0"), 8)
+        if stored != (name.encode(), size):
             raise ValueError
         members.append(_with_label(Member(name, offset, size), file))
     return members + read_headers(blob, ends[-1] + -sizes[-1] % _BLOCK)

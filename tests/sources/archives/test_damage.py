@@ -43,6 +43,13 @@ def test_the_padding_of_a_tar_is_no_hole(tmp_path, blocks):
     assert len(gpuload.Clips(tmp_path / "a.tar")) == 1
 
 
+def test_concatenated_tars_are_one(tmp_path):
+    first = write_members(tmp_path / "a.tar", MEMBERS[:2])
+    second = write_members(tmp_path / "b.tar", [("last.mp4", b"video")])
+    subprocess.run(["tar", "--concatenate", "-f", first, second], check=True)
+    assert len(gpuload.Clips(first)) == 3
+
+
 def test_a_global_header_is_not_kept_for_each_member(tmp_path):
     members = [(f"{number}.mp4", b"") for number in range(150)]
     header = {f"key{number}": "value" for number in range(1000)}
