@@ -36,6 +36,7 @@ class Selection(Struct, frozen=True):
     may_wait: bool = False
     stretch: Stretch = SQUARE
     hdr: bool = False  # whether the source is; what `decode` adds never is
+    stretches: Sequence[Stretch] = ()  # of each picture, once decoded, where they may differ
 
 
 class Coded(Struct, frozen=True):

@@ -23,6 +23,8 @@ _PROBES = 64
 _OVERSHOOT = 1 / 4  # of white: filters leave a picture a little outside its range
 _DIMMEST = 1 / 16  # of the higher white, below which a clip may as well have some other range
 _WHITES = {"f": (1, 255), "i": (255, 65535)}
+# Past a TIFF's first page, Pillow lets any of these through.
+_FAULTS = OSError, EOFError, SyntaxError, LookupError, TypeError, ValueError, BadData
 
 _whites: Recent[int] = Recent(20_000)
 
@@ -36,7 +38,7 @@ def blaming_the_image(name: str) -> Iterator[None]:
         raise BadData(
             f"{name} is past the limit of {MAX_PIXELS:,} pixels; store it smaller"
         ) from None
-    except (OSError, EOFError, SyntaxError, TypeError, ValueError, BadData) as error:
+    except _FAULTS as error:
         raise BadData(f"{name}: {getattr(error, 'strerror', None) or error}") from None
 
 

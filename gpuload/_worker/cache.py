@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpuload._base import reporting
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import Decoder, Selection
+from gpuload._decode.decoder import SQUARE, Decoder, Selection
 from gpuload._native import Arena
 from gpuload._plan.frame_plan import MediaInfo
 from gpuload._plan.records import PICTURE
@@ -76,18 +75,6 @@ class _CachedFrames(Decoder):
             ]
             added.append(arena.add_planes(samples, siting[count - 1], to_rgb, siting[0], size))
         return added
-
-
-def _decode(decoder: Decoder, numbers: range, arena: Arena, stretches: NDArray[Any]) -> list[int]:
-    """Add the frames, and note their stretches. A video's may change at any key frame."""
-    keys = decoder.info.keyframes
-    inner = [] if keys is None else keys[(keys > numbers.start) & (keys < numbers.stop)].tolist()
-    added = []
-    for start, stop in pairwise([numbers.start, *inner, numbers.stop]):
-        selection = decoder.select(range(start, stop))
-        stretches[start:stop] = decoder.stretch(selection)
-        added += selection.decode(arena)
-    return added
 
 
 class FrameCache:
@@ -171,7 +158,10 @@ class FrameCache:
         step = max(_CHUNK_BYTES // frame_bytes, 1)
         for start in range(0, count, step):
             arena.clear()
-            added = _decode(decoder, range(count)[start : start + step], arena, stretches)
+            selection = decoder.select(range(count)[start : start + step])
+            added = selection.decode(arena)
+            own = selection.stretches or selection.stretch
+            stretches[start : start + step] = own if decoder.square_pixels else SQUARE
             offset = self.store.add_planes(tier, arena.data(), 0 if start else record_bytes)
             if offset is None and not start and tier == DEVICE:
                 # Rounding to pages, or another worker, took the room that there seemed to be.

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from fractions import Fraction
 
 import numpy as np
 import pyarrow.parquet
@@ -9,6 +10,8 @@ import pytest
 from support import oracle
 from support.loading import assert_same, make_loader, to_numpy
 from support.media import panning
+from support.plans import render_sample
+from support.videos import encode
 from support.web import serving
 
 import gpuload
@@ -179,3 +182,13 @@ def test_depth_and_a_partial_download(copy):
     assert len(gpuload.LeRobot(copy, cameras=(), episodes=range(2))) == 8
     with pytest.raises(FileNotFoundError, match="not a LeRobot data set"):
         gpuload.LeRobot(copy / "data")
+
+
+@pytest.mark.parametrize(("options", "width"), [({}, 144), ({"square_pixels": False}, 96)])
+def test_a_cameras_pixel_aspect_is_applied(copy, options, width):
+    def widen(_, stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(3, 2)
+
+    encode(min(copy.glob(f"videos/{TOP}/*/*.mp4")), "h264", PICTURES[TOP], prepare=widen)
+    robot = gpuload.LeRobot(copy, cameras=[TOP], **options)
+    assert render_sample(robot, 0)[TOP].shape == (3, 64, width)

@@ -4,7 +4,7 @@ import math
 import re
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -89,10 +89,14 @@ class Planes(NamedTuple):
     def add_to(self, arena: Arena) -> int:
         return arena.add_planes(*self.in_levels(arena)[:3])
 
-    def selection(self, decode: Callable[[Arena], list[int]]) -> Selection:
+    def selection(
+        self, decode: Callable[[Arena], list[int]], stretches: Sequence[Stretch] = ()
+    ) -> Selection:
         """Of pictures that begin with this one."""
         height, width = self.samples[0].shape
-        return Selection((width, height), decode, False, self.stretch, self.hdr is not None)
+        return Selection(
+            (width, height), decode, False, self.stretch, self.hdr is not None, stretches
+        )
 
     def room_for(self, count: int) -> Selection:
         """Pictures like this one, whose planes are left empty."""

@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 
 from gpuload._base import reporting
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import Coded, Decoder, Selection
+from gpuload._decode.decoder import Coded, Decoder, Selection, Stretch
 from gpuload._decode.video.planes import Planes
+from gpuload._native import Arena
 
 _STRETCH_FRAMES = 32  # Starting a decoder for fewer would show.
 _PICTURES_IN_A_CODEC = 16
@@ -31,9 +32,16 @@ def stretch_starts(keys: NDArray[Any]) -> NDArray[Any]:
 def selection_of(pictures: Iterator[Planes]) -> Selection:
     """Only a decoded frame is sure of its size and rotation, so the first is decoded now."""
     first = next(pictures)
-    return first.selection(
-        lambda arena: [each.add_to(arena) for each in itertools.chain([first], pictures)]
-    )
+    stretches: list[Stretch] = []
+
+    def decode(arena: Arena) -> list[int]:
+        added = []
+        for each in itertools.chain([first], pictures):
+            added.append(each.add_to(arena))
+            stretches.append(each.stretch)
+        return added
+
+    return first.selection(decode, stretches)
 
 
 class Sequential(Decoder):

@@ -10,13 +10,15 @@ import pytest
 from PIL import Image
 from support import oracle
 from support.loading import joined, load, run_gpuload
-from support.media import panning
+from support.media import panning, scenery
 from support.packs import assert_same_clips, pack, pictures
-from support.plans import render_sample
+from support.plans import render, render_sample
 from support.videos import encode, x264
 
 import gpuload
 from gpuload import transforms as T
+from gpuload._cli.commands import flow
+from gpuload._sources.multimodal.blank import blank_of
 
 FRAMES = panning(4, 64, 48)
 WHOLE = {"frames": [0, 3]}
@@ -149,6 +151,26 @@ def test_a_broadcast_may_change_its_pixel_aspect(tmp_path):
         clips = gpuload.Clips(tmp_path / "a.h264", frames=[number])
         assert pictures(clips, 0).shape == (1, 48, width, 3)
     assert joined(load(clips, 2, cache="1MB"))["rgb"].shape == (2, 3, 1, 48, 64)
+
+
+def test_a_blank_has_the_shown_size(tmp_path):
+    path = encode(tmp_path / "a.mp4", "h264", FRAMES, prepare=tagged(Fraction(3, 2)))
+    item = {"rgb": path, "mask": np.ones((48, 64), np.uint8)}
+    samples = gpuload.Samples([item], video="rgb", masks=["mask"], frames=[0])
+    blank = render(blank_of(samples, [0], random=False), samples._pixel_fields(), ())
+    assert blank["rgb"].shape[-2:] == blank["mask"].shape == (48, 96)
+
+
+def test_flow_is_computed_on_square_pixels(tmp_path):
+    scene = scenery(80, 60)
+    frames = [scene[5:53, 8:72].copy(), scene[3:51, 6:70].copy()]
+    (tmp_path / "in").mkdir()
+    encode(tmp_path / "in/a.mp4", "h264", frames, prepare=tagged(Fraction(2)))
+    flow.run(str(tmp_path / "in"), tmp_path / "out", num_workers=1)
+    options = {"modalities": ("rgb", "flow"), "flow_root": tmp_path / "out", "flow_stack": 1}
+    found = render_sample(gpuload.Clips(tmp_path / "in", frames=[0], **options), 0)["flow"]
+    assert found.shape[-2:] == (48, 128)
+    np.testing.assert_allclose(20 * np.median(found, axis=(1, 2, 3)), (4, 2), atol=0.4)
 
 
 def test_a_table_may_state_the_stored_size(tmp_path):
