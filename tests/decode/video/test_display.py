@@ -161,6 +161,7 @@ def test_a_blank_has_the_shown_size(tmp_path):
     assert blank["rgb"].shape[-2:] == blank["mask"].shape == (48, 96)
 
 
+@pytest.mark.needs("cv2")
 def test_flow_is_computed_on_square_pixels(tmp_path):
     scene = scenery(80, 60)
     frames = [scene[5:53, 8:72].copy(), scene[3:51, 6:70].copy()]
