@@ -1,6 +1,6 @@
 import enum
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,8 @@ JPEG_LIBRARY: str
 MAX_SIDE: int
 READ_SLACK: int
 RECORD_SIZES: tuple[int, int, int, int]
+
+_Method = TypeVar("_Method")
 
 class Isa(enum.Enum):
     """The builds of the inner loops."""
@@ -100,6 +102,10 @@ class Engines:
     def running(self) -> list[tuple[int, int]]: ...
     def cancel(self) -> None:
         """Forget the clips that have not begun."""
+
+def uninterrupted(method: _Method, /) -> _Method:
+    """Wrap a finaliser. If Ctrl-C or `SystemExit` ends it, it is called again, and the exception
+    is then raised in the Python code that follows it on the main thread."""
 
 def start_engines(count: int, context: int, unpack: int, wake: int, /) -> Engines:
     """They last as long as the process, and write to the eventfd `wake` when a clip ends."""

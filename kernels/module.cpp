@@ -11,6 +11,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "arena.h"
+#include "finalisers.h"
 #include "hdr/bind.h"
 #include "isa.h"
 #include "jpeg/file_reader.h"
@@ -163,6 +164,8 @@ NB_MODULE(_native, m) {
   m.attr("READ_SLACK") = kReadSlack;
   m.attr("RECORD_SIZES") =
       nb::make_tuple(sizeof(Header), sizeof(Picture), sizeof(View), sizeof(Job));
+
+  m.def("uninterrupted", uninterrupted);
 
   nb::class_<Arena>(m, "Arena")
       .def(nb::init<>())

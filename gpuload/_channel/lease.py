@@ -3,22 +3,24 @@
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 
+from gpuload._base.finalisers import WhenDiscarded
 from gpuload._channel.release import Release
 from gpuload._channel.release import StreamRef as StreamRef
 from gpuload._devices.cuda_memory import DeviceSpan
 from gpuload._devices.host_memory import HostMemory
 
-_on_device: "weakref.WeakValueDictionary[int, Lease]" = weakref.WeakValueDictionary()
+# By their ids. A `WeakValueDictionary` removes its entries in Python, which would swallow Ctrl-C.
+_on_device: dict[int, "weakref.ref[Lease]"] = {}
 
 
 class Lease:
     """Views keep it alive, and it keeps the memory alive, also after the loader has closed.
 
     `dropped` is called when the last view dies, and `released` once the GPU has also finished the
-    work queued by then on every stream known to use the batch. Both may run on any thread, and
+    work queued by then on every stream that counts as a user. Both may run on any thread, and
     again if Ctrl-C interrupts the drop.
     """
 
@@ -30,10 +32,9 @@ class Lease:
     ) -> None:
         self.memory = memory
         self._release = Release(memory, released)
-        self._finaliser = _when_discarded(partial(_drop, os.getpid(), dropped, self._release))
-        next(self._finaliser)
+        self._finaliser = WhenDiscarded(partial(_drop, os.getpid(), dropped, self._release))
         if isinstance(memory, DeviceSpan):
-            _on_device[memory.address] = self
+            _on_device[id(self)] = weakref.ref(self, partial(_on_device.pop, id(self)))
 
     def use_on(self, stream: StreamRef, *, borrowed: bool = False) -> None:
         """Count a stream as a user. It stays valid until the drop, or if `borrowed`, only now."""
@@ -44,21 +45,14 @@ class Lease:
         self._release.current_stream = current_stream
         self.use_on(current_stream())
 
+    def follow_context(self, kept: Iterable[object] = ()) -> None:
+        """Count every stream of the memory's context as a user, of `kept` too."""
+        self._release.kept += kept
+        self._release.add_any_stream()
+
     def hold_until(self, condition: Callable[[], bool]) -> None:
         """For a reader whose streams are out of reach. The condition is polled."""
         self._release.conditions.append(condition)
-
-
-def _when_discarded(action: Callable[[], None]) -> Iterator[None]:
-    """Ctrl-C can end a `__del__` before its first line. A generator is closed inside its `try`."""
-    try:
-        yield
-    finally:
-        try:
-            action()
-        except BaseException:
-            action()
-            raise
 
 
 def _drop(
@@ -77,7 +71,7 @@ def _drop(
 
 def lease_at(address: int) -> Lease | None:
     """The live lease whose device memory holds `address`."""
-    for reference in _on_device.valuerefs():
+    for reference in _on_device.copy().values():
         lease = reference()
         if lease and 0 <= address - lease.memory.address < lease.memory.nbytes:
             return lease

@@ -2,9 +2,10 @@
 
 import os
 import queue
-import weakref
 from collections.abc import Iterator
 from typing import Generic, TypeVar
+
+from gpuload._base.finalisers import Finaliser
 
 Item = TypeVar("Item")
 
@@ -17,7 +18,7 @@ class Mailbox(Generic[Item]):
         self.descriptor = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         # Only once nothing can post any more, since the descriptor's number may be reused. During
         # a `__del__`, other threads could still reach this through a weak reference.
-        weakref.finalize(self, os.close, self.descriptor).atexit = False
+        Finaliser(self, os.close, self.descriptor).atexit = False
 
     def post(self, item: Item) -> None:
         try:

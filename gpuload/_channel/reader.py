@@ -2,7 +2,6 @@
 
 import gc
 import os
-import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -61,6 +60,8 @@ class Reader:
         self._size = size
         self._timeout_s = timeout_s
         self._slots = size.slots
+        # The batch that was dropped last waits for the step that was queued after the drop.
+        self._fenced_slots = int(context is not None)
         self._starved = Stopwatch()
         self._waited_s = 0.0
         self.welcomed = False
@@ -69,7 +70,6 @@ class Reader:
         self._thread = ReaderThread(link, context, hello, size.slots)
         self._loans = self._thread.loans
         self._mailbox = weakref.ref(self._thread.commands)
-        self._thread.start()
         release.open_readers.add(id(self))
 
     @property
@@ -146,8 +146,8 @@ class Reader:
         """The next arrival, or None after a tick. Raises if the channel broke or is starved."""
         if os.getpid() != self._pid:
             raise LoaderError("this belongs to the parent process; open another after the fork")
-        tick_s = _RETRY_S if release.retry_postponed(between_batches=True) else _TICK_S
-        self._grow_to(len(self._loans.held) + self._size.spare)
+        tick_s = _RETRY_S if release.fence_postponed() else _TICK_S
+        self._grow_to(len(self._loans.held) + self._size.spare + self._fenced_slots)
         if self._last is None:
             arrivals = self._thread.arrivals
             waits = may_wait and len(self._loans.held) < self._size.most
@@ -212,8 +212,7 @@ class Reader:
             return
         self._last = self._last or LoaderError("the buffer is closed")
         post(self._mailbox, lambda thread: thread.close(writer_gone=writer_gone))
-        if self._thread.ident != threading.get_ident():
-            self._thread.join(1.0)
+        self._thread.join(1.0)
         self._thread.arrivals = Inbox()  # unread batches hold slots
         release.open_readers.discard(id(self))
-        release.retry_postponed(between_batches=False)
+        release.retry_postponed()

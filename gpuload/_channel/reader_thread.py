@@ -14,6 +14,7 @@ import msgspec
 
 from gpuload._base.errors import LoaderError, describe
 from gpuload._base.processes import ProcessWatch
+from gpuload._base.threads import start_thread
 from gpuload._channel import messages as m
 from gpuload._channel.inbox import Inbox
 from gpuload._channel.lease import Lease
@@ -27,6 +28,7 @@ from gpuload._devices.cuda_memory import DeviceMemory
 from gpuload._plan.layout import Layout, layout_of
 
 _TICK_MS = 100
+_LINGER_S = 0.2
 
 OUT_OF_MEMORY_HINT = "lower batch_size, prefetch, the clip's length or size, or use dtype='float16'"
 
@@ -53,16 +55,15 @@ def post(mailbox: "weakref.ref[Mailbox[Command]]", command: Command) -> None:
         commands.post(command)
 
 
-class ReaderThread(threading.Thread):
+class ReaderThread:
     """It alone uses the link and the ring, so slots are offered while the trainer is busy.
 
     Other threads post to `commands`, read `heard` and `writer`, and empty `arrivals` and `answers`.
-    If the writer leaves or dies, or a message or command fails, both queues are told.
+    If the writer leaves or dies, or a message, a command or the thread fails, both queues are told.
     Leases are made here, where no signal's handler can come between a slot and its lease.
     """
 
     def __init__(self, link: Link, context: Context | None, hello: m.Hello, slots: int) -> None:
-        super().__init__(name="gpuload-reader", daemon=True)
         self.commands: Mailbox[Command] = Mailbox()
         self.arrivals: Inbox[Arrival] = Inbox()
         self.answers: Inbox[m.Terms | m.EpochFacts | m.Goodbye | LoaderError] = Inbox()
@@ -82,8 +83,14 @@ class ReaderThread(threading.Thread):
         self._exported = False  # whether the writer may have device memory open
         self._closing = False
         self._finished = False
+        self._thread = start_thread("reader", self._run, self._died)
 
-    def run(self) -> None:
+    def join(self, timeout_s: float) -> None:
+        """Wait for the thread to end, unless a finaliser has called this on it."""
+        if self._thread is not threading.current_thread():
+            self._thread.join(timeout_s)
+
+    def _run(self) -> None:
         poller = select.poll()
         poller.register(self._link.descriptor, select.POLLIN)
         poller.register(self.commands.descriptor, select.POLLIN)
@@ -103,8 +110,15 @@ class ReaderThread(threading.Thread):
                     self._end(WriterLost(f"the writer, process {self.writer.pid}, has died"))
                 seen_dead, checked = not self._writer_lives(), time.monotonic()
         self._ring = self._probe = None
-        self._link.close(0.2 if self._writer_lives() else 0)
+        self._link.close(_LINGER_S if self._writer_lives() else 0)
         del self.commands
+
+    def _died(self, error: LoaderError) -> None:
+        """The writer may still have the slots open, so they stay for as long as this object."""
+        try:
+            self._fail(str(error))
+        finally:
+            self._link.close(_LINGER_S)
 
     def _writer_lives(self) -> bool:
         try:

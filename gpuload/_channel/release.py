@@ -1,8 +1,9 @@
 """Giving back a dropped batch's memory once the GPU has finished with it.
 
-A release puts an event behind the work of every stream that used the batch, and a thread waits for
-them. Finalisers start it, on any thread, so nothing here takes a lock. What cannot be settled at
-the drop is postponed, and every open reader tries it again whenever it is asked for a batch.
+A release puts an event behind the work of every stream that is known to have used the batch.
+Finalisers start it, on any thread, so that step takes no lock. For the streams that are not known,
+it is then postponed until a reader is next asked for a batch, which puts one fence behind all the
+work of the context. A fence at the drop could break a graph capture. A thread waits for the events.
 """
 
 import _thread
@@ -10,15 +11,24 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
+from gpuload._base.errors import LoaderError, describe
 from gpuload._devices import cuda_driver
 from gpuload._devices.cuda_driver import LEGACY_STREAM, PER_THREAD_STREAM, Context, CudaError, Event
+from gpuload._devices.cuda_fence import fence
 from gpuload._devices.cuda_memory import DeviceSpan
 
+_ANY_STREAM = -1
+
 open_readers: set[int] = set()  # their ids
-_postponed: "dict[Release, None]" = {}  # a set, in order
-os.register_at_fork(after_in_child=_postponed.clear)
+# These two are sets, in order. The streams of a batch that is still held may be capturing too.
+_held: "dict[Release, None]" = {}
+_postponed: "dict[Release, None]" = {}
+_failures: list[LoaderError] = []  # for the next request to raise
+for _each in (_held, _postponed, _failures):
+    os.register_at_fork(after_in_child=_each.clear)
 
 
 class StreamRef(NamedTuple):
@@ -29,8 +39,8 @@ class StreamRef(NamedTuple):
 
 @dataclass
 class StreamUse:
-    """`handle` is None for a stream that may have been destroyed. Its work goes on, but a real
-    driver crashes on its handle, so the release waits for all of `context` instead."""
+    """`handle` is None for a stream that is unknown, or may have been destroyed. Its work goes on,
+    but a real driver crashes on its handle, so the release waits for all of `context` instead."""
 
     context: Context
     handle: int | None
@@ -44,7 +54,7 @@ class StreamUse:
 
 @dataclass(eq=False)
 class Release:
-    """It keeps `memory` alive until it has called `done`. `conditions` must all hold by then.
+    """It keeps `memory` and `kept` alive until it has called `done`, once `conditions` hold.
 
     Each of `uses` is exchanged for an event as soon as it can be, since a stream need not outlive
     the drop. It may be started again, even meanwhile, and then calls `done` again.
@@ -56,6 +66,7 @@ class Release:
     conditions: list[Callable[[], bool]] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     current_stream: Callable[[], StreamRef] | None = None  # the framework's, asked at the drop
+    kept: list[object] = field(default_factory=list)
 
     def add_use(self, stream: StreamRef, *, borrowed: bool = False) -> None:
         assert isinstance(self.memory, DeviceSpan)
@@ -73,20 +84,25 @@ class Release:
         if use.owner is None:
             use.owner = stream.owner
 
-    def start(self, *, between_batches: bool = False) -> None:
+    def add_any_stream(self) -> None:
+        """Count every stream of the memory's context as a user."""
+        assert isinstance(self.memory, DeviceSpan)
+        context = self.memory.context
+        self.uses[int(context.handle), _ANY_STREAM] = StreamUse(context, None)
+        _held[self] = None
+
+    def start(self) -> None:
+        _held.pop(self, None)
         # With no reader open nothing refills the memory, and freeing it waits for the GPU.
-        if not self._attempt(between_batches) and open_readers:
+        if not self._attempt() and open_readers:
             _postponed[self] = None
         else:
             _postponed.pop(self, None)
 
-    def _attempt(self, between_batches: bool) -> bool:
+    def _attempt(self) -> bool:
         for key, use in list(self.uses.items()):
-            if use.is_capturing():
-                continue  # an event recorded now would become part of the trainer's graph
-            # Marking a context breaks a capture on any of its streams, and a batch may well be
-            # dropped inside one.
-            if self._mark_stream(use) or (between_batches and self._mark_context(use.context)):
+            # During a capture, an event would become part of the trainer's graph.
+            if use.handle is not None and not use.is_capturing() and self._mark_stream(use):
                 self.uses.pop(key, None)
         if self.uses or not all(holds() for holds in self.conditions):
             return False
@@ -95,14 +111,13 @@ class Release:
             return True
         try:
             # A short thread for each wait, so a stalled stream holds back its own slot alone.
+            # `threading` would take locks.
             _thread.start_new_thread(self._wait, ())
         except RuntimeError:
             return False
         return True
 
     def _mark_stream(self, use: StreamUse) -> bool:
-        if use.handle is None:
-            return False
         try:
             event = Event(use.context)
             with use.context.current():
@@ -113,23 +128,52 @@ class Release:
             use.handle = None
         return use.handle is not None
 
-    def _mark_context(self, context: Context) -> bool:
-        try:
-            self.events.append(context.event_after_all_work())
-        except CudaError as error:
-            # Otherwise even waiting for the context has failed: it is broken, and runs nothing.
-            return not error.code.startswith("STREAM_CAPTURE")
-        return True
-
     def _wait(self) -> None:
-        for event in self.events:
-            with suppress(CudaError):  # no work runs on a broken context
-                event.wait()
-        self.done()
+        try:
+            for event in self.events:
+                with suppress(CudaError):  # no work runs on a broken context
+                    event.wait()
+            self.done()
+        except BaseException as error:
+            _failures.append(LoaderError(f"gpuload's release thread failed: {describe(error)}"))
 
 
-def retry_postponed(*, between_batches: bool) -> bool:
-    """Whether some are still postponed."""
+def retry_postponed() -> None:
     for release in list(_postponed):
-        release.start(between_batches=between_batches)
+        release.start()
+
+
+def fence_postponed() -> bool:
+    """Go on with the postponed releases, between two batches. It says whether some are left."""
+    if _postponed:
+        retry_postponed()
+        due: dict[int, tuple[Context, list[tuple[Release, tuple[int, int]]]]] = {}
+        for release in list(_postponed):
+            for key, use in list(release.uses.items()):
+                if use.handle is None:
+                    due.setdefault(key[0], (use.context, []))[1].append((release, key))
+        for context, uses in due.values():
+            if not _is_known_to_capture(context):
+                fence(context, partial(_fenced, uses), _failures.append)
+    if _failures:
+        raise _failures.pop()
     return bool(_postponed)
+
+
+def _is_known_to_capture(context: Context) -> bool:
+    streams = {LEGACY_STREAM}  # It answers for all blocking streams.
+    for release in [*_held, *_postponed]:
+        for (owner, _), use in list(release.uses.items()):
+            if owner == int(context.handle) and use.handle is not None:
+                streams.add(use.handle)
+        if release.current_stream is not None:
+            streams.add(release.current_stream().handle)
+    return any(StreamUse(context, stream).is_capturing() for stream in streams)
+
+
+def _fenced(uses: list[tuple[Release, tuple[int, int]]], event: Event | None) -> None:
+    for release, key in uses:
+        release.events += [event] if event else []
+        release.uses.pop(key, None)
+    for release in dict(uses):
+        release.start()

@@ -2,7 +2,6 @@
 
 import os
 import time
-import weakref
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, Self
@@ -11,6 +10,7 @@ import numpy as np
 
 from gpuload._base import dtypes
 from gpuload._base.errors import LoaderError
+from gpuload._base.finalisers import Finaliser
 from gpuload._base.processes import ProcessWatch, Stopwatch
 from gpuload._channel import messages as m
 from gpuload._channel.link import Link, owner_of
@@ -67,7 +67,7 @@ class Writer:
         self._link.send(welcome_for(hello, context, reason))
         self._layout = layout_of(hello.fields, 1)
         arguments = os.getpid(), self._slots, self._link, "it was dropped without close()"
-        self._finalizer = weakref.finalize(self, _disconnect, *arguments)
+        self._finalizer = Finaliser(self, _disconnect, *arguments)
         self._finalizer.atexit = False
         self._ended = "this writer is closed"
 

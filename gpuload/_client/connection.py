@@ -2,11 +2,11 @@
 
 import os
 import time
-import weakref
 from typing import Any
 
 from gpuload._base import checks, ranks
 from gpuload._base.errors import LoaderError
+from gpuload._base.finalisers import Finaliser
 from gpuload._base.processes import ProcessWatch, Stopwatch
 from gpuload._channel import messages as m
 from gpuload._channel.link import Link, socket_path
@@ -79,7 +79,7 @@ class Connection(BaseLoader):
         self._reader = Reader(
             link, self._resolved.context, RingSize(0, 0, 2), hello, self._timeout_s
         )
-        self._disconnect = weakref.finalize(self, self._reader.close)
+        self._disconnect = Finaliser(self, self._reader.close)
         try:
             terms = self._reader.answer(check)
         except BaseException:

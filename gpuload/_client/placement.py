@@ -92,7 +92,8 @@ class Placement:
         row = _small_row(layout)
         packed, text = split_text(delivery.message.small, layout, row.itemsize)
         small = np.ndarray(layout.rows, row, packed)
-        make = framework.copy if copy or framework.always_copies else framework.wrap
+        copy |= framework.always_copies
+        make = framework.copy if copy else framework.wrap
         arrays = {
             field.name: framework.from_host(small[field.name].copy())
             if field.kind == "small"
@@ -108,4 +109,8 @@ class Placement:
             if field.kind == "ragged":
                 arrays[field.name] = framework.from_host(text.pop(field.name))
         framework.finish()
+        if self.context is not None and not copy:
+            # A pool would give the memory of a small field to the next batch as soon as it is free.
+            small_fields = (f.name for f in layout.fields if f.kind in ("small", "ragged"))
+            lease.follow_context(map(arrays.get, small_fields) if framework.pools_memory else ())
         return arrays | text

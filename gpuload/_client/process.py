@@ -7,11 +7,14 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from gpuload._base import memfd
 from gpuload._base.errors import LoaderError, LoaderLost, describe
 from gpuload._base.processes import PERMANENT_FAILURE, ProcessWatch, Stopwatch, describe_exit
+from gpuload._base.threads import start_thread
 from gpuload._channel.link import Link, private_address
 from gpuload._channel.messages import Hello
 from gpuload._channel.reader import News, Reader, RingSize
@@ -50,31 +53,31 @@ class LoaderProcess:
         self.owner = os.getpid()
         may_use_gpu = settings.gpu is not None or (settings.service and settings.service.uses_gpu)
         self._grace_s = _GRACE_S + (DRAIN_S if may_use_gpu else 0)
-        started: queue.SimpleQueue[int | OSError] = queue.SimpleQueue()
-        arguments = pickle.dumps(settings) + work, address, started
-        threading.Thread(
-            target=self._run, args=arguments, name="gpuload-parent", daemon=True
-        ).start()
+        started: queue.SimpleQueue[int | LoaderError] = queue.SimpleQueue()
+        run = partial(self._run, pickle.dumps(settings) + work, address, started.put)
+        start_thread("parent", run, partial(self._thread_failed, started.put))
         pid = started.get()
-        if isinstance(pid, OSError):
-            raise LoaderError(f"the loader process cannot be started: {describe(pid)}")
+        if isinstance(pid, LoaderError):
+            cause = describe(pid.__cause__ or pid)
+            raise LoaderError(f"the loader process cannot be started: {cause}")
         self.pid = pid
         self._watch = ProcessWatch(pid)
         self._stopped = Stopwatch()
 
-    def _run(self, pickles: bytes, address: str, started: queue.SimpleQueue[int | OSError]) -> None:
-        try:
-            with open(memfd.create("error"), "r+b") as error_file:
-                process = _spawn(pickles, error_file.fileno(), address)
-                started.put(process.pid)
-                self._code = process.wait()
-                error_file.seek(0)
-                self._used_nvdec = error_file.read(1) == b"\1"
-                self._cause = error_file.read().decode()
-        except OSError as error:
-            started.put(error)
-        finally:
-            self._ended.set()
+    def _run(self, pickles: bytes, address: str, started: Callable[[int], None]) -> None:
+        with open(memfd.create("error"), "r+b") as error_file:
+            process = _spawn(pickles, error_file.fileno(), address)
+            started(process.pid)
+            self._code = process.wait()
+            error_file.seek(0)
+            self._used_nvdec = error_file.read(1) == b"\1"
+            self._cause = error_file.read().decode()
+        self._ended.set()
+
+    def _thread_failed(self, started: Callable[[LoaderError], None], error: LoaderError) -> None:
+        self._code, self._cause = PERMANENT_FAILURE, str(error)
+        self._ended.set()
+        started(error)
 
     def check(self) -> None:
         """Raises if it has ended or stands still. Call this a few times a second."""

@@ -1,12 +1,12 @@
 """`SharedBuffer`: the ring of trainer-owned slots, for people who bring their own producer."""
 
 import warnings
-import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from gpuload._base import checks, dtypes, ranks
 from gpuload._base.errors import LoaderError, LoaderWarning
+from gpuload._base.finalisers import Finaliser
 from gpuload._base.processes import Stopwatch
 from gpuload._channel import messages as m
 from gpuload._channel.link import Link, private_address
@@ -63,7 +63,7 @@ class SharedBuffer:
         hello = m.Hello(fields=encode_fields(self._fields))
         link = Link(private_address(), bind=True)
         self._reader = Reader(link, self._placement.context, size, hello, self._timeout_s)
-        self._close = weakref.finalize(self, self._reader.close)
+        self._close = Finaliser(self, self._reader.close)
 
     @staticmethod
     def attach(address: str, *, device: Any = "auto", timeout: float = 60.0) -> Writer:

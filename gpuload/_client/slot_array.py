@@ -118,9 +118,11 @@ def stream_ref(stream: Any) -> StreamRef:
 def record_stream(array: Any, stream: Any) -> None:
     """Keep the slot behind `array` from being refilled until `stream` has finished with it.
 
-    The streams that are current when a batch is delivered and when it is dropped need no such call.
+    A slot waits for every stream of its own GPU without this call, so it is for a stream of another
+    GPU, or one that captures a graph while a batch is asked for.
+
     `stream` is a torch, CuPy or PyCUDA stream, or a raw handle that stays valid until the batch is
-    dropped. It may be another GPU's. A host array needs nothing, and a torch tensor that torch owns
+    dropped. A host array needs nothing, and a torch tensor that torch owns
     is passed on to torch.
     """
     address = _device_address(array)

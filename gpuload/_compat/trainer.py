@@ -35,9 +35,11 @@ def ending_with_trainer() -> Iterator[None]:
 
 
 def _exit_after(trainer: ProcessWatch) -> NoReturn:
-    while trainer.alive():
+    while True:
+        with suppress(LoaderError):  # No descriptor is free to look with; a later tick will tell.
+            if not trainer.alive():
+                os._exit(0)
         time.sleep(_TICK_S)
-    os._exit(0)
 
 
 def _raise(error: LoaderError) -> NoReturn:

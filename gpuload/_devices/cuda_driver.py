@@ -1,7 +1,6 @@
 """The CUDA driver API: contexts, streams and events. Nothing is imported until it is used."""
 
 import sys
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -9,6 +8,7 @@ from os import getpid
 from typing import Any
 
 from gpuload._base.errors import LoaderError
+from gpuload._base.finalisers import Finaliser
 from gpuload._devices import idle_memory
 from gpuload._devices.cuda_extra import install_hint
 
@@ -132,23 +132,11 @@ class Context:
         finally:
             call("cuCtxPopCurrent")
 
-    def event_after_all_work(self) -> "Event":
-        """It follows the work queued so far on every stream, also on destroyed ones.
-
-        This breaks any graph capture in the context, and then raises.
-        """
-        event = Event(self)
-        try:
-            self.call("cuCtxRecordEvent", self.handle, event.handle)
-        except (CudaError, RuntimeError):  # drivers before CUDA 12.5 can only wait
-            self.call("cuCtxSynchronize")
-        return event
-
     def release_with(
         self, owner: object, name: str, handle: Any, keep: object = None
     ) -> Callable[[], Any]:
         """Make the call `name(handle)` when `owner` dies, or when the result is called."""
-        finalizer = weakref.finalize(owner, self._release, getpid(), name, handle, keep)
+        finalizer = Finaliser(owner, self._release, getpid(), name, handle, keep)
         finalizer.atexit = False
         return finalizer
 

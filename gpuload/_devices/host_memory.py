@@ -3,13 +3,13 @@
 import ctypes
 import mmap
 import os
-import weakref
 
 import msgspec
 import numpy as np
 
 from gpuload._base import memfd
 from gpuload._base.errors import LoaderError, is_out_of_descriptors, naming_the_descriptor_limit
+from gpuload._base.finalisers import Finaliser
 from gpuload._plan.layout import align
 
 _MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
@@ -38,7 +38,7 @@ class HostMemory:
 
     def __init__(self, descriptor: int, *, populate: bool = False) -> None:
         self.descriptor = descriptor
-        weakref.finalize(self, _close, descriptor).atexit = False
+        Finaliser(self, _close, descriptor).atexit = False
         status = os.fstat(descriptor)
         self.nbytes = status.st_size
         self.handle = HostHandle(os.getpid(), descriptor, status.st_ino, self.nbytes)

@@ -48,6 +48,8 @@ def test_the_copy_follows_slow_kernels(dataset, switches):
 def read_late(monkeypatch, leave_out_the_wait):
     """What a stalled stream finds in the first batch, after the trainer has moved on."""
     use_device()
+    # The fence would hold every slot behind the stalled stream. This is about the event alone.
+    monkeypatch.setattr(Release, "add_any_stream", lambda release: None)
     if leave_out_the_wait:
         monkeypatch.setattr(Release, "_mark_stream", lambda release, use: True)
     stream, scratch = new_stream(), allocate(256)

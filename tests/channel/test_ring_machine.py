@@ -53,11 +53,12 @@ class Ring(RuleBasedStateMachine):
         self.buffer = gpuload.SharedBuffer(300, "int32", **options)
         self.tell(self.buffer.address)
         self.unread, self.slots = deque(), 2
+        self.unfenced = 0  # On a GPU, a dropped slot goes back only at the next request.
 
     def holding(self):
         return sum(buffer is self.buffer for buffer, _, _ in self.held)
 
-    @precondition(lambda self: len(self.unread) + self.holding() < self.slots)
+    @precondition(lambda self: len(self.unread) + self.holding() + self.unfenced < self.slots)
     @rule()
     def put(self):
         self.count += 1
@@ -69,13 +70,15 @@ class Ring(RuleBasedStateMachine):
     def take(self, keep):
         array, number = next(self.buffer), self.unread.popleft()
         assert (to_numpy(array) == number).all()
+        self.unfenced = self.device == "cuda" and not keep
         if keep:
             self.held.append((self.buffer, array, number))
 
-    @precondition(lambda self: not self.unread and self.holding() == self.slots)
+    @precondition(lambda self: not self.unread and self.holding() + self.unfenced >= self.slots)
     @rule()
     def ask_while_holding_all(self):
-        if self.slots == MOST:
+        self.unfenced = 0
+        if self.holding() == MOST:
             with pytest.raises(gpuload.LoaderError, match="copy=True"):
                 next(self.buffer)
             return
@@ -83,12 +86,13 @@ class Ring(RuleBasedStateMachine):
         print(self.count, file=self.writers.stdin, flush=True)
         self.held.append((self.buffer, next(self.buffer), self.count))
         assert self.writers.stdout.readline()
-        self.slots += 1
+        self.slots = max(self.slots, self.holding())
 
     @precondition(lambda self: self.held)
     @rule(which=st.integers(0, 9))
     def drop(self, which):
-        del self.held[which % len(self.held)]
+        buffer = self.held.pop(which % len(self.held))[0]
+        self.unfenced += self.device == "cuda" and buffer is self.buffer
 
     @precondition(lambda self: self.count % 3 == 2 and self.holding() < MOST - 1)
     @rule(word=st.sampled_from(["close", "die"]))

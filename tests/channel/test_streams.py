@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import standin
 import torch
-from standin.calls import call, new_stream, use_device
+from standin.calls import call, error, new_stream, use_device
 from support.late_reads import read_late
 from support.loading import make_loader, run_python
 from support.sources import Numbers
@@ -74,12 +74,41 @@ def test_the_default_stream_of_another_gpu():
 
 
 @pytest.mark.standin
-def test_a_stream_that_nobody_names_does_read_refilled_slots():
-    assert read_late(lambda view, stream: None) != IN_ORDER
+@pytest.mark.parametrize("version", [13000, 12040])
+def test_a_stream_that_nobody_names_reads_its_own_batch(version):
+    code = """
+        from support.late_reads import read_late
+        print(read_late(lambda view, stream: None))
+    """
+    assert run_python(code, env=standin.environment(version=version)) == f"{IN_ORDER}\n"
 
 
 @pytest.mark.standin
-def test_torchs_record_stream_holds_the_slot_through_any_view():
+@pytest.mark.parametrize("version", [13000, 12040])
+def test_next_does_not_wait_for_the_step_that_was_queued_before_it(version):
+    """That step cannot end before `next` returns, and here no stall makes the ring grow."""
+    code = """
+        from standin.calls import call, new_stream, stalled, use_device
+        from support.loading import make_loader
+        from support.sources import Numbers
+        from gpuload._channel import reader
+
+        reader._STALLED_S = 1000
+        use_device()
+        with make_loader(Numbers(), device="cuda", prefetch=1) as loader:
+            batches = iter(loader)
+            batch = next(batches)
+            for _ in range(6):
+                with stalled(new_stream()):
+                    batch = next(batches)
+                call("cuCtxSynchronize")
+        print(batch["index"])
+    """
+    assert run_python(code, env=standin.environment(version=version)) == "[6]\n"
+
+
+@pytest.mark.standin
+def test_torchs_record_stream_holds_the_slot_for_another_gpu_through_any_view():
     """This torch has no CUDA, so a host tensor stands at the slot's address. Nothing reads it."""
 
     def tell(view, stream):
@@ -88,7 +117,8 @@ def test_torchs_record_stream_holds_the_slot_through_any_view():
         tensor[5:].view(1, -1).record_stream(SimpleNamespace(cuda_stream=int(stream)))
 
     extend_record_stream(torch)
-    assert read_late(tell) == IN_ORDER
+    assert read_late(tell, gpu=1) == IN_ORDER
+    assert read_late(lambda view, stream: None, gpu=1) != IN_ORDER
 
 
 def test_other_tensors_keep_torchs_own_record_stream():
@@ -111,6 +141,31 @@ def test_dropping_a_dlpack_import_during_a_capture_leaves_the_capture_valid():
             batch.clear()
             call("cuStreamEndCapture", stream)
         assert loader.stats()["batches"] == 12
+
+
+@pytest.mark.standin
+@pytest.mark.parametrize("known_by", ["name", "blocking", "copy", None])
+def test_asking_for_a_batch_during_a_capture(known_by):
+    from cuda.bindings.driver import CUstreamCaptureMode
+
+    use_device()
+    stream = new_stream(blocking=known_by == "blocking")
+    with make_loader(Numbers(), device="cuda", copy=known_by == "copy") as loader:
+        batches = iter(loader)
+        next(batches)
+        held = next(batches)
+        if known_by == "name":
+            gpuload.record_stream(held["data"], int(stream))
+        next(batches)
+        call("cuStreamBeginCapture", stream, CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+        if known_by:
+            held = next(batches)
+            call("cuStreamEndCapture", stream)
+        else:
+            with pytest.raises(gpuload.LoaderError, match=r"capturing.*record_stream"):
+                next(batches)
+            assert error("cuStreamEndCapture", stream) == "STREAM_CAPTURE_INVALIDATED"
+        assert [batch["index"].item() for batch in batches] == IN_ORDER[4 if known_by else 3 :]
 
 
 @pytest.mark.standin

@@ -28,16 +28,17 @@ def interrupted(action, moment):
         if ours and (starts or event == "c_return") and next(moments) == moment:
             raise KeyboardInterrupt
 
-    hook, sys.unraisablehook = sys.unraisablehook, lambda _: None  # as in a finaliser
+    arrived = False
     sys.setprofile(watch)
     try:
         action()
+        sys.setprofile(None)  # One that a finaliser has put off arrives at the next call.
     except KeyboardInterrupt:
-        pass
+        arrived = True
     finally:
         sys.setprofile(None)
-        sys.unraisablehook = hook
-    return next(moments) > moment
+    assert arrived == (next(moments) > moment), "Ctrl-C was lost"
+    return arrived
 
 
 def at_every_moment(action):
@@ -105,7 +106,8 @@ def test_nor_does_a_shared_buffer():
                 writer.put(np.array([number]))
 
     def step():
-        seen.append(next(buffer).item())
+        for array in buffer:
+            return seen.append(array.item())  # It is dropped only afterwards.
 
     seen = []
     with (

@@ -34,6 +34,10 @@ def _nothing(event):
     pass
 
 
+def break_events():
+    Event.wait = lambda event: 1 / 0
+
+
 def note_allocations(path):
     """After each copy, write down how many device allocations the process holds."""
     finish = CudaRoute._copied

@@ -26,6 +26,7 @@ class Framework(abc.ABC):
     module: ClassVar[str] = "numpy"
     devices: ClassVar[tuple[str, ...]] = ("cpu", "cuda")
     always_copies: ClassVar[bool] = False
+    pools_memory: ClassVar[bool] = False  # Otherwise freeing an array waits for the GPU.
 
     def __init__(self, gpu: int | None) -> None:
         self.gpu = gpu

@@ -14,6 +14,7 @@ from gpuload._devices.cuda_memory import DeviceSpan
 class CuPy(Framework):
     module = "cupy"
     devices = ("cuda",)
+    pools_memory = True
 
     def __init__(self, gpu: int | None) -> None:
         super().__init__(gpu)

@@ -10,10 +10,12 @@ from gpuload._channel.lease import StreamRef, lease_at
 from gpuload._client.frameworks.base import Framework
 from gpuload._client.slot_array import SlotArray, stream_ref
 from gpuload._devices.cuda_driver import Context, CudaError, Stream
+from gpuload._devices.cuda_fence import capture_begins, capture_ends
 
 
 class Torch(Framework):
     module = "torch"
+    pools_memory = True
 
     def __init__(self, gpu: int | None) -> None:
         super().__init__(gpu)
@@ -25,6 +27,7 @@ class Torch(Framework):
                 f"torch {self._torch.__version__} cannot use CUDA; install a CUDA build"
             )
         extend_record_stream(self._torch)
+        announce_captures(self._torch)
 
     def wrap(self, in_slot: SlotArray) -> Any:
         return self._torch.from_dlpack(in_slot)
@@ -64,6 +67,9 @@ def _lasting_stream(gpu: int) -> Stream:
 def extend_record_stream(torch: Any) -> None:
     """Make `tensor.record_stream` hold a slot; torch's own ignores memory that is not torch's.
 
+    A slot waits for every stream of its own GPU anyway. This is for the streams of other GPUs, and
+    for torch's asynchronous allocator, which asserts that the memory is its own.
+
     It goes on the class so that slices and other views have it too, and batches stay plain tensors
     that can be saved and compiled. Every other tensor gets torch's own method, unchanged.
     """
@@ -83,3 +89,30 @@ def extend_record_stream(torch: Any) -> None:
         lease.use_on(stream_ref(s))
 
     torch.Tensor.record_stream = record_stream
+
+
+@cache
+def announce_captures(torch: Any) -> None:
+    """Keep fences out of torch's graph captures, whichever thread asks for a batch meanwhile."""
+    graph = torch.cuda.CUDAGraph
+    ending = "capture_end_pre" if hasattr(graph, "capture_end_pre") else "capture_end"
+    begin, end = graph.capture_begin, getattr(graph, ending)
+
+    @wraps(begin)
+    def capture_begin(self: Any, *arguments: Any, **options: Any) -> None:
+        try:
+            capture_begins(self)
+            begin(self, *arguments, **options)
+        except BaseException:
+            capture_ends(self)
+            raise
+
+    @wraps(end)
+    def capture_end(self: Any) -> None:
+        try:
+            end(self)
+        finally:
+            capture_ends(self)
+
+    graph.capture_begin = capture_begin
+    setattr(graph, ending, capture_end)

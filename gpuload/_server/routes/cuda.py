@@ -15,7 +15,6 @@ All of this runs on the loop's thread. A second thread only waits for copies and
 """
 
 import queue
-import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -26,6 +25,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.processes import Stopwatch
+from gpuload._base.threads import start_thread
 from gpuload._channel.mailbox import Mailbox
 from gpuload._channel.slot_writer import RemoteSlot
 from gpuload._devices.cuda_driver import Context, CudaError, Event, Stream, call
@@ -99,7 +99,7 @@ class CudaRoute(Route):
         self._awaited: queue.SimpleQueue[tuple[Event, Callable[[], None]] | None] = (
             queue.SimpleQueue()
         )
-        threading.Thread(target=self._await_copies, name="gpuload-copies", daemon=True).start()
+        start_thread("copies", self._await_copies, self._raise_in_loop)
 
     def acquire(self, size: BufferSize, rows: int) -> BatchBuffer:
         """One staging serves batches of any number of rows, which share its room for plans."""
@@ -210,8 +210,11 @@ class CudaRoute(Route):
             try:
                 event.wait()
             except CudaError as error:
-                then = partial(_raise, error)
+                return self._raise_in_loop(error)
             self._mailbox.post(then)
+
+    def _raise_in_loop(self, error: Exception) -> None:
+        self._mailbox.post(partial(_raise, error))
 
     def _copied(
         self, upload: _Upload, marks: list[Event], done: Callable[[Counters], None]
