@@ -80,7 +80,9 @@ def absent_modules(item):
 def pytest_collection_modifyitems(config, items):
     def belongs_here(item):
         if not config.getoption("--real-gpu"):
-            return not item.get_closest_marker("gpu")
+            torch_has_cuda = str(standin.RUNTIME) in os.environ.get("LD_PRELOAD", "")
+            needs_it = bool(item.get_closest_marker("cuda_torch"))
+            return not item.get_closest_marker("gpu") and needs_it == torch_has_cuda
         excused = lacks_libjpeg(item) or absent_modules(item).intersection(OPTIONAL)
         return not (excused or item.get_closest_marker("standin"))
 

@@ -1,30 +1,18 @@
-"""What only a real GPU can run: torch, CuPy and JAX, side streams and CUDA graph capture."""
+"""What only a real GPU can run: the kernels of torch, CuPy and JAX, and replaying CUDA graphs."""
 
-import io
 import os
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from support.loading import joined, load, make_loader, run_python
 from support.processes import script
-from support.sources import Numbers
+from support.streams import BUSY_CYCLES, COUNT, assert_all_whole, on_gpu
 
 import gpuload
 from gpuload import transforms as T
 
 pytestmark = pytest.mark.gpu
-
-BUSY_CYCLES = 40_000_000  # some 20 ms, in which the loader could refill a slot many times
-
-
-def on_gpu(framework, **options):
-    return make_loader(Numbers(40, size=1 << 16), device="cuda", framework=framework, **options)
-
-
-def assert_all_whole(copies):
-    assert [(int(copy.min()), int(copy.max())) for copy in copies] == [(i, i) for i in range(40)]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "uint8"])
@@ -55,47 +43,12 @@ def test_cupy_by_default_and_jax(dataset, framework):
     np.testing.assert_allclose(batch["rgb"], joined(load(clips))["rgb"], atol=1e-3)
 
 
-@pytest.mark.parametrize("copy", [False, True])
-@pytest.mark.parametrize("side", [False, True])
-def test_torch_work_on_the_current_stream_holds_the_slot(side, copy):
-    copies = []
-    stream = torch.cuda.Stream() if side else torch.cuda.current_stream()
-    with on_gpu("torch", copy=copy) as loader, torch.cuda.stream(stream):
-        for batch in loader:
-            torch.cuda._sleep(BUSY_CYCLES)
-            copies.append(batch["data"].clone())
-    torch.cuda.synchronize()
-    assert_all_whole(copies)
-
-
-@pytest.mark.parametrize("record", [gpuload.record_stream, lambda x, side: x.record_stream(side)])
-def test_torch_work_on_a_recorded_stream_holds_the_slot(record):
-    copies, side = [], torch.cuda.Stream()
-    with on_gpu("torch") as loader:
-        for batch in loader:
-            record(batch["data"][0, 5:], side)
-            with torch.cuda.stream(side):
-                torch.cuda._sleep(BUSY_CYCLES)
-                copies.append(batch["data"].clone())
-    torch.cuda.synchronize()
-    assert_all_whole(copies)
-
-
 def test_torchs_record_stream_with_its_asynchronous_allocator():
     code = """
-        import torch
-        from client.test_gpu import test_torch_work_on_a_recorded_stream_holds_the_slot as test
-        test(lambda tensor, side: tensor.record_stream(side))
+        from client.test_torch_streams import assert_all_whole, read_late
+        assert_all_whole(read_late("data", tell=lambda tensor, side: tensor.record_stream(side)))
     """
     run_python(code, env=os.environ | {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
-
-
-def test_torchs_batches_are_plain_tensors():
-    with on_gpu("torch") as loader:
-        batch = next(iter(loader))
-    torch.save(batch, file := io.BytesIO())
-    saved = torch.load(io.BytesIO(file.getvalue()))
-    assert all(type(x) is torch.Tensor and torch.equal(x, saved[k]) for k, x in batch.items())
 
 
 def cupy_spin(cycles=BUSY_CYCLES):
@@ -120,21 +73,12 @@ def test_cupy_work_on_a_side_stream_holds_the_memory(field, copy):
     assert_all_whole(copies)
 
 
-def test_torch_work_on_the_current_stream_holds_a_small_field():
-    copies = []
-    with on_gpu("torch") as loader:
-        for batch in loader:
-            torch.cuda._sleep(BUSY_CYCLES)
-            copies.append(batch["index"].clone())
-    assert_all_whole(copies)
-
-
 def test_a_dlpack_stream_may_be_destroyed_with_its_read_still_queued():
     code = """
         import cupy
-        from client.test_gpu import assert_all_whole, cupy_spin, on_gpu
+        from client.test_gpu import COUNT, assert_all_whole, cupy_spin, on_gpu
 
-        copies = cupy.empty((40, 1, 1 << 16), "int32")
+        copies = cupy.empty((COUNT, 1, 1 << 16), "int32")
         with on_gpu("dlpack") as loader:
             for number, batch in enumerate(loader):
                 with cupy.cuda.Stream(non_blocking=True):
@@ -145,31 +89,6 @@ def test_a_dlpack_stream_may_be_destroyed_with_its_read_still_queued():
         assert_all_whole(copies)
     """
     run_python(code)
-
-
-@pytest.mark.alone
-@pytest.mark.parametrize("copy", [False, True])
-@pytest.mark.parametrize("framework", ["torch", "cupy"])
-def test_any_stream_may_read_a_batch_while_the_last_step_still_runs(framework, copy):
-    side, step = torch.cuda.Stream(), torch.cuda.Event()
-    with on_gpu(framework, copy=copy) as loader:
-        batches = iter(loader)
-        for index in range(8):
-            torch.cuda._sleep(20 * BUSY_CYCLES)
-            step.record()
-            batch = next(batches)
-            with torch.cuda.stream(side):
-                # By this interface the import waits for no stream, as one by DLPack would.
-                seen = [torch.as_tensor(unordered(batch[k])).cpu() for k in ("data", "index")]
-            # The first few start the loader and fill the allocators, and either may take longer.
-            assert index < 4 or not step.query()
-            assert all((values == index).all() for values in seen)
-            torch.cuda.synchronize()
-
-
-def unordered(array):
-    interface = array.__cuda_array_interface__ | {"stream": None}
-    return SimpleNamespace(__cuda_array_interface__=interface)
 
 
 @pytest.mark.alone
@@ -207,9 +126,12 @@ def test_shared_buffer_from_torch_to_cupy():
         writer = gpuload.SharedBuffer.attach(sys.argv[1])
         with writer, torch.cuda.stream(torch.cuda.Stream()):
             tensor = torch.zeros(1 << 16, device="cuda")
-            for number in range(40):
+            for number in range(int(sys.argv[2])):
                 torch.cuda._sleep(4_000_000)
                 writer.put(tensor.fill_(number))
     """
-    with gpuload.SharedBuffer(1 << 16, device="cuda") as buffer, script(code, buffer.address):
+    with (
+        gpuload.SharedBuffer(1 << 16, device="cuda") as buffer,
+        script(code, buffer.address, COUNT),
+    ):
         assert_all_whole([array.copy() for array in buffer])

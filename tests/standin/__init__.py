@@ -6,6 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 FOLDER = ROOT / "build" / "standin"
+RUNTIME = FOLDER / "runtime" / "libruntime.so"  # Preloading it lets torch use the stand-in.
 RESOURCES = ("allocations", "imports", "registrations", "events", "streams")
 
 

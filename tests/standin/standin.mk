@@ -15,20 +15,22 @@ STANDIN_FMA := $(shell grep -qw fma /proc/cpuinfo && echo -mfma)
 .PHONY: standin pycuda nvdec-layout
 
 standin: $(STANDIN_BUILD)/libcuda.so.1 $(STANDIN_BUILD)/libcuda.so \
-	$(STANDIN_BUILD)/video/libnvcuvid.so.1
+	$(STANDIN_BUILD)/video/libnvcuvid.so.1 $(STANDIN_BUILD)/runtime/libruntime.so
 
 pycuda: $(STANDIN_BUILD)/pycuda-wheel $(VENV)/.installed-test
 	$(PYTHON) -c 'import pycuda' 2> /dev/null || $(PYTHON) -m pip install -q "$$(cat $<)"
 
 # With an environment of their own, these need not wait until that of the tests is installed.
 STANDIN_TOOLS := $(STANDIN_BUILD)/tools
+STANDIN_HEADERS := $(STANDIN_TOOLS)/lib/*/site-packages/nvidia/*/include
 
 $(STANDIN_TOOLS)/bin/python: | $(VENV)/bin/python
 	$(PYTHON) -m venv $(STANDIN_TOOLS)
 
-$(STANDIN_BUILD)/cuda.h: | $(STANDIN_TOOLS)/bin/python
-	$(STANDIN_TOOLS)/bin/python -m pip install -q --no-deps 'nvidia-cuda-runtime==13.0.*'
-	cp $(STANDIN_TOOLS)/lib/*/site-packages/nvidia/*/include/cuda.h $@
+$(STANDIN_BUILD)/cuda.h: $(STANDIN_SOURCE)/standin.mk | $(STANDIN_TOOLS)/bin/python
+	$(STANDIN_TOOLS)/bin/python -m pip install -q --no-deps 'nvidia-cuda-runtime==13.0.*' \
+		'nvidia-cuda-crt==13.0.*'
+	cp $(STANDIN_HEADERS)/cuda.h $@
 
 $(STANDIN_BUILD)/pycuda-wheel: | $(STANDIN_BUILD)/libcuda.so $(STANDIN_TOOLS)/bin/python
 	$(STANDIN_TOOLS)/bin/python $(STANDIN_SOURCE)/build_pycuda.py $@
@@ -72,6 +74,11 @@ $(STANDIN_BUILD)/libcuda.so: | $(STANDIN_BUILD)/libcuda.so.1
 $(STANDIN_BUILD)/video/libnvcuvid.so.1: $(STANDIN_SOURCE)/video/entry.c
 	mkdir -p $(@D)
 	$(CC) -shared -fPIC -Wall -DTESTS='"$(CURDIR)/tests"' -Wl,-soname,libnvcuvid.so.1 $< -o $@
+
+$(STANDIN_BUILD)/runtime/libruntime.so: $(STANDIN_SOURCE)/runtime/runtime.cpp $(STANDIN_BUILD)/cuda.h \
+		| $(STANDIN_BUILD)/libcuda.so
+	mkdir -p $(@D)
+	$(CXX) -shared -fPIC -Wall -Wextra -isystem $(STANDIN_HEADERS) $< -L$(STANDIN_BUILD) -lcuda -o $@
 
 # NVIDIA's headers: the installed ones, or else Debian's package, unpacked under build/.
 FFNVCODEC := $(firstword $(wildcard /usr/include/ffnvcodec) build/ffnvcodec/usr/include/ffnvcodec)
