@@ -1,6 +1,7 @@
 """The ranges in memory and on disk, against plain slices of the same bytes."""
 
 import gc
+import os
 import random
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -84,8 +85,19 @@ def test_the_disk_keeps_the_newest_within_its_limit(folder):
     assert cache.load("a", fetching(log), 5, 9) == DATA[5:9]
     assert cache.load("a", fetching(log), 7, 20) == DATA[7:20]
     assert log == [range(5, 9), range(9, 20)]
-    DiskCache(1 << 20, room.append)
-    assert stored_bytes(folder) <= 1 << 20
+
+
+def test_a_lower_limit_is_reached_in_steps_that_keep_the_log_short(folder):
+    cache, logs = DiskCache(64 << 20, bool), []
+    for number in range(48):
+        cache.load(str(number), fetching([]), 0, len(DATA))
+    del cache
+    gc.collect()
+    (file,) = folder.glob("*.sqlite")
+    cache = DiskCache(24 << 20, lambda _: logs.append(os.path.getsize(f"{file}-wal")))
+    wait_until(lambda: stored_bytes(folder) <= 24 << 20 and file.stat().st_size < 32 << 20)
+    assert len(logs) > 4 and max(logs) < 16 << 20
+    assert cache.load("47", None, 0, len(DATA)) == DATA
 
 
 _FILL = """

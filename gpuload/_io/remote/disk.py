@@ -17,10 +17,13 @@ from contextlib import contextmanager, suppress
 from gpuload._base import files
 
 _ROW_BYTES = 128 << 10
+_STEP_BYTES = 4 << 20  # evicted or given back in one transaction, all of which the log must hold
+_PAGE_BYTES = 8192
 _BUSY_S = 2.0
 _REST_S = 10.0  # after a fault
-_SET_UP = """
-    PRAGMA page_size = 8192;
+_SET_UP = f"""
+    PRAGMA page_size = {_PAGE_BYTES};
+    PRAGMA secure_delete = OFF;
     PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
@@ -55,7 +58,13 @@ class DiskCache:
         self._path = files.cache_folder() / "remote" / f"{socket.gethostname()}.sqlite"
         self._reading, self._writing = _Lane(), _Lane()
         self.notice = ""
-        self._add(b"", 0, memoryview(b""))  # An earlier run may have had a higher limit.
+        if self._add(b"", 0, memoryview(b"")):
+            threading.Thread(target=self._shrink, daemon=True).start()
+
+    def _shrink(self) -> None:
+        """Come down from an earlier run's higher limit, in steps that let other writers in."""
+        while self._add(b"", 0, memoryview(b"")):
+            time.sleep(0.005)
 
     def load(
         self, key: str, fetch: Callable[[int, int], memoryview], start: int, stop: int
@@ -78,7 +87,8 @@ class DiskCache:
             self._add(name, first, fetched)
         return data
 
-    def _add(self, name: bytes, start: int, data: memoryview) -> None:
+    def _add(self, name: bytes, start: int, data: memoryview) -> bool:
+        """Store the bytes, take a step towards the limit, and say whether more steps are due."""
         pieces = [
             (start + at, data[at : at + _ROW_BYTES]) for at in range(0, len(data), _ROW_BYTES)
         ]
@@ -88,11 +98,15 @@ class DiskCache:
                 with connection:
                     connection.executemany(_ADD, rows)
                     used, size = connection.execute(_SPACE).fetchone()
-                    while used > self._limit and connection.execute(_EVICT).rowcount:
+                    goal = max(self._limit, used - len(data) - _STEP_BYTES)
+                    while used > goal and connection.execute(_EVICT).rowcount:
                         used, size = connection.execute(_SPACE).fetchone()
                 if size > self._limit:
-                    connection.executescript("PRAGMA incremental_vacuum")
+                    pages = (len(data) + _STEP_BYTES) // _PAGE_BYTES
+                    connection.executescript(f"PRAGMA incremental_vacuum({pages})")
                 self._report(used < 0.9 * self._limit)
+                return used < size > self._limit
+        return False
 
     @contextmanager
     def _using(self, lane: _Lane) -> Iterator[sqlite3.Connection | None]:
