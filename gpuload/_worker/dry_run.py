@@ -21,6 +21,31 @@ from gpuload._worker.tasks import Row, Task, Work
 MOST_AHEAD = 256  # samples
 _THREADS = 64
 _WHOLE_CLIP_PICTURES = 1000
+_OPEN_PICTURES = 500_000  # An open video's tables take 100 bytes a picture, and 700 to make.
+
+
+class _Throttle:
+    """It lets fewer samples be under way at once, the longer their videos have lately been."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._under_way = 0
+        self._longest: float | None = None
+
+    def _has_room(self) -> bool:
+        each = _OPEN_PICTURES if self._longest is None else self._longest
+        return self._under_way < 2 or (self._under_way + 1) * each <= _OPEN_PICTURES
+
+    def begin(self) -> None:
+        with self._changed:
+            self._changed.wait_for(self._has_room)
+            self._under_way += 1
+
+    def end(self, pictures: int) -> None:
+        with self._changed:
+            self._longest = max(pictures, (self._longest or 0) * 7 / 8)
+            self._under_way -= 1
+            self._changed.notify()
 
 
 class DryRunner:
@@ -29,6 +54,7 @@ class DryRunner:
     def __init__(self, work: Work, cache: FrameCache | None) -> None:
         self._work, self._cache = work, cache
         self._todo: queue.SimpleQueue[tuple[Task, Row]] = queue.SimpleQueue()
+        self._taking, self._throttle = threading.Lock(), _Throttle()
         self._sample_bytes = 0.0
         self._met = bytearray(len(work.source))
         # Spans of one long video come together, and should not each index it.
@@ -51,7 +77,10 @@ class DryRunner:
 
     def _run(self) -> None:
         while True:
-            task, row = self._todo.get()
+            with self._taking:  # so that those which must wait stay in the queue, and in order
+                task, row = self._todo.get()
+                self._throttle.begin()
+            pictures = 0
             client.usage.asked_bytes, client.usage.only_hints = 0, False
             with suppress(Exception):
                 context = self._work.context(task, row)
@@ -61,15 +90,17 @@ class DryRunner:
                 for clip in (entry for entry in entries if isinstance(entry, ClipRequest)):
                     client.usage.only_hints = len(clip.media) == 1
                     with suppress(client.SentFor):
-                        self._send_for(row[1], clip, context)
+                        pictures += self._send_for(row[1], clip, context)
                     if not clip.fixed:
                         break
+            self._throttle.end(pictures)
             weight = 1 / 16 if self._sample_bytes else 1
             self._sample_bytes += (client.usage.asked_bytes - self._sample_bytes) * weight
 
-    def _send_for(self, index: int, clip: ClipRequest, context: SampleContext) -> None:
+    def _send_for(self, index: int, clip: ClipRequest, context: SampleContext) -> int:
+        """Send for the clip's bytes, and give how many pictures its media hold."""
         if self._cache and clip.cacheable and self._cache.holds(index):
-            return
+            return 0
         with ExitStack() as opened:
             with self._opening[hash(self._work.source._name(index)) % len(self._opening)]:
                 decoders = {
@@ -88,3 +119,4 @@ class DryRunner:
                     decoder.prefetch(range(decoder.info.length))
                 else:
                     decoder.prefetch(sorted(set(frames.pictures[role].ravel().tolist())))
+        return sum(info.length for info in infos.values())

@@ -1,6 +1,7 @@
 """The text of a user's file, whatever program saved it, and the spellings of the names in it."""
 
 import re
+import threading
 import unicodedata
 
 from gpuload._base.errors import BadData
@@ -20,6 +21,7 @@ _NOT_TEXT = {
     PICKLE_STARTS: "a pickle; save the table as CSV",
 }
 _NAME_NOISE = re.compile(r"[\s_\[\]()'\"\u2018\u2019-]+")
+_detecting = threading.Lock()  # Threads that begin together would each load chardet's models.
 
 
 def _detected_encoding(data: bytes) -> str:
@@ -27,9 +29,10 @@ def _detected_encoding(data: bytes) -> str:
 
     # chardet would take a short list with DOS's end-of-file mark for binary data. It must see
     # every byte, as a list's one accent may be on its last line.
-    found = chardet.detect(
-        data.replace(b"\x1a", b" "), include_encodings=_ENCODINGS, max_bytes=len(data) + 1
-    )
+    with _detecting:
+        found = chardet.detect(
+            data.replace(b"\x1a", b" "), include_encodings=_ENCODINGS, max_bytes=len(data) + 1
+        )
     # It names none for text that starts as a binary format does, such as "GIF89a.mp4".
     return found["encoding"] or "utf-8"
 
