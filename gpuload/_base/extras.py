@@ -4,14 +4,15 @@ import importlib.util
 from typing import Any
 
 _EXTRAS = {
+    "botocore.session": "remote",
     "google.protobuf": "records",
     "google_crc32c": "records",
     "lmdb": "records",
     "obstore": "remote",
-    "obstore.store": "remote",
     "pyarrow": "tables",
     "pyarrow.compute": "tables",
     "pyarrow.parquet": "tables",
+    "pycurl": "remote",
     "soundfile": "audio",
     "soxr": "audio",
 }

@@ -48,7 +48,9 @@ class PathList(SharesArrays, Sequence[str]):
         """Absolute paths or URLs, as seen from the deepest folder that holds them all."""
         root = os.path.commonprefix([min(paths), max(paths)])  # noqa: RUF071 (cut below)
         root = root[: root.rfind("/") + 1]
-        root = "" if root.endswith("://") else root
+        # Joining would lose a URL's second "//", which is part of the object's name.
+        is_odd = root[:1] != "/" and any(path.count("//") > 1 for path in paths)
+        root = "" if root.endswith("://") or is_odd else root
         return cls(root.rstrip("/") or root, (path[len(root) :] for path in paths))
 
     def __len__(self) -> int:

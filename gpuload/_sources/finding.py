@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._base.errors import printable
+from gpuload._base.errors import StoreError, printable
 from gpuload._formats.pack.shards import SUFFIX
 from gpuload._io.paths import PathList
-from gpuload._io.remote import is_url, public_url
+from gpuload._io.remote import admit_all, check_url, is_url, public_url
 from gpuload._io.volume import Volume
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.reading import read_annotations
@@ -22,6 +22,7 @@ from gpuload._sources.pack.index import INDEX_NAME, PackIndex, is_pack
 from gpuload._sources.pack.storage import not_packed, open_pack
 from gpuload._sources.places import Places, check_there
 
+_MOST_FAILED_PROBES = 3
 _NOT_CLIPS = {
     (".txt", ".csv", ".tsv", ".json", ".jsonl"): (
         "a list; give it as annotations=, and the folder that holds the clips as the source"
@@ -46,6 +47,22 @@ def existing(what: str, path: Any) -> str:
     return absolute
 
 
+def _any_exists(paths: list[str], volume: Volume) -> bool:
+    """The first few links may fail without the others, so a store's error waits for their turn."""
+    failures = []
+    for path in paths:
+        try:
+            if volume.exists(path):
+                return True
+        except StoreError as error:
+            failures.append(error)
+            if len(failures) == _MOST_FAILED_PROBES:
+                break
+    if failures:
+        raise failures[0]
+    return False
+
+
 def _listed_files(source: str | list[str], volume: Volume) -> Catalogue:
     """For a source that is no folder: one video, or a list of paths."""
     if isinstance(source, str):
@@ -56,7 +73,7 @@ def _listed_files(source: str | list[str], volume: Volume) -> Catalogue:
         return Catalogue(PathList.under_one_root([source]))
     # Missing files are bad samples, but a list whose every probe misses is a wrong path.
     probes = np.unique(np.linspace(0, len(source) - 1, 64).astype(int)).tolist()
-    if not any(volume.exists(source[i]) for i in probes):
+    if not _any_exists([source[i] for i in probes], volume):
         raise FileNotFoundError(f"the listed paths do not exist, starting with {source[0]:.1000}")
     return Catalogue(PathList.under_one_root(source))
 
@@ -81,13 +98,15 @@ def _admitted(paths: PathList, places: Places) -> PathList:
     """A list is data, and must not be able to make requests that its user did not expect."""
     if b"://" not in paths.packed.tobytes():
         return paths
-    if not places.follows_urls and (url := next(filter(is_url, paths.names()), None)):
+    for name in (names := paths.names()):
+        check_url(name)
+    if not places.follows_urls and (url := next(filter(is_url, names), None)):
         raise ValueError(
             f"the list names URLs, such as {printable(public_url(url)):.200}, but the source is "
             "local; give storage_options={} to fetch them, or the folder of their downloads as "
             "the source"
         )
-    return PathList(paths.root, map(places.volume.admit, paths.names()))
+    return PathList(paths.root, admit_all(names, places.volume))
 
 
 def _may_be_a_pack(path: str, volume: Volume) -> bool:

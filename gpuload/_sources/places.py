@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gpuload._formats.tables.arrow import PARQUET_SUFFIXES, is_table
 from gpuload._io import patterns
-from gpuload._io.remote import is_url, public_url, volume_for
+from gpuload._io.remote import check_url, is_url, public_url, volume_for
 from gpuload._io.volume import LOCAL, Volume
 from gpuload._io.walking import is_folder
 from gpuload._sources.archives.clips import tree_root
@@ -36,7 +36,7 @@ class Places(NamedTuple):
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
-    text = os.fspath(path)
+    check_url(text := os.fspath(path))
     if is_url(text):
         return text if "?" in text else text.rstrip("/")
     return os.path.abspath(os.path.expanduser(text))

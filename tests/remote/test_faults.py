@@ -134,6 +134,17 @@ def test_a_video_that_is_replaced_is_never_mixed_with_the_old_one(web, videos, t
     assert (pictures(clips, 0) == pictures(Clips(videos[1][1]), 0)).all()
 
 
+def test_a_video_whose_identity_a_scan_took_may_be_replaced(web, videos, tmp_path):
+    (url,) = web.urls([path := Path(shutil.copy(videos[1][0], tmp_path))])
+    volume = volume_for([url], None)
+    volume.blob(url).identity()
+    shutil.copy(videos[1][1], path)
+    blob = pickle.loads(pickle.dumps(volume)).blob
+    with pytest.raises(BadData, match="changed while"):
+        blob(url).whole()
+    assert blob(url).whole() == path.read_bytes()
+
+
 def test_a_server_without_ranges_serves_small_files_and_is_named_for_large(web, videos, tmp_path):
     web.fault = lambda request: "no ranges"
     assert_same_clips(Clips(web.urls(videos[1][:2])), Clips(videos[1][:2]), 1)

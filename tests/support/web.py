@@ -16,6 +16,13 @@ class Request(NamedTuple):
     authorization: str | None
     start: int = 0
     stop: int = 0
+    target: str = ""  # as it was sent
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: tuple = ()
+    body: bytes = b""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -27,7 +34,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, status, body=b"", **headers):
         self.send_response(status)
-        for name, value in {"Content_Length": len(body), **headers}.items():
+        headers = {"Content_Length": len(body), **headers}
+        if "Transfer_Encoding" in headers:
+            del headers["Content_Length"]
+            body = b"".join(b"%x\r\n%s\r\n" % (len(s), s) for s in (body[:1], body[1:], b""))
+        for name, value in headers.items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
         if self.command == "GET":
@@ -40,11 +51,15 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         web, (path, _, query) = self.server, self.path.partition("?")
         request = Request(self.command, unquote(path), query, self.headers["Authorization"])
+        request = request._replace(target=self.path)
+        web.asked.append(request)
         file, fault = web.root / request.path[1:], web.fault(request)
         if fault == "stall":
             self.rfile.read(1)  # until the client gives up
         if fault in ("stall", "reset"):
             return self._reset()
+        if isinstance(fault, Answer):
+            return self._answer(fault.status, fault.body, **dict(fault.headers))
         if isinstance(fault, int) or not file.is_file():
             # As real stores do, it quotes what it was sent.
             return self._answer(fault or 404, f"{self.path} {self.headers}".encode())
@@ -58,6 +73,8 @@ class _Handler(BaseHTTPRequestHandler):
         with file.open("rb") as opened:
             opened.seek(start)
             body = opened.read(stop - start)
+        if fault == "chunked":
+            headers["Transfer_Encoding"] = "chunked"
         if fault == "cut":
             body, self.close_connection = body[: len(body) // 2], True
         web.log.append(request._replace(start=start, stop=stop))
@@ -67,13 +84,15 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Web(ThreadingHTTPServer):
-    """`fault(request)` gives None, a status, "reset", "stall", "cut" or "no ranges"."""
+    """`fault(request)` gives None, a status, an `Answer`, "reset", "stall", "cut", "chunked" or
+    "no ranges". `asked` has every request, and `log` those that a file was served for."""
 
     request_queue_size = 512
 
     def __init__(self, root):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root, self.log, self.fault = root, [], lambda request: None
+        self.asked = []
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def handle_error(self, *_):
@@ -90,8 +109,11 @@ class Web(ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def serving(root):
+def serving(root, tls=None):
     with Web(root) as web:
+        if tls:
+            web.socket = tls.wrap_socket(web.socket, server_side=True)
+            web.url = web.url.replace("http:", "https:")
         threading.Thread(target=web.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield web

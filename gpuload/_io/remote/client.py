@@ -217,7 +217,7 @@ def ask(request: m.Request) -> m.Reply:
         usage.waited_s += time.perf_counter() - began
     usage.asked_bytes += reply.size
     if reply.fault == "missing":
-        raise FileNotFoundError(errno.ENOENT, "there is no such object", reply.text)
+        raise FileNotFoundError(errno.ENOENT, reply.text, reply.url)
     if reply.fault:
         raise (m.Changed if reply.fault == "changed" else StoreError)(reply.text)
     if reply.text:

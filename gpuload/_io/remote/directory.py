@@ -1,17 +1,19 @@
 """What a fetcher knows of stores, folders and objects. Each is asked for once, by one thread."""
 
+import pickle
 import threading
 from bisect import bisect_right
 from collections.abc import Callable, Hashable
 from concurrent.futures import Executor, Future
 from contextlib import suppress
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
 
+from gpuload._base.errors import StoreError
 from gpuload._base.recent import Recent
 from gpuload._io.remote.messages import Place, Stat
-from gpuload._io.remote.stores import Health, Listing, Store
+from gpuload._io.remote.stores import Health, Listing, Store, missing, redacted, texts_in
 from gpuload._io.remote.urls import is_web, split_store, split_web
 
 Value = TypeVar("Value")
@@ -57,54 +59,72 @@ class _Once(Generic[Value]):
             self.made.forget(key)
 
 
+def _new_store(name: str, health: Health, pickled: bytes) -> Store:
+    """Each client's library is imported only once a URL needs it."""
+    options = pickle.loads(pickled)
+    kind: Callable[[str, Health, Any], Store]
+    if is_web(name):
+        from gpuload._io.remote.web import WebStore as kind
+    elif name.startswith("s3:"):
+        from gpuload._io.remote.s3 import Bucket as kind
+    else:
+        from gpuload._io.remote.cloud import CloudStore as kind
+    try:
+        return kind(name, health, options)
+    except Exception as error:
+        cause = redacted(str(error).partition("\n")[0], texts_in(options))
+        raise StoreError(f"storage_options do not suit {name}: {cause}") from None
+
+
 class Directory:
+    """That something is missing is never remembered, since it may be a passing fault."""
+
     def __init__(self, ahead: Executor, patient: bool, count: Callable[[int, int], None]) -> None:
         self._ahead, self._patient, self._count = ahead, patient, count
-        self._health: dict[tuple[str, str], Health] = {}
         self._stores: _Once[Store] = _Once(_MOST_STORES)
-        self._stats: _Once[tuple[Stat | None]] = _Once(_MOST_STATS)
+        self._stats: _Once[Stat] = _Once(_MOST_STATS)
         self._listings: _Once[Listing] = _Once(_MOST_LISTED, lambda found: 4 + sum(map(len, found)))
 
     def store(self, place: Place) -> Store:
         name = split_store(split_web(place.url)[0])[0]
-
-        def make() -> Store:
-            new = Health(self._patient, self._count)
-            return Store(place, self._health.setdefault((place.volume, name), new))
-
-        # A query belongs to a client, so each URL that has one needs its own.
-        return self._stores.get((place.volume, place.url if place.query else name), make)
+        return self._stores.get(
+            (place.volume, name),
+            lambda: _new_store(name, Health(self._patient, self._count), place.options),
+        )
 
     def _above(self, place: Place) -> tuple[Listing | None, str]:
         """The listing of its folder, if that is at hand, and its name there."""
         folder, _, name = place.url.rpartition("/")
         return self._listings.made.get((place.volume, folder)), name
 
+    def _is_listed_folder(self, place: Place) -> bool:
+        above, name = self._above(place)
+        if above is None:
+            return False
+        after = bisect_right(above.folders, name)
+        return above.folders[after - 1 : after] == [name]
+
     def known_stat(self, place: Place) -> Stat | None:
-        if found := self._stats.made.get((place.volume, place.url)):
-            return found[0]
+        if found := self._stats.made.get((place.volume, place.url, place.query)):
+            return found
         above, name = self._above(place)
         return above.files.get(name) if above else None
 
-    def stat(self, place: Place) -> Stat | None:
-        def make() -> tuple[Stat | None]:
-            with suppress(FileNotFoundError):
-                return (self.store(place).stat(place.url),)
-            return (None,)
-
-        return self.known_stat(place) or self._stats.get((place.volume, place.url), make)[0]
+    def stat(self, place: Place) -> Stat:
+        key = place.volume, place.url, place.query
+        return self.known_stat(place) or self._stats.get(key, lambda: self.store(place).stat(place))
 
     def forget(self, place: Place) -> None:
-        self._stats.forget((place.volume, place.url))
+        self._stats.forget((place.volume, place.url, place.query))
         self._listings.forget((place.volume, place.url.rpartition("/")[0]))
 
     def listing(self, place: Place) -> Listing:
-        """It is empty if there is no such folder."""
-
         def make() -> Listing:
-            with suppress(FileNotFoundError):
-                return self.store(place).list(place.url)
-            return Listing({}, [])
+            if listing := self.store(place).list(place):
+                return listing
+            if self._is_listed_folder(place):  # Azure has empty folders that no object marks.
+                return Listing({}, [])
+            raise missing(place.url, "there is no such folder")
 
         return self._listings.get((place.volume, place.url), make)
 
@@ -118,17 +138,23 @@ class Directory:
                 if not self._listings.has((place.volume, url)):
                     self._ahead.submit(self.listing, replace(place, url=url))
 
-    def look(self, place: Place) -> tuple[Stat | None, bool]:
-        """The object of this name, or else whether it is a folder. The likelier is tried first."""
+    def look(self, place: Place) -> Stat | None:
+        """The object of this name, or None for a folder. The likelier is tried first."""
         above, name = self._above(place)
-        if is_web(place.url):
-            return self.stat(place), False
+        if self._is_listed_folder(place):
+            return None
+        if is_web(place.url) or (above and name in above.files):
+            return self.stat(place)
         if above:
-            after = bisect_right(above.folders, name)
-            return above.files.get(name), above.folders[after - 1 : after] == [name]
+            raise missing(place.url)
         is_bucket = not split_store(place.url)[1]
-        if "." in name[-_LONGEST_SUFFIX:] and not is_bucket and (stat := self.stat(place)):
-            return stat, False
-        if any(self.listing(place)):
-            return None, True
-        return None if is_bucket else self.stat(place), False
+        if is_like_a_file := "." in name[-_LONGEST_SUFFIX:] and not is_bucket:
+            with suppress(FileNotFoundError):
+                return self.stat(place)
+        try:
+            self.listing(place)
+        except FileNotFoundError:
+            if is_bucket or is_like_a_file:
+                raise missing(place.url) from None
+            return self.stat(place)
+        return None

@@ -8,6 +8,7 @@ when it has long been idle, to give back its memory.
 import gc
 import mmap
 import os
+import resource
 import socket
 import threading
 import time
@@ -54,7 +55,7 @@ class _Service:
         try:
             reply = self._answer(request)
         except FileNotFoundError as error:
-            return m.Reply(fault="missing", text=str(error))
+            return m.Reply(fault="missing", text=str(error.strerror), url=error.filename)
         except m.Changed as error:
             return m.Reply(fault="changed", text=str(error))
         except StoreError as error:
@@ -71,19 +72,15 @@ class _Service:
         if isinstance(request, m.ReadOn):
             return self._read_on(request)
         if isinstance(request, m.Look):
-            stat, is_folder = self._directory.look(request.place)
-            return m.Reply([stat] if stat else [], is_folder=is_folder)
+            stat = self._directory.look(request.place)
+            return m.Reply([stat] if stat else [], is_folder=stat is None)
         if request.walking:
             self._directory.list_following(request.place)
         files, folders = self._directory.listing(request.place)
-        if not files and not folders:
-            raise FileNotFoundError(request.place.url)
         return m.Reply(files=list(files), folders=folders)
 
     def _stat(self, wanted: m.Wanted) -> m.Stat:
-        if stat := wanted.stat or self._directory.stat(wanted.place):
-            return stat
-        raise FileNotFoundError(wanted.place.url)
+        return wanted.stat or self._directory.stat(wanted.place)
 
     def _job(self, wanted: m.Wanted, stat: m.Stat) -> tuple[str, list[Span], Load]:
         key = f"{wanted.place.url}:{stat.size}:{stat.version}"
@@ -93,7 +90,7 @@ class _Service:
 
     def _fetch(self, place: m.Place, stat: m.Stat, start: int, stop: int) -> memoryview:
         try:
-            return self._directory.store(place).read(place.url, stat, start, stop)
+            return self._directory.store(place).read(place, stat, start, stop)
         except (m.Changed, FileNotFoundError):
             self._directory.forget(place)
             raise
@@ -166,6 +163,8 @@ class _Conversation:
 def main(owner: int, listening: int, board_file: int, disk_bytes: int, patient: int) -> NoReturn:
     watch, listener = ProcessWatch(owner), socket.socket(fileno=listening)
     listener.settimeout(_TICK_S)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # A connection takes up to three.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     board = memoryview(mmap.mmap(board_file, m.BOARD_BYTES)).cast("q")
     service = _Service(board, disk_bytes, bool(patient))
     conversations: dict[threading.Thread, _Conversation] = {}

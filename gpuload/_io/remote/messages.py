@@ -82,6 +82,7 @@ class Reply(Struct, array_like=True):
     folders: list[str] = []
     fault: Fault = ""
     text: str = ""  # of the fault, or else a notice for the user
+    url: str = ""  # of what is missing
 
 
 class Changed(Exception):

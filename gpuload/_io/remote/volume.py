@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -13,10 +14,20 @@ from gpuload._io.blob import Blob
 from gpuload._io.remote import client
 from gpuload._io.remote import messages as m
 from gpuload._io.remote.blob import RemoteBlob, RemoteObject
-from gpuload._io.remote.urls import is_url, is_web, public_url, split_store, split_web
+from gpuload._io.remote.urls import (
+    check_url,
+    is_url,
+    is_web,
+    numbered,
+    public_url,
+    split_store,
+    split_web,
+    unsigned,
+)
 from gpuload._io.volume import LOCAL, Entry, Volume
 
 _last = threading.local()  # A file is asked about several times in a row as it is opened.
+_INDEXED = (".tar", ".zip", ".parquet", ".pq", ".shard", ".gpuload")  # Sources hold offsets.
 
 
 def volume_for(locations: Iterable[str], storage_options: Mapping[str, Any] | None) -> Volume:
@@ -30,8 +41,28 @@ def volume_for(locations: Iterable[str], storage_options: Mapping[str, Any] | No
             f"{type(storage_options).__name__}"
         )
     require("obstore")
+    require("pycurl")
     client.follow_the_environment()
     return RemoteVolume(urls, dict(storage_options or {}))
+
+
+def admit_all(locations: Sequence[str], volume: Volume) -> list[str]:
+    """The names of a list's locations, where a URL may come both with a query and without one."""
+    queried = {location.partition("?")[0] for location in locations if "?" in location}
+    for plain in sorted(queried.intersection(locations)):
+        volume.admit(f"{plain}?")  # which keeps the plain name for it
+    return list(map(volume.admit, locations))
+
+
+class _Access(NamedTuple):
+    """What a URL's public name leaves out."""
+
+    login: str = ""
+    query: str = ""
+
+    def choice(self) -> tuple[str, str]:
+        """The part that may say which object is meant."""
+        return self.login.partition(":")[0], unsigned(self.query)
 
 
 class _Entry(NamedTuple):
@@ -45,8 +76,8 @@ class _Entry(NamedTuple):
 class RemoteVolume(Volume):
     """It sees each folder and object as they first were; a new volume looks again.
 
-    An object whose size or identity is taken before the volume is pickled is pinned to that
-    version, since the source may hold offsets into it. Logins and queries are kept here alone.
+    An archive or a shard whose size or identity is taken before the volume is pickled is pinned
+    to that version. Logins and queries are kept here alone.
     """
 
     unpickled = False  # whether this process has received one
@@ -56,8 +87,9 @@ class RemoteVolume(Volume):
         self._pinned: dict[str, m.Stat] = {}
         self._is_pinning = True
         self._logins: dict[str, str] = {}  # by host
-        self._queries: dict[str, str] = {}  # for a URL and all below it
-        self._named = {split_store(split_web(self.admit(url))[0])[0] for url in urls}
+        self._access: dict[str, _Access] = {}  # for a name and all below it
+        self._namesakes: dict[tuple[str, tuple[str, str]], str] = {}
+        self._named = {split_store(split_web(name)[0])[0] for name in admit_all(urls, self)}
         # Headers may hold a token, which is not for whatever other host a list names.
         http = dict(options.get("client_options") or {})
         http.pop("default_headers", None)
@@ -75,23 +107,30 @@ class RemoteVolume(Volume):
         RemoteVolume.unpickled = True
 
     def admit(self, location: str) -> str:
-        bare, login, query = split_web(location)
+        """URLs that differ only in a token get numbered names, which outlast the tokens."""
+        check_url(location)
+        (bare, login, query), name = split_web(location), public_url(location)
         if login:
             self._logins[split_store(bare)[0]] = login
-        if query:
-            self._queries[public_url(location).rstrip("/")] = query
-        return public_url(location)
+        if not (is_url(location) and is_web(location) and (login or "?" in location)):
+            return name
+        name, access = name.removesuffix("?"), _Access(login, query)
+        if self._access.get(name.rstrip("/"), access).choice() != access.choice():
+            other = numbered(name, len(self._namesakes) + 1)
+            name = self._namesakes.setdefault((name, access.choice()), other)
+        self._access[name.rstrip("/")] = access
+        return name
 
     def place(self, path: str) -> m.Place:
         url = self.admit(path).rstrip("/")
         store = split_store(split_web(url)[0])[0]
         above = url
-        while self._queries and above and above not in self._queries:
+        while self._access and above and above not in self._access:
             above = above.rpartition("/")[0]
         is_named = not self._named or store in self._named
         options = self._options if is_named else self._options_for_others
-        login, query = self._logins.get(store, ""), self._queries.get(above, "")
-        return m.Place(self._token, url, options, login, query)
+        login, query = self._access.get(above, ("", ""))
+        return m.Place(self._token, url, options, login or self._logins.get(store, ""), query)
 
     def _look(self, path: str) -> m.Reply:
         if pinned := self._pinned.get(path):
@@ -104,7 +143,7 @@ class RemoteVolume(Volume):
     def stat(self, url: str) -> m.Stat:
         if not (stats := self._look(url).stats):
             raise FileNotFoundError(2, "there is no such object", url)
-        if self._is_pinning:
+        if self._is_pinning and url.lower().endswith(_INDEXED):
             self._pinned[url] = stats[0]
         return stats[0]
 
@@ -136,13 +175,19 @@ class RemoteVolume(Volume):
         return found.files + found.folders
 
     def is_folder(self, path: str) -> bool:
-        return self._look(path).is_folder if is_url(path) else LOCAL.is_folder(path)
+        if not is_url(path):
+            return LOCAL.is_folder(path)
+        with suppress(FileNotFoundError):
+            return not is_web(path) and self._look(path).is_folder
+        return False
 
     def exists(self, path: str) -> bool:
         if not is_url(path):
             return LOCAL.exists(path)
-        found = self._look(path)
-        return found.is_folder or bool(found.stats)
+        with suppress(FileNotFoundError):
+            self._look(path)
+            return True
+        return False
 
     def blob(self, path: str) -> Blob:
         if not is_url(path):

@@ -61,7 +61,7 @@ class LooseFiles:
         path = self.paths[index]
         if self.volume.is_folder(path):
             return open_frames(path, self.short_side, self.volume)
-        if not self.volume.exists(path):
+        if not is_url(path) and not self.volume.exists(path):  # Reading a URL gives the reason.
             raise BadData("there is no such file or folder")
         blob = self.volume.blob(path)
         if is_image(path, blob):
