@@ -103,7 +103,7 @@ def _measure(source: Scanned, clips: Sequence[int]) -> Found:
     index_store.trusts_headers = True
     rows = np.zeros(len(clips), _EXTENT)
     found: list[tuple[int, float]] = []
-    with suppress(BadData, FileNotFoundError), ExitStack() as opened:
+    with suppress(BadData), ExitStack() as opened:
         decoders = {r: opened.enter_context(source._open(r, clips[0])) for r in source._roles}
         infos = {role: decoder.info for role, decoder in decoders.items()}
         leading = decoders[source._roles[0]]
@@ -146,14 +146,15 @@ def _elsewhere(
             helper.kill()
 
 
-def _question(source: Scanned, clips: Sequence[int]) -> str:
-    """All that the answer about one file depends on."""
+def _question(source: Scanned, clips: Sequence[int]) -> tuple[str, bool]:
+    """All that the answer about one file depends on, and whether the file is there."""
     try:
         identities = [source._identity(role, clips[0]) for role in source._roles]
     except (BadData, OSError):
-        identities = [source.paths[clips[0]]]
+        identities = []
     rules = [source._sampling_of(clip)[1:] for clip in clips]
-    return repr((source._roles, source._square_pixels, identities, rules))
+    named = identities or [source.paths[clips[0]]]
+    return repr((source._roles, source._square_pixels, named, rules)), bool(identities)
 
 
 def _groups(paths: Sequence[str]) -> list[range]:
@@ -180,17 +181,23 @@ def _recall(key: str) -> Found | None:
 
 def _measure_one(source: Scanned, by_file: list[list[int]], by_header: bool, number: int) -> Found:
     index_store.trusts_local_headers = by_header
+    with suppress(FileNotFoundError):  # A store may miss an object for a moment.
+        return _measure(source, by_file[number])
     return _measure(source, by_file[number])
 
 
 def _scan_groups(
     source: Scanned,
     groups: dict[str, list[list[int]]],
+    absent: set[int],
     workers: int,
     by_header: bool,
     timeout_s: float,
 ) -> Iterator[tuple[str, Found]]:
-    """Each is stored as it is finished, so a scan that is interrupted goes on from there."""
+    """Each is stored as it is finished, so a scan that is interrupted goes on from there.
+
+    The keys of the groups already say that the files of the `absent` clips are not there.
+    """
     todo = [(key, place) for key, group in groups.items() for place in range(len(group))]
     work = partial(_measure_one, source, [groups[key][place] for key, place in todo], by_header)
     parts: dict[str, dict[int, Found]] = defaultdict(dict)
@@ -201,7 +208,8 @@ def _scan_groups(
             key, place = todo[number]
             if result is None:  # A crash, a hang or the disk may not fail again.
                 result = bytes(len(groups[key][place]) * _EXTENT.itemsize), b""
-                unsure.add(key)
+                if groups[key][place][0] not in absent:
+                    unsure.add(key)
             parts[key][place] = result
             if len(parts[key]) == len(groups[key]):
                 rows, keys = _joined([part for _, part in sorted(parts.pop(key).items())])
@@ -233,7 +241,9 @@ def scan(
         by_path[source.paths[clip]].append(clip)
     paths, by_file = list(by_path), list(by_path.values())
     is_remote = any(map(is_url, paths))
-    questions = list((each if is_remote else map)(partial(_question, source), by_file))
+    asked = list((each if is_remote else map)(partial(_question, source), by_file))
+    questions = [question for question, _ in asked]
+    absent = {clips[0] for clips, (_, is_there) in zip(by_file, asked, strict=True) if not is_there}
     groups = {
         _digest([str(by_header), *questions[group.start : group.stop]]): by_file[
             group.start : group.stop
@@ -247,7 +257,7 @@ def scan(
             found |= {key: it for key in groups if key not in found and (it := _recall(key))}
             if todo := {key: group for key, group in groups.items() if key not in found}:
                 workers = max(usable_cores(), _REMOTE_WORKERS * is_remote)
-                found.update(_scan_groups(source, todo, workers, by_header, timeout_s))
+                found.update(_scan_groups(source, todo, absent, workers, by_header, timeout_s))
 
     scanned = np.array([clip for of_file in by_file for clip in of_file], np.int64)
     order = np.argsort(scanned)[np.argsort(np.argsort(wanted))]

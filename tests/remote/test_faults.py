@@ -6,6 +6,7 @@ import itertools
 import os
 import pickle
 import shutil
+import tarfile
 import traceback
 from collections import defaultdict
 from datetime import timedelta
@@ -24,6 +25,7 @@ from gpuload import Clips
 from gpuload._base import files
 from gpuload._base.errors import BadData
 from gpuload._io.remote import client, public_url, volume_for
+from gpuload._sources import extents
 
 pytestmark = pytest.mark.needs("obstore")
 QUICK = {"backoff": {"init_backoff": timedelta(milliseconds=1)}}
@@ -117,8 +119,9 @@ def test_headers_go_only_to_the_hosts_that_the_user_named(web, videos):
 
 def test_a_shard_that_changes_under_its_index_ends_the_run(web, videos, tmp_path):
     shard = Path(shutil.make_archive(tmp_path / "shard", "tar", videos[0]))
-    with shard.open("ab") as file:
-        file.write(bytes(5 << 20))
+    with tarfile.open(shard, "a") as tar:
+        (tmp_path / "large.bin").write_bytes(bytes(5 << 20))
+        tar.add(tmp_path / "large.bin", "large.bin")
     clips = Clips(*web.urls([shard]))
     os.utime(shard, ns=(1, 1))
     with pytest.raises(gpuload.LoaderError, match=r"shard\.tar has changed since it was indexed"):
@@ -143,6 +146,15 @@ def test_a_video_whose_identity_a_scan_took_may_be_replaced(web, videos, tmp_pat
     with pytest.raises(BadData, match="changed while"):
         blob(url).whole()
     assert blob(url).whole() == path.read_bytes()
+
+
+def test_a_scan_does_not_keep_a_passing_404(web, videos):
+    clips = Clips(web.urls(videos[1][:2]))
+    refusals = {"0": iter([404]), "1": itertools.repeat(404)}
+    web.fault = lambda r: next(refusals[r.path.split()[1]], None) if r.method == "GET" else None
+    assert extents.scan(clips).frames.tolist() == [12, 0]
+    web.fault = lambda request: None
+    assert extents.scan(clips).frames.tolist() == [12, 12]
 
 
 def test_a_server_without_ranges_serves_small_files_and_is_named_for_large(web, videos, tmp_path):
