@@ -51,7 +51,7 @@ def read_text(
         with blob.open() as file:
             data = file.read(size)
     except BadData as error:
-        raise ValueError(f"{path} cannot be read, as {error}; save the text to a new file") from None
+        raise ValueError(f"{path} cannot be read, as {error}; save it to a new file") from None
     for starts, kind in _NOT_TEXT.items():
         if data.startswith(starts):
             raise ValueError(f"{path} is {kind}")
