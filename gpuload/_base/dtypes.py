@@ -5,6 +5,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuload._base import checks
 
@@ -48,6 +49,19 @@ def dlpack_type(name: str) -> tuple[int, int]:
 @lru_cache(maxsize=64)  # NumPy works the name out anew each time, in Python
 def name_of(dtype: np.dtype[Any]) -> str:
     return "bfloat16" if dtype == BFLOAT16_BITS else dtype.name
+
+
+def needs_64_bits(array: NDArray[Any]) -> bool:
+    """Tell whether 32 bits of its kind would lose whole digits, as of a timestamp or an id.
+
+    Floats past any whole number's range stand for infinity, and do not count.
+    """
+    if array.dtype.itemsize < 8 or array.dtype.kind not in "iuf":
+        return False
+    if array.dtype.kind != "f":
+        return bool((array.astype(f"{array.dtype.kind}4") != array).any())
+    sizes = abs(array)
+    return bool(((sizes > 2.0**24) & (sizes < 2.0**64)).any())
 
 
 def nbytes(shape: tuple[int, ...], name: str) -> int:

@@ -56,14 +56,14 @@ def _widened(array: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
-    """Python floats and bfloat16 labels become float32; everything else keeps its type."""
+    """Python floats that fit and bfloat16 labels become float32; all else keeps its type."""
     try:
         array = _to_numpy(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise BadData(f"the field {name!r} cannot be read as an array: {error}") from None
     if dtypes.name_of(array.dtype) not in dtypes.ARRAY_DTYPES:
         raise BadData(f"the field {name!r} must hold numbers, not {value!r:.60}; leave it out")
-    if array.dtype.kind == "f" and not hasattr(value, "dtype"):
+    if array.dtype.kind == "f" and not hasattr(value, "dtype") and not dtypes.needs_64_bits(array):
         return array.astype(np.float32)
     if _is_bfloat16(array):
         return _widened(array) if name == "label" else array

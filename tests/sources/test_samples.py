@@ -9,10 +9,12 @@ import pytest
 from PIL import Image
 from support import media
 from support.loading import assert_same, joined, load, make_loader, on_host, run_python
+from support.sound import fields
 from support.sources import Faulty, Numbers
 
 import gpuload
 from gpuload import transforms as T
+from gpuload._client.frameworks.jax import Jax
 
 PICTURES = np.random.default_rng(0).integers(256, size=(6, 2, 12, 16, 3), dtype=np.uint8)
 quiet = pytest.mark.filterwarnings("ignore::gpuload.LoaderWarning")
@@ -196,3 +198,21 @@ def test_synthetic_clips_have_the_shapes_of_real_ones(dataset, device):
     }
     assert made["label"].tolist() == [0, 1, 0, 1, 0]
     assert made["rgb"].std() > 0.1
+
+
+def test_a_python_float_keeps_its_whole_digits():
+    item = {"recorded": 1700000061.5, "span": [0.5, 1700000062.0], "score": 0.1, "far": -1e30}
+    got = fields(gpuload.Samples([item]), 0)
+    assert (got["recorded"].tolist(), got["span"].tolist()) == (item["recorded"], item["span"])
+    assert got["score"].dtype == got["far"].dtype == np.float32
+
+
+@pytest.mark.needs("jax")
+@pytest.mark.parametrize("number", [1700000061.5, -(2**31) - 1])
+def test_jax_cuts_no_number_to_32_bits(number):
+    jax = Jax(None)
+    assert jax.from_host(np.array([3, 2**31 - 1])).tolist() == [3, 2**31 - 1]
+    with pytest.raises(gpuload.LoaderError, match="JAX_ENABLE_X64"):
+        jax.from_host(np.array([number]))
+    with jax._jax.enable_x64(True):
+        assert jax.from_host(np.array([number])).tolist() == [number]

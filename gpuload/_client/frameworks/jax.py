@@ -5,6 +5,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from gpuload._base import dtypes
+from gpuload._base.errors import LoaderError
 from gpuload._channel.lease import Lease, StreamRef
 from gpuload._client.frameworks.base import Framework
 from gpuload._client.slot_array import SlotArray
@@ -57,6 +59,11 @@ class Jax(Framework):
         return array
 
     def from_host(self, array: NDArray[Any]) -> Any:
+        if not self._jax.config.jax_enable_x64 and dtypes.needs_64_bits(array):
+            raise LoaderError(
+                f"the batch has the number {abs(array).max()}, which JAX would cut to 32 bits; set "
+                "JAX_ENABLE_X64=1, give framework='numpy', or leave out that field"
+            )
         return self._jax.device_put(array, self._device)
 
 
