@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuload._base.errors import LoaderWarning, printable
 from gpuload._plan.bucket_order import Bucketing
-from gpuload._plan.buckets import TOO_SHORT, Bucket, checked_buckets, place
+from gpuload._plan.buckets import TOO_SHORT, Bucket, BucketRule, checked_buckets
 from gpuload._plan.frames import Dense, Segments
 from gpuload._sources import measures
 from gpuload._sources.clips import Clips
@@ -37,7 +37,7 @@ def sort_into(buckets: tuple[Bucket, ...], clips: Clips, timeout_s: float) -> Bu
         found[rest] = measures.scanned(clips, rest, timeout_s)
     known = measures.are_known(found, sampler)
     width, height = found[known, :2].T
-    placed = place(buckets, width, height, measures.lengths(found[known], sampler))
+    placed = BucketRule(buckets).place(width, height, measures.lengths(found[known], sampler))
     fullest = np.bincount(placed[placed != TOO_SHORT], minlength=1).argmax()
     assigned = np.full(len(clips), fullest, np.int16)
     assigned[known] = placed

@@ -6,8 +6,9 @@ A decoder is kept only once its file has come back, so clips that each have thei
 import os
 import resource
 import threading
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -22,12 +23,22 @@ _SHARE_OF_DESCRIPTORS = 8  # Each decoder may hold two.
 is_enabled = False
 
 
+class Restful(Protocol):
+    """A `Decoder`, or anything else that is open and has these two of its methods."""
+
+    def rest(self) -> int | None: ...
+    def close(self) -> None: ...
+
+
+Open = TypeVar("Open", bound=Restful)
+
+
 class _Idle:
     """Those that no sample is using. The dry runner's threads share them."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._decoders: dict[Hashable, tuple[Hashable, Decoder, int]] = {}  # the oldest first
+        self._decoders: dict[Hashable, tuple[Hashable, Restful, int]] = {}  # the oldest first
         self._met: dict[Hashable, None] = {}
         self._bytes = 0
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
@@ -42,12 +53,12 @@ class _Idle:
                 del self._met[next(iter(self._met))]
         return was_met
 
-    def _remove(self, name: Hashable) -> tuple[Hashable, Decoder]:
+    def _remove(self, name: Hashable) -> tuple[Hashable, Restful]:
         identity, decoder, size = self._decoders.pop(name)
         self._bytes -= size
         return identity, decoder
 
-    def take(self, name: Hashable, identity: Hashable) -> Decoder | None:
+    def take(self, name: Hashable, identity: Hashable) -> Any:
         with self._lock:
             if name not in self._decoders:
                 return None
@@ -57,7 +68,7 @@ class _Idle:
         decoder.close()
         return None
 
-    def put(self, name: Hashable, identity: Hashable, decoder: Decoder, size: int) -> None:
+    def put(self, name: Hashable, identity: Hashable, decoder: Restful, size: int) -> None:
         """The newest stays, whatever it weighs: a sample has just had all that in memory."""
         with self._lock:
             leaving = [self._remove(name)] if name in self._decoders else []
@@ -71,12 +82,13 @@ class _Idle:
             old.close()
 
 
-_idle = _Idle()
+# Sound is kept apart, or that of a long video and its pictures would push each other out.
+_idle, _idle_sound = _Idle(), _Idle()
 
 
 def forget_all() -> None:
-    global _idle
-    _idle = _Idle()
+    global _idle, _idle_sound
+    _idle, _idle_sound = _Idle(), _Idle()
 
 
 os.register_at_fork(after_in_child=forget_all)  # A descriptor's offset is shared with the parent.
@@ -137,3 +149,20 @@ def borrow(
     except OSError:
         return open_anew()  # which has the words for it
     return _Loan(_idle.take(name, current) or open_anew(), name, current)
+
+
+@contextmanager
+def borrowed_sound(
+    name: Hashable, identity: Callable[[], Hashable], open_anew: Callable[[], Open]
+) -> Iterator[Open]:
+    """As `borrow`, for the length of a block. It is not kept if that fails."""
+    current = identity() if is_enabled and _idle_sound.comes_back(name) else None
+    opened, size = _idle_sound.take(name, current) or open_anew(), None
+    try:
+        yield opened
+        size = None if current is None else opened.rest()
+    finally:
+        if size is None:
+            opened.close()
+        else:
+            _idle_sound.put(name, current, opened, size)

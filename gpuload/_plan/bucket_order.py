@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._plan.buckets import Bucket
+from gpuload._plan.buckets import Bucket, BucketRule
 from gpuload._plan.order import Epoch, Grouping, Item, Sharding, Step
 
 _ATTEMPTS_WITHIN = 16
@@ -28,6 +28,10 @@ class Bucketing(Grouping):
     assigned: NDArray[np.int16]
     stated: NDArray[np.bool_]
     guessed: NDArray[np.bool_]
+
+    @cached_property
+    def rule(self) -> BucketRule:
+        return BucketRule(self.buckets)
 
     @cached_property
     def counts(self) -> list[int]:
@@ -55,21 +59,22 @@ class Bucketing(Grouping):
 
     def regroup(self, plain: Epoch, sharding: Sharding) -> "BucketEpoch":
         """Each bucket keeps the plain order of its clips, and a step comes where its first did."""
-        assigned = self.assigned[plain.indices]
+        indices = np.asarray(plain.indices)
+        assigned = self.assigned[indices]
         places = np.argsort(assigned, kind="stable")
         edges = np.searchsorted(assigned[places], np.arange(len(self.buckets) + 1)).tolist()
         parts, steps = [], []
         for number, bucket in enumerate(self.buckets):
             own, cut = places[edges[number] : edges[number + 1]], self._cut(bucket, sharding)
             repeats = None if plain.repeats is None else plain.repeats[own]
-            parts.append((Epoch(plain.seed, plain.number, plain.indices[own], repeats), cut))
+            parts.append((Epoch(plain.seed, plain.number, indices[own], repeats), cut))
             offsets = np.arange(cut.steps(len(own))) * cut.step
             steps.append(np.stack([own[offsets], np.full(len(offsets), number), offsets], axis=1))
         table = np.concatenate(steps)
         return BucketEpoch(
             plain.seed,
             plain.number,
-            plain.indices[places[edges[0] :]],
+            indices[places[edges[0] :]],
             bucketing=self,
             plain=plain,
             sharding=sharding,

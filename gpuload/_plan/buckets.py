@@ -16,6 +16,7 @@ from gpuload._plan.view_plan import Transform, ViewPlan
 MOST_BUCKETS = 4096
 TOO_SHORT = -1
 _SAME_RATIO = 1e-9  # in log space
+_BLOCK_CELLS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -127,30 +128,44 @@ def checked_buckets(buckets: Any) -> tuple[Bucket, ...]:
     return listed
 
 
-def place(
-    buckets: Sequence[Bucket], widths: NDArray[Any], heights: NDArray[Any], lengths: NDArray[Any]
-) -> NDArray[np.int16]:
-    """Each clip's bucket, or `TOO_SHORT`. `lengths` count frames at the sampler's pace."""
-    ratios = [math.log(bucket.ratio or bucket.size[1] / bucket.size[0]) for bucket in buckets]
-    own = np.log(widths / heights)
-    nearest, distance = np.zeros(len(own)), np.full(len(own), np.inf)
-    for ratio in dict.fromkeys(ratios):  # a tie goes to the first in the list
-        closer = np.abs(own - ratio) < distance - _SAME_RATIO
-        nearest[closer], distance[closer] = ratio, np.abs(own[closer] - ratio)
+class BucketRule:
+    """Gives each clip its bucket. The buckets are ranked once, so a single clip costs little."""
 
-    # From the least wanted bucket to the most, each takes the clips that it can.
-    chosen = np.full(len(own), TOO_SHORT, np.int16)
-    areas = [math.prod(bucket.size) for bucket in buckets]
-    for ratio in dict.fromkeys(ratios):
-        rows = np.flatnonzero(nearest == ratio)
-        width, height, length = widths[rows], heights[rows], lengths[rows]
-        rivals = [n for n, other in enumerate(ratios) if abs(other - ratio) < _SAME_RATIO]
-        for n in sorted(rivals, key=lambda n: (-areas[n], buckets[n].frames)):
-            chosen[rows[length >= buckets[n].frames]] = n
-        for n in sorted(rivals, key=lambda n: (areas[n], buckets[n].frames)):
-            is_large = (height >= buckets[n].size[0]) & (width >= buckets[n].size[1])
-            chosen[rows[is_large & (length >= buckets[n].frames)]] = n
-    return chosen
+    def __init__(self, buckets: Sequence[Bucket]) -> None:
+        self._heights, self._widths = np.array([bucket.size for bucket in buckets]).T
+        self._frames = np.array([bucket.frames for bucket in buckets])
+        self._ratios = np.log([b.ratio or b.size[1] / b.size[0] for b in buckets])
+        self._distinct = np.array(list(dict.fromkeys(self._ratios.tolist())))
+        # The highest rank wins: the smallest size if a clip must be enlarged, or else the largest.
+        areas = self._heights * self._widths
+        self._rank_enlarged = np.lexsort((self._frames, -areas)).argsort()
+        self._rank = np.lexsort((self._frames, areas)).argsort() + len(buckets)
+
+    def place(
+        self, widths: NDArray[Any], heights: NDArray[Any], lengths: NDArray[Any]
+    ) -> NDArray[np.int16]:
+        """Give each clip's bucket, or `TOO_SHORT`. `lengths` count frames at the sampler's pace."""
+        nearest = np.zeros(len(widths), np.intp)
+        for rows in _blocks(np.arange(len(widths)), len(self._distinct)):
+            distances = np.abs(np.log(widths[rows] / heights[rows])[:, None] - self._distinct)
+            # A tie goes to the first in the list.
+            nearest[rows] = (distances <= distances.min(1)[:, None] + _SAME_RATIO).argmax(1)
+        chosen = np.full(len(widths), TOO_SHORT, np.int16)
+        for ratio in np.unique(nearest):
+            rivals = np.flatnonzero(np.abs(self._ratios - self._distinct[ratio]) < _SAME_RATIO)
+            for rows in _blocks(np.flatnonzero(nearest == ratio), len(rivals)):
+                is_long = lengths[rows, None] >= self._frames[rivals]
+                is_large = heights[rows, None] >= self._heights[rivals]
+                is_large &= widths[rows, None] >= self._widths[rivals]
+                ranks = np.where(is_large, self._rank[rivals], self._rank_enlarged[rivals])
+                best = rivals[np.where(is_long, ranks, -1).argmax(1)]
+                chosen[rows] = np.where(is_long.any(1), best, TOO_SHORT)
+        return chosen
+
+
+def _blocks(rows: NDArray[np.intp], columns: int) -> list[NDArray[np.intp]]:
+    """Cut the rows so that a table of each part with so many columns stays small."""
+    return np.array_split(rows, len(rows) * columns // _BLOCK_CELLS + 1)
 
 
 class Cover(Transform):

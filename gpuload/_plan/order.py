@@ -79,7 +79,7 @@ class Epoch:
 
     seed: int
     number: int
-    indices: NDArray[np.int64]
+    indices: NDArray[np.int64] | range  # The stored order takes no memory, however long it is.
     repeats: NDArray[np.int64] | None = None
     valid: NDArray[np.bool_] | None = None
 
@@ -88,10 +88,12 @@ class Epoch:
 
     def describe(self) -> tuple[int, str]:
         """As `Ordering.describe`, for an order that a function gave."""
-        return len(self), f"function:{hashlib.sha256(self.indices.tobytes()).hexdigest()[:16]}"
+        digest = hashlib.sha256(np.asarray(self.indices).tobytes())
+        return len(self), f"function:{digest.hexdigest()[:16]}"
 
     def items(self, start: int, stop: int) -> list[Item]:
-        indices = self.indices[start:stop].tolist()
+        part = self.indices[start:stop]
+        indices = part if isinstance(part, range) else part.tolist()
         repeats = [0] * len(indices) if self.repeats is None else self.repeats[start:stop].tolist()
         valid = [True] * len(indices) if self.valid is None else self.valid[start:stop].tolist()
         return list(map(_item_of, zip(indices, repeats, valid, strict=True)))
@@ -193,8 +195,9 @@ class Ordering:
         if self.window is not None:
             keys = np.arange(self.size) + rng.uniform(0, self.window, self.size)
             return Epoch(self.seed, number, np.argsort(keys, kind="stable"))
-        indices = rng.permutation(self.size) if self.shuffle else np.arange(self.size)
-        return Epoch(self.seed, number, indices)
+        if self.shuffle:
+            return Epoch(self.seed, number, rng.permutation(self.size))
+        return Epoch(self.seed, number, range(self.size))
 
     def describe(self, number: int, sharding: "Sharding") -> tuple[int, str]:
         """The length of an epoch, and a name for its ordering that a saved state must match.

@@ -8,7 +8,16 @@ from numpy.typing import NDArray
 
 from gpuload._base import checks
 from gpuload._base.errors import BadData
-from gpuload._plan.frames import TIME_TOLERANCE_S, Dense, Flags, Keys, Numbers, Times, on_show
+from gpuload._plan.frames import (
+    TIME_TOLERANCE_S,
+    Dense,
+    Flags,
+    Keys,
+    Numbers,
+    Seconds,
+    Times,
+    on_show,
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,17 @@ class Windows:
         if times is None:
             raise BadData("Windows(fps=) needs timestamps, and frame files have none; use stride=")
         return on_show(times, times[0] + sampled * self.stride / self.fps)
+
+    def _shown(self, stop: int, times: Seconds, count: int) -> Numbers:
+        """The frames that any window shows, of the sampled ones before `stop`.
+
+        `fps` may sample a frame any number of times, so only its first is looked for, give or take
+        one for rounding.
+        """
+        first = self._sampled_before(np.arange(len(times)), times - times[0]).astype(np.int64)
+        sampled = np.maximum(first[:, None] + (-1, 0, 1), 0).ravel()
+        sampled += (sampled % self._hop >= self.n) * (-sampled % self._hop)  # on to the next window
+        return np.unique(self._frames(sampled[sampled < stop], count, times))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,7 @@ from gpuload._io.remote import is_url
 from gpuload._native import MAX_SIDE
 from gpuload._plan.fields import PixelField, PixelRole, Value, fields_of
 from gpuload._plan.frame_plan import Sampling
-from gpuload._plan.frames import Dense, FrameChoice, Segments, as_sampler
+from gpuload._plan.frames import Dense, FrameChoice, Numbers, Segments, as_sampler
 from gpuload._plan.windows import Windows
 from gpuload._sources import extents, finding
 from gpuload._sources.annotations.missing import POLICIES, settle_missing
@@ -224,6 +224,9 @@ class Clips(Source):
     def _earlier_fingerprints(self) -> Iterable[str]:
         return () if self._windows else self._catalogue.earlier_fingerprints()
 
+    def _clip_starts(self) -> Sequence[int] | Numbers:
+        return self._windows.firsts if self._windows else range(len(self))
+
     def _runs(self) -> Runs | None:
         return self._windows or None
 
@@ -285,7 +288,11 @@ class Clips(Source):
         media = {role: partial(self._open, role, clip, in_order=in_order) for role in self._roles}
         sounds = {}
         if "audio" in self._modalities:
-            sounds["audio"] = Soundtrack(self._hearing, partial(self._storage.sound, clip))
+            find, identity = (
+                partial(self._storage.sound, clip),
+                partial(self._identity, "rgb", clip),
+            )
+            sounds["audio"] = Soundtrack(self._hearing, find, self.paths[clip], identity)
         masks = [self._masks.follower(clip)] if self._masks else []
         scene = ClipRequest(
             self._fields,

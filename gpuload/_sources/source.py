@@ -6,6 +6,7 @@ from typing import Protocol
 
 from gpuload._base.errors import in_plain_text
 from gpuload._plan.fields import PixelField
+from gpuload._plan.frames import Numbers
 from gpuload._plan.order import Arrangement
 from gpuload._sources.request import SampleContext, SampleRequest
 
@@ -56,6 +57,10 @@ class Source(abc.ABC):
     def _video_name(self, index: int, field: str) -> str:
         """Samples for which this is the same share the field's entry in the cache."""
         return self._name(index)
+
+    def _clip_starts(self) -> Sequence[int] | Numbers:
+        """The first sample of each clip. Those up to the next have the same videos."""
+        return range(len(self))
 
     def _members(self) -> Sequence["Source"]:
         """The sources that it joins, or itself."""

@@ -49,6 +49,11 @@ class WindowTable(SharesArrays):
         rule = f"{of_clips}:{n}:{stride}:{float(fps or 0)}:{self.windows._hop}"
         return hashlib.sha256(rule.encode() + self._starts.astype("<i8").tobytes()).hexdigest()[:16]
 
+    @property
+    def firsts(self) -> Numbers:
+        """The first window of each clip."""
+        return self._starts[:-1]
+
     def clip_of(self, index: int) -> int:
         return int(self._starts.searchsorted(index, side="right")) - 1
 
@@ -72,9 +77,8 @@ class WindowTable(SharesArrays):
         start, times = sampling.bounds({"rgb": decoder.info})[0], decoder.info.times
         assert times is not None
         last_start = int(self._starts[clip + 1] - self._starts[clip] - 1) * windows._hop
-        sampled = np.arange(min(last_start + windows.n, int(self._sampled[clip]) + 1))
-        sampled = sampled[sampled % windows._hop < windows.n]
-        planned = np.unique(start + windows._frames(sampled, count, times[start : start + count]))
+        stop = min(last_start + windows.n, int(self._sampled[clip]) + 1)
+        planned = start + windows._shown(stop, times[start : start + count], count)
         overlap = max(windows.n - windows._hop, 0)
         return ReadingOn(decoder, planned[planned < decoder.info.length], overlap)
 
@@ -87,17 +91,17 @@ class WindowTable(SharesArrays):
 
     def run_of(self, index: int) -> int:
         """The first window of its run."""
-        starts = _run_starts(self, self.clip_of(index))
+        if np.isnan(self._extents.seconds[clip := self.clip_of(index)]):
+            return index  # Still pictures are all key frames.
+        starts = _run_starts(self, clip)
         return int(starts[starts.searchsorted(index, side="right") - 1])
 
 
 @lru_cache(maxsize=16)
 def _run_starts(table: WindowTable, clip: int) -> Numbers:
-    """A run begins with the first window from a key frame on. Still pictures are all keys."""
+    """A run begins with the first window from a key frame on."""
     windows, keys = table.windows, table._extents.keys_of(clip)
-    first, stop = table._starts[clip : clip + 2].tolist()
-    if np.isnan(table._extents.seconds[clip]):
-        return np.arange(first, stop)
+    first = int(table._starts[clip])
     sampled = windows._sampled_before(keys["frame"], keys["seconds"].astype(np.float64))
     starts = [first]
     for start in (first - -sampled.astype(np.int64) // windows._hop).tolist():

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpuload._base.errors import BadData
 from gpuload._plan.bucket_order import Bucketing
-from gpuload._plan.buckets import TOO_SHORT, Bucket, place
+from gpuload._plan.buckets import TOO_SHORT, Bucket
 from gpuload._plan.fields import Value
 from gpuload._plan.frame_plan import Sampling
 from gpuload._plan.sample_plan import SamplePlan
@@ -68,4 +68,4 @@ def check_bucket(plan: SamplePlan, bucketing: Bucketing, index: int) -> None:
 def _fitting(bucketing: Bucketing, size: tuple[int, int], length: float) -> list[int]:
     lengths = np.array([length, length * (1 - _SPARE_SHARE) - _SPARE_FRAMES])
     widths, heights = np.array([size, size]).T
-    return list(place(bucketing.buckets, widths, heights, lengths).tolist())
+    return list(bucketing.rule.place(widths, heights, lengths).tolist())

@@ -3,6 +3,7 @@
 import os
 import struct
 import zlib
+from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -87,13 +88,15 @@ class FrameCache:
         # Spans of one long video share its entry.
         videos: dict[tuple[str, str], int] = {}
         self._entries = {}
+        self._starts = range(len(only)) if only else source._clip_starts()
         for field, *_ in source._pixel_fields():
-            keys = (
-                (field, source._video_name(index, field)) for index in only or range(len(source))
-            )
+            keys = ((field, source._video_name(index, field)) for index in only or self._starts)
             entries = (videos.setdefault(key, len(videos)) for key in keys)
             self._entries[field] = np.fromiter(entries, np.int64)
         self.store = CacheStore(limits, len(videos))
+
+    def _entry(self, field: str, index: int) -> int:
+        return int(self._entries[field][bisect_right(self._starts, index) - 1])
 
     def open(
         self, index: int, reach: int | None, field: str, media: Media, identity: str | None
@@ -102,7 +105,7 @@ class FrameCache:
 
         A file whose `identity` has changed since it was cached is decoded for each sample.
         """
-        entry = int(self._entries[field][index])
+        entry = self._entry(field, index)
         stamp = _UNKNOWN if identity is None else zlib.crc32(os.fsencode(identity))
         if cached := self._read(entry, stamp, reach):
             return cached, True
@@ -116,7 +119,7 @@ class FrameCache:
         return cached or decoder, False
 
     def holds(self, index: int) -> bool:
-        entries = (int(of_field[index]) for of_field in self._entries.values())
+        entries = (self._entry(field, index) for field in self._entries)
         return all(self.store.record(entry) is not None for entry in entries)
 
     def _read(self, entry: int, stamp: int, reach: int | None) -> Decoder | None:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import gpuload
 from gpuload import Bucket, Dense, Segments
 from gpuload._plan.bucket_order import Bucketing
-from gpuload._plan.buckets import place
+from gpuload._plan.buckets import BucketRule
 from gpuload._plan.frame_plan import MediaInfo, Sampling
 from gpuload._plan.order import Ordering, Sharding
 from gpuload._sources import measures
@@ -32,12 +32,14 @@ def by_the_book(buckets, width, height, length):
     return buckets.index(max((b for b in own if b.size == size), key=lambda b: b.frames))
 
 
-def test_the_rule():
+def test_the_rule(monkeypatch):
+    monkeypatch.setattr("gpuload._plan.buckets._BLOCK_CELLS", 50)
     rng = np.random.default_rng(0)
     for _ in range(30):
         buckets = [GRID[i] for i in rng.permutation(len(GRID))[: rng.integers(1, 12)]]
         clips = np.stack([*rng.integers(1, 25, (2, 60)) * 16, rng.choice([1, 8, 9, 33, 99], 60)])
-        assert place(buckets, *clips).tolist() == [by_the_book(buckets, *c) for c in clips.T]
+        placed = BucketRule(buckets).place(*clips)
+        assert placed.tolist() == [by_the_book(buckets, *c) for c in clips.T]
 
 
 def test_the_sizes_of_a_grid_compete_though_their_ratios_are_rounded():
@@ -50,7 +52,7 @@ def test_the_sizes_of_a_grid_compete_though_their_ratios_are_rounded():
             0 <= 80e6 - b.batch_size * b.frames * math.prod(b.size) < b.frames * math.prod(b.size)
         )
     clips = np.array([(1920, 1080, 81), (960, 540, 81), (640, 360, 80)])
-    assert place(grid, *clips.T).tolist() == [5, 1, 0]
+    assert BucketRule(grid).place(*clips.T).tolist() == [5, 1, 0]
 
 
 @pytest.mark.parametrize("sampler", [Segments(1), Dense(1, 3), Dense(1, fps=16), Dense(1, 2, 45)])

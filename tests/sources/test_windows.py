@@ -1,8 +1,10 @@
 """`Windows`: every window of every video, with each picture decoded about once."""
 
 import math
+import tracemalloc
 from collections import Counter
 from fractions import Fraction
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -19,8 +21,10 @@ from support.videos import GOP, encode, packet_places
 import gpuload
 from gpuload._decode import kept
 from gpuload._decode.video.codec import Codec
+from gpuload._plan.order import Ordering, Sharding
 from gpuload._sources.extents import Extents
 from gpuload._sources.windowing import WindowTable
+from gpuload._worker.cache import FrameCache
 
 STORED = {"dtype": "uint8", "layout": "NTHWC", "with_params": True}
 
@@ -184,6 +188,34 @@ def test_damage_spoils_only_the_windows_that_need_it(tmp_path, fed):
     encode(path, "h264", panning(9, 96, 64))
     with pytest.raises(gpuload.SampleError, match="9 frames, but had 40 when its windows were"):
         load(clips)
+
+
+@given(st.data(), st.sampled_from([None, 3.0, 25.0, 29.97, 140.0]))
+def test_the_frames_that_windows_show_are_known_without_listing_them(data, fps):
+    n, stride, hop = (data.draw(st.integers(1, most)) for most in (5, 3, 12))
+    gaps = data.draw(st.lists(st.sampled_from([0.001, 0.04, 0.3]), max_size=30))
+    windows, times = gpuload.Windows(n, stride, fps, hop), np.cumsum([7.0, *gaps])
+    listed = [k for k in range(data.draw(st.integers(1, 300))) if k % hop < n]
+    expected = np.unique(windows._frames(np.array(listed), len(times), times))
+    np.testing.assert_array_equal(windows._shown(listed[-1] + 1, times, len(times)), expected)
+
+
+def test_nothing_is_held_for_each_window_in_order(tmp_path, fed):
+    paths = [write_video(tmp_path / f"{count}.mp4", panning(count)) for count in (3, 5)]
+    clips = gpuload.Clips(paths, frames=gpuload.Windows(1, fps=1e8))
+    last = len(clips) - 1
+    tracemalloc.start()
+    try:
+        epoch = Ordering(len(clips), 0, False).epoch(0, Sharding(2, False))
+        cache, pictures = FrameCache(clips, (1 << 20, 0)), planes_of(clips, last)
+        assert tracemalloc.get_traced_memory()[1] < len(clips)
+    finally:
+        tracemalloc.stop()
+    assert [item.sample for item in epoch.items(last - 1, last + 9)] == [last - 1, last]
+    assert pictures == planes_of(gpuload.Clips(paths, frames=[4]), 1)
+    cache.open(last, None, "rgb", partial(clips._open, "rgb", 1), None)
+    second = int(clips._clip_starts()[1])
+    assert [cache.holds(index) for index in (0, second - 1, second)] == [False, False, True]
 
 
 def test_mistakes(tmp_path):

@@ -1,7 +1,6 @@
 """The sound under the frames of a clip, placed by the timestamps that the two streams share."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from gpuload._base import checks
 from gpuload._base.errors import BadData
+from gpuload._decode.kept import borrowed_sound
 from gpuload._decode.sound.resampling import Wave, checked_rate, resampled
 from gpuload._decode.sound.stream import NoSound, SoundFile, SoundStream
 from gpuload._plan.frame_plan import FramePlan
@@ -40,10 +40,12 @@ class Hearing:
 
 
 class Soundtrack(NamedTuple):
-    """The `Sound` of one video."""
+    """The `Sound` of one video. Its file is kept open under `name`, while `identity` lasts."""
 
     hearing: Hearing
     find: Callable[[], SoundFile]
+    name: str
+    identity: Callable[[], str]
 
     def lengths(self, frames: FramePlan) -> Numbers | None:
         if frames.clock is None:
@@ -68,11 +70,14 @@ class Soundtrack(NamedTuple):
             wave[length:] = 0
         return waves[:, None]
 
+    def _open(self) -> SoundStream:
+        return SoundStream(self.find())
+
     def _from(self, clock: Seconds, numbers: Numbers, width: int, length: int = 0) -> Wave:
         """A row of `width` for each frame number, of which `length` or else all is sound."""
         waves, rate = np.zeros((numbers.size, width), np.float32), self.hearing.rate
         try:
-            with closing(SoundStream(self.find())) as stream:
+            with borrowed_sound(self.name, self.identity, self._open) as stream:
                 starts = np.rint((clock[numbers.ravel()] + stream.lost_start(clock)) * rate)
                 distinct, places = np.unique(starts.astype(np.int64), return_inverse=True)
                 for place, wave in enumerate(self._waves(stream, distinct, length or width)):

@@ -14,6 +14,7 @@ from gpuload._base.errors import BadData
 from gpuload._base.reporting import beat
 from gpuload._decode.sound.resampling import Wave, mono
 from gpuload._decode.video import mp4
+from gpuload._decode.video.codec import new_context
 from gpuload._decode.video.demux import open_container
 from gpuload._decode.video.tracks import shown_track
 from gpuload._io.blob import Blob
@@ -26,6 +27,9 @@ _JITTER_S = 0.01
 _INDEXED_BY_VIDEO = ("matroska", "flv")
 # Sound may be stored somewhat before the pictures that it goes with.
 _SEEK_MARGINS_S = (0, 2, 16)
+_AVI_HAS_INDEX = 0x10
+# What an open container holds, most of which is its tables of packets.
+_OPEN_BYTES, _BYTES_A_SECOND = 1 << 20, 6000
 
 
 class SoundFile(NamedTuple):
@@ -51,6 +55,7 @@ class SoundStream:
         self._open = partial(open_container, file.blob)
         self._container = self._open()
         self._fresh = True
+        self._codec: Any = None
         streams = self._container.streams.audio
         self.rate: int = streams[0].rate if streams and streams[0].codec_context else 0
         if not self.rate:
@@ -66,6 +71,14 @@ class SoundStream:
 
     def packets(self) -> Iterator[Any]:
         return self._container.demux(self.track)
+
+    def rest(self) -> int | None:
+        """As `Decoder.rest`. A container is kept only if what it has read cannot move a seek."""
+        self._codec = None  # AAC's noise depends on all that it has decoded, even after a seek.
+        is_packed = self._file.lost_start is not None
+        if not (is_packed or self._format == "mov" or _is_indexed_avi(self._file.blob)):
+            return None
+        return _OPEN_BYTES + _BYTES_A_SECOND * (self._container.duration or 0) // av.time_base
 
     def close(self) -> None:
         self._container.close()
@@ -98,7 +111,7 @@ class SoundStream:
                 return self._gather(start, stop, (run_up + start) // 2)
         if not self._fresh:
             self.close()
-            self._container = self._open()
+            self._container, self._codec = self._open(), None
         self._fresh = False
         return self._gather(start, stop, None)
 
@@ -141,6 +154,11 @@ class SoundStream:
     def _frames(self, start: int) -> Iterator[Any]:
         """Packets long before `start` are passed over, and damage in the run-up does no harm."""
         unit = float(self.track.time_base) * self.rate
+        if self._codec is None:
+            self._codec = new_context(self.track)
+            self._codec.options = {"pkt_timebase": str(self.track.time_base)}
+        else:
+            self._codec.flush_buffers()
         for packet in self.packets():
             beat()
             timed = packet.pts is not None and packet.duration
@@ -148,7 +166,7 @@ class SoundStream:
             if early > 2 * _RUN_UP_S * self.rate:
                 continue
             try:
-                yield from packet.decode()
+                yield from self._codec.decode(packet)
             except av.InvalidDataError:
                 if early <= 0:
                     raise
@@ -156,6 +174,13 @@ class SoundStream:
 
 class _TooLate(Exception):
     """A seek went past what is wanted."""
+
+
+def _is_indexed_avi(blob: Blob) -> bool:
+    """Tell whether it is an AVI that has an index, and is not cut short before it."""
+    head = blob.read(0, 48)
+    is_whole = 0 < int.from_bytes(head[4:8], "little") <= blob.size
+    return head[8:12] == b"AVI " and is_whole and bool(head[44] & _AVI_HAS_INDEX)
 
 
 def _wave(frame: Any) -> Wave:

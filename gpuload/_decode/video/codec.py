@@ -22,7 +22,7 @@ def padded_packet(data: Any) -> Any:
     return packet
 
 
-def _new_context(stream: Any) -> Any:
+def new_context(stream: Any) -> Any:
     """Only a muxer's stream can copy all the parameters, with rotation and colour among them."""
     with av.open("", "w", format="null") as nowhere:
         return nowhere.add_stream_from_template(stream, opaque=True).codec_context
@@ -37,7 +37,7 @@ class Codec:
     def __init__(self, demuxer: Demuxer, *, strict: bool = True, detached: bool = False) -> None:
         self.demuxer = demuxer
         self.name = demuxer.codec
-        context = _new_context(demuxer.stream) if detached else demuxer.stream.codec_context
+        context = new_context(demuxer.stream) if detached else demuxer.stream.codec_context
         self.context = context
         context.thread_count = 1
         context.options = {"max_pixels": str(MAX_PIXELS)}

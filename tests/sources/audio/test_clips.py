@@ -8,11 +8,13 @@ from support import media
 from support.loading import joined, load
 from support.sound import RATE, fields, tones, write_video
 
-from gpuload import Clips, Dense, Segments
+from gpuload import Clips, Dense, Segments, Windows
 from gpuload import transforms as T
 from gpuload._base.errors import BadData
+from gpuload._decode import kept
 from gpuload._decode.sound.soundtrack import Hearing, Soundtrack
 from gpuload._decode.sound.stream import SoundFile
+from gpuload._decode.video.demux import open_container
 from gpuload._io.blob import FileBlob
 from gpuload._plan.frame_plan import FramePlan, Origin
 
@@ -128,8 +130,43 @@ def test_late_sound_is_found_without_reading_what_comes_before(tmp_path, suffix,
                 sound = av.AudioFrame.from_ndarray(level, "s16", "mono")
                 sound.rate, sound.pts = RATE, second * RATE
                 container.mux(audio.encode(sound))
-    sound = Soundtrack(Hearing(RATE, 640), lambda: SoundFile(FileBlob(str(path))))
+    sound = Soundtrack(Hearing(RATE, 640), lambda: SoundFile(FileBlob(str(path))), "", str)
     before = psutil.Process().io_counters().read_chars
     found = sound.read(FramePlan(np.array([[80]]), {}, Origin(Dense(1), 0, 99, np.arange(99.0))), 0)
     assert psutil.Process().io_counters().read_chars - before < path.stat().st_size / 4
     assert (found == 80 / 128 * (sound_until > 80)).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "is_kept"),
+    [
+        ("a.mp4", "aac", True),
+        ("a.mp4", "libopus", True),
+        ("a.avi", "mp3", True),
+        ("a.mkv", "aac", False),
+    ],
+)
+def test_a_file_that_is_kept_open_gives_the_same_sound(tmp_path, monkeypatch, name, codec, is_kept):
+    path = write_video(tmp_path / name, codec, frames=60)
+    clips = Clips(path, frames=Windows(10), modalities=("audio",), audio_window="clip")
+    order = [0, 1, 2, 3, 4, 5, 5, 2]
+    expected = [fields(clips, index)["audio"] for index in order]
+    opened = []
+    monkeypatch.setattr(kept, "is_enabled", True)
+    for pool in ("_idle", "_idle_sound"):
+        monkeypatch.setattr(kept, pool, kept._Idle())
+    monkeypatch.setattr(
+        "gpuload._decode.sound.stream.open_container",
+        lambda blob: opened.append(blob) or open_container(blob),
+    )
+    for index, wave in zip(order, expected, strict=True):
+        np.testing.assert_array_equal(fields(clips, index)["audio"], wave)
+    assert len(opened) == (2 if is_kept else len(order))
+
+
+def test_sound_refuses_a_lambda_that_may_reorder_frames(video):
+    clips, mirror = Clips(video, modalities=BOTH, frames=[3]), lambda clip, rng: clip[:, :, ::-1]
+    with pytest.raises(BadData, match=r"'audio' cannot follow .* moves='pixels'"):
+        fields(clips, 0, transforms=[T.Lambda(mirror)])
+    heard = fields(clips, 0, transforms=[T.Lambda(mirror, moves="pixels")])["audio"]
+    np.testing.assert_allclose(heard[0], expected_under([3]), atol=0.01)
