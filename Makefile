@@ -40,16 +40,16 @@ aarch64-check: | $(VENV)/bin/python
 avx512-check: $(VENV)/.installed-test standin
 	GPULOAD_FUZZ_EMULATE=1 GPULOAD_FUZZ_ROUNDS=20000 $(PYTHON) -m pytest -q tests/fuzz
 
-# LeRobot brings its own torch, and needs Python 3.12 and FFmpeg's libraries. Its last release
-# that wrote version 2.1 lies in a folder beside it.
+# gpuload is installed beside LeRobot, which brings its own torch and PyAV, and needs Python 3.12 and
+# FFmpeg's libraries. Its last release that wrote version 2.1 lies in a folder of that environment.
 LEROBOT ?= build/lerobot
-lerobot-check: $(VENV)/.installed-test $(LEROBOT)/.installed $(LEROBOT)/v2.1
-	$(PYTHON) tests/lerobot_check.py $(LEROBOT)/bin/python
-	$(PYTHON) tests/lerobot_check.py $(LEROBOT)/bin/python $(LEROBOT)/v2.1
+lerobot-check: $(LEROBOT)/.installed $(LEROBOT)/v2.1
+	$(LEROBOT)/bin/python tests/lerobot_check.py
+	$(LEROBOT)/bin/python tests/lerobot_check.py $(LEROBOT)/v2.1
 
-$(LEROBOT)/.installed:
+$(LEROBOT)/.installed: $(NATIVE)
 	$(OTHER_PYTHON) -m venv $(LEROBOT)
-	$(LEROBOT)/bin/python -m pip install -q 'lerobot[dataset]==0.7.1'
+	$(LEROBOT)/bin/python -m pip install -q 'lerobot[dataset]==0.7.1' -e '.[tables]'
 	touch $@
 
 $(LEROBOT)/v2.1: | $(LEROBOT)/.installed

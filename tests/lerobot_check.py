@@ -1,8 +1,9 @@
 """Compares `gpuload.LeRobot` with `LeRobotDataset`, on a data set that LeRobot's own writer made.
 
-    python tests/lerobot_check.py PYTHON [FOLDER]
+    python tests/lerobot_check.py [FOLDER]
 
-PYTHON has the lerobot package, or finds it in FOLDER. `make lerobot-check` sets both up.
+lerobot is installed beside gpuload, and FOLDER may hold another release. `make lerobot-check` sets
+both up.
 """
 
 import os
@@ -24,7 +25,7 @@ BOUND = 2.0  # levels, on average: torchcodec's colour conversion truncates
 
 
 def record(root):
-    """It runs beside lerobot, and leaves the items of each reading."""
+    """Write a data set with LeRobot, and leave the items that each reading gives."""
     from lerobot.datasets.lerobot_dataset import CODEBASE_VERSION, LeRobotDataset
     from support.media import panning
 
@@ -80,10 +81,10 @@ def compare(root):
         assert worst < BOUND
 
 
-def main(python, *folders):
+def main(*folders):
     with tempfile.TemporaryDirectory() as root:
         offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": root, "PYTHONPATH": os.pathsep.join(folders)}
-        command = [python, __file__, "--record", root]
+        command = [sys.executable, __file__, "--record", root]
         done = subprocess.run(command, env=os.environ | offline, capture_output=True, text=True)
         if done.returncode:
             sys.exit(done.stderr[-4000:])
@@ -91,4 +92,4 @@ def main(python, *folders):
 
 
 if __name__ == "__main__":
-    record(Path(sys.argv[2])) if sys.argv[1] == "--record" else main(*sys.argv[1:])
+    record(Path(sys.argv[2])) if sys.argv[1:2] == ["--record"] else main(*sys.argv[1:])

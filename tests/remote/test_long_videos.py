@@ -108,7 +108,9 @@ def test_a_fault_while_ffmpeg_reads_is_not_the_end_of_the_file(web, twenty_minut
 @pytest.mark.parametrize("suffix", ["mp4", "mkv"])
 def test_after_a_dry_run_decoding_makes_no_request(web, tmp_path, monkeypatch, suffix):
     noise = np.random.default_rng(0).integers(256, size=(80, 192, 256, 3), dtype=np.uint8)
-    path = kinds.encode(tmp_path / f"a.{suffix}", ("ffv1", {"g": 4}), list(noise))
+    path = kinds.encode(
+        tmp_path / f"a.{suffix}", kinds.x264("keyint=4:bframes=0:qp=0"), list(noise)
+    )
     monkeypatch.setattr(index_store, "trusts_headers", True)
     (url,), numbers = web.urls([path]), [41, 45, 74]
     volume = volume_for([url], None)

@@ -1,5 +1,6 @@
 """What the loader should give, worked out by full decodes and Pillow, with none of its code."""
 
+from functools import partial
 from pathlib import Path
 
 import av
@@ -18,6 +19,27 @@ def video_frames(path):
             np.rot90(frame.to_ndarray(format="rgb24", interpolation=_CAREFUL), frame.rotation // 90)
             for frame in container.decode(video=0)
         ]
+
+
+def sited_frames(path):
+    """Every stored picture of a video in BT.601, whose chroma lies at the left of two columns.
+
+    This is worked out here, since before PyAV 17 the scaler takes all chroma to be centred.
+    """
+    with av.open(str(path)) as container:
+        return [_sited(frame) for frame in container.decode(video=0)]
+
+
+def _sited(frame):
+    y, *chroma = (np.reshape(memoryview(p), (p.height, -1))[:, : p.width] for p in frame.planes)
+    rows = (np.arange(frame.height) + 0.5) * len(chroma[0]) / frame.height - 0.5
+    for axis, places in enumerate([rows, np.arange(frame.width) / 2]):
+        stored = np.arange(chroma[0].shape[axis])
+        chroma = [np.apply_along_axis(partial(np.interp, places, stored), axis, c) for c in chroma]
+    luma, (blue, red) = (y - 16.0) / 219, (np.array(chroma) - 128) / 224
+    red, blue = luma + 1.402 * red, luma + 1.772 * blue
+    green = (luma - 0.299 * red - 0.114 * blue) / 0.587
+    return np.rint(np.clip(np.dstack([red, green, blue]), 0, 1) * 255).astype(np.uint8)
 
 
 def folder_frames(folder, pattern="img_*", mode="RGB"):

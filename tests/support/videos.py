@@ -1,5 +1,6 @@
 """Videos of each awkward kind, and what a plain sequential decode makes of them."""
 
+import struct
 from contextlib import suppress
 from fractions import Fraction
 
@@ -78,6 +79,27 @@ def encode(path, codec, frames=None, *, times=None, prepare=None, edit=None, mux
             packets += stream.encode(frame)
         packets += stream.encode()
         container.mux(edit(packets) if edit else packets)
+    return path
+
+
+def remuxed(path, suffix):
+    """FFmpeg carries a crop or a turn over, in the new container's own terms."""
+    with av.open(str(path)) as source, av.open(str(path.with_suffix(suffix)), "w") as copy:
+        stream = copy.add_stream_from_template(source.streams.video[0], opaque=True)
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = stream
+                copy.mux(packet)
+    return path.with_suffix(suffix)
+
+
+def turned(path, degrees, mirrored=False):
+    """Tag an MP4 as turned anticlockwise and then mirrored, which an older PyAV cannot write."""
+    cos, sin = (round(f(np.radians(degrees))) << 16 for f in (np.cos, np.sin))
+    side = -1 if mirrored else 1
+    data = bytearray(path.read_bytes())
+    struct.pack_into(">5i", data, data.rindex(b"tkhd") + 44, cos * side, -sin, 0, sin * side, cos)
+    path.write_bytes(data)
     return path
 
 

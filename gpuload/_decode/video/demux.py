@@ -11,7 +11,7 @@ from gpuload._base import reporting
 from gpuload._base.errors import BadData
 from gpuload._decode.limits import MAX_PIXELS, check_size
 from gpuload._decode.video.mp4 import boxes
-from gpuload._decode.video.pyav import ANY_TAGS, skip_stream
+from gpuload._decode.video.pyav import ANY_TAGS, probe_options, skip_stream
 from gpuload._decode.video.tracks import shown_track, video_tracks
 from gpuload._io.blob import WHOLE_BYTES, Blob, Cursor, FileBlob
 
@@ -80,7 +80,7 @@ def open_container(blob: Blob, *, probe: bool = True, parse: bool = True) -> Any
             format=container,
             container_options=options,
             buffer_size=4096 if is_sparing else 32768,  # the most that FFmpeg reads past a packet
-            options={"max_pixels": str(MAX_PIXELS)},
+            options=probe_options(container, {"max_pixels": str(MAX_PIXELS)}),
             **ANY_TAGS,
         )
     except av.FFmpegError as error:

@@ -7,18 +7,31 @@ import av
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
 
-_MAJOR = int(av.__version__.partition(".")[0])
+_VERSION = tuple(map(int, av.__version__.split(".")[:2]))
 
 # Before 19, PyAV must be told to open a file whose tags are not UTF-8. 19 has no such option.
-ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _MAJOR < 19 else {}
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _VERSION < (19,) else {}
 # From 17, the scaler starts threads unless it is told not to.
-ONE_THREAD: dict[str, Any] = {"threads": 1} if _MAJOR >= 17 else {}
+ONE_THREAD: dict[str, Any] = {"threads": 1} if _VERSION >= (17,) else {}
+
+
+def probe_options(container: str | None, options: dict[str, str]) -> dict[str, str]:
+    """Give the options for the decoders that describe a file's streams, unless they are unsafe.
+
+    Before 17.1, PyAV crashes if it has options and finds a stream that the header did not list.
+    """
+    return options if _VERSION >= (17, 1) or container in ("mov", "matroska", "mjpeg") else {}
 
 
 def skip_stream(stream: Any) -> None:
-    """Spare the demuxer from reading a stream. Before 17, PyAV reads its packets and drops them."""
-    if _MAJOR >= 17:
+    """Spare the demuxer from reading a stream. Before 17.1, PyAV reads and drops it."""
+    if _VERSION >= (17, 1):
         stream.discard = av.stream.Discard.all
+
+
+def codec_delay(stream: Any) -> int:
+    """Count the samples that a sound's encoder put before its start."""
+    return stream.codec_context.initial_padding if _VERSION >= (19,) else stream.codec_context.delay
 
 
 def display_matrix(frame: av.VideoFrame) -> list[float]:

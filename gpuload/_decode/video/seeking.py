@@ -206,7 +206,7 @@ class FrameSeeker:
         codec, packets = self._enter(key, min(last, len(self.index.packets) - 1))
         skip = skip and codec.name in _MPEG_CODECS
         if skip and codec.name == "mpeg4":
-            packets = _unpacked(packets)
+            packets = _unpacked(packets, codec.demuxer.stream)
         needed = {key, *wanted, *rows["last"].tolist()}
         given = 0
         for number, packet in itertools.chain(packets, _DRAIN):
@@ -254,9 +254,9 @@ class FrameSeeker:
             self.close()
 
 
-def _unpacked(packets: Packets) -> Packets:
+def _unpacked(packets: Packets, stream: Any) -> Packets:
     """DivX packs a B-frame into the packet before its own; this puts it back."""
-    unpacker = BitStreamFilterContext("mpeg4_unpack_bframes", "mpeg4")
+    unpacker = BitStreamFilterContext("mpeg4_unpack_bframes", stream)
     for number, packet in packets:
         for single in unpacker.filter(packet):
             yield number, single

@@ -29,7 +29,8 @@ def shown_track(container: Any, open_again: Callable[[], Any]) -> Any:
     if len(tracks) == 1:
         return tracks[0]
     frames = _frame_counts(tracks, open_again)
-    areas = {track.index: track.width * track.height for track in tracks if track.codec_context}
+    codecs = {track.index: track.codec_context for track in tracks}
+    areas = {index: codec.width * codec.height for index, codec in codecs.items() if codec}
 
     def merit(track: Any) -> tuple[bool, ...]:
         return (

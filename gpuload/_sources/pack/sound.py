@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gpuload._base.errors import BadData
 from gpuload._base.reporting import beat
 from gpuload._decode.sound.stream import NoSound, SoundFile, SoundStream
+from gpuload._decode.video.pyav import codec_delay
 from gpuload._decode.video.software import Video
 from gpuload._formats.pack.shards import PieceBlob, ShardReader, ShardWriter
 
@@ -35,7 +36,7 @@ class _Blocks(io.RawIOBase):
 
 def _timed_in_samples(sound: SoundStream) -> Iterator[Any]:
     """Its packets, `_LEAD_S` later, with timestamps that always rise."""
-    tick, delay, last = sound.track.time_base * sound.rate, sound.track.codec_context.delay, -1
+    tick, delay, last = sound.track.time_base * sound.rate, codec_delay(sound.track), -1
     # Matroska puts the first packet earlier by the codec's delay, rounded to a millisecond.
     rounding = math.floor(delay / tick + 0.5) * tick - delay
     for packet in sound.packets():

@@ -233,7 +233,7 @@ def test_the_first_of_several_streams(tmp_path, no_detours, suffix):
 def test_cover_art_is_not_the_video(tmp_path):
     def add_cover(container, stream):
         cover = container.add_stream("mjpeg", width=32, height=32, pix_fmt="yuvj420p")
-        cover.disposition = av.stream.Disposition.attached_pic
+        cover.disposition = av.stream.Disposition.attached_pic.value
         container.mux(cover.encode(av.VideoFrame.from_ndarray(panning(1, 32, 32)[0])))
 
     path = encode(tmp_path / "video.mp4", "h264", prepare=add_cover)

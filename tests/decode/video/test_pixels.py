@@ -8,7 +8,7 @@ import pytest
 from support import AWKWARD, oracle
 from support.loading import joined, load
 from support.media import panning
-from support.videos import encode
+from support.videos import encode, remuxed, turned
 
 import gpuload
 from gpuload import transforms as T
@@ -73,13 +73,9 @@ def vivid(width=64, height=48):
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])
 def test_rotations_and_mirrors(tmp_path, degrees, mirrored, suffix, pix_fmt):
     codec = "libx264", {**LOSSLESS, "pix_fmt": pix_fmt}
-    stored = np.array(oracle.video_frames(encode(tmp_path / "plain.mp4", codec, vivid())))[::2]
-    path = encode(
-        tmp_path / f"turned.{suffix}",
-        codec,
-        vivid(),
-        prepare=lambda _, stream: stream.set_display_rotation(degrees, hflip=mirrored),
-    )
+    stored = np.array(oracle.sited_frames(encode(tmp_path / "plain.mp4", codec, vivid())))[::2]
+    path = turned(tmp_path / "plain.mp4", degrees, mirrored)
+    path = path if suffix == "mp4" else remuxed(path, ".mkv")
     upright = np.rot90(stored, degrees // 90, axes=(1, 2))[:, :, :: -1 if mirrored else 1]
     assert np.abs(pixels(path) - upright).max() <= 2
 

@@ -20,7 +20,7 @@ def write_tracks(path, tracks):
             streams.append(
                 container.add_stream("libx264", 25, {"qp": "5"}, width=side, height=side)
             )
-            streams[-1].disposition = av.stream.Disposition(default)
+            streams[-1].disposition = int(default)
         for seed, (stream, (count, side, _)) in enumerate(zip(streams, tracks, strict=True)):
             for number, pixels in enumerate(panning(count, side, side, seed)):
                 frame = av.VideoFrame.from_ndarray(pixels)

@@ -10,7 +10,7 @@ from support import AWKWARD, oracle
 from support.loading import assert_same, joined, make_loader, on_host
 from support.media import panning
 from support.packs import pack
-from support.videos import COUNT, encode, x264, x265
+from support.videos import COUNT, encode, turned, x264, x265
 
 import gpuload
 from gpuload import transforms as T
@@ -42,10 +42,6 @@ def decoded_alike(clips, repeats=1, **options):
     return count
 
 
-def turned(degrees, mirrored=False):
-    return lambda _, stream: stream.set_display_rotation(degrees, hflip=mirrored)
-
-
 def trimmed(packets):
     """Times before zero become an edit list, which hides the first key frame."""
     for packet in packets:
@@ -62,12 +58,12 @@ def taken(tmp_path_factory):
     seeds = itertools.count()
 
     def add(name, codec, size=SIZE, **options):
-        encode(folder / name, codec, panning(COUNT, *size, next(seeds)), **options)
+        return encode(folder / name, codec, panning(COUNT, *size, next(seeds)), **options)
 
     for name in TAKEN:
         add(name, name.partition(".")[0])
     for degrees, mirrored in [(90, False), (180, False), (270, False), (0, True), (90, True)]:
-        add(f"turned_{degrees}_{mirrored}.mp4", "h264", prepare=turned(degrees, mirrored))
+        turned(add(f"turned_{degrees}_{mirrored}.mp4", "h264"), degrees, mirrored)
     add("trimmed.mp4", "h264", edit=trimmed)
     add("bt709_full.mp4", x264("colormatrix=bt709:fullrange=on"))
     add("same_coded_size.mp4", "h264", (162, 146))
@@ -97,7 +93,7 @@ def test_whole_frames_are_those_of_a_sequential_decode(taken):
 def test_packs(tmp_path, reencode):
     folder = tmp_path / "videos" / "all"
     folder.mkdir(parents=True)
-    encode(folder / "a.mp4", "h264", panning(COUNT, *SIZE), prepare=turned(90))
+    turned(encode(folder / "a.mp4", "h264", panning(COUNT, *SIZE)), 90)
     encode(folder / "b.mp4", "hevc_open_gop", panning(COUNT, *SIZE, 1))
     if reencode:
         encode(folder / "odd.webm", "vp9", panning(COUNT, 101, 67))
