@@ -95,6 +95,8 @@ def remuxed(path, suffix):
 
 def turned(path, degrees, mirrored=False):
     """Tag an MP4 as turned anticlockwise and then mirrored, which an older PyAV cannot write."""
+    if not degrees and not mirrored:
+        return path
     cos, sin = (round(f(np.radians(degrees))) << 16 for f in (np.cos, np.sin))
     side = -1 if mirrored else 1
     data = bytearray(path.read_bytes())

@@ -28,6 +28,12 @@ _CHROMA_STEPS = {
     "411": (4, 1),
     "410": (4, 4),
 }
+# These are rearranged without loss, since each PyAV's scaler would convert their colours otherwise.
+_AS_PLANAR = {
+    **dict.fromkeys(("yuyv422", "yvyu422", "uyvy422", "nv16"), "yuv422p"),
+    **dict.fromkeys(("nv12", "nv21"), "yuv420p"),
+    **{f"yuv{kind}p16be": f"yuv{kind}p16le" for kind in (420, 422, 444)},
+}
 _BT601 = (0.299, 0.114)
 # Red and blue luma weights, by the matrix tag of ITU-T H.273.
 _LUMA_WEIGHTS = {
@@ -154,7 +160,9 @@ def _converted(frame: av.VideoFrame, hdr: Hdr | None) -> Planes:
 
 
 def _stored_planes(frame: av.VideoFrame, codec: str, hdr: Hdr | None = None) -> Planes:
-    name = frame.format.name
+    if (name := frame.format.name) in _AS_PLANAR:
+        name = _AS_PLANAR[name]
+        frame = _own.scaler.reformat(frame, format=name, **ONE_THREAD)
     planar = _PLANAR.fullmatch(name)
     stored = frame.planes
     if not planar or stored[0].line_size < 0:

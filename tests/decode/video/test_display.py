@@ -4,7 +4,6 @@ import json
 import struct
 from fractions import Fraction
 
-import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -13,7 +12,7 @@ from support.loading import joined, load, run_gpuload
 from support.media import panning, scenery
 from support.packs import assert_same_clips, pack, pictures
 from support.plans import render, render_sample
-from support.videos import encode, x264
+from support.videos import encode, remuxed, turned, x264
 
 import gpuload
 from gpuload import transforms as T
@@ -49,20 +48,8 @@ def with_aperture(path, left, top, width, height):
     return path
 
 
-def remuxed(path, suffix):
-    """FFmpeg carries the crop over, in the new container's own terms."""
-    with av.open(str(path)) as source, av.open(str(path.with_suffix(suffix)), "w") as copy:
-        stream = copy.add_stream_from_template(source.streams.video[0])
-        for packet in source.demux():
-            if packet.size:
-                packet.stream = stream
-                copy.mux(packet)
-    return path.with_suffix(suffix)
-
-
-def tagged(aspect=None, degrees=0, transfer=2):
+def tagged(aspect=None, transfer=2):
     def prepare(_, stream):
-        stream.set_display_rotation(degrees)
         stream.codec_context.color_trc = transfer
         if aspect:
             stream.codec_context.sample_aspect_ratio = aspect
@@ -80,11 +67,11 @@ def resized(frames, size):
 def test_a_crop_comes_before_the_turn(tmp_path, box, degrees, suffix):
     y, x = np.mgrid[:48, :64]  # colour that changes quickly, so that misplaced chroma shows
     vivid = (128 + 70 * np.sin(np.dstack([x, y, x + y]) / 2.5)).astype(np.uint8)
-    path = encode(tmp_path / "a.mp4", x264("bframes=0"), [vivid], prepare=tagged(degrees=degrees))
+    path = encode(tmp_path / "a.mp4", x264("bframes=0"), [vivid])
     left, top, width, height = box
-    stored = np.rot90(oracle.video_frames(path)[0], -degrees // 90)
+    stored = oracle.sited_frames(path)[0]
     expected = np.rot90(stored[top : top + height, left : left + width], degrees // 90)
-    with_aperture(path, *box)
+    with_aperture(turned(path, degrees), *box)
     got = pictures(
         gpuload.Clips(path if suffix == ".mp4" else remuxed(path, suffix), frames=[0]), 0
     )
@@ -110,7 +97,7 @@ def test_an_impossible_crop_is_ignored(tmp_path, box):
     ],
 )
 def test_square_pixels(tmp_path, name, codec, aspect, degrees, size):
-    path = encode(tmp_path / name, codec, FRAMES, prepare=tagged(aspect, degrees))
+    path = turned(encode(tmp_path / name, codec, FRAMES, prepare=tagged(aspect)), degrees)
     stored = oracle.video_frames(path)[::3]
     assert (
         np.abs(pictures(gpuload.Clips(path, square_pixels=False, **WHOLE), 0) - stored).mean() < 1
@@ -127,7 +114,8 @@ def test_boxes_and_masks_are_given_in_stored_pixels(tmp_path, degrees, square):
     mask = np.zeros((48, 64), np.uint8)
     mask[8:24, 16:40] = 1
     frames = [np.dstack([255 * mask] * 3)]
-    path = encode(tmp_path / "a.mp4", "h264", frames, prepare=tagged(Fraction(3, 2), degrees))
+    path = encode(tmp_path / "a.mp4", "h264", frames, prepare=tagged(Fraction(3, 2)))
+    turned(path, degrees)
     box = np.array([[8, 24, 24, 48] if degrees else [16, 8, 40, 24]])
     item = {"rgb": path, "mask": np.rot90(mask, degrees // 90), "boxes": box}
     options = {"masks": ["mask"], "boxes": ["boxes"], "frames": [0], "square_pixels": square}

@@ -7,7 +7,7 @@ from support.loading import joined, load
 from support.media import panning
 from support.packs import assert_same_clips, pack, pictures
 from support.plans import render_sample
-from support.videos import encode
+from support.videos import encode, turned
 
 import gpuload
 from gpuload import transforms as T
@@ -99,14 +99,13 @@ def write(path, signals, transfer, form="yuv420p10le", *, codec=None, full=False
     degrees = tags.pop("degrees", 0)
 
     def prepare(_, stream):
-        if degrees:
-            stream.set_display_rotation(degrees)
         for name, tag in (tags | {"color_trc": transfer, "color_range": 1 + full}).items():
             setattr(stream.codec_context, name, tag)
 
     name, options = codec or ("libx264", {"qp": 0})
     frames = [frame_of(signal, form, full)[0] for signal in signals]
-    return encode(path, (name, options | {"pix_fmt": form}), frames, prepare=prepare)
+    encode(path, (name, options | {"pix_fmt": form}), frames, prepare=prepare)
+    return turned(path, degrees)
 
 
 def first_frame(path):

@@ -144,6 +144,19 @@ def test_pixel_formats_and_odd_sizes(tmp_path, codec, pix_fmt, suffix, size):
     assert np.abs(pixels(path) - oracle.video_frames(path)[::2]).mean() < 1
 
 
+@pytest.mark.parametrize(("packed", "planar"), [("uyvy422", "yuv422p"), ("nv12", "yuv420p")])
+def test_the_layout_of_samples_does_not_change_their_colours(tmp_path, packed, planar):
+    def describe(_, stream):
+        stream.codec_context.colorspace, stream.codec_context.color_range = 1, 2
+
+    frames = [av.VideoFrame.from_ndarray(each).reformat(format=planar) for each in vivid()]
+    a, b = (
+        encode(tmp_path / f"{f}.mkv", ("rawvideo", {"pix_fmt": f}), frames, prepare=describe)
+        for f in (packed, planar)
+    )
+    np.testing.assert_array_equal(pixels(a), pixels(b))
+
+
 def test_the_box_scales_with_a_change_of_size(tmp_path):
     parts = [encode(tmp_path / f"{n}.ts", "h264", panning(5, 64 * n, 48 * n)) for n in (1, 2)]
     path = tmp_path / "caf\udce9: 100%d.ts"
