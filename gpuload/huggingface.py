@@ -16,7 +16,6 @@ except ImportError as error:
 
 from gpuload._base.errors import LoaderError
 from gpuload._client.base_loader import BaseLoader, Batch
-from gpuload._client.connection import Connection
 from gpuload._client.counted import CountedEpochs
 
 __all__ = ["Trainer"]
@@ -189,8 +188,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         sharding = feed.loader._sharding()
         if sharding.world_size == 1:
             return tensor
-        own = feed.loader._rank if isinstance(feed.loader, Connection) else sharding.rank
-        by_rank = dict(gather_object([(own, tensor.cpu())]))
+        by_rank = dict(gather_object([(sharding.rank, tensor.cpu())]))
         return torch.cat([by_rank[rank] for rank in sorted(by_rank)]).to(tensor.device)
 
 

@@ -112,7 +112,8 @@ class Connection(BaseLoader):
 
     def _sharding(self) -> Sharding:
         terms = self._terms
-        return Sharding(terms.batch_size, terms.drop_last, 0, terms.world_size)
+        rank = 0 if terms.broadcast else self._rank
+        return Sharding(terms.batch_size, terms.drop_last, rank, terms.world_size)
 
     def _describe(self, epoch: int, sharding: Sharding) -> tuple[int, str]:
         waited, patience_s = Stopwatch(), self._reader.patience_s
