@@ -10,6 +10,8 @@ import socket
 import threading
 from contextlib import ExitStack, suppress
 
+import numpy as np
+
 from gpuload._base import reporting
 from gpuload._io.remote import client
 from gpuload._io.remote.messages import DISK_HAS_ROOM
@@ -56,7 +58,7 @@ class DryRunner:
         self._todo: queue.SimpleQueue[tuple[Task, Row]] = queue.SimpleQueue()
         self._taking, self._throttle = threading.Lock(), _Throttle()
         self._sample_bytes = 0.0
-        self._met = bytearray(len(work.source))
+        self._met = np.zeros(len(work.source), bool)  # Its pages cost nothing until written.
         # Spans of one long video come together, and should not each index it.
         self._opening = [threading.Lock() for _ in range(64 * _THREADS)]
 
