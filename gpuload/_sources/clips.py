@@ -23,7 +23,7 @@ from gpuload._plan.windows import Windows
 from gpuload._sources import extents, finding
 from gpuload._sources.annotations.missing import POLICIES, settle_missing
 from gpuload._sources.catalogue import label_table
-from gpuload._sources.embedded.clips import parquet_files, with_embedded
+from gpuload._sources.embedded.clips import with_embedded
 from gpuload._sources.files.masks import MaskTree
 from gpuload._sources.files.storage import LooseFiles, Storage
 from gpuload._sources.keeping import Kept, checked_keep, with_metadata
@@ -56,7 +56,8 @@ class Clips(Source):
         split: The part to take from a list that holds several, such as "train" or "test1".
         missing: For listed clips that are not there: "warn" keeps them as bad samples, "drop"
             leaves them out, and "raise" refuses the list.
-        labels: One label for each clip, in place of the class folders' or the list's.
+        labels: One label for each clip, in place of the class folders' or the list's. False gives
+            no labels.
         modalities: Any of "rgb", "flow" and "audio".
         frames: A sampler, a list of frame numbers (negative counts from the end), or a function
             `(count, rng) -> frame numbers` of constant length. `Windows` makes several samples
@@ -148,27 +149,29 @@ class Clips(Source):
 
         places = find_places(source, annotations, classes, flow_root, storage_options, mask_root)
         reading = {"classes": places.classes, "columns": columns, "split": split}
-        if tables := parquet_files(places.source, places.volume):
-            places, reading = with_embedded(places, tables, reading)
+        places, reading = with_embedded(places, reading)
         places = with_metadata(places, keep)
         given = [name for name, value in reading.items() if value is not None]
         if given and places.annotations is None:
             raise ValueError(f"{given[0]}= describes an annotation list; give annotations= too")
-        self._volume = volume = places.volume
-        found, absent, pack, self._searched = finding.find_clips(
+        found, absent, pack, self._searched, volume = finding.find_clips(
             places,
             reading | {"keep": keep},
             wanted,
             archive=archive,
             flow_only=not with_rgb,
             check=missing != "warn",
+            with_labels=labels is None,
         )
+        self._volume, places = volume, places._replace(volume=volume)
         if pack and with_sound and not pack.has_sound:
             raise ValueError(
                 "this pack was re-encoded without its sound; pack it again into a new folder, "
                 "with audio among --modalities if you give them, or leave out 'audio'"
             )
-        if labels is not None:
+        if labels is False:
+            found.labels, found.classes = None, []
+        elif labels is not None:
             found.labels, found.classes = label_table(labels, len(found.paths))
         self._catalogue, self._missing = settle_missing(found, absent, missing)
         self._kept = Kept(keep, self._catalogue, places, self._modalities, packed=bool(pack))

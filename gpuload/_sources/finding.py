@@ -1,7 +1,8 @@
 """From the `source` and `annotations` of `Clips` to a catalogue."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import compress, filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,11 @@ from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.reading import read_annotations
 from gpuload._sources.archives.clips import merged_trees, tree_root, webdataset_clips
 from gpuload._sources.catalogue import Catalogue
+from gpuload._sources.containers import ListedTree
 from gpuload._sources.files.frame_names import DIRECTION_FOLDERS
 from gpuload._sources.files.search import ARCHIVES, is_video_name, labelled, search
 from gpuload._sources.pack.index import INDEX_NAME, PackIndex, is_pack
+from gpuload._sources.pack.joining import joined_packs, open_packs, pack_above, packs_of
 from gpuload._sources.pack.storage import not_packed, open_pack
 from gpuload._sources.places import Places, check_there
 
@@ -86,12 +89,12 @@ def _not_there(paths: PathList, volume: Volume) -> NDArray[np.bool_]:
     return np.array(found, object) != np.array(names, object)
 
 
-def _folder_tree(root: str, volume: Volume, *, flow_only: bool) -> Tree:
+def _listed_root(root: str, volume: Volume, *, flow_only: bool) -> str:
     """Flow alone may lie in two trees, `u/<video>` and `v/<video>`."""
     for pair in DIRECTION_FOLDERS if flow_only else ():
         if all(volume.is_folder(os.path.join(root, name)) for name in pair):
-            return Tree(os.path.join(root, pair[0]), volume=volume)
-    return Tree(root, volume=volume)
+            return os.path.join(root, pair[0])
+    return root
 
 
 def _admitted(paths: PathList, places: Places) -> PathList:
@@ -114,6 +117,45 @@ def _may_be_a_pack(path: str, volume: Volume) -> bool:
     return volume.is_folder(path) or (is_url(path) and not is_video_name(path))
 
 
+def _packs(
+    source: str | list[str], modalities: list[str], volume: Volume, **taken: bool
+) -> PackIndex | None:
+    """The index of the source, if that is one pack or several."""
+    paths = [source] if isinstance(source, str) else source
+
+    def holds_one(path: str) -> bool:
+        return _may_be_a_pack(path, volume) and is_pack(path, volume)
+
+    if not holds_one(paths[0]):
+        return None
+    if other := next(filterfalse(holds_one, paths[1:]), None):
+        raise ValueError(f"the source lists both packs and {other}; give only one kind")
+    if len(paths) == 1:
+        return open_pack(paths[0], modalities, volume)
+    return open_packs(paths, modalities, volume, **taken)
+
+
+def _in_packs(
+    source: str | list[str], modalities: list[str], volume: Volume
+) -> tuple[Catalogue, PackIndex] | None:
+    """For a source that names clips inside packs, as `Clips.paths` does."""
+    paths = [source] if isinstance(source, str) else source
+    if not pack_above(paths[0], volume):
+        return None
+    pack = open_packs(packs_of(paths, volume), modalities, volume)
+    root = pack.catalogue.paths.root
+    return Catalogue(PathList(root, (p.removeprefix(os.path.join(root, "")) for p in paths))), pack
+
+
+def _check_all_packed(paths: PathList, absent: NDArray[np.bool_], packs: Iterable[str]) -> None:
+    inside = tuple(f"{folder}/" for folder in packs)
+    if loose := next((n for n in compress(paths.names(), ~absent) if not n.startswith(inside)), ""):
+        raise ValueError(
+            printable(f"the list names clips in {inside[0]}, which is a pack, and also {loose}; ")
+            + "pack those too, or give only one kind"
+        )
+
+
 def _is_webdataset(places: Places, archive: str | None) -> bool:
     if archive is None:
         shards = places.shards
@@ -128,6 +170,7 @@ class Found(NamedTuple):
     absent: NDArray[np.bool_]
     pack: PackIndex | None
     searched: str | None  # the folder, if the clips are all that a search of it found
+    volume: Volume  # which also covers the containers that a list leads into
 
 
 def find_clips(
@@ -138,11 +181,13 @@ def find_clips(
     archive: str | None,
     flow_only: bool,
     check: bool,
+    with_labels: bool,
 ) -> Found:
     """`reading` is for `read_annotations`. A plain list of paths is checked only with `check`."""
     source, annotations, volume = places.source, places.annotations, places.volume
     folder = source if isinstance(source, str) else ""
     pack = found = absent = merged = None
+    listed = annotations is not None
     if _is_webdataset(places, archive):
         found = webdataset_clips(
             places.shards, places.indexes, warn=annotations is None, chosen=bool(archive)
@@ -154,12 +199,18 @@ def find_clips(
         )
     elif places.shards:
         folder = tree_root(places.shards[0], volume)
-    elif folder and _may_be_a_pack(folder, volume) and is_pack(folder, volume):
-        pack = open_pack(folder, modalities, volume)
+    elif pack := _packs(
+        source, modalities, volume, with_labels=with_labels and not listed, with_spans=not listed
+    ):
         found = pack.catalogue
     elif not (folder and volume.is_folder(folder)):
-        found = _listed_files(source, volume)
-        absent = _not_there(found.paths, volume) if check and annotations is None else None
+        try:
+            found = _listed_files(source, volume)
+            absent = _not_there(found.paths, volume) if check and not listed else None
+        except FileNotFoundError:
+            if not (packed := _in_packs(source, modalities, volume)):
+                raise
+            found, pack = packed
 
     searched = folder if found is None and annotations is None else None
     if annotations is None:
@@ -170,13 +221,17 @@ def find_clips(
         tree = (
             Tree(found.paths.root, merged or names, volume)
             if found
-            else _folder_tree(folder, volume, flow_only=flow_only)
+            else ListedTree(_listed_root(folder, volume, flow_only=flow_only), volume, modalities)
         )
         found, absent = read_annotations(annotations, tree, **reading)
+        volume = tree.volume
+        if isinstance(tree, ListedTree) and tree.packs:
+            pack = joined_packs(tree.root, tree.packs)
+            _check_all_packed(found.paths, absent, tree.packs)
         if merged:
             real = dict(zip(merged, names, strict=True))
             found.paths = PathList(tree.root, (real.get(n, n) for n in found.paths.names()))
         found.paths = found.paths if pack else _admitted(found.paths, places)
     if pack:
         absent |= not_packed(pack, modalities, found.paths)
-    return Found(found, absent, pack, searched)
+    return Found(found, absent, pack, searched, volume)

@@ -4,7 +4,7 @@ import errno
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 
@@ -12,12 +12,13 @@ from gpuload._formats.tables.rows import spread
 from gpuload._formats.tables.text import composed, loose_name
 from gpuload._io.volume import LOCAL, Volume
 from gpuload._sources.files.frame_names import is_frame_name, list_folder
-from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN, is_video_name
+from gpuload._sources.files.video_names import VIDEO_SUFFIX_PATTERN, is_image_name, is_video_name
 
 Found = list[str | None]
+_Stems = tuple[str, ...]
 URL = re.compile(r"[A-Za-z][A-Za-z0-9]{1,15}://")
 
-_SEARCH_DEPTH = 3
+_SEARCH_DEPTH, _DEPTH_OF_KNOWN_NAMES = 3, 8
 _SEARCH_FOLDERS = 5000
 _PROBES = 256
 _SUFFIX_IN_JOINED = re.compile(VIDEO_SUFFIX_PATTERN + "(?=/)")
@@ -29,9 +30,15 @@ def _stem(name: str) -> str:
     return composed(name[: name.rfind(".")] if is_video_name(name) else name)
 
 
+def _stems(name: str) -> _Stems:
+    return tuple(map(_stem, name.split("/")))
+
+
 class _Folder:
-    def __init__(self, entries: Iterable[str]) -> None:
-        self.entries = set(entries)
+    """With `of_clips`, each file is known to be a clip, so a picture is no video's thumbnail."""
+
+    def __init__(self, entries: Iterable[str], *, of_clips: bool) -> None:
+        self.entries, self._of_clips = set(entries), of_clips
 
     @cached_property
     def stems(self) -> dict[str, str]:
@@ -39,7 +46,9 @@ class _Folder:
         entries = sorted(self.entries, reverse=True)
         # One pass over all the names, joined by the character that none of them holds.
         stems = _SUFFIX_IN_JOINED.sub("", composed("/".join([*entries, ""]))).split("/")
-        return dict(zip(stems, entries, strict=False))
+        pictures = filter(is_image_name, entries) if self._of_clips else ()
+        by_stem = {composed(name.rpartition(".")[0]): name for name in pictures}
+        return by_stem | dict(zip(stems, entries, strict=False))
 
     @cached_property
     def spellings(self) -> dict[str, list[str]]:
@@ -60,13 +69,28 @@ class Tree:
     ) -> None:
         self.root, self.volume = root, volume
         self.on_disk = names is None
-        self._folders: dict[str, _Folder] = defaultdict(lambda: _Folder(()))
-        for name in names or ():
-            while name:
+        self._folders: dict[str, _Folder] = defaultdict(lambda: _Folder((), of_clips=True))
+        self.add("", names or ())
+
+    def add(self, folder: str, clips: Iterable[str]) -> None:
+        """Make these names known under `folder`, which the volume cannot list."""
+        filled = set()
+        for name in clips:
+            if folder and name.startswith("/"):
+                continue
+            name = os.path.join(folder, name) if folder else name
+            while name != folder:
                 name, leaf = os.path.split(name)
+                if name not in filled:
+                    self._folders.pop(name, None)
+                    filled.add(name)
                 if not leaf or leaf in self._folders[name].entries:
                     break
                 self._folders[name].entries.add(leaf)
+
+    def entries(self, folder: str) -> Collection[str]:
+        """The names in a folder, and none if it is not there."""
+        return self._folder(folder).entries
 
     def _path(self, name: str) -> str:
         return os.path.join(self.root, name) if name else self.root
@@ -74,7 +98,7 @@ class Tree:
     def _folder(self, name: str) -> _Folder:
         if self.on_disk and name not in self._folders:
             try:
-                self._folders[name] = _Folder(self.volume.names(self._path(name)))
+                self._folders[name] = _Folder(self.volume.names(self._path(name)), of_clips=False)
             except (ValueError, FileNotFoundError, NotADirectoryError):
                 pass
             except OSError as error:
@@ -152,17 +176,22 @@ class Tree:
         folders = [""]
         for _ in range(depth):
             below = (child for folder in folders for child in self.subfolders(folder))
-            folders = list(islice(below, _SEARCH_FOLDERS + 1))
-            if len(folders) > _SEARCH_FOLDERS:
+            folders = list(islice(below, _SEARCH_FOLDERS + 1) if self.on_disk else below)
+            if self.on_disk and len(folders) > _SEARCH_FOLDERS:
                 return [None] * len(names)
         heads = [_stem(name.partition("/")[0]) for name in names]
         wanted, homes = set(heads), defaultdict(list)
         for folder in folders:
             for head in self._folder(folder).stems.keys() & wanted:
                 homes[head].append(folder)
+        shared = {head for head, choices in homes.items() if len(choices) > 1}
+        holders = self._holders(
+            [name for name, head in zip(names, heads, strict=True) if head in shared],
+            sorted({folder for head in shared for folder in homes[head]}),
+        )
         places = []
         for row, (name, head) in enumerate(zip(names, heads, strict=True)):
-            choices = homes.get(head, ())
+            choices = holders.get(_stems(name), []) if head in shared else homes.get(head, [])
             if len(choices) > 1:
                 hint = loose_name(hints[row]) if hints else None
                 choices = [c for c in choices if loose_name(os.path.basename(c)) == hint] or choices
@@ -171,16 +200,33 @@ class Tree:
             places.append(f"{choices[0]}/{name}" if choices else "")
         return self.as_listed(places)
 
+    def _holders(self, names: Sequence[str], folders: Sequence[str]) -> dict[_Stems, list[str]]:
+        """Which of the folders hold each whole name. Only the subfolders on its way are listed."""
+        wanted, holders = defaultdict(set), defaultdict(list)
+        for parts in map(_stems, names):
+            for depth, part in enumerate(parts):
+                wanted[parts[:depth]].add(part)
+        for home in folders:
+            todo: list[tuple[str, _Stems]] = [(home, ())]
+            for folder, above in todo:
+                stems = self._folder(folder).stems
+                for stem in wanted[above].intersection(stems):
+                    holders[parts := (*above, stem)].append(home)
+                    if parts in wanted:
+                        todo.append((f"{folder}/{stems[stem]}", parts))
+        return holders
+
     def locate(self, names: Sequence[str], hints: Sequence[str] | None = None) -> Found:
         """Where each clip lies, seen from the root. `hints` are the names of their classes.
 
         One layout serves the whole list, so a missing clip is never taken for its namesake.
         """
         deepest = min(max(name.count("/") for name in spread(names, _PROBES)), 8)
+        levels = _SEARCH_DEPTH if self.on_disk else _DEPTH_OF_KNOWN_NAMES
         layouts: list[Callable[[Sequence[str], Sequence[str] | None], Found]] = [
             lambda names, _: self.as_listed(names),
             *(partial(self._shortened, keep) for keep in range(deepest, 0, -1)),
-            *(partial(self._deeper, depth) for depth in range(1, _SEARCH_DEPTH + 1)),
+            *(partial(self._deeper, depth) for depth in range(1, levels + 1)),
         ]
         # A few names choose the layout. Only if they are all missing is each layout tried in full.
         probes = spread(names, _PROBES), hints and spread(hints, _PROBES)

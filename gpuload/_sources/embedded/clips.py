@@ -3,34 +3,26 @@
 import os
 import re
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuload._base.errors import warn_user
 from gpuload._base.extras import library
-from gpuload._base.progress import progress_bar
-from gpuload._formats.parquet.pages import REWRITE
 from gpuload._formats.tables.arrow import PARQUET_SUFFIXES, ArrowTable, concatenated
 from gpuload._io.paths import PathList, joined
 from gpuload._io.volume import Volume
 from gpuload._sources.annotations.locating import URL, Tree
 from gpuload._sources.annotations.roles import check_columns, role_of
 from gpuload._sources.annotations.splits import choose_split
-from gpuload._sources.archives.indexing import each
-from gpuload._sources.embedded.index import Index, clip_names, load_index
-from gpuload._sources.embedded.volume import ParquetVolume
+from gpuload._sources.embedded.index import clip_names
+from gpuload._sources.embedded.rows import load_tables, tables_in, with_rows
 from gpuload._sources.places import Places
 
 _OF_A_SPLIT = re.compile(r"(\w+)-\d{5}-of-\d{5}\b")  # as Hugging Face names its files
-_WASTE_WORTH_A_WARNING = 8 << 20
 
 
-def parquet_files(source: str | list[str], volume: Volume) -> list[str]:
+def _parquet_files(paths: list[str], volume: Volume) -> list[str]:
     """The source, if that is Parquet."""
-    paths = [source] if isinstance(source, str) else source
     if not paths[0].lower().endswith(PARQUET_SUFFIXES) or volume.is_folder(paths[0]):
         return []
     for path in paths:
@@ -49,25 +41,6 @@ def _of_the_split(files: list[str], split: Any) -> tuple[list[str], bool]:
     return [file for file, name in zip(files, splits, strict=True) if name in chosen], True
 
 
-def _load(files: list[str], volume: Volume, title: str | None) -> list[Index]:
-    library("pyarrow.parquet")
-    indexes = []
-    with progress_bar("Indexing tables", len(files)) as advance:
-        for index in each(partial(load_index, volume, title), files):
-            indexes.append(index)
-            advance(1)
-    return indexes
-
-
-def _warn_of_large_pages(file: str, pieces: NDArray[Any]) -> None:
-    read, used = pieces["unpacked"].mean(), pieces["size"].mean()
-    if read > max(2 * used, used + _WASTE_WORTH_A_WARNING):
-        warn_user(
-            f"each clip of {file} needs a compressed page of {read / 1e6:,.0f} MB for a video of "
-            f"{used / 1e6:,.1f} MB, which is slow; {REWRITE}"
-        )
-
-
 def _beside(file: str, link: str) -> str:
     """A path in a table starts at the table's folder."""
     store, mark, path = os.path.join(os.path.dirname(file), link.replace("\\", "/")).partition(
@@ -84,14 +57,24 @@ def _present(paths: list[str], volume: Volume) -> list[str]:
     return [joined(seen.root, name) for name in found if name]
 
 
-def with_embedded(
-    places: Places, files: list[str], reading: Mapping[str, Any]
-) -> tuple[Places, dict[str, Any]]:
-    """`reading` is for `read_annotations`. It concerns the files, unless there is another list."""
+def with_embedded(places: Places, reading: Mapping[str, Any]) -> tuple[Places, dict[str, Any]]:
+    """Opens the Parquet files that the source is, or leads into.
+
+    `reading` is for `read_annotations`. It concerns the files, unless there is another list.
+    """
     is_the_list, reading = places.annotations is None, dict(reading)
+    paths = [places.source] if isinstance(places.source, str) else places.source
+    entered = [file for file in tables_in(paths) if not places.volume.is_folder(file)]
+    if not (files := entered or _parquet_files(paths, places.volume)):
+        return places, reading
     columns = check_columns(reading["columns"] if is_the_list else None)
+    title = columns.by_title.get("path", [None])[0]
+    if entered:
+        opened = dict(zip(files, load_tables(files, places.volume, title), strict=True))
+        reading["columns"] = None if title else reading["columns"]
+        return places._replace(volume=with_rows(opened, places.volume)), reading
     files, by_name = _of_the_split(files, reading["split"]) if is_the_list else (files, False)
-    indexes = _load(files, places.volume, columns.by_title.get("path", [None])[0])
+    indexes = load_tables(files, places.volume, title)
     tables, embedded, linked = [], [], []
     for file, index in zip(files, indexes, strict=True):
         stored = index.stored_paths()
@@ -107,12 +90,7 @@ def with_embedded(
         column = library("pyarrow").array(paths, "string")
         tables.append(index.table.set_column(place, indexes[0].title, column))
 
-    volume = places.volume
-    if embedded:
-        pieces = np.concatenate([index.pieces[index.pieces["size"] > 0] for index in indexes])
-        _warn_of_large_pages(files[0], pieces)
-        pins = {file: index.pin for file, index in zip(files, indexes, strict=True)}
-        volume = ParquetVolume(volume, pins, embedded, pieces)
+    volume = with_rows(dict(zip(files, indexes, strict=True)), places.volume)
     present = embedded + _present(linked, volume)
     places = places._replace(source=present or os.path.dirname(files[0]), volume=volume)
     if not is_the_list:

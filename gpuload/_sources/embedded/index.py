@@ -1,6 +1,7 @@
 """What one Parquet file holds besides its videos, and where those lie. It is found once."""
 
 import os
+from itertools import compress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -31,6 +32,10 @@ class Index(NamedTuple):
 
     def stored_paths(self) -> list[str]:
         return [path or "" for path in self.table[self.title].to_pylist()]
+
+    def embedded_names(self) -> list[str]:
+        """The file name of each row that holds its video's bytes."""
+        return list(compress(clip_names(self.stored_paths()), self.pieces["size"].tolist()))
 
 
 def _video_column(path: str, metadata: Any, table: Any, chosen: str | None) -> tuple[str, int]:

@@ -54,7 +54,10 @@ class ParquetVolume(SharesArrays, Volume):
         return self.base.scan(folder)
 
     def names(self, folder: str) -> list[str]:
-        return self.base.names(folder)
+        if folder not in self._pins:
+            return self.base.names(folder)
+        first, stop = (bisect_left(self._paths, folder + mark) for mark in "/0")  # "0" follows "/"
+        return [path.rpartition("/")[2] for path in self._paths[first:stop]]
 
     def version(self, folder: str) -> Hashable:
         return self.base.version(folder)

@@ -29,6 +29,10 @@ def is_video_name(name: str) -> bool:
     return name.lower().endswith(VIDEO_SUFFIXES)
 
 
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(_IMAGE_SUFFIXES)
+
+
 def _is_animated_png(blob: Blob) -> bool:
     """The animation's chunk comes before the pixels."""
     place = 8

@@ -59,7 +59,7 @@ def _places_for(index: PackIndex, modality: str, paths: PathList) -> NDArray[Any
 def not_packed(index: PackIndex, modalities: list[str], paths: PathList) -> NDArray[np.bool_]:
     absent = np.zeros(len(paths), bool)
     for name in modalities:
-        if index.bad.get(name):
+        if index.bad.get(name) or paths is not index.catalogue.paths:
             absent |= _places_for(index, name, paths)["size"] == 0
     return absent
 

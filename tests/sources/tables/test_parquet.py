@@ -10,7 +10,7 @@ from gpuload import Clips, LoaderWarning, Samples
 from gpuload._base.errors import BadData
 from gpuload._formats.parquet import pieces
 from gpuload._io.blob import FileBlob
-from gpuload._sources.embedded import clips as embedded
+from gpuload._sources.embedded import rows as embedded
 
 pytestmark = pytest.mark.needs("pyarrow")
 
