@@ -2,7 +2,6 @@
 
 import gc
 import os
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -69,7 +68,7 @@ class Reader:
         self._pid = os.getpid()
         self._thread = ReaderThread(link, context, hello, size.slots)
         self._loans = self._thread.loans
-        self._mailbox = weakref.ref(self._thread.commands)
+        self._mailbox = self._thread.mailbox
         release.open_readers.add(id(self))
 
     @property

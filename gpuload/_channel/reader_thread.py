@@ -58,13 +58,14 @@ def post(mailbox: "weakref.ref[Mailbox[Command]]", command: Command) -> None:
 class ReaderThread:
     """It alone uses the link and the ring, so slots are offered while the trainer is busy.
 
-    Other threads post to `commands`, read `heard` and `writer`, and empty `arrivals` and `answers`.
+    Other threads post to `mailbox`, read `heard` and `writer`, and empty `arrivals` and `answers`.
     If the writer leaves or dies, or a message, a command or the thread fails, both queues are told.
     Leases are made here, where no signal's handler can come between a slot and its lease.
     """
 
     def __init__(self, link: Link, context: Context | None, hello: m.Hello, slots: int) -> None:
-        self.commands: Mailbox[Command] = Mailbox()
+        self._commands: Mailbox[Command] = Mailbox()
+        self.mailbox = weakref.ref(self._commands)
         self.arrivals: Inbox[Arrival] = Inbox()
         self.answers: Inbox[m.Terms | m.EpochFacts | m.Goodbye | LoaderError] = Inbox()
         self.loans = Loans()
@@ -93,14 +94,14 @@ class ReaderThread:
     def _run(self) -> None:
         poller = select.poll()
         poller.register(self._link.descriptor, select.POLLIN)
-        poller.register(self.commands.descriptor, select.POLLIN)
+        poller.register(self._commands.descriptor, select.POLLIN)
         if not self._link.bound:
             self._guarded(partial(self._greet, b""))
         seen_dead, checked = False, time.monotonic()
         while not self._finished:
             ready = dict(poller.poll(0 if self._link.has_unread else _TICK_MS))
-            if self.commands.descriptor in ready:
-                for command in self.commands.collect():
+            if self._commands.descriptor in ready:
+                for command in self._commands.collect():
                     self._guarded(partial(command, self))
             for peer, message in self._link.receive():
                 self._guarded(partial(self._handle, peer, message))
@@ -111,7 +112,7 @@ class ReaderThread:
                 seen_dead, checked = not self._writer_lives(), time.monotonic()
         self._ring = self._probe = None
         self._link.close(_LINGER_S if self._writer_lives() else 0)
-        del self.commands
+        del self._commands
 
     def _died(self, error: LoaderError) -> None:
         """The writer may still have the slots open, so they stay for as long as this object."""
@@ -168,7 +169,7 @@ class ReaderThread:
             layout = layout_of(message.fields, message.rows)
             memory = self._ring.filled(message.slot, layout.nbytes).memory
             once = iter([message.slot])
-            give_back = partial(post, weakref.ref(self.commands), lambda thread: thread.offer(once))
+            give_back = partial(post, self.mailbox, lambda thread: thread.offer(once))
             lend = partial(self.loans.lease, message.slot, memory, give_back)
             self.arrivals.put(Delivery(message, layout, lend()))  # a lease must not end here
         elif isinstance(message, m.BatchFailed | m.Notice):
