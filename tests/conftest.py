@@ -9,7 +9,9 @@ import gc
 import importlib.util
 import os
 import re
+import shutil
 import tempfile
+from pathlib import Path
 
 import pytest
 import standin
@@ -125,15 +127,25 @@ def dataset(tmp_path_factory):
 @pytest.fixture
 def switches(monkeypatch):
     """Sets switches of the stand-in driver for the processes that the test starts."""
-    from standin.calls import call
+    from gpuload._devices.cuda_driver import Context
+    from gpuload._server.kernel_check import kernel_fault
 
-    call("cuInit", 0)  # this process reads its own now, and so keeps none
+    # This process reads its own switches now, and so keeps none. With the check remembered, a
+    # loader's launches and copies are those of its batches alone.
+    assert not kernel_fault(Context(0))
 
     def turn(**values):
         for name, value in values.items():
             monkeypatch.setenv(f"STANDIN_{name.upper()}", str(value))
 
     return turn
+
+
+@pytest.fixture
+def unchecked_kernels(switches, tmp_path, monkeypatch):
+    """A cache folder of the test's own, which holds the compiled kernels but no check of them."""
+    shutil.copytree(Path(os.environ["GPULOAD_CACHE_DIR"], "kernels"), tmp_path / "own" / "kernels")
+    monkeypatch.setenv("GPULOAD_CACHE_DIR", str(tmp_path / "own"))
 
 
 @pytest.fixture

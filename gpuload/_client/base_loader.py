@@ -173,7 +173,8 @@ class BaseLoader(abc.ABC):
                 self._stats.transfer = "shared memory"
             elif arrival.path is None:
                 self._stats.transfer = "pinned memory"
-                self._stats.warn(no_ipc_warning(arrival))
+                if arrival.reason:
+                    self._stats.warn(no_ipc_warning(arrival))
             else:
                 self._stats.transfer = f"CUDA IPC, {arrival.path}"
         return arrival

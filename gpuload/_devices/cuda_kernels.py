@@ -21,13 +21,18 @@ _JOB_TYPES = _POINTER, _OFFSET, _POINTER, _OFFSET, _INT
 _ALL_TYPES = *_JOB_TYPES, _POINTER, _POINTER, _INT  # each kernel takes the first few
 
 
+def image_for(context: Context) -> bytes:
+    """Give the kernels, compiled for the context's GPU."""
+    major, minor = (
+        device_attribute(context.ordinal, f"COMPUTE_CAPABILITY_{part}")
+        for part in ("MAJOR", "MINOR")
+    )
+    return compile_kernels(10 * major + minor)
+
+
 class Kernels:
     def __init__(self, context: Context) -> None:
-        major, minor = (
-            device_attribute(context.ordinal, f"COMPUTE_CAPABILITY_{part}")
-            for part in ("MAJOR", "MINOR")
-        )
-        module = context.call("cuModuleLoadData", compile_kernels(10 * major + minor))
+        module = context.call("cuModuleLoadData", image_for(context))
         context.release_with(self, "cuModuleUnload", module)
         tiled = [f"{name}_{tile.name}" for name in ("render", "measure") for tile in TILES]
         self._functions = {

@@ -9,7 +9,6 @@ from gpuload._channel.slot_writer import SlotWriter, welcome_for
 from gpuload._devices.cuda_driver import Context
 from gpuload._plan.order import Position
 from gpuload._server.routes.copy import CopyRoute
-from gpuload._server.routes.route import Route
 from gpuload._server.scheduler import BatchScheduler
 from gpuload._server.served import ServedLoop
 from gpuload._server.trainers import Trainer
@@ -37,10 +36,10 @@ class BroadcastLoop(ServedLoop):
             self._context, self._reason = self._context_for(hello)
         welcome = welcome_for(hello, self._context, self._reason)
         if not self.schedulers:
-            route: Route | None = self.cuda_route(self._context, welcome)
-            if route is None and self._context is not None:
+            on_gpu, welcome = self.cuda_route(self._context, welcome)
+            if on_gpu is None and self._context is not None:
                 self._context, self._reason = None, welcome.reason
-            route = route or CopyRoute(self.host_threads())
+            route = on_gpu or CopyRoute(self.host_threads())
             self.schedulers.append(
                 BatchScheduler(
                     self.work, self.settings, self.settings.sharding, route, self.read_ahead

@@ -21,6 +21,7 @@ from gpuload._devices.choice import DeviceRequest
 from gpuload._devices.cuda_driver import Context, CudaError, find_device
 from gpuload._io.remote.volume import RemoteVolume
 from gpuload._server.fork_server import ForkServer, ForkServerLost
+from gpuload._server.kernel_check import kernel_fault
 from gpuload._server.nvdec.engines import Engines, Surroundings
 from gpuload._server.nvdec.switch import Switch
 from gpuload._server.pool import Assignment, WorkerPool
@@ -59,6 +60,7 @@ class Loop(abc.ABC):
         self.link = link
         self.schedulers: list[BatchScheduler] = []
         self.running = True
+        self.kernel_warning = ""  # for every trainer, once the kernels have failed their check
         self.mailbox: Mailbox[Callable[[], None]] = Mailbox()
         self._fork_server = fork_server
         self._store = store
@@ -127,20 +129,31 @@ class Loop(abc.ABC):
     def host_threads(self) -> HostThreads:
         return HostThreads(self.mailbox, self.settings.workers)
 
-    def cuda_route(self, context: Context | None, welcome: m.Welcome) -> CudaRoute | None:
-        """Without IPC a batch crosses host memory anyway, so it is rendered there unless the user
-        has asked for something that needs the GPU."""
+    def cuda_route(
+        self, context: Context | None, welcome: m.Welcome
+    ) -> tuple[CudaRoute | None, m.Welcome]:
+        """Give the route through the GPU, if there is to be one, and the Welcome that goes with it.
+
+        Without IPC a batch crosses host memory anyway, so it is rendered there unless the user
+        has asked for something that needs the GPU. So it is, too, if the kernels are at fault.
+        """
         settings = self.settings
         caches = self._store is not None and self._store.limits[DEVICE] > 0
         if context is None or not (welcome.path or settings.gpu_required or caches):
-            return None
+            return None, welcome
+        has_pixels = bool(self.work.source._pixel_fields())
+        if has_pixels and (fault := kernel_fault(context)):
+            self.kernel_warning = (
+                f"{fault}; so the CPU decodes and draws every batch, which is slower. Please "
+                "report this, with the output of `gpuload doctor`"
+            )
+            return None, m.Welcome(welcome.pid, None)
         if self._store is not None and caches and self._device_cache is None:
             self._device_cache = DeviceCache(context, self._store)
-        has_pixels = bool(self.work.source._pixel_fields())
         if settings.decoder != "cpu" and context.uuid not in self._engines:
             self._engines[context.uuid] = Engines(context, self._around)
         helpers = self._device_cache, self._engines.get(context.uuid)
-        return CudaRoute(context, self.mailbox, *helpers, has_pixels=has_pixels)
+        return CudaRoute(context, self.mailbox, *helpers, has_pixels=has_pixels), welcome
 
     def _ask_for_memory(self) -> None:
         """Have the trainers give back their idle GPU memory. Their other messages are kept."""

@@ -55,15 +55,17 @@ class TrainerLoop(Loop):
         finally:
             self._arriving = []
         trainer.scheduler.dispatch.writers.append(trainer.writer)
+        if self.kernel_warning:
+            trainer.writer.send(m.Notice(m.wire_text(self.kernel_warning)))
 
     def _context_for(self, hello: m.Hello) -> tuple[Context | None, str]:
         return self.open_gpu(self.settings.gpu)
 
     def _welcome(self, hello: m.Hello, send: Callable[[m.Message], None]) -> Trainer:
         context, reason = self._context_for(hello)
-        welcome = welcome_for(hello, context, reason)
+        on_gpu, welcome = self.cuda_route(context, welcome_for(hello, context, reason))
         writer = SlotWriter(hello, send, context)
-        route = self.cuda_route(context, welcome) or DirectRoute(writer, self.host_threads())
+        route = on_gpu or DirectRoute(writer, self.host_threads())
         sharding = dataclasses.replace(self.settings.sharding, rank=hello.rank)
         self.schedulers.append(
             BatchScheduler(self.work, self.settings, sharding, route, self.read_ahead)

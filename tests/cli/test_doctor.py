@@ -6,6 +6,9 @@ import pytest
 import standin
 from support.loading import run_gpuload
 
+from gpuload._devices.cuda_driver import Context
+from gpuload._server.kernel_check import kernel_fault
+
 
 def findings(**options):
     result = run_gpuload("doctor", "--json", **options)
@@ -22,6 +25,14 @@ def test_what_works():
     assert found["NVDEC on cuda:0"][0] and "h264 to " in found["NVDEC on cuda:0"][1]
     with open("/proc/cpuinfo") as cpuinfo:
         assert found["SIMD"][0] == (" avx2 " in cpuinfo.read())
+
+
+@pytest.mark.standin
+def test_wrong_kernels_are_found_though_they_passed_before(unchecked_kernels):
+    assert not kernel_fault(Context(0))
+    one_gpu = {"CUDA_VISIBLE_DEVICES": "0"}
+    works, detail = findings(env=standin.environment(ignore_barrier=2) | one_gpu)["cuda:0"]
+    assert not works and "fail their check" in detail and "would draw on the CPU" in detail
 
 
 @pytest.mark.standin

@@ -19,9 +19,9 @@ from gpuload._cli import options, streaming
 from gpuload._cli.terminal import counted, print_json, say
 from gpuload._client.loader import Loader
 from gpuload._devices import cuda_driver
-from gpuload._devices.cuda_kernels import Kernels
 from gpuload._devices.nvdec import video_limits
 from gpuload._plan.frames import Dense
+from gpuload._server.kernel_check import kernel_fault
 from gpuload._sources.clips import Clips
 
 _ALONE: dict[str, Any] = {"framework": "dlpack", "num_workers": 1, "rank": 0, "world_size": 1}
@@ -81,8 +81,9 @@ def _driver() -> str:
 
 
 def _kernels(gpu: int) -> str:
-    Kernels(cuda_driver.Context(gpu))
-    return f"{cuda_driver.device_name(gpu)}: the kernels compile and load"
+    if fault := kernel_fault(cuda_driver.Context(gpu), afresh=True):
+        raise LoaderError(f"{fault}; a loader would draw on the CPU instead")
+    return f"{cuda_driver.device_name(gpu)}: the kernels compile, and draw what the CPU draws"
 
 
 def _engines(gpu: int) -> str:
