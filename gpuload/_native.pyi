@@ -102,6 +102,8 @@ class Engines:
     def running(self) -> list[tuple[int, int]]: ...
     def cancel(self) -> None:
         """Forget the clips that have not begun."""
+    def drop_decoders(self) -> None:
+        """Have each thread free its decoders before it takes another clip."""
 
 def uninterrupted(method: _Method, /) -> _Method:
     """Wrap a finaliser. If Ctrl-C or `SystemExit` ends it, it is called again, and the exception

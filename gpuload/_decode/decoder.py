@@ -1,7 +1,7 @@
 """What every decoder offers, and the one for frames that need no decoding."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Self
 
 import numpy as np
@@ -75,8 +75,8 @@ class Decoder(abc.ABC):
     def select(self, numbers: Sequence[int]) -> Selection:
         """`numbers` are ascending and distinct."""
 
-    def coded(self, numbers: Sequence[int]) -> Coded | None:
-        """As `select`, if the engines can give the very same pictures."""
+    def coded(self, numbers: Sequence[int], codecs: Container[str]) -> Coded | None:
+        """As `select`, if it is in one of `codecs` and the engines give the same pictures."""
         return None
 
     def prefetch(self, numbers: Sequence[int]) -> None:

@@ -6,7 +6,7 @@ A decoder is kept only once its file has come back, so clips that each have thei
 import os
 import resource
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
@@ -120,8 +120,8 @@ class _Loan(Decoder):
 
         return replace(selection, decode=decode)
 
-    def coded(self, numbers: Sequence[int]) -> Coded | None:
-        return self._call(self._decoder.coded, numbers)
+    def coded(self, numbers: Sequence[int], codecs: Container[str]) -> Coded | None:
+        return self._call(self._decoder.coded, numbers, codecs)
 
     def prefetch(self, numbers: Sequence[int]) -> None:
         self._call(self._decoder.prefetch, numbers)

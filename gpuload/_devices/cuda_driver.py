@@ -59,6 +59,17 @@ def call(name: str, *arguments: Any) -> Any:
     return values[0] if len(values) == 1 else values
 
 
+@contextmanager
+def sparing_idle_memory() -> Iterator[None]:
+    """For optional work: within the block, an allocation fails without asking anyone for room."""
+    global free_idle_memory
+    usual, free_idle_memory = free_idle_memory, lambda: None
+    try:
+        yield
+    finally:
+        free_idle_memory = usual
+
+
 def device_count() -> int:
     return call("cuDeviceGetCount")
 

@@ -45,7 +45,7 @@ def main(parent: int, startup: int, error_file: int, address: str) -> NoReturn:
             os.sched_setaffinity(0, settings.cores)
         limits = settings.cache_limits
         cache = FrameCache(work.source, limits) if any(limits) else None
-        verdicts = Verdicts()
+        verdicts = Verdicts(take_all=settings.decoder == "gpu")
         if RemoteVolume.unpickled:
             index_store.trusts_headers = True
             client.use(client.Fetcher(settings.disk_cache, patient=True))

@@ -15,7 +15,8 @@ from gpuload._worker.verdicts import Verdicts
 class Handover:
     """For one sample. `jobs` is filled as its selections are decoded.
 
-    A kind of stream that has no verdict yet is decoded here too, to check the engine against.
+    A kind of stream that has no verdict yet is decoded here too, to check the engine against,
+    and so is a small share of the clips after that.
     """
 
     def __init__(self, verdicts: Verdicts) -> None:
@@ -23,16 +24,17 @@ class Handover:
         self._verdicts = verdicts
 
     def select(self, decoder: Decoder, numbers: Sequence[int]) -> Selection:
-        coded = decoder.coded(numbers)
-        if coded is None or (trusted := self._verdicts[coded.clip.kind]) is False:
+        coded = decoder.coded(numbers, self._verdicts.codecs)
+        if coded is None or self._verdicts[coded.clip.kind] is False:
             return decoder.select(numbers)
-        selection = coded.empty if trusted else decoder.select(numbers)
+        is_proof = self._verdicts.needs_proof(coded.clip.kind)
+        selection = decoder.select(numbers) if is_proof else coded.empty
 
         def decode(arena: Arena) -> list[int]:
             start = arena.size
             added = selection.decode(arena)
             pictures = np.frombuffer(arena.pictures(), PICTURE).take(added).tobytes()
-            self.jobs.append(EngineJob(coded.clip, pictures, (start, arena.size), not trusted))
+            self.jobs.append(EngineJob(coded.clip, pictures, (start, arena.size), is_proof))
             return added
 
         return replace(selection, decode=decode, may_wait=False)

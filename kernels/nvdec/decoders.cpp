@@ -70,6 +70,10 @@ void Decoders::create(const Format& format, Decoder wanted) {
   kept_[format.codec] = wanted;
 }
 
+void Decoders::drop_all() {
+  for (const auto& [codec, _] : kept_) drop(codec);
+}
+
 void Decoders::drop(int codec) {
   Decoder& decoder = kept_[codec];
   if (decoder.handle) api().cuvidDestroyDecoder(decoder.handle);

@@ -22,6 +22,7 @@ class Decoders {
  public:
   // It gives the whole coded picture, so nothing is scaled and the display area plays no part.
   const Decoder& ready_for(const Format& format);
+  void drop_all();
 
  private:
   void drop(int codec);

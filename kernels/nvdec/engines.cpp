@@ -62,10 +62,23 @@ class Engines {
     waiting_.clear();
   }
 
+  void drop_decoders() {
+    const std::lock_guard hold(mutex_);
+    ++drops_;
+    changed_.notify_all();
+  }
+
  private:
   [[noreturn]] void serve(Session session) {
+    int drops_done = 0;
     for (std::unique_lock hold(mutex_);;) {
-      changed_.wait(hold, [&] { return !waiting_.empty(); });
+      changed_.wait(hold, [&] { return !waiting_.empty() || drops_done != drops_; });
+      if (std::exchange(drops_done, drops_) != drops_) {
+        hold.unlock();
+        session.drop_decoders();
+        hold.lock();
+        continue;
+      }
       const auto job = waiting_.extract(waiting_.begin());
       running_.push_back(job.key());
       hold.unlock();
@@ -84,6 +97,7 @@ class Engines {
   std::map<Ticket, Clip> waiting_;
   std::vector<Ticket> running_;
   std::vector<Answer> answers_;
+  int drops_ = 0;
 };
 
 template <class Record>
@@ -123,6 +137,7 @@ void bind(nb::module_& module) {
       .def("submit", submit)
       .def("collect", &Engines::collect)
       .def("running", &Engines::running)
+      .def("drop_decoders", &Engines::drop_decoders)
       .def("cancel", &Engines::cancel);
 }
 

@@ -56,6 +56,7 @@ void Session::decode_run(const Packet* first, const Packet* end, const char*& da
     picture_by_rank_[packet->rank] = packet->picture;
   }
   decoded_ = shown_ = 0;
+  std::fill_n(rank_in_surface_, kMostSurfaces, -1);
   decoder_ = nullptr;
   setback_.reset();
 
@@ -67,14 +68,17 @@ void Session::decode_run(const Packet* first, const Packet* end, const char*& da
   info.on_display = guarded<&Session::on_display>;
   Handle parser;
   NVDEC_CALL(kBroken, cuvidCreateVideoParser, &parser, &info);
+  // A VP9 packet may hold several pictures, of which the flag would keep only the first.
+  const unsigned long flags = clip_->codec == kVp9 ? 0 : kEndOfPicture;
   for (const Packet* packet = first; packet < end; data += packet++->size)
-    feed(parser, {kEndOfPicture, (unsigned long)packet->size, data});
+    feed(parser, {flags, (unsigned long)packet->size, data});
   feed(parser, {kEndOfStream});
   api().cuvidDestroyVideoParser(parser);
   finish_writing();
 
   if (setback_) throw *setback_;
-  doubt_unless(shown_ == count, "it gave fewer pictures than it has packets");
+  doubt_unless(shown_ == count && (decoded_ == count || clip_->codec == kVp9),
+               "it gave fewer pictures than it has packets");
 }
 
 void Session::feed(Handle parser, ParserInput input) {
@@ -125,8 +129,8 @@ int Session::on_decode(CodedPicture* picture) {
   if (clip_->codec != kVp9) {
     doubt_unless(!picture->is_field && decoded_ < int(picture_by_rank_.size()),
                  "it gave more pictures than it has packets");
-    rank_in_surface_[picture->surface] = packets_[decoded_].rank;
   }
+  rank_in_surface_[picture->surface] = clip_->codec == kVp9 ? 0 : packets_[decoded_].rank;
   ++decoded_;
   NVDEC_CALL(kDoubtful, cuvidDecodePicture, decoder_, picture);
   return 1;
@@ -135,8 +139,9 @@ int Session::on_decode(CodedPicture* picture) {
 int Session::on_display(ShownPicture* shown) {
   if (!shown) return 1;
   doubt_unless(decoder_ && unsigned(shown->surface) < kMostSurfaces &&
-                   shown_ < int(picture_by_rank_.size()) &&
-                   (clip_->codec == kVp9 || rank_in_surface_[shown->surface] == shown_),
+                   shown_ < int(picture_by_rank_.size()) && rank_in_surface_[shown->surface] >= 0,
+               "a picture was shown that had not been decoded");
+  doubt_unless(clip_->codec == kVp9 || rank_in_surface_[shown->surface] == shown_,
                "its pictures are not in the order of their timestamps");
   check_status(shown->surface);
   const int wanted = picture_by_rank_[shown_++];

@@ -21,6 +21,7 @@ class Session {
 
   // On return, whatever the outcome, nothing is writing to the clip's planes.
   Setback decode(const Clip& clip);
+  void drop_decoders() { decoders_.drop_all(); }
 
  private:
   void start();
@@ -44,7 +45,8 @@ class Session {
   const Clip* clip_ = nullptr;
   const Packet* packets_ = nullptr;
   std::vector<int> picture_by_rank_;
-  int decoded_ = 0, shown_ = 0, rank_in_surface_[kMostSurfaces] = {};
+  int decoded_ = 0, shown_ = 0;
+  int rank_in_surface_[kMostSurfaces] = {};  // or -1, if this run has decoded nothing into it
   Format format_ = {};
   Handle decoder_ = nullptr;
   std::optional<Setback> setback_;  // an exception must not pass through the driver

@@ -10,6 +10,7 @@ from gpuload._channel.slot_writer import SlotWriter
 from gpuload._devices.cuda_driver import Event
 from gpuload._devices.cuda_memory import DeviceMemory, PinnedMemory
 from gpuload._server.batch import Batch
+from gpuload._server.nvdec.switch import Switch
 from gpuload._server.routes.cuda import CudaRoute
 
 
@@ -84,3 +85,8 @@ def hang_once(marker):
         return conclude(batch)
 
     Batch.conclude = hanging
+
+
+def engines_until(path):
+    """Have "auto" want the engines from the start, and drop them once a file exists."""
+    Switch.is_on = property(lambda _: not os.path.exists(path), lambda *_: None)

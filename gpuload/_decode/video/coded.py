@@ -10,7 +10,7 @@ from collections.abc import Container, Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 
-from gpuload._decode.video.parameter_sets import record_units
+from gpuload._decode.video.parameter_sets import hevc_block_side, record_units
 
 CODECS = {"h264": 4, "hevc": 8, "vp9": 10}  # as NVIDIA numbers them
 _MOST_BYTES = 64 << 20
@@ -74,12 +74,18 @@ def _message_types(payload: bytes) -> Iterator[int]:
         at = head.end() + sum(head[2])
 
 
+def _has_small_blocks(sequence_set: bytes) -> bool:
+    """With blocks of 16 pixels, FFmpeg before 9 gets a few chroma samples of HEVC wrong."""
+    try:
+        return hevc_block_side(sequence_set) <= 16
+    except ValueError:
+        raise Unsuited from None
+
+
 class Packer:
     """Gathers a clip's packets. `header` is the container's record for the codec."""
 
     def __init__(self, codec: str, header: bytes = b"") -> None:
-        if codec not in CODECS:
-            raise Unsuited
         self._codec = codec
         self._syntax = {"h264": _H264, "hevc": _HEVC}.get(codec)
         self._prefix = (header[4 if codec == "h264" else 21] & 3) + 1 if self._syntax else 0
@@ -110,6 +116,8 @@ class Packer:
             kind = syntax.type_of(unit)
             if syntax is _HEVC and int.from_bytes(unit[:2]) & 0x1F8:
                 raise Unsuited  # a second layer, such as alpha
+            if syntax is _HEVC and kind == syntax.sequence and _has_small_blocks(unit):
+                raise Unsuited
             if kind in syntax.parameters:
                 self._headers[unit] = None
                 kept.append(unit)

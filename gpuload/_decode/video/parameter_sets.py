@@ -116,7 +116,18 @@ def h264_picture(unit: bytes) -> tuple[int, PictureSet]:
 
 @lru_cache(maxsize=64)
 def hevc_sequence(unit: bytes) -> tuple[int, SequenceSet]:
-    bits = Bits(unit[2:_LONGEST_SET])
+    return _hevc_sequence(Bits(unit[2:_LONGEST_SET]))[:2]
+
+
+@lru_cache(maxsize=64)
+def hevc_block_side(unit: bytes) -> int:
+    """Give the side of a sequence set's coding tree blocks, in pixels."""
+    *_, sub_layers = _hevc_sequence(bits := Bits(unit[2:_LONGEST_SET]))
+    bits.skip_golombs(3 * (1 + sub_layers * bits.take(1)))  # the sizes of the picture buffers
+    return 8 << min(bits.golomb() + bits.golomb(), 3)
+
+
+def _hevc_sequence(bits: Bits) -> tuple[int, SequenceSet, int]:
     sub_layers = bits.take(8) >> 1 & 7
     bits.take(96)  # the profile and the level, which each sub-layer may have too
     stated = [88 * bits.take(1) + 8 * bits.take(1) for _ in range(8 if sub_layers else 0)]
@@ -125,7 +136,7 @@ def hevc_sequence(unit: bytes) -> tuple[int, SequenceSet]:
     skipped = 2 * bits.take(bits.golomb() == _CHROMA_444)
     bits.skip_golombs(2)  # width and height
     bits.skip_golombs(4 * bits.take(1) + 2)  # the crop, and bit depths
-    return identity, SequenceSet(skipped, bits.golomb() + 4)
+    return identity, SequenceSet(skipped, bits.golomb() + 4), sub_layers
 
 
 @lru_cache(maxsize=64)

@@ -8,7 +8,7 @@ joins in the middle gives the bytes of one that was there all along, even for a 
 import abc
 import itertools
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Container, Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -80,9 +80,9 @@ class ReadingOn(Decoder):
     def prefetch(self, numbers: Sequence[int]) -> None:
         self._video.prefetch(numbers)
 
-    def coded(self, numbers: Sequence[int]) -> Coded | None:
+    def coded(self, numbers: Sequence[int], codecs: Container[str]) -> Coded | None:
         self._interrupt()
-        return self._video.coded(numbers)
+        return self._video.coded(numbers, codecs)
 
     def select(self, numbers: Sequence[int]) -> Selection:
         places = np.searchsorted(self._planned, numbers)

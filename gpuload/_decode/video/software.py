@@ -1,7 +1,7 @@
 """A video as a `Decoder`: its frames as a player shows them."""
 
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Container, Generator, Sequence
 from functools import cached_property
 
 import av
@@ -76,14 +76,15 @@ class Video(FrameSeeker, Sequential):
     def select(self, numbers: Sequence[int]) -> Selection:
         return selection_of(self.planes(numbers))
 
-    def coded(self, numbers: Sequence[int]) -> Coded | None:
+    def coded(self, numbers: Sequence[int], codecs: Container[str]) -> Coded | None:
         """Only the first key frame is decoded, for the clip's size, rotation and colour."""
         self._prepare(numbers)
         rows = self.index.frames[list(numbers)]
         if self.index.checksummed or rows["damaged"].any():
             return None
         try:
-            if self._crop != NO_CROP:  # the engines know only the stream's own
+            # The engines know only the stream's own crop.
+            if self._crop != NO_CROP or self._reader.demuxer.codec not in codecs:
                 return None
             packer = Packer(self._reader.demuxer.codec, self._reader.demuxer.header)
             first = None

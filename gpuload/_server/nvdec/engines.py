@@ -1,7 +1,7 @@
 """One GPU's video engines, as the loop's thread sees them: clips go in, and verdicts come out.
 
 The engines never call a file bad. A clip that gives them any trouble goes back to software, and a
-kind of stream is trusted only once a clip of it has come out exactly as software made it.
+kind of stream is trusted only while every compared clip comes out exactly as software made it.
 """
 
 import itertools
@@ -17,10 +17,11 @@ from numpy.typing import NDArray
 from gpuload import _native
 from gpuload._base.processes import Stopwatch
 from gpuload._decode.video.coded import CODECS
-from gpuload._devices.cuda_driver import Context, CudaError
+from gpuload._devices.cuda_driver import Context, CudaError, sparing_idle_memory
 from gpuload._devices.cuda_kernels import Kernels
 from gpuload._devices.nvdec import NoEngines, video_limits
 from gpuload._plan.records import PICTURE
+from gpuload._server.nvdec.room import Room
 from gpuload._server.nvdec.switch import Switch
 from gpuload._server.settings import DRAIN_S
 from gpuload._worker.tasks import EngineJob
@@ -30,6 +31,7 @@ _DECODED, _DOUBTFUL, _UNFIT, _BROKEN = range(4)  # kernels/nvdec/clip.h
 _TRIES_TO_PROVE = 8
 
 Ticket = tuple[int, int]
+Places = tuple[NDArray[np.uint8], int]  # of a plan, in host memory and on the GPU
 Done = Callable[[bool, float], None]  # whether every clip was decoded, and the engines' seconds
 
 
@@ -71,6 +73,7 @@ class Engines:
         self._around = around
         self._threads: _native.Engines | None = None
         self._usable = True
+        self._room: Room | None = None  # while they hold memory that nobody has asked them to take
         self._jobs: dict[Ticket, tuple[EngineJob, _Row]] = {}
         self._numbers = itertools.count()
         self._running: dict[Ticket, Stopwatch] = {}
@@ -100,20 +103,11 @@ class Engines:
         turn: int,
         name: str,
         jobs: Sequence[EngineJob],
-        locate: Callable[[], tuple[NDArray[np.uint8], int]],
+        locate: Callable[[], Places],
         done: Done,
     ) -> None:
         """One sample's clips. The least `turn` goes first, and `locate` gives its plan's places."""
-        try:
-            if self._usable and self._threads is None:
-                self._start()
-            places = locate() if self._usable else None
-        except (NoEngines, MemoryError) as error:
-            if self.take_all:
-                raise
-            if isinstance(error, MemoryError):
-                self._around.warn(f"NVDEC is not used, since there are no {error} for its frames")
-            places, self._usable = None, False
+        places = self._prepared(jobs, locate) if self._usable else None
         if places is None or self._threads is None:
             return done(False, 0.0)
         row = _Row(name, *places, done, len(jobs))
@@ -122,6 +116,38 @@ class Engines:
             self._jobs[ticket] = job, row
             coded = clip.codec, clip.size, clip.orientation, clip.data, clip.packets
             self._threads.submit(ticket, *coded, job.pictures, row.address)
+
+    def _prepared(self, jobs: Sequence[EngineJob], locate: Callable[[], Places]) -> Places | None:
+        if self.take_all:
+            return locate()
+        try:
+            with sparing_idle_memory():
+                if self._threads is None:
+                    self.require_room(0)
+                    self._start()
+                self._room = self._room or Room(self._context)
+                for job in jobs:
+                    self._room.require_decoders(self.count, job.clip.size)
+                return locate()
+        except NoEngines:
+            self._usable = False
+        except (MemoryError, CudaError) as error:
+            if isinstance(error, CudaError) and error.code != "OUT_OF_MEMORY":
+                raise
+            self._give_way()
+        return None
+
+    def require_room(self, nbytes: int) -> None:
+        """Call this before taking memory for them. It raises `MemoryError` if that is too much."""
+        if not self.take_all:
+            (self._room or Room(self._context)).require(nbytes)
+
+    def _give_way(self) -> None:
+        self._usable = False
+        self._around.warn(
+            f"NVDEC is not used, since cuda:{self._context.ordinal} has too little free memory for "
+            "its frames; software decodes all video"
+        )
 
     def advance(self) -> None:
         for ticket, outcome, cause, seconds in self._threads.collect() if self._threads else ():
@@ -134,12 +160,17 @@ class Engines:
             row.jobs_left -= 1
             if not row.jobs_left:
                 row.done(row.decoded, row.seconds)
+        if self._room and self._threads and not self._jobs and not self.are_wanted:
+            self._threads.drop_decoders()
+            self._room = None
 
     def _judge(self, job: EngineJob, row: _Row, outcome: int, cause: str) -> bool:
         kind = job.clip.kind
         if job.is_proof and outcome == _DECODED and not self._agrees(job, row):
             outcome, cause = _BROKEN, "its pixels differ from software's"
-        elif job.is_proof and outcome == _DOUBTFUL:
+            if self._around.verdicts[kind]:
+                cause += ", as those of earlier clips that were not compared may have"
+        elif job.is_proof and outcome == _DOUBTFUL and not self._around.verdicts[kind]:
             self._failed_proofs[kind] += 1
             outcome = _BROKEN if self._failed_proofs[kind] >= _TRIES_TO_PROVE else outcome
         if outcome == _BROKEN and kind not in self._refused:
@@ -170,6 +201,8 @@ class Engines:
 
     def check(self, patience_s: float) -> None:
         """Call this a few times a second."""
+        if self._usable and self._room and self._room.is_running_out:
+            self._give_way()
         running = self._threads.running() if self._threads else ()
         self._running = {ticket: self._running.get(ticket) or Stopwatch() for ticket in running}
         if self._threads and any(clock.read() > patience_s for clock in self._running.values()):

@@ -118,7 +118,9 @@ class CudaRoute(Route):
         return staging
 
     def locate(self, staging: BatchBuffer, row: int) -> tuple[NDArray[np.uint8], int]:
-        assert isinstance(staging, _Staging)
+        assert isinstance(staging, _Staging) and self.engines is not None
+        if staging.own_input is None:
+            self.engines.require_room(staging.pinned.nbytes)
         buffer = staging.own_input or DeviceBuffer(self._context)
         address = buffer.reserve(staging.pinned.nbytes, self._upload_stream.handle)
         staging.own_input, start = buffer, staging.target.plan_at(row)
@@ -242,6 +244,10 @@ class CudaRoute(Route):
             self._idle_events += staging.upload.began, staging.upload.ended
             staging.upload = None
         self._stagings.append(staging)
+        if self.engines and not self.engines.are_wanted:
+            for idle in self._stagings:
+                if idle.own_input:
+                    idle.own_input = self._rendered = None  # which may hold it too
 
     def stalled_s(self) -> float:
         return self._stalled.read() if self._copies else 0.0

@@ -1,7 +1,7 @@
 """Records that hold files as they were: images, and videos with their index."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -137,9 +137,9 @@ class PackedVideo(Video):
         with self._blaming_damage():
             yield from super().frames(numbers)
 
-    def coded(self, numbers: Sequence[int]) -> Coded | None:
+    def coded(self, numbers: Sequence[int], codecs: Container[str]) -> Coded | None:
         self._check(self._blocks(numbers))
-        return super().coded(numbers)
+        return super().coded(numbers, codecs)
 
     def _from_start(self, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
         # This counts frames, so one that was lost anywhere would shift the rest.

@@ -1,7 +1,7 @@
 """Re-encoded video: bare H.264 packets, of which only those that a clip needs are read."""
 
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Container, Generator, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -102,7 +102,7 @@ class ReencodedVideo(Sequential):
         hdr = bool(facts.get("tone_mapped") or facts.get("hdr"))
         return Selection((facts["width"], facts["height"]), decode, False, self._stretch, hdr)
 
-    def coded(self, numbers: Sequence[int]) -> Coded:
+    def coded(self, numbers: Sequence[int], codecs: Container[str]) -> Coded:
         """Our own encoder made the packets, so they need no looking into."""
         width, height = self._facts["width"], self._facts["height"]
         slots = {packet: n for n, packet in enumerate(self._packets[list(numbers)].tolist())}

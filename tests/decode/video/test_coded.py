@@ -4,15 +4,16 @@ import av
 import numpy as np
 import pytest
 from support.media import panning
-from support.videos import encode, packet_like, samples, sequential, x264
+from support.videos import encode, packet_like, samples, sequential, x264, x265
 
+from gpuload._decode.video.coded import CODECS
 from gpuload._decode.video.software import Video
 from gpuload._io.blob import FileBlob
 
 
 def coded(path, numbers):
     with Video(FileBlob(str(path))) as video:
-        found = video.coded(numbers)
+        found = video.coded(numbers, CODECS)
         return found and found.clip
 
 
@@ -48,6 +49,14 @@ def test_messages_that_only_ffmpeg_acts_on(tmp_path, message, is_taken):
 def test_an_open_gop_of_h264_is_entered_by_software(tmp_path):
     path = encode(tmp_path / "a.mp4", "h264_open_gop")
     assert coded(path, [3]) and not coded(path, [15])
+
+
+@pytest.mark.parametrize("layers", ["", ":temporal-layers=3"])
+@pytest.mark.parametrize("side", [16, 32, 64])
+def test_hevc_with_blocks_of_16_pixels_stays_in_software(tmp_path, side, layers):
+    """FFmpeg before 9 decodes it a little wrongly, and the bytes must not depend on the decoder."""
+    path = encode(tmp_path / "a.mp4", x265(f"ctu={side}{layers}"), panning(6, 128, 128))
+    assert bool(coded(path, [0, 3])) == (side > 16)
 
 
 def test_a_kind_is_its_headers(tmp_path):

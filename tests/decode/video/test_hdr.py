@@ -206,4 +206,4 @@ def test_a_pack_that_was_not_tone_mapped_still_opens(folder, tmp_path, monkeypat
 
 def test_the_engines_are_not_given_it(folder):
     with Video(FileBlob(str(folder / "hlg.mp4"))) as video:
-        assert video.coded([0, 1]) is None
+        assert video.coded([0, 1], ["h264", "hevc"]) is None

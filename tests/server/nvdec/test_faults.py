@@ -45,13 +45,21 @@ def test_a_kind_that_fails_goes_to_software(clips, expected, switches, fault, ca
     assert (len(seen), stats["gpu_decoded"], stats["restarts"]) == (1, 0, 0)
 
 
-@pytest.mark.parametrize("fault", ["conceal", "refuse"])
+@pytest.mark.parametrize("fault", ["conceal", "refuse", "stale"])
 def test_a_clip_with_errors_goes_to_software(clips, expected, switches, fault):
     switches(video_fault=f"{fault}@60")
     batches, stats = run(clips)
     assert_same(batches, expected)
     assert 0 < stats["gpu_decoded"] < len(clips)
     assert stats["skipped"] == stats["restarts"] == 0
+
+
+def test_a_trusted_kind_is_still_compared_now_and_then(clips, switches):
+    switches(video_fault="wrong@60")
+    many = gpuload.Clips(list(clips.paths) * 6, frames=[0])
+    with pytest.warns(gpuload.LoaderWarning, match="differ.*earlier clips that were not compared"):
+        _, stats = run(many, batch_size=8)
+    assert 60 <= stats["gpu_decoded"] < len(many)
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("crash", "SIGSEGV"), ("hang", "did not finish")])

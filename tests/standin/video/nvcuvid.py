@@ -15,7 +15,6 @@ from standin.video.records import Refused, log, require
 
 _cuda = c.CDLL("libcuda.so.1")
 _LARGEST = 4096
-_FAULT, _, _FROM = os.environ.get("STANDIN_VIDEO_FAULT", "").partition("@")
 _POISON = 0xFF
 _handles, _numbers, _pictures = {}, itertools.count(1), itertools.count(1)
 
@@ -88,7 +87,7 @@ def cuvidGetDecoderCaps(address):
 def cuvidCreateDecoder(place, address):
     require_context()
     info = records.CreateInfo.at(address)
-    require(_FAULT != "full", None, records.OUT_OF_MEMORY)
+    require(records.FAULT != "full", None, records.OUT_OF_MEMORY)
     require(info.chroma == 1 and 0 < info.surfaces <= 32 and info.outputs, "it cannot be made")
     require(info.width >= 48 and max(info.max_width, info.max_height) <= _LARGEST, "a bad size")
     _keep(place, Decoder(info))
@@ -112,7 +111,7 @@ def cuvidDestroyDecoder(handle):
 def cuvidDecodePicture(handle, address):
     params = records.PictureParams.at(address)
     picture = _handles[handle].surfaces[params.surface] = parser.offered[params.token]
-    picture.fault = _FAULT if next(_pictures) >= int(_FROM or 1) else ""
+    picture.fault = records.FAULT if next(_pictures) >= records.FAULT_FROM else ""
     require(picture.fault != "refuse", None, records.UNKNOWN)
     if picture.fault == "crash":
         os.kill(os.getpid(), signal.SIGSEGV)

@@ -1,6 +1,7 @@
 """The stand-in's parser. FFmpeg decodes here; a decoder only keeps the pictures in its surfaces."""
 
 import ctypes as c
+import itertools
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ _Callback = c.CFUNCTYPE(c.c_int, c.c_void_p, c.c_void_p)
 
 # By token, while their decode callback runs.
 offered = {}
+_pictures = itertools.count(1)
 
 
 @dataclass(eq=False)
@@ -54,8 +56,10 @@ class Parser:
             self._take(self._context.decode(None))
             self._display(0)
             return
-        require(packet.flags == _END_OF_PICTURE and packet.size, "a packet must be one picture")
         data = c.string_at(packet.data, packet.size)
+        is_superframe = self._codec == "vp9" and data and data[-1] & 0xE0 == 0xC0
+        require(data and (self._codec == "vp9" or packet.flags), "a packet must be one picture")
+        require(not (is_superframe and packet.flags == _END_OF_PICTURE), "pictures would be lost")
         require(self._codec == "vp9" or data[:4] == b"\0\0\0\1", "a packet must be Annex B")
         coded = av.Packet(len(data))
         coded.update(data)
@@ -67,8 +71,9 @@ class Parser:
         if not self._context.width:
             return  # no headers yet, so the real one would pass over it too
         self._announce(coded)
-        if self._codec == "vp9" and data[-1] & 0xE0 == 0xC0:
-            self._free.appendleft(self._decode().surface)  # a superframe's hidden picture
+        if is_superframe:
+            self._free.appendleft(self._decode().surface)  # its hidden picture
+            records.log("superframe")
         self._pictures.append(picture := self._decode())
         if damaged:
             picture.damaged = True
@@ -107,6 +112,8 @@ class Parser:
         if not self._free:
             self._display(len(self._ready) - 1)
         picture = Picture(coded_size(*self._format[:2]), self._free.popleft())
+        if records.FAULT == "stale" and next(_pictures) >= records.FAULT_FROM:
+            return picture  # It is shown with whatever its surface held.
         offered[id(picture)] = picture
         try:
             self._call("decode", records.PictureParams(surface=picture.surface, token=id(picture)))

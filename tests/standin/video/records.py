@@ -5,6 +5,8 @@ import os
 
 INVALID, NO_CONTEXT, OUT_OF_MEMORY, MAP_FAILED, NOT_SUPPORTED, UNKNOWN = 1, 201, 2, 205, 801, 999
 CODECS = {4: "h264", 8: "hevc", 10: "vp9"}
+FAULT, _, _FROM = os.environ.get("STANDIN_VIDEO_FAULT", "").partition("@")
+FAULT_FROM = int(_FROM or 1)
 _TYPES = {"B": c.c_uint8, "H": c.c_uint16, "i": c.c_int, "L": c.c_ulong}
 
 
