@@ -57,7 +57,7 @@ def turn_hue(colours, turn):
 def noise(seed, height, width):
     """The sum of the bytes of SplitMix64's hash of the position, scaled to deviation 1."""
     y, x, channel = np.indices((height, width, 3), np.uint64)
-    word = (np.uint64(seed) << 32 | y << 17 | x << 2 | channel) * 0x9E3779B97F4A7C15
+    word = (np.uint64(int(seed) << 32) | y << 17 | x << 2 | channel) * 0x9E3779B97F4A7C15
     word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9
     word = (word ^ word >> 27) * 0x94D049BB133111EB
     word ^= word >> 31

@@ -56,7 +56,7 @@ def test_less_common_suffixes_and_raw_streams(tmp_path):
     for name in ("go.mod", "speech.ogg", "notes.txt", "README"):
         (root / name).write_text("no video")
     assert names_of(root) == list(kinds)
-    clips = gpuload.Clips(root, frames=[4, 1, -1])
+    clips = gpuload.Clips(root, frames=[4, 1, -1], square_pixels=False)
     for index, path in enumerate(clips.paths):
         expected = np.take(oracle.video_frames(path), [4, 1, 5], axis=0)
         assert np.abs(pictures(clips, index) - expected).mean() < 1.5, path
