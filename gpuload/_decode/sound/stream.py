@@ -1,6 +1,5 @@
 """Any span of the sound in a video's container, found by seeking."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -16,7 +15,8 @@ from gpuload._decode.sound.resampling import Wave, mono
 from gpuload._decode.video import mp4
 from gpuload._decode.video.codec import new_context
 from gpuload._decode.video.demux import open_container
-from gpuload._decode.video.tracks import shown_track
+from gpuload._decode.video.pyav import codec_delay
+from gpuload._decode.video.tracks import shown_track, track_seconds
 from gpuload._io.blob import Blob
 
 # Decoding starts this long before a span, since a decoder's first frames lack their history.
@@ -57,7 +57,8 @@ class SoundStream:
         self._fresh = True
         self._codec: Any = None
         streams = self._container.streams.audio
-        self.rate: int = streams[0].rate if streams and streams[0].codec_context else 0
+        codec = streams[0].codec_context if streams else None
+        self.rate: int = codec.rate if codec else 0
         if not self.rate:
             self.close()
             raise BadData("there is no decoder for its sound") if streams else NoSound()
@@ -121,10 +122,7 @@ class SoundStream:
         if self._format == "mov" and stream.duration:
             is_past = seconds > stream.duration * stream.time_base
             return is_past and not mp4.is_fragmented(*file) and mp4.plays_once(*file, stream.id)
-        clock = re.fullmatch(r"(\d+):(\d\d):(\d\d\.\d+)", stream.metadata.get("DURATION", ""))
-        if self._format == "matroska" and clock:
-            return 0 < int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3]) < seconds
-        return False
+        return self._format == "matroska" and 0 < track_seconds(stream) < seconds
 
     def _gather(self, start: int, stop: int, latest: int | None) -> Wave:
         """From where the container stands, which after a seek must be no later than `latest`."""
@@ -136,7 +134,7 @@ class SoundStream:
             if position is None:
                 if latest is not None and (stamp is None or stamp > latest):
                     raise _TooLate
-                position = stamp or 0
+                position = self._unrounded(stamp or 0)
             elif stamp is not None and abs(stamp - position) > _JITTER_S * self.rate:
                 position = stamp
             first, last = max(position, start), min(position + frame.samples, stop)
@@ -150,6 +148,12 @@ class SoundStream:
         if position is None and latest is not None:
             raise _TooLate
         return wave
+
+    def _unrounded(self, stamp: int) -> int:
+        """Before FFmpeg 8.1, Matroska's first frame keeps the codec's delay, to a millisecond."""
+        delay = codec_delay(self.track)
+        is_delay = self._format == "matroska" and abs(stamp + delay) <= self.rate / 1000
+        return -delay if stamp < 0 and is_delay else stamp
 
     def _frames(self, start: int) -> Iterator[Any]:
         """Packets long before `start` are passed over, and damage in the run-up does no harm."""

@@ -1,5 +1,6 @@
 """Which of a container's video tracks a player shows."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -19,6 +20,12 @@ _NOT_THE_FILM = Disposition.timed_thumbnails | Disposition.still_image
 def video_tracks(container: Any) -> list[Any]:
     """Cover art is none."""
     return [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+
+
+def track_seconds(track: Any) -> float:
+    """Give the duration that a Matroska track is tagged with, or else 0."""
+    clock = re.fullmatch(r"(\d+):(\d\d):(\d\d\.\d+)", track.metadata.get("DURATION", ""))
+    return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3]) if clock else 0.0
 
 
 def shown_track(container: Any, open_again: Callable[[], Any]) -> Any:
