@@ -12,6 +12,8 @@ from gpuload._base.errors import BadData
 from gpuload._plan.fields import PixelRole
 from gpuload._plan.frames import Dense, Flags, Numbers, Sampler, Seconds, Times, frame_rate
 
+_MOST_LOST = 0.1  # of a clip's stated length
+
 
 class MediaInfo(Struct, frozen=True):
     """What is known of a video or a run of images before any of it is decoded.
@@ -19,6 +21,7 @@ class MediaInfo(Struct, frozen=True):
     `length` counts pictures. In flow, picture 2i is x of frame i, and 2i + 1 is its y.
     `numbers` has each frame's file number, counted from the first, so that gaps show.
     `keyframes` need no frame before them, and begin with 0. None means every frame.
+    `whole_share` is how much of its stated length is left in a video that is cut short.
     """
 
     length: int
@@ -26,6 +29,7 @@ class MediaInfo(Struct, frozen=True):
     times: Times = None
     warning: str | None = None
     keyframes: Numbers | None = None
+    whole_share: float = 1.0
 
     @classmethod
     def of(cls, length: int) -> "MediaInfo":
@@ -128,7 +132,23 @@ class Sampling(NamedTuple):
     def bounds(self, infos: Infos) -> tuple[int, int]:
         """The sampler chooses among the frames [start, stop)."""
         rgb = infos.get("rgb")
+        if rgb and rgb.whole_share < 1 and not self.sampler._misses_lost_frames:
+            self._check_cut(rgb)
         return self._within(self._usable_frames(rgb, infos.get("flow")), rgb)
+
+    def _check_cut(self, rgb: MediaInfo) -> None:
+        """Refuse a clip that lost over a tenth, and any that reaches the cut of such a video."""
+        whole: float = rgb.length
+        if self.span_in_seconds and rgb.times is not None:
+            whole = rgb.times[-1] - rgb.times[0] + 1 / frame_rate(rgb.times)
+        start, stop = (0, math.inf) if self.span is None else self.span
+        stop = min(stop, whole / rgb.whole_share)
+        allowed = _MOST_LOST * (stop - start) if rgb.whole_share >= 1 - _MOST_LOST else 0
+        if stop - whole > allowed + 1e-4:
+            raise BadData(
+                f"it is cut short, to {rgb.whole_share:.0%} of its stated length; download it "
+                f"again, or list a span within its first {rgb.length:,} frames"
+            )
 
     def _usable_frames(self, rgb: MediaInfo | None, flow: MediaInfo | None) -> int:
         if flow is None:

@@ -25,6 +25,7 @@ _RATE_OF_A_STILL = 25.0  # as FFmpeg assumes
 
 class Sampler(abc.ABC):
     clips: int = 1
+    _misses_lost_frames = False  # whether it raises by itself for a frame that a cut video lacks
 
     @abc.abstractmethod
     def _choose(

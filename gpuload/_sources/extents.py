@@ -37,7 +37,7 @@ from gpuload._plan.fields import PixelRole
 from gpuload._plan.frame_plan import Sampling
 from gpuload._sources.archives.indexing import each, turn
 
-_KIND = "extents-1"
+_KIND = "extents-2"
 _EXTENT = np.dtype(
     [("frames", "<i8"), ("seconds", "<f8"), ("width", "<i4"), ("height", "<i4"), ("keys", "<i4")]
 )

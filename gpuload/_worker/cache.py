@@ -24,7 +24,7 @@ from gpuload._worker.cache_store import DEVICE, HOST, CacheStore
 
 # A record: a header (tier, the file's stamp, each table's length), pictures, their stretches,
 # numbers, times, keyframes and the warning.
-_HEADER = struct.Struct("<8q")
+_HEADER = struct.Struct("<8qd")
 _UNKNOWN = -1
 _STRETCH = np.dtype([("across", np.float64), ("down", np.float64)])
 _TABLES: tuple[np.dtype[Any], ...] = (
@@ -126,7 +126,7 @@ class FrameCache:
         record = self.store.record(entry)
         if record is None:
             return None
-        tier, cached_stamp, *lengths = _HEADER.unpack_from(record.data)
+        tier, cached_stamp, *lengths, whole_share = _HEADER.unpack_from(record.data)
         if stamp not in (cached_stamp, _UNKNOWN) or (tier == DEVICE and reach != DEVICE):
             return None
         tables, offset = [], _HEADER.size
@@ -141,6 +141,7 @@ class FrameCache:
             times if len(times) else None,
             warning.tobytes().decode(errors="surrogateescape") or None,
             keyframes if len(keyframes) else None,
+            whole_share,
         )
         planes = None if tier == reach else self.store.planes[HOST].array
         return _CachedFrames(info, pictures, stretches, planes)
@@ -181,7 +182,7 @@ class FrameCache:
         keyframes = np.asarray(() if info.keyframes is None else info.keyframes, np.int64)
         numbers = np.asarray(info.numbers, np.int64)
         tables = np.concatenate(chunks), stretches, numbers, times, keyframes
-        header = _HEADER.pack(tier, stamp, *map(len, tables), len(warning))
+        header = _HEADER.pack(tier, stamp, *map(len, tables), len(warning), info.whole_share)
         self.store.publish(
             entry, b"".join([header, *(table.tobytes() for table in tables), warning])
         )

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import tracemalloc
@@ -6,6 +7,7 @@ import tracemalloc
 import pytest
 from support import AWKWARD, media
 from support.loading import python_command, run_gpuload
+from support.videos import encode, packet_places
 
 import gpuload
 from gpuload._cli.survey import _class_balance
@@ -15,16 +17,18 @@ ODD_NAME = "[bold]x\x1b[2J.mp4"
 
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory):
-    """Four good clips and three bad ones, in three classes."""
+    """Four good clips and four bad ones, in three classes."""
     root = tmp_path_factory.mktemp("mixed")
     media.write_video(root / "jump" / "a.mp4", media.panning(10), rate=10)
     media.write_video(root / "jump" / "b.mp4", media.panning(30, 32, 16), rate=10)
     media.write_frames(root / "walk" / "c", media.panning(20))
-    shutil.copy(AWKWARD / "cut_download.mp4", root / "walk")
+    nearly = encode(root / "walk" / "nearly.mkv", "h264_no_b", media.panning(31, 128, 96))
+    os.truncate(nearly, packet_places(nearly)[-1][0] + 9)
     # No sampler would choose this frame, so only a full read finds it.
     cut = media.write_frames(root / "walk" / "d", media.panning(40)) / "img_00040.jpg"
     cut.write_bytes(cut.read_bytes()[:-200])
     (root / "swim").mkdir()
+    shutil.copy(AWKWARD / "cut_download.mp4", root / "swim")
     (root / "swim" / "empty.avi").touch()
     (root / "swim" / ODD_NAME).write_text("not a video")
     for name in ("walk/e.xyz", "jump/f.XYZ", "walk/c/notes.txt", "README", ".hidden"):
@@ -36,19 +40,21 @@ def test_the_report_and_the_clean_list(mixed, tmp_path):
     result = run_gpuload("check", mixed, "--json", "--out", tmp_path / "clean.csv")
     assert result.returncode == 1
     report = json.loads(result.stdout)
-    assert (report["clips"], report["good"]) == (7, 4)
+    assert (report["clips"], report["good"]) == (8, 4)
     assert report["sizes"] == {"64x48": 2, "32x16": 1, "128x96": 1}
     assert report["frames"] == {"min": 10, "median": 25, "max": 30, "total": 90}
     assert (report["seconds"]["min"], report["seconds"]["max"]) == (1, 3)
     assert report["classes"] == {"jump": 2, "swim": 0, "walk": 2}
     assert report["passed_over"] == {".xyz": 2, "": 1}
-    assert len(report["warnings"]) == 1 and "cut_download.mp4" in report["warnings"][0]
-    bad = [mixed / "swim" / ODD_NAME, mixed / "swim" / "empty.avi", mixed / "walk" / "d"]
+    assert any("nearly.mkv is cut short" in warning for warning in report["warnings"])
+    bad = [mixed / "swim" / name for name in (ODD_NAME, "cut_download.mp4", "empty.avi")]
+    bad.append(mixed / "walk" / "d")
     assert [entry["path"] for entry in report["bad"]] == list(map(str, bad))
-    assert "img_00040.jpg" in report["bad"][2]["cause"]
+    assert "img_00040.jpg" in report["bad"][3]["cause"]
+    assert "cut short, to 62% of its stated length" in report["bad"][1]["cause"]
 
     clean = gpuload.Clips(mixed, annotations=tmp_path / "clean.csv")
-    good = "jump/a.mp4", "jump/b.mp4", "walk/c", "walk/cut_download.mp4"
+    good = "jump/a.mp4", "jump/b.mp4", "walk/c", "walk/nearly.mkv"
     assert list(clean.paths) == [str(mixed / name) for name in good]
     assert clean.labels.tolist() == [0, 0, 2, 2] and clean.classes == ["jump", "swim", "walk"]
 
@@ -56,7 +62,7 @@ def test_the_report_and_the_clean_list(mixed, tmp_path):
 def test_names_stay_plain_text(mixed):
     text = run_gpuload("check", mixed).stdout
     assert r"[bold]x\x1b[2J.mp4" in text and "\x1b" not in text
-    assert "7 (4 good, 3 bad)" in text and "jump (2), walk (2), swim (0)" in text
+    assert "8 (4 good, 4 bad)" in text and "jump (2), walk (2), swim (0)" in text
     assert "3 files passed over: .xyz (2), no suffix (1)" in text
 
 

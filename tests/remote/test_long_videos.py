@@ -1,5 +1,8 @@
 """A long MP4 is indexed by its header, and only a clip's own packets are fetched."""
 
+from contextlib import suppress
+from functools import partial
+
 import numpy as np
 import pytest
 from support import videos as kinds
@@ -11,6 +14,7 @@ from gpuload._base.errors import BadData, StoreError
 from gpuload._decode.video import index_store
 from gpuload._decode.video.index_by_header import HeaderIndex
 from gpuload._decode.video.software import Video
+from gpuload._io.blob import FileBlob
 from gpuload._io.remote import client, volume_for
 
 pytestmark = pytest.mark.needs("obstore")
@@ -83,17 +87,50 @@ def test_frames_are_those_of_a_sequential_decode(
         assert isinstance(video.index, HeaderIndex) == header_serves
 
 
-def test_a_packet_without_a_picture_is_found_out(web, tmp_path, monkeypatch):
-    def blanked(packets):
-        packets[11] = kinds.packet_like(packets[11], b"\0\0\0\1\x09\xf0")
-        return packets
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+def test_timestamps_in_the_order_of_decoding_are_found_out(web, tmp_path, monkeypatch, codec):
+    edit = partial(kinds.stamped_as_decoded, part=slice(kinds.GOP, None))
+    path = kinds.encode(tmp_path / "a.mp4", codec, edit=edit)
+    expected = kinds.sequential(path)
+    with opened(web, path, monkeypatch)() as video:
+        assert list(map(kinds.samples, video.frames([13]))) == [expected[13]]
 
-    path = kinds.encode(tmp_path / "a.mp4", "h264_no_b", edit=blanked)
-    expected, open_video = kinds.sequential(path), opened(web, path, monkeypatch)
-    with open_video() as video, pytest.raises(BadData, match="lists other frames"):
-        list(video.frames([11]))
-    with open_video() as video:
-        assert list(map(kinds.samples, video.frames([11]))) == [expected[11]]
+
+def picture_of(open_video, number):
+    with suppress(BadData), open_video() as video:
+        return kinds.samples(next(video.frames([number])))
+    return None
+
+
+@pytest.mark.parametrize("codec", ["h264_no_b", "hevc_no_b"])
+def test_a_lost_picture_keeps_its_number_in_a_store_and_on_a_disk(
+    web, tmp_path, monkeypatch, codec
+):
+    path = kinds.encode(tmp_path / "a.mp4", codec)
+    true, data = kinds.sequential(path), bytearray(path.read_bytes())
+    data[kinds.packet_places(path)[10][0] + 4] = 12 if codec == "h264_no_b" else 38 << 1  # filler
+    path.write_bytes(data)
+    remote, numbers = opened(web, path, monkeypatch), [30, 8, 10, 11, 30]
+    for open_video in (remote, lambda: Video(FileBlob(str(path)))):
+        found = [picture_of(open_video, number) for number in numbers]
+        assert found == [true[30], true[8], None, None, true[30]]
+    with remote() as video:
+        assert list(map(kinds.samples, video._from_start([30]))) == [true[30]]
+
+
+@pytest.mark.parametrize("end", [0, -1])
+def test_a_packet_without_a_picture_at_either_end_takes_no_number(web, tmp_path, monkeypatch, end):
+    def padded(packets):
+        extra = kinds.packet_like(packets[end], b"\0\0\0\1\x09\xf0")
+        extra.pts = extra.dts = kinds.COUNT + 1 if end else 0
+        return [*packets, extra] if end else [extra, *packets]
+
+    times = range(1, kinds.COUNT + 1)
+    path = kinds.encode(tmp_path / "a.mp4", "h264_no_b", times=times, edit=padded)
+    expected = kinds.sequential(path)
+    with opened(web, path, monkeypatch)() as video:
+        assert video.info.length == len(expected) == kinds.COUNT
+        assert list(map(kinds.samples, video.frames([20]))) == [expected[20]]
 
 
 def test_a_fault_while_ffmpeg_reads_is_not_the_end_of_the_file(web, twenty_minutes, capfd):

@@ -112,6 +112,13 @@ def packet_like(model, data):
     return packet
 
 
+def stamped_as_decoded(packets, part=slice(None)):
+    """Give a part of the packets their timestamps in the order of decoding, as some muxers do."""
+    for packet, time in zip(packets[part], sorted(p.pts for p in packets[part]), strict=True):
+        packet.pts = time
+    return packets
+
+
 def packet_places(path):
     """(position, size) of each packet."""
     with av.open(str(path)) as container:

@@ -1,14 +1,18 @@
 """Signs in a container that it was cut short or has lost packets, which FFmpeg passes over."""
 
+import math
+import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import av
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._decode.video import avi
+from gpuload._decode.video import avi, mp4
 from gpuload._decode.video.demux import Demuxer
 from gpuload._decode.video.mp4 import Read
+from gpuload._decode.video.tracks import track_seconds
 
 _BOXES = (b"mdat", b"moof", b"moov")
 _MAX_BOXES = 100_000
@@ -18,6 +22,9 @@ _ELEMENTS = frozenset(
     (0x114D9B74, 0x1549A966, 0x1654AE6B, 0x1C53BB6B, 0x1941A469, 0x1043A770, 0x1254C367)
 ) | {0xE7, 0x5854, 0xA7, 0xAB, 0xA3, 0xA0, 0xEC, 0xBF}
 _SEARCH_BYTES = 1 << 16
+_FLV_DURATION = b"\0\x08duration\0"  # the name's length, the name, and the type of a number
+_ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+_USUAL_RATE = 25
 
 
 def matroska_element(read: Read, place: int) -> tuple[int, int, int | None]:
@@ -31,9 +38,10 @@ def matroska_element(read: Read, place: int) -> tuple[int, int, int | None]:
     return int.from_bytes(head[:id_bytes]), start, None if size == unknown else start + size
 
 
-def _matroska_is_cut(read: Read, size: int) -> bool:
+def _matroska_end(read: Read) -> int:
+    """Give the size that the file states, or 0 for a live recording, which states none."""
     name, _, end = matroska_element(read, matroska_element(read, 0)[2] or 0)
-    return name == _SEGMENT and end is not None and end > size
+    return end or 0 if name == _SEGMENT else 0
 
 
 def _mov_is_cut(read: Read, size: int) -> bool:
@@ -92,7 +100,7 @@ def _ogg_is_cut(read: Read, size: int) -> bool:
 
 
 _IS_CUT: dict[str, Callable[[Read, int], bool]] = {
-    "matroska": _matroska_is_cut,
+    "matroska": lambda read, size: _matroska_end(read) > size,
     "mov": _mov_is_cut,
     "avi": _avi_is_cut,
     "mpegts": _transport_stream_is_cut,
@@ -117,6 +125,38 @@ def is_cut(file: Demuxer, last_dts: int | None = None) -> bool:
     blank = file.format in ("matroska", "avi") and not any(read(size - 512, 512))
     padded = blank and file.format == "avi" and (last_dts or 0) + 1 >= file.stream.frames
     return (blank and not padded) or _IS_CUT[file.format](read, size)
+
+
+def _stated_end(file: Demuxer, start: float) -> float:
+    """Give the second at which the container says that its video ends, or else 0."""
+    stream, read = file.stream, file.blob.read
+    tick = float(stream.time_base)
+    if file.format == "mov":
+        # Without an edit list, the duration of a fragmented file may count from 0.
+        is_from_start = not mp4.is_fragmented(read, file.blob.size)
+        return start * is_from_start + (stream.duration or 0) * tick
+    if file.format in ("avi", "ivf"):
+        return stream.frames * tick
+    if file.format == "matroska" and _matroska_end(read):
+        return min(track_seconds(stream) or math.inf, (file.container.duration or 0) / av.time_base)
+    # FFmpeg puts a guess in the place of these two where a file is cut.
+    if file.format == "flv" and len(after := read(0, 1024).partition(_FLV_DURATION)[2]) >= 8:
+        return struct.unpack_from(">d", after)[0]
+    if file.format == "asf" and len(after := read(0, 4096).partition(_ASF_PROPERTIES)[2]) >= 72:
+        ticks, _, preroll_ms = struct.unpack_from("<3Q", after, 48)
+        return ticks / 1e7 - preroll_ms / 1000
+    return 0.0
+
+
+def whole_share(file: Demuxer, seconds: NDArray[np.float64]) -> float:
+    """Work out how much of its stated length a cut video has left, from the times of its frames.
+
+    It is 1 where no length is stated, as in a transport stream or a live recording.
+    """
+    start, span = float(seconds[0]), float(seconds[-1] - seconds[0])
+    whole = span * len(seconds) / (len(seconds) - 1) if span else 1 / _USUAL_RATE
+    stated = _stated_end(file, start) - start
+    return whole / stated if whole < stated < math.inf else 1.0
 
 
 def _matroska_breaks(read: Read, size: int) -> Iterator[int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -28,9 +29,16 @@ Describe = Callable[[memoryview], int]
 # One picture a packet, and the container says which are key frames.
 _PLAIN_CODECS = ("ffv1", "mjpeg", "prores", "png", "dnxhd", "utvideo", "huffyuv", "rawvideo")
 _ZEROS = bytes(16)
-_SLICE_HEAD_BYTES = 16
+_SLICE_HEAD_BYTES, _USUAL_HEAD_BYTES, _REMEMBERED_HEADS = 18, 4, 8192
 _H264_SLICE, _H264_IDR, _H264_SLICE_TYPES = 1, 5, (0, 0, INTRA, 0, INTRA)
-_HEVC_RASL, _HEVC_BLA, _HEVC_IDR, _HEVC_CRA, _HEVC_PARAMETERS = 9, 16, (19, 20), 21, (32, 33, 34)
+_HEVC_LEADING, _HEVC_RASL = (6, 7, 8, 9), (8, 9)
+_HEVC_BLA, _HEVC_IDR, _HEVC_CRA, _HEVC_PARAMETERS = 16, (19, 20), 21, (32, 33, 34)
+
+
+@lru_cache(maxsize=8)
+def _known_heads(*layout: object) -> dict[bytes, int]:
+    """Give what the first bytes of slices have meant so far, under these parameter sets."""
+    return {}
 
 
 class _Units:
@@ -42,24 +50,33 @@ class _Units:
         self._header, self._prefix = header, prefix
         self._sequences: dict[int, SequenceSet] = {}
         self._pictures: dict[int, PictureSet] = {}
+        self._known: dict[bytes, int] = {}
         for unit in parameter_sets.record_units(self._codec, header):
             self._parameters(unit)
 
     def _parameters(self, unit: bytes) -> int:
         with suppress(ValueError, IndexError):  # The decoder, too, passes over a damaged set.
             self._keep(unit)
+        self._known = _known_heads(self._codec, *self._sequences.items(), *self._pictures.items())
         return PARAMETERS if unit in self._header else PARAMETERS | NEW_PARAMETERS
 
-    def __call__(self, data: memoryview) -> int:
-        try:
-            return self._describe(data)
-        except (KeyError, ValueError):  # The slice lacks its parameter sets, or is cut off.
-            return 0
+    def _slice_at(self, data: memoryview, unit: int) -> int:
+        """Most headers have told all by their fourth byte, and recur, so those are read once."""
+        usual = data[unit : unit + _USUAL_HEAD_BYTES].tobytes()
+        if flags := self._known.get(usual):
+            return flags
+        for head in usual, data[unit : unit + _SLICE_HEAD_BYTES].tobytes():
+            with suppress(KeyError, ValueError):  # It lacks its parameter sets, or is cut off.
+                flags = self._slice(Bits(head))
+                if head is usual and len(self._known) < _REMEMBERED_HEADS:
+                    self._known[usual] = flags
+                return flags
+        return 0
 
     def _keep(self, unit: bytes) -> None:
         raise NotImplementedError
 
-    def _describe(self, data: memoryview) -> int:
+    def _slice(self, bits: Bits) -> int:
         raise NotImplementedError
 
 
@@ -76,14 +93,13 @@ class _H264(_Units):
         elif unit[0] & 0x1F == 8:
             self._pictures.update([parameter_sets.h264_picture(unit)])
 
-    def _describe(self, data: memoryview) -> int:
+    def __call__(self, data: memoryview) -> int:
         at = flags = 0
         while (unit := at + self._prefix) + 1 < len(data):
             kind, at = data[unit] & 0x9F, unit + int.from_bytes(data[at:unit])
             if kind in (_H264_SLICE, _H264_IDR):
                 flags |= SPARE if data[unit] < 0x20 and not flags else 0
-                head = data[unit + 1 : unit + _SLICE_HEAD_BYTES].tobytes()
-                shown = at <= len(data) and self._slice(Bits(head), kind == _H264_IDR)
+                shown = self._slice_at(data, unit) if at <= len(data) else 0
                 return shown and shown | flags
             if kind in (7, 8):
                 flags |= self._parameters(bytes(data[unit:at]))
@@ -91,7 +107,8 @@ class _H264(_Units):
                 return 0
         return ONLY_HEADERS if len(data) - self._prefix - 1 <= at <= len(data) else 0
 
-    def _slice(self, bits: Bits, is_idr: bool) -> int:
+    def _slice(self, bits: Bits) -> int:
+        is_idr = bits.take(8) & 0x1F == _H264_IDR
         is_first, slice_type = bits.take(1), bits.golomb()
         sequence = self._sequences[self._pictures[bits.golomb()].sequence]
         # The two fields of an interlaced picture may come as two packets.
@@ -108,6 +125,7 @@ class _H264(_Units):
 
 class _Hevc(_Units):
     _codec = "hevc"
+    _may_lead = False  # whether pictures that need the group before may come now
 
     def _keep(self, unit: bytes) -> None:
         if int.from_bytes(unit[:2]) >> 3 == 33 << 6:  # of the base layer
@@ -115,7 +133,7 @@ class _Hevc(_Units):
         elif int.from_bytes(unit[:2]) >> 3 == 34 << 6:
             self._pictures.update([parameter_sets.hevc_picture(unit)])
 
-    def _describe(self, data: memoryview) -> int:
+    def __call__(self, data: memoryview) -> int:
         # The format forbids three zeros in a row, yet the decoder makes a picture of them.
         if _ZEROS in bytes(data):
             return BLANKED
@@ -123,32 +141,42 @@ class _Hevc(_Units):
         while (unit := at + self._prefix) + 2 < len(data):
             kind, at = data[unit] >> 1, unit + int.from_bytes(data[at:unit])
             if kind <= _HEVC_CRA:
-                # The decoder passes over a unit of any layer but the base, which would add 8 here.
-                layer = (int.from_bytes(data[unit : unit + 2]) & 0x1FF) - 1
-                # A broken link leaves the pictures that lead it undecodable.
-                if not 0 <= layer < 7 or _HEVC_RASL < kind <= _HEVC_BLA or at > len(data):
+                if at != len(data) and not self._ends_well(data, at):
                     return 0
-                flags |= INTRA if kind > _HEVC_BLA else 0 if kind % 2 or flags else SPARE
-                head = data[unit + 2 : unit + _SLICE_HEAD_BYTES].tobytes()
-                shown = self._slice(Bits(head), kind)
-                return shown and shown | flags | layer * LAYER
+                if kind in _HEVC_RASL and not self._may_lead:
+                    return 0
+                self._may_lead = kind == _HEVC_CRA or (self._may_lead and kind in _HEVC_LEADING)
+                shown = self._slice_at(data, unit)
+                flags |= 0 if flags or kind % 2 or kind > _HEVC_BLA else SPARE
+                return shown and shown | flags
             if kind in _HEVC_PARAMETERS:
                 flags |= self._parameters(bytes(data[unit:at]))
         return 0
 
-    def _slice(self, bits: Bits, kind: int) -> int:
-        is_first = bits.take(1)
+    def _ends_well(self, data: memoryview, at: int) -> bool:
+        """Tell whether the units from `at` on end with the packet. If not, the decoder drops it."""
+        while at + self._prefix <= len(data):
+            at += self._prefix + int.from_bytes(data[at : at + self._prefix])
+        return at <= len(data)
+
+    def _slice(self, bits: Bits) -> int:
+        # The decoder passes over a unit of any layer but the base, which would add 8 here.
+        kind, layer, is_first = bits.take(7), bits.take(9) - 1, bits.take(1)
+        # A broken link leaves the pictures that lead it undecodable.
+        if not is_first or not 0 <= layer < 7 or _HEVC_RASL[1] < kind <= _HEVC_BLA:
+            return 0
         bits.take(kind > _HEVC_BLA)
         picture = self._pictures[bits.golomb()]
         sequence = self._sequences[picture.sequence]
         bits.take(picture.extra_bits)
-        if not is_first or bits.golomb() > 2 or (picture.has_output_flag and not bits.take(1)):
+        if bits.golomb() > 2 or (picture.has_output_flag and not bits.take(1)):
             return 0
+        flags = PICTURE | (INTRA if kind > _HEVC_BLA else 0) | layer * LAYER
         if kind in _HEVC_IDR:
-            return PICTURE
+            return flags
         bits.take(sequence.skipped)
-        is_broken_link = _HEVC_BLA <= kind < _HEVC_CRA
-        return PICTURE | (0 if is_broken_link else COUNTED) | _order_count(bits, sequence)
+        is_broken_link = _HEVC_BLA < kind < _HEVC_CRA
+        return flags | (0 if is_broken_link else COUNTED) | _order_count(bits, sequence)
 
 
 def _vp8(data: memoryview) -> int:

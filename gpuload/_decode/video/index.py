@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
 
-INDEX_VERSION = 2
+INDEX_VERSION = 3
 NO_TIME = np.iinfo(np.int64).min
 
 # No other packet needs a `spare` one. `position` is -1 where it is unknown.
 PACKET = np.dtype([("time", "<i8"), ("position", "<i8"), ("size", "<i4"), ("spare", "?")])
 # Packets count from 0 in file order. A frame is made from `packet`, decoding from `key` on, and
-# the decoder can give it up once it has been fed `last`.
+# the decoder can give it up once it has been fed `last`. A `lost` frame keeps its number, though
+# no picture comes of it.
 FRAME = np.dtype(
     [
         ("packet", "<i4"),
@@ -23,10 +24,11 @@ FRAME = np.dtype(
         ("last", "<i4"),
         ("checksum", "<u4"),
         ("damaged", "?"),
+        ("lost", "?"),
         ("seconds", "<f8"),
     ]
 )
-_HEADER = struct.Struct("<HIIH??")
+_HEADER = struct.Struct("<HIIH??d")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class VideoIndex:
     """`checksummed` says that the video was decoded to make it, and not judged by its timestamps.
 
     `reorder_depth` is how many frames the decoder must hold back to give them in order.
+    `whole_share` is how much of its stated length is left in a video that is cut short.
     """
 
     packets: NDArray[Any]
@@ -41,10 +44,12 @@ class VideoIndex:
     reorder_depth: int
     checksummed: bool
     cut_short: bool
+    whole_share: float = 1.0
 
     def tobytes(self) -> bytes:
         counts = len(self.packets), len(self.frames), self.reorder_depth
-        header = _HEADER.pack(INDEX_VERSION, *counts, self.checksummed, self.cut_short)
+        facts = self.checksummed, self.cut_short, self.whole_share
+        header = _HEADER.pack(INDEX_VERSION, *counts, *facts)
         return header + self.packets.tobytes() + self.frames.tobytes()
 
     @classmethod

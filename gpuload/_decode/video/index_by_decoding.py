@@ -37,7 +37,7 @@ class _Survey:
         self._file = file
         codec = Codec(file, strict=strict)
         self._scan = Scan(file)
-        self._rows: list[tuple[int, int, int, int, bool, float]] = []
+        self._rows: list[tuple[int, int, int, int, bool, bool, float]] = []
         self._key = 0
         self._marked_keys: set[int] = set()
         self.bad: set[int] = set()
@@ -67,7 +67,8 @@ class _Survey:
             if frame.is_corrupt:
                 self.bad.add(packet)
             last = fed if frame.interlaced_frame else packet  # each field may have a packet
-            self._rows.append((packet, min(self._key, packet), last, checksum(frame), False, 0.0))
+            key = min(self._key, packet)
+            self._rows.append((packet, key, last, checksum(frame), False, False, 0.0))
 
     def index(self) -> VideoIndex:
         packets, frames = self._scan.table(), np.array(self._rows, FRAME)
@@ -81,7 +82,8 @@ class _Survey:
         frames["seconds"] = _seconds(self._file, packets["time"][frames["packet"]])
         cut_short = self._scan.cut_short or end < len(packets)
         depth = reorder_depth(frames["packet"].argsort(kind="stable").argsort())
-        return VideoIndex(packets, frames, depth, checksummed=True, cut_short=cut_short)
+        share = faults.whole_share(self._file, frames["seconds"]) if cut_short else 1.0
+        return VideoIndex(packets, frames, depth, True, cut_short, share)
 
     def _damaged_packets(self, packets: NDArray[Any], frames: NDArray[Any]) -> list[int]:
         places = {*self.bad, *faults.before_losses(self._file, packets).tolist()}

@@ -5,6 +5,7 @@ only the packets themselves can tell is checked when a clip needs them.
 """
 
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from gpuload._decode.video import faults, headers, mp4
 from gpuload._decode.video.demux import Demuxer
 from gpuload._decode.video.index import VideoIndex
 from gpuload._decode.video.index_by_time import index_by_timestamps
+from gpuload._decode.video.scan import mark_damage
 from gpuload._io.blob import Blob
 
 
@@ -82,6 +84,26 @@ def index_by_header(blob: Blob) -> HeaderIndex | None:
             return None
         fading.blank = True
         index = index_by_timestamps(file, None, unseen=True)
-        if index is None or not _describe(file, index.packets[:1])[0] & headers.PICTURE:
+        if index is None:
             return None
-    return HeaderIndex.of(index)
+        # Some muxers begin or end with a packet of headers, and a download may end in zeros.
+        first, last = _describe(file, index.packets[[0, -1]])
+    is_sound = first & headers.INTRA and first & last & headers.PICTURE
+    return HeaderIndex.of(index) if is_sound else None
+
+
+def numbered_as(listed: VideoIndex, decoded: VideoIndex) -> VideoIndex:
+    """Give a damaged frame to each packet that the header lists and that decodes to no picture.
+
+    Later frames then have the same numbers, whether or not that packet has been read.
+    """
+    found, rows = decoded.frames, listed.frames
+    lost = ~np.isin(rows["packet"], found["packet"])
+    is_alike = len(listed.packets) == len(decoded.packets) and len(found) + lost.sum() == len(rows)
+    if not lost.any() or not is_alike:
+        return decoded
+    frames = rows.copy()
+    frames[~lost] = found
+    frames["seconds"], frames["lost"] = rows["seconds"], lost
+    mark_damage(frames, rows["packet"][lost])
+    return replace(decoded, frames=frames)

@@ -61,7 +61,8 @@ def index_by_timestamps(
     packets["spare"] = (kinds & headers.SPARE > 0) & (layers == layers.max())
     mark_damage(frames, faults.before_losses(file, packets))
     depth = reorder_depth(order)
-    return VideoIndex(packets, frames, depth, checksummed=False, cut_short=scan.cut_short)
+    share = faults.whole_share(file, frames["seconds"]) if scan.cut_short else 1.0
+    return VideoIndex(packets, frames, depth, False, scan.cut_short, share)
 
 
 def _changes_header(file: Demuxer) -> bool:

@@ -10,7 +10,7 @@ from gpuload._base.recent import Recent
 from gpuload._decode.video.demux import Demuxer
 from gpuload._decode.video.index import INDEX_VERSION, VideoIndex
 from gpuload._decode.video.index_by_decoding import index_by_decoding
-from gpuload._decode.video.index_by_header import HeaderIndex, index_by_header
+from gpuload._decode.video.index_by_header import HeaderIndex, index_by_header, numbered_as
 from gpuload._decode.video.index_by_time import index_by_timestamps
 from gpuload._decode.video.packets import PacketReader
 from gpuload._io.blob import WHOLE_BYTES, Blob
@@ -85,4 +85,7 @@ def _make_index(blob: Blob, kept: list[Any] | None) -> tuple[VideoIndex, PacketR
             cleanup.pop_all()
             return index, PacketReader(blob, index, file, kept)
     index = index_by_decoding(blob)
+    # From a store, such a file is numbered by its header. Where it lies must make no difference.
+    if blob.size > WHOLE_BYTES and (listed := index_by_header(blob)):
+        index = numbered_as(listed, index)
     return index, PacketReader(blob, index)

@@ -80,7 +80,11 @@ class FrameSeeker:
     def _runs(self, numbers: Sequence[int]) -> dict[int, int]:
         """From each key frame that these frames need, the last packet."""
         rows = self.index.frames[list(numbers)]
-        return dict(sorted(zip(rows["key"].tolist(), rows["last"].tolist(), strict=True)))
+        lasts = rows["last"]
+        if isinstance(self.index, HeaderIndex):  # The next packet may be one that is shown earlier.
+            stops = np.append(self.index.frames["key"], len(self.index.packets))
+            lasts = lasts + ~np.isin(lasts + 1, stops)
+        return dict(sorted(zip(rows["key"].tolist(), lasts.tolist(), strict=True)))
 
     @property
     def _is_fetched_in_parts(self) -> bool:
@@ -229,26 +233,30 @@ class FrameSeeker:
         """The definition of a frame number, for when the short cuts fail."""
         demuxer, codec = self._reader.reopen(probe=True), self._codec()
         packets = itertools.islice(demuxer.packets(), len(self.index.packets))
+        shown = np.flatnonzero(~self.index.frames["lost"])
+        places = np.searchsorted(shown, numbers).tolist()
+        # Without checksums, each picture must come from the packet that the index says.
+        expected = iter(self.index.frames["packet"].tolist())
         count = given = 0
         try:
             for number, packet in itertools.chain(enumerate(packets), _DRAIN):
                 frames = codec.feed(packet, number)
-                spoilt = frames is None or any(frame.is_corrupt for frame in frames)
-                if spoilt and not self.index.checksummed:
+                if not self.index.checksummed and (
+                    frames is None
+                    or any(f.is_corrupt or f.pts != next(expected, None) for f in frames)
+                ):
                     raise BadData(f"the stream is damaged near frame {count}")
                 for frame in frames or ():
-                    if given < len(numbers) and count == numbers[given]:
+                    if given < len(places) and count == places[given]:
                         given += 1
-                        if given < len(numbers):
+                        if given < len(places):
                             yield frame
                         final = frame
                     count += 1
-                if given == len(numbers) and count > numbers[-1] + _LONGEST_DELAY:
+                if given == len(places) and count > places[-1] + _LONGEST_DELAY:
                     break
-            if given < len(numbers):
-                raise BadData(
-                    f"it decodes to {count} frames, but its index lists {len(self.index.frames)}"
-                )
+            if given < len(places):
+                raise BadData(f"it decodes to {count} frames, but its index lists {len(shown)}")
             yield final
         finally:
             self.close()

@@ -31,10 +31,10 @@ _OPEN_BYTES, _BYTES_A_PACKET = 128 << 10, 200  # our index, and the container's 
 
 
 def video_info(
-    name: str, times: NDArray[np.float64], keys: NDArray[np.bool_], cut_short: bool
+    name: str, times: NDArray[np.float64], keys: NDArray[np.bool_], cut_short: bool, share: float
 ) -> MediaInfo:
     warning = f"{name} is cut short; its {len(times)} whole frames are used" if cut_short else None
-    return MediaInfo(len(times), range(len(times)), times, warning, keys.nonzero()[0])
+    return MediaInfo(len(times), range(len(times)), times, warning, keys.nonzero()[0], share)
 
 
 class Video(FrameSeeker, Sequential):
@@ -45,7 +45,7 @@ class Video(FrameSeeker, Sequential):
         times = np.ascontiguousarray(self.index.frames["seconds"])  # or each search would copy it
         keys, entered_at = np.ones(len(times), bool), self.index.frames["key"]
         keys[1:] = entered_at[1:] != entered_at[:-1]
-        self.info = video_info(blob.name, times, keys, self.index.cut_short)
+        self.info = video_info(blob.name, times, keys, self.index.cut_short, self.index.whole_share)
 
     @property
     def weight(self) -> int:

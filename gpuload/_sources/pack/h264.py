@@ -61,7 +61,8 @@ class ReencodedVideo(Sequential):
         self._packets = np.frombuffer(table.sections["packets"], "<u4")
         times = np.frombuffer(table.sections["seconds"], "<f8")
         keys = self._roles[self._packets] == KEY
-        self.info = video_info(name, times, keys, table.facts["cut_short"])
+        share = table.facts.get("whole_share", 1.0)
+        self.info = video_info(name, times, keys, table.facts["cut_short"], share)
         across, down = table.facts.get("stretch", SQUARE)
         self._stretch = across, down
         if table.facts.get("hdr"):

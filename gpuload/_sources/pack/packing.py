@@ -66,6 +66,7 @@ def pack_one(
                     table.facts["sound"] = sound = copy_sound(decoder, writer)
                     result.warnings += [f"{path}: {sound}"] * isinstance(sound, str)
             table.facts["cut_short"] = decoder.index.cut_short
+            table.facts["whole_share"] = decoder.index.whole_share
             if damaged := int(decoder.index.frames["damaged"].sum()):
                 result.warnings.append(f"{path} has {damaged:,} damaged frames")
     result.packed_bytes = writer.commit(table, MODALITIES.index(modality), clip, stamp)

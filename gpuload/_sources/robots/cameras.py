@@ -28,6 +28,7 @@ class AtTimes(Sampler):
     seconds: Seconds
     clamped: Flags
     tolerance_s: float
+    _misses_lost_frames = True
 
     def _choose(
         self, count: int, times: Times, rng: np.random.Generator, random: bool, keys: Keys

@@ -1,8 +1,10 @@
 """A cut video serves its whole frames; a damaged one never serves a frame painted over."""
 
-import numpy as np
 import pytest
 from support.loading import joined, load
+from support.media import panning
+from support.packs import pack
+from support.plans import render_sample
 from support.videos import COUNT, GOP, encode, packet_places, read, sequential
 
 import gpuload
@@ -11,6 +13,8 @@ from gpuload._decode.video.software import Video
 from gpuload._io.blob import FileBlob
 
 FAST_START = {"movflags": "faststart"}
+FRAGMENTED = {"movflags": "frag_keyframe+empty_moov"}
+STATE_A_LENGTH = ("mp4", "mkv", "webm", "avi", "flv", "wmv")
 
 
 def served(path):
@@ -30,7 +34,7 @@ def served(path):
     ("codec", "suffix", "muxer"),
     [
         *[(codec, "mp4", FAST_START) for codec in ("h264", "hevc", "mpeg4", "vp9")],
-        ("h264", "mp4", {"movflags": "frag_keyframe+empty_moov"}),
+        ("h264", "mp4", FRAGMENTED),
         *[("h264", suffix, None) for suffix in ("mkv", "ts", "m2ts", "flv", "avi")],
         ("hevc", "ts", None),
         ("vp9", "webm", None),
@@ -52,6 +56,9 @@ def test_a_cut_video_serves_its_whole_frames(tmp_path, codec, suffix, muxer):
         cut.write_bytes(data[: places[0] + int((places[-1] - places[0]) * share) | 1])
         index, frames = served(cut)
         assert index.cut_short
+        if muxer != FRAGMENTED:  # which states the length of the fragments that have begun
+            left = len(frames) / COUNT if suffix in STATE_A_LENGTH else 1
+            assert index.whole_share == pytest.approx(left, abs=0.1)
         assert all(frame in true for frame in frames)
         assert frames[:-3] == true[: len(frames) - 3]
         assert len(frames) >= sum(frame in true for frame in sequential(cut)) - 1
@@ -64,7 +71,7 @@ def test_an_unfinished_download_of_full_size(tmp_path, codec, suffix):
     whole = encode(tmp_path / f"whole.{suffix}", codec, muxer=FAST_START)
     position, size = max(packet_places(whole)[GOP - 3 : 2 * GOP - 3], key=lambda place: place[1])
     index, frames = served(overwrite(whole, position + size // 2, whole.stat().st_size))
-    assert index.cut_short
+    assert index.cut_short and index.whole_share == pytest.approx(len(frames) / COUNT, abs=0.08)
     assert frames == sequential(whole)[: len(frames)] and len(frames) >= GOP - 3
 
 
@@ -140,16 +147,82 @@ def test_a_packet_that_the_container_loses(tmp_path, codec, suffix, muxer):
     assert None in assert_right_or_refused(overwrite(whole, *span), sequential(whole))
 
 
-def test_the_loader_warns_of_a_cut_and_names_damage(tmp_path):
-    whole = encode(tmp_path / "whole.mp4", "h264", muxer=FAST_START)
+@pytest.mark.parametrize(
+    ("place", "bits", "is_foreseen"),
+    [
+        (3, 0x08, True),  # the unit's length
+        (4, 0x10, True),  # its type
+        (4, 0x01, True),  # its layer
+        (5, 0x08, True),
+        (6, 0x80, True),  # whether it is a picture's first slice
+        (7, 0x04, False),  # its references
+    ],
+)
+def test_an_hevc_picture_that_the_decoder_passes_over(tmp_path, place, bits, is_foreseen):
+    """It takes no number or, if only decoding can tell, is an error. No other takes its place."""
+    whole = encode(tmp_path / "whole.mp4", "hevc", panning(GOP + 2, 96, 64))
+    data, true = bytearray(whole.read_bytes()), sequential(whole)
+    data[packet_places(whole)[3][0] + place] ^= bits
+    (path := tmp_path / "damaged.mp4").write_bytes(data)
+    assert sequential(path) == true[:1] + true[2:]
+    expected = sequential(path) if is_foreseen else [true[0], None, *true[2:]]
+    _, frames = served(path)
+    assert frames[GOP:] == expected[GOP:]
+    assert all(got in (None, want) for got, want in zip(frames, expected, strict=True))
+
+
+@pytest.fixture(scope="module")
+def downloads(tmp_path_factory):
+    """A folder with a video of 40 frames at 25 a second, cut to 38 and to 24 of them."""
+    folder = tmp_path_factory.mktemp("downloads")
+    whole = encode(folder / "40.mp4", "h264_no_b", muxer=FAST_START)
+    for count in (38, 24):
+        stop = packet_places(whole)[count][0] + 9
+        (folder / f"{count}.mp4").write_bytes(whole.read_bytes()[:stop])
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("columns", "rows"),
+    [
+        ("", {"40.mp4": 39, "38.mp4": 37, "24.mp4": None}),
+        (",start_frame,stop_frame", {"24.mp4,4,24": 23, "24.mp4,0,25": None, "38.mp4,34,40": None}),
+        (",start,end", {"24.mp4,0,0.96": 23, "24.mp4,0.5,1.2": None, "38.mp4,0,9.5": 37}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*is cut short")
+def test_a_clip_that_lost_over_a_tenth_is_bad(downloads, tmp_path, columns, rows):
+    (tmp_path / "list.csv").write_text("\n".join([f"path{columns}", *rows]))
+    clips = gpuload.Clips(downloads, annotations=tmp_path / "list.csv", frames=[-1])
+    for index, last in enumerate(rows.values()):
+        if last is None:
+            with pytest.raises(BadData, match=r"cut short, to (60|95)% of its stated length"):
+                render_sample(clips, index)
+        else:
+            assert render_sample(clips, index)["frames"].ravel().tolist() == [last]
+
+
+@pytest.mark.parametrize("crf", [None, 30])
+def test_a_pack_remembers_the_cut(downloads, tmp_path, crf):
+    assert pack(downloads, tmp_path / "pack", **({"crf": crf} if crf else {})) == 0
+    clips = gpuload.Clips(tmp_path / "pack", frames=[0])
+    with pytest.raises(BadData, match="cut short, to 60%"):
+        render_sample(clips, 0)
+
+
+def test_the_loader_warns_of_a_small_cut_and_skips_a_large_one(downloads):
+    clips = gpuload.Clips(downloads, frames=[0, -1])
+    options = {"with_params": True, "on_error": "skip", "max_skipped": 1, "cache": "8MB"}
+    with pytest.warns(gpuload.LoaderWarning) as said:
+        batch = joined(load(clips, 2, **options))
+    assert any("38.mp4 is cut short; its 38 whole" in str(each.message) for each in said)
+    assert batch["valid"].tolist() == [False, True, True] * 2
+    assert batch["frames"][batch["valid"]].tolist() == [[0, 37], [0, COUNT - 1]] * 2
+
+
+def test_the_loader_names_damage(tmp_path):
+    whole = encode(tmp_path / "whole.mp4", "h264")
     position, size = packet_places(whole)[0]
     damaged = overwrite(whole, position + size - 200, position + size)
-    cut = tmp_path / "cut.mp4"
-    cut.write_bytes(whole.read_bytes()[: packet_places(whole)[2 * GOP][0] + 9])
-
-    clips = gpuload.Clips([whole, cut], frames=[0, -1])
-    with pytest.warns(gpuload.LoaderWarning, match=r"cut\.mp4 is cut short; its 24 whole"):
-        batch = joined(load(clips, with_params=True))
-    np.testing.assert_array_equal(batch["frames"], [[0, COUNT - 1], [0, 23]])
     with pytest.raises(gpuload.SampleError, match=rf"{damaged.name}.*damaged"):
         load(gpuload.Clips([damaged], frames=[5]))

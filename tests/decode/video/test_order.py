@@ -1,5 +1,7 @@
 """Frame i is the i-th picture of a sequential decode, in every codec and container."""
 
+from functools import partial
+
 import av
 import numpy as np
 import pytest
@@ -7,12 +9,15 @@ from support import AWKWARD
 from support.media import panning
 from support.videos import (
     COUNT,
+    GOP,
     assert_random_access,
     encode,
     packet_like,
     read,
     sequential,
+    stamped_as_decoded,
     x264,
+    x265,
 )
 
 from gpuload._decode.video import index_store
@@ -77,6 +82,8 @@ def fed(monkeypatch):
 def test_random_access(tmp_path, no_detours, codec, suffix):
     index = assert_random_access(encode(tmp_path / f"video.{suffix}", codec))
     assert len(index.frames) == COUNT and not index.cut_short
+    if codec.startswith(("h264", "hevc")) and suffix in ("mp4", "mov", "mkv"):
+        assert index.checksummed == ("interlaced" in codec)
     np.testing.assert_allclose(np.diff(index.frames["seconds"]), 0.04, atol=0.011)
 
 
@@ -91,13 +98,11 @@ def test_packed_and_dropped_frames_need_no_detour(no_detours, name):
 
 
 @pytest.mark.parametrize("codec", ["h264", "h264_open_gop", "hevc", "hevc_open_gop"])
-@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
-def test_timestamps_that_only_count_the_packets(tmp_path, codec, suffix):
-    def renumber(packets):
-        for number, packet in enumerate(packets):
-            packet.pts = packet.dts = number
-        return packets
-
+@pytest.mark.parametrize(
+    ("suffix", "part"), [("mp4", slice(None)), ("mkv", slice(GOP)), ("mp4", slice(GOP + 5, None))]
+)
+def test_timestamps_that_only_count_the_packets(tmp_path, codec, suffix, part):
+    renumber = partial(stamped_as_decoded, part=part)
     path = encode(tmp_path / f"false.{suffix}", codec, edit=renumber)
     assert_random_access(path, sequential(encode(tmp_path / f"true.{suffix}", codec)))
 
@@ -128,6 +133,23 @@ def test_a_container_that_calls_every_frame_a_key_frame(tmp_path, codec):
         return packets
 
     assert_random_access(encode(tmp_path / "video.mp4", codec, edit=flag))
+
+
+@pytest.mark.parametrize(
+    "codec",
+    [
+        x264("cqm=jvt:sps-id=3:keyint=300:bframes=7:ref=6"),
+        x264("cqm4=" + ",".join(map(str, range(40, 8, -2)))),
+        ("libx264", {"pix_fmt": "yuv444p"}),
+        x265("keyint=300:min-keyint=300:log2-max-poc-lsb=5"),
+        x265("temporal-layers=3:repeat-headers=1"),
+    ],
+)
+def test_true_timestamps_spare_the_decoding(tmp_path, codec):
+    """Each lays out its headers in another way, and its order counts wrap around."""
+    path = encode(tmp_path / "video.mp4", codec, panning(COUNT, 100, 68) * 2)
+    with Video(FileBlob(str(path))) as video:
+        assert video.info.length == 2 * COUNT and not video.index.checksummed
 
 
 def test_a_packet_without_a_picture_takes_no_number(tmp_path):

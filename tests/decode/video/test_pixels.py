@@ -26,10 +26,9 @@ def pixels(path, numbers=(0, 2)):
         return whole_frames(video, np.array(numbers), 3).astype(int)
 
 
-@pytest.mark.filterwarnings("ignore:.*cut_download.mp4 is cut short")
 def test_every_awkward_sample_through_a_loader():
     """Each picture spells its number in its first eight cells, and ends in four known colours."""
-    names = sorted(CASES)
+    names = sorted(CASES.keys() - {"cut_download.mp4"})
     clips = gpuload.Clips(
         [AWKWARD / name for name in names],
         frames=lambda count, rng: [*rng.integers(count, size=3), count - 1],

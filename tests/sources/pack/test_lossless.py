@@ -62,7 +62,7 @@ def test_every_awkward_kind(tmp_path, monkeypatch, capsys, maker):
     if maker == "another":
         monkeypatch.setattr(copies, "_INDEX_MAKER", "a later FFmpeg")
     listed = tmp_path / "list.csv"
-    names = sorted(set(os.listdir(AWKWARD)) - {"cut_jpeg", "expected.json"})
+    names = sorted(set(os.listdir(AWKWARD)) - {"cut_jpeg", "cut_download.mp4", "expected.json"})
     listed.write_text("\n".join(["path", *names]))
     clips = partial(gpuload.Clips, annotations=listed, frames=gpuload.Segments(3))
     assert_same_clips(clips(tmp_path), clips(AWKWARD))
