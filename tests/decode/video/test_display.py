@@ -2,8 +2,10 @@
 
 import json
 import struct
+from contextlib import nullcontext, suppress
 from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -16,6 +18,7 @@ from support.videos import encode, remuxed, turned, x264
 
 import gpuload
 from gpuload import transforms as T
+from gpuload._base.errors import BadData
 from gpuload._cli.commands import flow
 from gpuload._sources.multimodal.blank import blank_of
 
@@ -81,8 +84,10 @@ def test_a_crop_comes_before_the_turn(tmp_path, box, degrees, suffix):
 
 @pytest.mark.parametrize("box", [(0, 0, 0, 48), (-4, 0, 64, 48), (0, 0, 64, 90)])
 def test_an_impossible_crop_is_ignored(tmp_path, box):
+    """FFmpeg 7 refuses to open some of these."""
     path = with_aperture(encode(tmp_path / "a.mp4", "h264", FRAMES), *box)
-    assert pictures(gpuload.Clips(path, **WHOLE), 0).shape == (2, 48, 64, 3)
+    with suppress(BadData) if av.ffmpeg_version_info.startswith("7.") else nullcontext():
+        assert pictures(gpuload.Clips(path, **WHOLE), 0).shape == (2, 48, 64, 3)
 
 
 @pytest.mark.parametrize(

@@ -84,29 +84,30 @@ class Parser:
     def _announce(self, packet):
         """The display area lies in the far corner, where a real stream seldom puts it."""
         context = self._context
-        found = context.width, context.height, context.format.name
+        found = context.width, context.height, context.profile
         if found == self._format:
             return
         self._display(0)
         self._format, (width, height) = found, coded_size(*found[:2])
+        frame = self._alone(packet) or av.VideoFrame(context.width, context.height)
         info = records.Format(codec=self._params.codec, width=width, height=height)
         info.area[:] = width - context.width, height - context.height, width, height
-        info.progressive = not self._is_interlaced(packet)
-        info.extra_luma = info.extra_chroma = context.format.components[0].bits - 8
-        info.chroma = 1 if "420" in found[2] else 3
+        info.progressive = not frame.interlaced_frame
+        info.extra_luma = info.extra_chroma = frame.format.components[0].bits - 8
+        info.chroma = 1 if "420" in frame.format.name else 3
         info.surfaces = 4 + 2 * context.has_b_frames
         answer = self._call("sequence", info)
         surfaces = answer if answer > 1 else self._params.surfaces
         require(surfaces >= info.surfaces, "there are too few surfaces")
         self._free = deque(range(surfaces))
 
-    def _is_interlaced(self, packet):
+    def _alone(self, packet):
         """The parser's own decoder may hold this picture back, so another one is asked."""
         other = av.CodecContext.create(self._codec, "r")
         other.thread_count = 1
         with suppress(av.FFmpegError):
-            return any(frame.interlaced_frame for frame in other.decode(packet) + other.decode())
-        return False
+            return next(iter(other.decode(packet) + other.decode()), None)
+        return None
 
     def _decode(self):
         if not self._free:
