@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-FOLDER = ROOT / "build" / "standin"
+FOLDER = ROOT / "build" / os.environ.get("GPULOAD_TEST_STANDIN", "standin")
 RUNTIME = FOLDER / "runtime" / "libruntime.so"  # Preloading it lets torch use the stand-in.
 RESOURCES = ("allocations", "imports", "registrations", "events", "streams")
 

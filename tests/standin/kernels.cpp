@@ -33,10 +33,13 @@ Kernel describe(const char* name, void (*)(Types...)) {
   auto run = [](const Launch& launch, const uint64_t* arguments) {
     return run_grid<function, Types...>(launch, arguments, std::index_sequence_for<Types...>{});
   };
-  return {name, {{sizeof(Types), std::is_pointer_v<Types>}...}, run};
+  const Run other = replacement_for(name);
+  return {name, {{sizeof(Types), std::is_pointer_v<Types>}...}, other ? other : run};
 }
 
 }  // namespace
+
+[[gnu::weak]] Run replacement_for(const char*) { return nullptr; }
 
 #define KERNEL(name) describe<::name>(#name, ::name)
 

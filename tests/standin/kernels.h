@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 namespace standin {
@@ -21,13 +22,18 @@ struct Parameter {
   bool is_pointer;
 };
 
+// Each argument has one word, and starts at that word's first byte. Only one kernel may run at a
+// time. False if the threads of a block disagreed about a barrier.
+using Run = std::function<bool(const Launch& launch, const uint64_t* arguments)>;
+
 struct Kernel {
   const char* name;
   std::vector<Parameter> parameters;
-  // Each argument has one word, and starts at that word's first byte. Only one kernel may run at a
-  // time. False if the threads of a block disagreed about a barrier.
-  bool (*run)(const Launch& launch, const uint64_t* arguments);
+  Run run;
 };
+
+// What runs in place of g++'s build of a kernel. There is nothing, unless ptx/ is linked in.
+Run replacement_for(const char* name);
 
 const Kernel* find_kernel(const char* name);
 const char* source_digest();

@@ -61,11 +61,28 @@ $(STANDIN_BUILD)/kernels.o: $(addprefix $(STANDIN_SOURCE)/,kernels.cpp kernels.h
 		-DSOURCE_DIGEST=\"$$(cat $(STANDIN_KERNELS) | sha256sum | cut -c1-64)\" $< -o $@
 
 # Renamed into place, so that a program that starts meanwhile never loads half a file.
+define link-standin
+$(CXX) -shared -pthread $(STANDIN_OBJECTS) $(1) -ldl -o $@.new \
+	-Wl,-soname,libcuda.so.1,-Bsymbolic,-z,nodelete,-z,defs \
+	-Wl,--version-script=$(STANDIN_SOURCE)/exports.map
+mv $@.new $@
+endef
+
 $(STANDIN_BUILD)/libcuda.so.1: $(STANDIN_OBJECTS) $(STANDIN_SOURCE)/exports.map
-	$(CXX) -shared -pthread $(STANDIN_OBJECTS) -ldl -o $@.new \
-		-Wl,-soname,libcuda.so.1,-Bsymbolic,-z,nodelete,-z,defs \
-		-Wl,--version-script=$(STANDIN_SOURCE)/exports.map
-	mv $@.new $@
+	$(call link-standin)
+
+# The same driver, with NVRTC's PTX for its kernels. They are too long to optimise in good time.
+PTX_BUILD := build/standin-ptx
+PTX_COMPILE = $(STANDIN_COMPILE) -fvisibility=hidden -mfma -mf16c -ffp-contract=off \
+	-fno-strict-aliasing -iquote $(STANDIN_SOURCE) -iquote $(STANDIN_SOURCE)/ptx
+
+$(PTX_BUILD)/libcuda.so.1: $(STANDIN_OBJECTS) $(wildcard $(STANDIN_SOURCE)/ptx/*.*) \
+		| $(VENV)/.installed-test
+	rm -rf $(@D) && mkdir -p $(@D) && ln -s ../standin/video $(@D)
+	PYTHONPATH=tests $(PYTHON) -m standin.ptx.translate $(@D)
+	$(PTX_COMPILE) $(STANDIN_SOURCE)/ptx/machine.cpp -o $(@D)/machine.o
+	ls $(@D)/*.cpp | xargs -P $$(nproc) -I % $(PTX_COMPILE) -Og -w % -o %.o
+	$(call link-standin,$(@D)/*.o)
 
 $(STANDIN_BUILD)/libcuda.so: | $(STANDIN_BUILD)/libcuda.so.1
 	ln -sf libcuda.so.1 $@
