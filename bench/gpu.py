@@ -1,26 +1,29 @@
 """Measures gpuload on a real GPU, in about five minutes.
 
-It reports the rate beside a CuPy baseline and the peers' GPU decoders, the fused kernel against a
-copy of the bytes that it reads and writes, the upload against the link, and for each workload the
-share of a training step that loading costs. It also times NVDEC against software at three sizes.
+In this order, it reports the fused kernel against a copy of the bytes that it reads and writes,
+NVDEC against software at three sizes, the share of a training step that loading costs, the upload
+against the link, and the rate beside a CuPy baseline and the peers' GPU decoders.
 Exits with 1 if a part fails, and with 2 if there is no real GPU.
 """
 
-import ctypes
 import os
 import sys
 import traceback
-from collections.abc import Callable
-from functools import partial
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 from bench import dataset, options, race, report
+from bench.card import card_name
 from bench.contenders import ON_CUDA, OURS
 from bench.race import Result
 from bench.workloads import WORKLOADS, Setup
 
 _BATCH_SIZE = 32
 _MAX_WORKERS = 16
-_PROBES = ("kernel", "stages", "training", "decoding")
+_PROBES = ("kernel", "decoding", "training", "stages")
+
+Probe = tuple[str, Callable[[], Result], Callable[[Result], None]]  # It is run, and then shown.
 
 
 def main() -> int:
@@ -36,7 +39,7 @@ def main() -> int:
         help=" ".join(_PROBES),
     )
     args = parser.parse_args()
-    card = _card_name()
+    card = card_name()
     if card is None:
         parser.exit(2, "bench.gpu needs an NVIDIA GPU and its driver; try bench.compare.\n")
     if "stand-in" in card.lower():
@@ -44,60 +47,48 @@ def main() -> int:
 
     entrants = {name: ON_CUDA[name] for name in args.contenders}
     workloads = [WORKLOADS[name] for name in args.workloads]
-    root = dataset.prepare(args.footage, (each.folder for each in workloads), args.data)
-    setups = [Setup(each, root, args.workers, _BATCH_SIZE, "cuda") for each in workloads]
     settings = {name: getattr(args, name) for name in ("workers", "rounds", "seconds")}
     results = report.header(args.footage, entrants, batch_size=_BATCH_SIZE, **settings)
     results["machine"]["gpu"] = card
     print(card)
     report.print_header(results)
 
+    @cache
+    def setups() -> list[Setup]:
+        root = dataset.prepare(args.footage, (each.folder for each in workloads), args.data)
+        return [Setup(each, root, args.workers, _BATCH_SIZE, "cuda") for each in workloads]
+
+    failed = False
+    for name, probe, show in _probes(args, setups) if OURS in entrants else ():
+        if name.split()[0] in args.probes:
+            results[name] = _probe(probe, show)
+            report.save(results, args.json)
+            failed |= results[name]["status"] == "failed"
+
     with race.hosting(entrants) as hosts:
-        for setup in setups:
+        for setup in setups():
             name = setup.workload.name
             results["workloads"][name] = race.run(hosts, setup, args.rounds, args.seconds)
             report.print_workload(results, name)
             report.save(results, args.json)
-    failed = race.any_failed(results["workloads"])
-
-    if OURS in entrants:
-        from bench import gpu_decode, gpu_kernel, gpu_probes
-
-        def decoding() -> Result:
-            dataset.prepare(
-                args.footage, (each for each, _ in gpu_decode.SIZES.values()), args.data
-            )
-            return gpu_decode.run(setups[0], 2 * args.seconds)
-
-        probes = {
-            "kernel": (gpu_kernel.run, gpu_kernel.show),
-            "stages": (partial(gpu_probes.stages, setups[0]), _show_stages),
-        }
-        for setup in setups:
-            training = partial(gpu_probes.training, setup, args.rounds, args.seconds)
-            # Programs that read the JSON find the first workload's step under the plain name.
-            name = "training" if setup is setups[0] else f"training on {setup.workload.name}"
-            probes[name] = training, _show_training
-        probes["decoding"] = decoding, gpu_decode.show
-        for name, (probe, show) in probes.items():
-            if name.split()[0] not in args.probes:
-                continue
-            results[name] = _probe(probe, show)
-            report.save(results, args.json)
-            failed |= results[name]["status"] == "failed"
-    return int(failed)
+    return int(failed or race.any_failed(results["workloads"]))
 
 
-def _card_name() -> str | None:
-    """Asks the driver itself, because torch cannot start on a stand-in."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return None
-    device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
-    if driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0):
-        return None
-    return None if driver.cuDeviceGetName(name, len(name), device) else name.value.decode()
+def _probes(args: Namespace, setups: Callable[[], list[Setup]]) -> Iterator[Probe]:
+    """The most wanted come first, since the time on a card may run out."""
+    from bench import gpu_decode, gpu_kernel, gpu_probes
+
+    def decoding() -> Result:
+        dataset.prepare(args.footage, (each for each, _ in gpu_decode.SIZES.values()), args.data)
+        return gpu_decode.run(setups()[0], 2 * args.seconds)
+
+    yield "kernel", gpu_kernel.run, gpu_kernel.show
+    yield "decoding", decoding, gpu_decode.show
+    for number, setup in enumerate(setups()):
+        # Programs that read the JSON find the first workload's step under the plain name.
+        name = f"training on {setup.workload.name}" if number else "training"
+        yield name, partial(gpu_probes.training, setup, args.rounds, args.seconds), _show_training
+    yield "stages", partial(gpu_probes.stages, setups()[0]), _show_stages
 
 
 def _probe(run: Callable[[], Result], show: Callable[[Result], None]) -> Result:

@@ -18,6 +18,8 @@ import standin
 from gpu_check import OPTIONAL
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["gpu_plugin"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )
