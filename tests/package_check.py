@@ -1,7 +1,8 @@
 """`make package-check`: install the last commit as users do, and run it outside the checkout.
 
-  wheel       the source archive, a wheel from it, auditwheel; every dependency at its lower bound
-  git         a git URL, in the other Python; every dependency at its newest
+  wheel       Python 3.11: the source archive, a wheel from it, auditwheel; every extra, with every
+              dependency at its lower bound
+  3.12, ...   each later Python: a git URL; every extra, with every dependency at its newest
   no-libjpeg  a build with GPULOAD_LIBJPEG=OFF; the lower bounds again, with CUDA 13's
 
 CUDA is the stand-in driver, which shows that the kernel sources are packaged and compile.
@@ -20,13 +21,15 @@ import zipfile
 from pathlib import Path
 
 import standin
+from pythons import SUPPORTED, find_python
 
 ROOT = Path(__file__).resolve().parents[1]
-EXTRAS = ("audio", "flow", "records")
+EXTRAS = ("audio", "flow", "records", "remote", "tables")
 TEST_TOOLS = ["hypothesis", "psutil", "pytest", "pytest-timeout"]
 CORE_TESTS = [
     "decode/test_pixels.py",
     "server/test_stream.py",
+    "client/test_threads.py",
     "decode/video/test_order.py",
     "decode/video/test_pixels.py",
 ]
@@ -34,6 +37,9 @@ EXTRAS_TESTS = [
     "sources/audio/test_clips.py",
     "cli/test_flow.py",
     "sources/records/test_records.py",
+    "sources/tables/test_parquet.py",
+    "remote/test_web.py",
+    "compat/test_proc_load.py",
 ]
 IN_THE_WHEEL = [
     r"gpuload/py\.typed",
@@ -85,13 +91,21 @@ class Trial:
         optional = [line for extra in extras for line in project["optional-dependencies"][extra]]
         return [line for line in project["dependencies"] + optional if "cupy" not in line]
 
+    def install_gpu_arrays(self, extra):
+        """PyCUDA is built for the stand-in. Of CuPy it only shows that a wheel fits the rest."""
+        note = standin.FOLDER / f"pycuda-wheel-{self.folder.name}"
+        self.run("python", ROOT / "tests" / "standin" / "build_pycuda.py", note)
+        self.install(note.read_text())
+        lines = self.project["project"]["optional-dependencies"][extra]
+        self.install("--dry-run", "--only-binary=:all:", *lines)
+
     def check(self, *, libjpeg, tests):
         report = json.loads(self.run("python", "-m", "gpuload", "doctor", "--json", capture=True))
         for finding in report:
             print(f"  {finding['topic']}: {finding['detail']}")
         works = {finding["topic"]: finding["works"] for finding in report}
         require(works["JPEG"] == libjpeg, "doctor is wrong about libjpeg-turbo")
-        require(works.get("cuda:0"), "the CUDA kernels do not compile and load")
+        require(works.get("cuda:0"), "the CUDA kernels fail their check")
         self.run("gpuload", "demo")
         self.run("python", "-m", "pytest", "-q", *(f"tests/{name}" for name in tests))
 
@@ -112,6 +126,7 @@ def wheel(trial):
             found = any(re.match(pattern, name) for name in archive.namelist())
             require(found, f"the wheel has no {pattern}")
     trial.install(repaired, *TEST_TOOLS, *lowest(trial.requirements(*EXTRAS, "cuda12")))
+    trial.install_gpu_arrays("cuda12")
     code = "import gpuload; print(open('/proc/self/maps').read())"
     loaded = trial.run("python", "-c", code, capture=True)
     require("gpuload.libs/libjpeg-" in loaded, "the bundled libjpeg is not the one that is loaded")
@@ -120,6 +135,7 @@ def wheel(trial):
 
 def git(trial):
     trial.install(f"git+file://{trial.source}", *TEST_TOOLS, *trial.requirements(*EXTRAS, "cuda13"))
+    trial.install_gpu_arrays("cuda13")
     trial.check(libjpeg=True, tests=CORE_TESTS + EXTRAS_TESTS)
 
 
@@ -131,7 +147,7 @@ def no_libjpeg(trial):
     )
 
 
-TRIALS = {"wheel": wheel, "git": git, "no-libjpeg": no_libjpeg}
+TRIALS = {"wheel": wheel, **dict.fromkeys(SUPPORTED[1:], git), "no-libjpeg": no_libjpeg}
 
 
 def main():
@@ -139,21 +155,16 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("trials", nargs="*", help="by default, all")
-    parser.add_argument("--other-python", default="python3.12", help="for the git trial")
     parser.add_argument("--keep", type=Path, help="a new folder to work in, which is kept")
     options = parser.parse_args()
     names = options.trials or list(TRIALS)
     require(set(names) <= set(TRIALS), f"the trials are {', '.join(TRIALS)}, not {names}")
-    require(
-        "git" not in names or shutil.which(options.other_python),
-        f"there is no {options.other_python}; set OTHER_PYTHON to a second version of Python",
-    )
     with tempfile.TemporaryDirectory(prefix="gpuload-package-") as temporary:
         folder = (options.keep or Path(temporary)).resolve()
         subprocess.run(["git", "clone", "-q", ROOT, folder / "source"], check=True)
         for name in names:
             print(f"== {name}", flush=True)
-            python = options.other_python if name == "git" else sys.executable
+            python = find_python(name if name in SUPPORTED else SUPPORTED[0])
             TRIALS[name](Trial(folder / name, python, folder / "source"))
     print(f"package-check passed: {', '.join(names)}")
 
