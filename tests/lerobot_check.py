@@ -18,9 +18,17 @@ import numpy as np
 FPS, LENGTHS = 30, (9, 4, 14, 7)
 TOP, WRIST, SIDE = (f"observation.images.{name}" for name in ("top", "wrist", "side"))
 CAMERAS = {TOP: ("video", 96, 128), WRIST: ("video", 64, 64), SIDE: ("image", 24, 32)}
+DEPTHS = {f"observation.images.depth_{kind}": kind for kind in ("video", "image")}
 DELTAS = {TOP: [-2 / FPS, 0], SIDE: [0, 1 / FPS], "action": [n / FPS for n in range(8)]}
 DELTAS["next.reward"] = [-1 / FPS, 0, 1 / FPS]
-READINGS = [{}, {"delta_timestamps": DELTAS}, {"episodes": [0, 1]}, {"episodes": [3, 1]}]
+SINGLE = {TOP: [1 / FPS], SIDE: [0], "action": [0]}
+READINGS = [
+    {},
+    {"delta_timestamps": DELTAS},
+    {"delta_timestamps": SINGLE},
+    {"episodes": [0, 1]},
+    {"episodes": [3, 1]},
+]
 BOUND = 2.0  # levels, on average: torchcodec's colour conversion truncates
 
 
@@ -37,6 +45,10 @@ def record(root):
     numbers |= {"joints": ("float64", 2, 3), "gripper": ("int32", 2)}
     for name, (kind, *shape) in numbers.items():
         features[name] = {"dtype": kind, "shape": tuple(shape), "names": None}
+    depths = DEPTHS if CODEBASE_VERSION == "v3.0" else {}
+    for name, kind in depths.items():
+        features[name] = features[WRIST] | {"dtype": kind, "shape": (64, 64, 1)}
+        features[name]["info"] = {"is_depth_map": True}
     writer = LeRobotDataset.create("local/check", FPS, features, root=root / "data")
     rng = np.random.default_rng(0)
     for episode, length in enumerate(LENGTHS):
@@ -45,6 +57,7 @@ def record(root):
             frame = {name: film[step] for name, film in films.items()}
             for name, (kind, *shape) in numbers.items():
                 frame[name] = (rng.integers(-8, 9, shape) / 4).astype(kind)
+            frame |= {name: rng.integers(100, 9000, (64, 64, 1), np.uint16) for name in depths}
             task = f"task \N{NUMERO SIGN} {episode % 3}"
             if CODEBASE_VERSION == "v3.0":
                 writer.add_frame(frame | {"task": task})
@@ -75,6 +88,8 @@ def compare(root):
             assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), key
             if key in CAMERAS:
                 worst = max(worst, 255 * abs(ours - theirs).mean(axis=(-3, -2, -1)).max())
+            elif DEPTHS.get(key) == "video":  # torch rounds its exponential differently
+                np.testing.assert_allclose(ours, theirs, rtol=0, atol=1)
             else:
                 np.testing.assert_array_equal(ours, theirs, err_msg=key)
         print(f"{version}, {list(reading)}: {len(items)} timesteps agree; pixels by {worst:.2f}")

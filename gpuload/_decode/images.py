@@ -21,7 +21,7 @@ from gpuload._decode.tiff import has_pages
 from gpuload._io.blob import Blob, BytesBlob, FileBlob
 from gpuload._plan.frame_plan import MediaInfo
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF")
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF")
 _LEFT_TO_PILLOW = -1
 _TIFF_FLOATS = 3  # a sample format
 
@@ -40,7 +40,7 @@ def _why_unread(blob: Blob) -> str:
                 "is a TIFF of floats, which is read only with one channel of 32 bits; save it so, "
                 "or with whole numbers of 8 or 16 bits"
             )
-    return f"is not a whole {', '.join(_FORMATS)} image"
+    return f"is not a whole {', '.join(FORMATS)} image"
 
 
 def _read_image(blob: Blob, grey: bool) -> NDArray[Any]:
@@ -49,7 +49,7 @@ def _read_image(blob: Blob, grey: bool) -> NDArray[Any]:
         blaming_the_image(blob.name),
         suppress(UnidentifiedImageError),
         blob.open() as opened,
-        Image.open(opened, formats=_FORMATS) as image,
+        Image.open(opened, formats=FORMATS) as image,
     ):
         if has_pages(image):
             raise BadData(

@@ -4,6 +4,7 @@ import json
 import shutil
 from fractions import Fraction
 
+import av
 import numpy as np
 import pyarrow.parquet
 import pytest
@@ -17,6 +18,7 @@ from support.web import serving
 import gpuload
 from bench import episodes
 from gpuload import transforms as T
+from gpuload._base.errors import BadData
 
 pytestmark = pytest.mark.needs("pyarrow")
 
@@ -166,12 +168,74 @@ def test_an_info_that_cannot_be_followed(copy, change, message):
         gpuload.LeRobot(copy)
 
 
-def test_depth_and_a_partial_download(copy):
-    info = json.loads((copy / "meta/info.json").read_text())
-    info["features"][WRIST]["info"] = {"video.is_depth_map": True}
-    (copy / "meta/info.json").write_text(json.dumps(info))
-    with pytest.warns(gpuload.LoaderWarning, match="depth maps"):
-        assert gpuload.LeRobot(copy).cameras == [TOP, SIDE]
+def describe(root, name, **feature):
+    info = json.loads((root / "meta/info.json").read_text())
+    info["features"][name] |= feature
+    (root / "meta/info.json").write_text(json.dumps(info))
+
+
+def test_images_keep_their_channels_and_their_bits(tmp_path):
+    rng = np.random.default_rng(0)
+    stored = {
+        "depth": rng.integers(1 << 16, size=(3, 12, 20), dtype=np.uint16),
+        "metres": rng.integers(1 << 16, size=(3, 12, 20), dtype=np.uint16) // 1000,
+        "rgba": rng.integers(256, size=(3, 12, 20, 4), dtype=np.uint8),
+        "grey": rng.integers(256, size=(3, 12, 20), dtype=np.uint8),
+    }
+    root = episodes.write(tmp_path, [3], {}, {k: v.__getitem__ for k, v in stored.items()})
+    describe(root, "grey", shape=[12, 20, 3])
+    describe(root, "metres", info={"is_depth_map": True, "depth_unit": "m"})
+    deltas = {"depth": [0, 1 / 30], "rgba": [0, 1 / 30], "grey": [0]}
+    sample = render_sample(
+        gpuload.LeRobot(root, delta_timestamps=deltas), 1, layout="NTCHW", dtype="uint8"
+    )
+    expected = {
+        "depth": np.float32(stored["depth"][1:, None]),
+        "metres": np.float32(stored["metres"][1, None]) * 1000,
+        "rgba": np.moveaxis(stored["rgba"][1:], -1, 1),
+        "grey": stored["grey"][1, None, None],
+    }
+    assert_same([{name: sample[name] for name in expected}], [expected])
+
+
+def test_a_depth_video_gives_millimetres(copy):
+    depth = np.random.default_rng(0).integers(10, 10_000, (19, 16, 24))
+    scale = 4095 / np.log(13.5 / 3.51)
+    codes = np.rint(np.log((depth / 1000 + 3.5) / 3.51) * scale).astype("<u2")
+    with av.open(min(copy.glob(f"videos/{WRIST}/*/*.mp4")), "w", "nut") as file:
+        stream = file.add_stream("ffv1", 30, width=24, height=16, pix_fmt="gray12le")
+        for picture in codes:
+            frame = av.VideoFrame(24, 16, "gray12le")
+            np.frombuffer(frame.planes[0], "<u2").reshape(16, -1)[:, :24] = picture
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    deltas = {WRIST: [0, -1 / 30], TOP: [1 / 30]}
+    describe(copy, WRIST, info={"video.pix_fmt": "gray12le"})
+    unnamed = render_sample(gpuload.LeRobot(copy, delta_timestamps=deltas), 6)
+    np.testing.assert_array_equal(unnamed[WRIST][:, 0], codes[[6, 5]])
+    assert (unnamed[TOP].shape, unnamed[f"{TOP}_is_pad"].shape) == ((3, 64, 96), (1,))
+    describe(copy, WRIST, info={"is_depth_map": True})
+    robot = gpuload.LeRobot(copy)
+    np.testing.assert_allclose(render_sample(robot, 6)[WRIST], depth[6, None], atol=3)
+    with pytest.raises(BadData, match="said to hold depth, but its pixels are yuv420p"):
+        render_sample(robot, 18)
+
+
+def test_episodes_are_found_whichever_table_is_named(copy):
+    def steps():
+        robot = gpuload.LeRobot(copy, cameras=[SIDE])
+        return [render_sample(robot, int(index)) for index in STARTS[:-1]]
+
+    expected = steps()
+    for path in copy.glob("meta/episodes/*/*.parquet"):
+        listed = pyarrow.parquet.read_table(path)
+        place = listed.column_names.index("data/file_index")
+        stale = [[0, 7, 0][: len(listed)]]
+        pyarrow.parquet.write_table(listed.set_column(place, "data/file_index", stale), path)
+    np.testing.assert_equal(steps(), expected)
+
+
+def test_a_partial_download(copy):
     table = copy / "data/chunk-000/file-001.parquet"
     pyarrow.parquet.write_table(pyarrow.parquet.read_table(table)[1:], table)
     with pytest.raises(ValueError, match="5 rows of episode 2, but meta/ says 6"):

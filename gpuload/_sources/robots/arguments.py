@@ -13,7 +13,7 @@ _FARTHEST_STEP = 2**40
 
 
 def chosen_cameras(cameras: Any, features: Mapping[str, Feature]) -> list[str]:
-    usable = [name for name, each in features.items() if each.is_camera and not each.is_depth]
+    usable = [name for name, each in features.items() if each.is_camera]
     if cameras is None:
         return usable
     names = (
@@ -23,9 +23,9 @@ def chosen_cameras(cameras: Any, features: Mapping[str, Feature]) -> list[str]:
     )
     for name in names:
         if name not in usable:
-            is_depth = isinstance(name, str) and name in features and features[name].is_depth
-            fault = "a depth map, which has more than 8 bits" if is_depth else "not a camera"
-            raise ValueError(f"cameras names {name!r:.80}, which is {fault}; choose from {usable}")
+            raise ValueError(
+                f"cameras names {name!r:.80}, which is not a camera; choose from {usable}"
+            )
     return list(dict.fromkeys(names))
 
 

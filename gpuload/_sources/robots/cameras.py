@@ -1,17 +1,22 @@
 """A camera's pictures for some timesteps: frames of a video, or images in the episode's table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import av
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from gpuload._base.errors import BadData
-from gpuload._decode.decoder import Decoder
-from gpuload._decode.images import Images
+from gpuload._decode.decoder import Decoder, RawFrames
+from gpuload._decode.images import FORMATS, Images
 from gpuload._decode.kept import borrow
+from gpuload._decode.levels import blaming_the_image
+from gpuload._decode.limits import check_size
 from gpuload._decode.video.software import Video
 from gpuload._formats.parquet.pieces import value_blob
 from gpuload._io.blob import Blob
@@ -19,6 +24,8 @@ from gpuload._io.pins import Pin
 from gpuload._io.volume import Volume
 from gpuload._plan.frame_plan import MediaInfo
 from gpuload._plan.frames import Flags, Keys, Numbers, Sampler, Seconds, Times
+
+_CHANNELS = {"1": 1, "L": 1, "LA": 2, "RGBA": 4}  # by Pillow's mode
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +40,9 @@ class AtTimes(Sampler):
     def _choose(
         self, count: int, times: Times, rng: np.random.Generator, random: bool, keys: Keys
     ) -> Numbers:
+        return np.array([self.numbers(count, times)])
+
+    def numbers(self, count: int, times: Times) -> list[int]:
         assert times is not None
         numbers = []
         for second, after in zip(
@@ -46,7 +56,7 @@ class AtTimes(Sampler):
                     f"{times[nearest]:.4f} s; if the video is whole, raise tolerance_s="
                 )
             numbers.append(nearest)
-        return np.array([numbers])
+        return numbers
 
     def _padded(self, numbers: Numbers, count: int, times: Times) -> Flags:
         return self.clamped[None]
@@ -58,22 +68,71 @@ def open_video(volume: Volume, path: str, square_pixels: bool) -> Decoder:
     return decoder.with_square_pixels(square_pixels)
 
 
-def _open_anew(volume: Volume, blob: Blob) -> Decoder:
+@contextmanager
+def video_frames(
+    volume: Volume, path: str, times: AtTimes
+) -> Iterator[tuple[Iterator[av.VideoFrame], Numbers]]:
+    """The distinct frames at these times, as the codec gives them, and which one each time has."""
+    with _open_anew(volume, volume.blob(path)) as video:
+        numbers = times.numbers(video.info.length, video.info.times)
+        distinct, places = np.unique(numbers, return_inverse=True)
+        yield video.frames(distinct.tolist()), places
+
+
+def _open_anew(volume: Volume, blob: Blob) -> Video:
     if not volume.exists(blob.name):
         raise BadData("there is no such file; download it, or leave its camera out of cameras=")
     return Video(blob)
 
 
-def open_images(table: Blob, pin: Pin, pieces: NDArray[Any], grey: bool) -> Decoder:
+def _blobs(table: Blob, pin: Pin, pieces: NDArray[Any]) -> list[Blob]:
     pin.check(table)
     if not pieces["size"].all():
         raise BadData("the table holds no image for this step")
+    return [value_blob(table, piece, "its image") for piece in pieces.tolist()]
 
-    def blobs(numbers: Sequence[int]) -> list[Blob]:
-        return [value_blob(table, pieces[number].item(), "its image") for number in numbers]
+
+def open_images(table: Blob, pin: Pin, pieces: NDArray[Any], channels: int) -> Decoder:
+    """With an alpha channel, each channel is a picture of its own."""
+    if channels not in (1, 3):
+        images = stored_images(table, pin, pieces)
+        if any(image.shape[2:] != (channels,) or image.dtype != np.uint8 for image in images):
+            raise BadData(f"its image does not have the {channels} channels of the camera's first")
+        return RawFrames([image[..., channel] for image in images for channel in range(channels)])
 
     def send_for(numbers: Sequence[int]) -> None:
         spans = pieces[list(numbers)][["start", "stop"]].tolist()
         table.prefetch([table.part(start, stop, "") for start, stop in spans])
 
-    return Images(MediaInfo.of(len(pieces)), blobs, grey=grey, send_for=send_for)
+    return Images(
+        MediaInfo.of(len(pieces)),
+        lambda numbers: _blobs(table, pin, pieces[list(numbers)]),
+        grey=channels == 1,
+        send_for=send_for,
+    )
+
+
+@contextmanager
+def _opened(blob: Blob) -> Iterator[Image.Image]:
+    with (
+        blaming_the_image(blob.name),
+        blob.open() as file,
+        Image.open(file, formats=FORMATS) as image,
+    ):
+        check_size(*image.size)
+        yield image
+
+
+def stored_images(table: Blob, pin: Pin, pieces: NDArray[Any]) -> list[NDArray[Any]]:
+    """Their values as they are stored."""
+    images = []
+    for blob in _blobs(table, pin, pieces):
+        with _opened(blob) as image:
+            images.append(np.asarray(image))
+    return images
+
+
+def channels_of(table: Blob, pin: Pin, piece: NDArray[Any]) -> int | None:
+    """Those of an image, which its feature often misstates. None if it has more than 8 bits."""
+    with _opened(_blobs(table, pin, piece)[0]) as image:
+        return None if image.mode[0] in "IF" else _CHANNELS.get(image.mode, 3)

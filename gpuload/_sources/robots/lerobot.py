@@ -3,16 +3,21 @@
 import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuload._base import checks
-from gpuload._base.errors import warn_user
+from gpuload._base.errors import BadData, placed
 from gpuload._base.extras import require
 from gpuload._formats.tables.columns import Numbers as NumberColumn
+from gpuload._formats.tables.rows import spread
+from gpuload._io.blob import Blob
 from gpuload._io.paths import PathList, SharesArrays
+from gpuload._io.pins import Pin
 from gpuload._io.remote import volume_for
 from gpuload._plan.fields import PixelField, Value
 from gpuload._plan.frame_plan import FramePlan, Origin, Sampling
@@ -20,24 +25,33 @@ from gpuload._plan.frames import Flags, Numbers
 from gpuload._plan.text import text_value
 from gpuload._sources.places import absolute
 from gpuload._sources.request import ClipRequest, SampleContext, SampleRequest
-from gpuload._sources.robots import arguments
-from gpuload._sources.robots.cameras import AtTimes, open_images, open_video
-from gpuload._sources.robots.meta import Meta
+from gpuload._sources.robots import arguments, depth
+from gpuload._sources.robots.cameras import (
+    AtTimes,
+    channels_of,
+    open_images,
+    open_video,
+    stored_images,
+    video_frames,
+)
+from gpuload._sources.robots.meta import Feature, Meta
 from gpuload._sources.robots.timesteps import read_timesteps
 from gpuload._sources.source import Source
 
 _RENAMED = {"index": "dataset_index", "valid": "dataset_valid"}  # The loader has its own.
 _NOT_CLAMPED = np.zeros(1, bool)
+_PROBES = 8
 
 
 class LeRobot(SharesArrays, Source):
     """A LeRobot data set of version 2.1 or 3.0, with the keys and values of `LeRobotDataset`.
 
-    Each camera is a pixel field. LeRobot's own `index` arrives as `dataset_index`.
+    Each camera is a pixel field, but a depth map is an array of float32. LeRobot's own
+    `index` arrives as `dataset_index`.
 
     Args:
         root: The folder or URL that holds `meta` and `data`.
-        cameras: The video and image features to load; by default all but depth maps.
+        cameras: The video and image features to load; by default all.
         episodes: The numbers of the episodes to take; by default all.
         delta_timestamps: For some features, the seconds from each timestep at which to take them.
             Those gain a time axis, and `<key>_is_pad` marks what lies outside the episode.
@@ -83,11 +97,6 @@ class LeRobot(SharesArrays, Source):
         meta = Meta(volume.admit(root).rstrip("/"), volume)
         features, self._fps = meta.info.features, meta.info.fps
         names = arguments.chosen_cameras(cameras, features)
-        if cameras is None and (depth := [k for k, f in features.items() if f.is_depth]):
-            warn_user(
-                f"the depth maps {depth} are left out, since pixels have 8 bits here; name the "
-                "other cameras in cameras= to do so without this warning"
-            )
         videos = [name for name in names if features[name].dtype == "video"]
         chosen = arguments.chosen_episodes(episodes, meta.episodes(videos), meta.is_legacy)
         images = [name for name in names if name not in videos]
@@ -104,11 +113,9 @@ class LeRobot(SharesArrays, Source):
                 "download both again"
             )
 
-        grey = [name for name in images if 1 in features[name].shape[::2]]
-        self._fields = [PixelField(name, "rgb", 1 if name in grey else 3) for name in names]
         self._episodes = np.array([episode.number for episode in chosen])
         self._starts = np.cumsum([0, *(episode.length for episode in chosen)])
-        self._tables = PathList(meta.root, [episode.table for episode in chosen])
+        self._tables = PathList(meta.root, self._steps.tables)
         self._videos = {
             name: (
                 PathList(meta.root, [episode.videos[name][0] for episode in chosen]),
@@ -116,13 +123,30 @@ class LeRobot(SharesArrays, Source):
             )
             for name in videos
         }
+        channels = {name: None if features[name].is_deep_video else 3 for name in videos}
+        channels |= {name: self._channels(name, features[name]) for name in images}
+        self._cameras = names
+        self._depth = {name: features[name] for name in names if channels[name] is None}
+        self._fields = [PixelField(n, "rgb", count) for n in names if (count := channels[n])]
+
+    def _images(self, name: str, episode: int, rows: Any) -> tuple[Blob, Pin, NDArray[Any]]:
+        """The episode's table, its version, and where a camera's images of these rows lie in it."""
+        table, pin = self._tables[episode], self._steps.pins[self._tables.name(episode)]
+        return self._volume.blob(table), pin, self._steps.pieces[name][rows]
+
+    def _channels(self, name: str, feature: Feature) -> int | None:
+        """The first sound image decides, as the shape in meta/ is often wrong. None for depth."""
+        for row in spread(range(len(self)), _PROBES):
+            with suppress(BadData):
+                return channels_of(*self._images(name, self._episode_of(row), [row]))
+        return None if feature.is_called_depth else 1 if 1 in feature.shape[::2] else 3
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
     def __repr__(self) -> str:
         size = f"{len(self)} timesteps of {len(self._episodes)} episodes"
-        return f"<LeRobot: {size}, with {len(self._fields)} cameras>"
+        return f"<LeRobot: {size}, with {len(self._cameras)} cameras>"
 
     @property
     def fps(self) -> float:
@@ -131,8 +155,8 @@ class LeRobot(SharesArrays, Source):
 
     @property
     def cameras(self) -> list[str]:
-        """The pixel fields."""
-        return [field.name for field in self._fields]
+        """The pixel fields and the depth maps."""
+        return list(self._cameras)
 
     @property
     def episodes(self) -> dict[int, range]:
@@ -165,9 +189,9 @@ class LeRobot(SharesArrays, Source):
             rows = np.minimum(np.maximum(wanted := index + offsets, first), stop - 1)
             around[key] = rows, rows != wanted
             entries.append(Value(f"{_RENAMED.get(key, key)}_is_pad", around[key][1], "array"))
-        for field in self._fields:
-            rows, clamped = around.get(field.name) or (np.array([index]), _NOT_CLAMPED)
-            entries.append(self._camera(field, episode, rows, clamped))
+        now = np.array([index]), _NOT_CLAMPED
+        entries += (self._camera(f, episode, *around.get(f.name, now)) for f in self._fields)
+        entries += (self._depth_map(name, episode, *around.get(name, now)) for name in self._depth)
         for key, column in self._columns.items():
             name = _RENAMED.get(key, key)
             if isinstance(column, NumberColumn):
@@ -182,24 +206,43 @@ class LeRobot(SharesArrays, Source):
             text_value("task", self._tasks[self._numbers("task_index", index).item()]),
         ]
 
+    def _is_still(self, name: str) -> bool:
+        """LeRobot drops the time axis of a video with one delta, but not that of an image."""
+        return name not in self._offsets or (name in self._videos and len(self._offsets[name]) == 1)
+
+    def _times(self, name: str, episode: int, rows: Numbers, clamped: Flags) -> AtTimes:
+        start = self._videos[name][1][episode] if name in self._videos else 0
+        seconds = self._numbers("timestamp", rows).astype(np.float64)
+        return AtTimes(start + seconds, clamped, self._tolerance_s)
+
     def _camera(
         self, field: PixelField, episode: int, rows: Numbers, clamped: Flags
     ) -> ClipRequest:
-        name, seconds = field.name, self._numbers("timestamp", rows).astype(np.float64)
+        name, times = field.name, self._times(field.name, episode, rows, clamped)
         frames: Sampling | FramePlan
         if name in self._videos:
-            paths, starts = self._videos[name]
-            where = paths[episode]
+            where = self._videos[name][0][episode]
             media = partial(open_video, self._volume, where, self._square_pixels)
-            frames = Sampling(AtTimes(starts[episode] + seconds, clamped, self._tolerance_s), 1, 1)
+            frames = Sampling(times, 1, 1)
         else:
-            where, table = name, self._volume.blob(self._tables[episode])
-            distinct, places = np.unique(rows, return_inverse=True)
-            pieces = self._steps.pieces[name][distinct]
-            pin = self._steps.pins[self._tables.name(episode)]
-            media = partial(open_images, table, pin, pieces, field.channels == 1)
-            origin = Origin(AtTimes(seconds, clamped, self._tolerance_s), 0, len(distinct), None)
+            where, (distinct, places) = name, np.unique(rows, return_inverse=True)
+            media = partial(open_images, *self._images(name, episode, distinct), field.channels)
+            pictures = places[None, :, None] * field.parts + np.arange(field.parts)
             shown = rows[None] - self._starts[episode]
-            frames = FramePlan(shown, {"rgb": places[None, :, None]}, origin)
-        still = name not in self._offsets
+            frames = FramePlan(shown, {"rgb": pictures}, Origin(times, 0, len(distinct), None))
+        still = self._is_still(name)
         return ClipRequest((field,), {"rgb": media}, frames, still=still, where=where, fixed=True)
+
+    def _depth_map(self, name: str, episode: int, rows: Numbers, clamped: Flags) -> Value:
+        where = self._videos[name][0][episode] if name in self._videos else name
+        try:
+            if name in self._videos:
+                times = self._times(name, episode, rows, clamped)
+                with video_frames(self._volume, where, times) as (frames, places):
+                    maps = depth.of_video(frames, self._depth[name])[places]
+            else:
+                images = stored_images(*self._images(name, episode, rows))
+                maps = depth.of_images(images, self._depth[name])
+        except (BadData, OSError) as error:
+            raise placed(where, error) from None
+        return Value(name, maps[0] if self._is_still(name) else maps, "array")

@@ -16,6 +16,7 @@ Record = TypeVar("Record")
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")  # 2.0 differs from 2.1 only in its statistics
+DEEP_GREY = re.compile(r"gray1\d[lb]e")  # as FFmpeg names pixel formats
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::0(\d)d)?\}")
 
 
@@ -30,9 +31,19 @@ class Feature(msgspec.Struct):
         return self.dtype in ("video", "image")
 
     @property
-    def is_depth(self) -> bool:
-        said = (self.video_info or {}) | (self.info or {})
-        return bool(said.get("is_depth_map") or said.get("video.is_depth_map"))
+    def said(self) -> dict[str, Any]:
+        """What it says of its encoding, which versions keep in different places."""
+        return (self.video_info or {}) | (self.info or {})
+
+    @property
+    def is_called_depth(self) -> bool:
+        return bool(self.said.get("is_depth_map") or self.said.get("video.is_depth_map"))
+
+    @property
+    def is_deep_video(self) -> bool:
+        """Whether it is a video of one channel with more than 8 bits."""
+        pixels = self.said.get("video.pix_fmt")
+        return bool(DEEP_GREY.fullmatch(str(pixels))) if pixels else self.is_called_depth
 
 
 class _Version(msgspec.Struct):
@@ -137,7 +148,8 @@ class Meta:
         for key in videos:
             kinds |= {f"videos/{key}/{part}_index": Count for part in ("chunk", "file")}
             kinds[f"videos/{key}/from_timestamp"] = float
-        for name in self._episode_files():
+        for file_name in self._numbered("meta/episodes") or ["chunk-000/file-000.parquet"]:
+            name = f"episodes/{file_name}"
             for number, length, chunk, file, *rest in zip(*self._columns(name, kinds), strict=True):
                 files = {
                     key: (self._path("video_path", video_key=key, chunk_index=c, file_index=f), at)
@@ -146,8 +158,13 @@ class Meta:
                 table = self._path("data_path", chunk_index=chunk, file_index=file)
                 yield Episode(number, length, table, files)
 
-    def _episode_files(self) -> list[str]:
-        folder, names = f"{self.root}/meta/episodes", self._volume.names
+    def tables(self) -> list[str]:
+        """All those of version 3, whichever of them the episodes name."""
+        return [f"data/{name}" for name in self._numbered("data")]
+
+    def _numbered(self, below: str) -> list[str]:
+        """The Parquet files in the chunks of a folder."""
+        folder, names = f"{self.root}/{below}", self._volume.names
         try:
             chunks = sorted(name for name in names(folder) if name.startswith("chunk-"))
             found = [f"{chunk}/{name}" for chunk in chunks for name in names(f"{folder}/{chunk}")]
@@ -159,8 +176,7 @@ class Meta:
                 if not (files := list(there)):
                     break
                 found += files
-        found = sorted(name for name in found if name.endswith(".parquet") and "/." not in name)
-        return [f"episodes/{name}" for name in found or ["chunk-000/file-000.parquet"]]
+        return sorted(name for name in found if name.endswith(".parquet") and "/." not in name)
 
     def _path(self, template: str, **values: Any) -> str:
         """`str.format` would let the data set name any attribute, and any width."""

@@ -29,9 +29,14 @@ _NEEDED = ("episode_index", "timestamp", "task_index")
 class Timesteps(NamedTuple):
     """Episode by episode. `pieces` say where each camera's images lie in the episode's table."""
 
+    tables: list[str]  # that of each episode
     columns: dict[str, Numbers | Texts]
     pieces: dict[str, Numbers]
     pins: dict[str, Pin]  # of the tables that hold images
+
+
+class _Elsewhere(ValueError):
+    """An episode is not in the table that meta/ names."""
 
 
 def _image_pieces(blob: Blob, metadata: Any, camera: str) -> NDArray[Any]:
@@ -68,7 +73,7 @@ def _read(
     for episode in episodes:
         first, stop = ascending.searchsorted([episode.number, episode.number + 1])
         if stop - first != episode.length:
-            raise ValueError(
+            raise _Elsewhere(
                 f"{path} has {stop - first} rows of episode {episode.number}, but meta/ says "
                 f"{episode.length}; download both again, or leave it out with episodes="
             )
@@ -99,7 +104,37 @@ def _as_numbers(column: Any) -> NDArray[Any] | None:
     return array.astype({"f": np.float32, "b": np.bool_}.get(array.dtype.kind, np.int64))
 
 
+def _where_they_are(meta: Meta, volume: Volume, episodes: Sequence[Episode]) -> list[Episode]:
+    """Each with the table that has its rows, if just one has any."""
+
+    def numbers_in(name: str) -> list[int]:
+        table = read_parquet(volume.blob(f"{meta.root}/{name}"))[1]
+        has_them = "episode_index" in table.column_names
+        numbers = _as_numbers(table["episode_index"]) if has_them else None
+        return [] if numbers is None else np.unique(numbers).tolist()
+
+    homes, tables = defaultdict(list), meta.tables()
+    for name, numbers in zip(tables, each(numbers_in, tables), strict=True):
+        for number in numbers:
+            homes[number].append(name)
+    return [
+        e._replace(table=homes[e.number][0]) if len(homes[e.number]) == 1 else e for e in episodes
+    ]
+
+
 def read_timesteps(
+    meta: Meta, volume: Volume, episodes: Sequence[Episode], images: Sequence[str]
+) -> Timesteps:
+    """LeRobot reads all tables as one, so it never notices a `data/file_index` that is stale."""
+    try:
+        return _read_all(meta, volume, episodes, images)
+    except (_Elsewhere, FileNotFoundError):
+        if meta.is_legacy or (found := _where_they_are(meta, volume, episodes)) == episodes:
+            raise
+    return _read_all(meta, volume, found, images)
+
+
+def _read_all(
     meta: Meta, volume: Volume, episodes: Sequence[Episode], images: Sequence[str]
 ) -> Timesteps:
     by_table = defaultdict(list)
@@ -130,4 +165,4 @@ def read_timesteps(
         for camera in images
     }
     pins = {name: pin for name, (_, _, pin) in zip(by_table, found, strict=True) if pin}
-    return Timesteps(columns, pieces, pins)
+    return Timesteps([episode.table for episode in episodes], columns, pieces, pins)
