@@ -4,12 +4,14 @@ import math
 import re
 import threading
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from gpuload._base.errors import BadData
@@ -50,14 +52,21 @@ _CENTRED_CHROMA = (
     *("msmpeg4v1", "msmpeg4v2", "msmpeg4v3", "wmv1", "wmv2"),
 )
 _FROM_DEEP_RGB = tuple(each / 65535 for each in FROM_RGB)
-_CAREFUL: Any = 0x2 | 0x2000 | 0x40000  # SWS_BILINEAR, SWS_FULL_CHR_H_INT and SWS_ACCURATE_RND
+_CAREFUL = 0x2 | 0x2000 | 0x40000  # SWS_BILINEAR, SWS_FULL_CHR_H_INT and SWS_ACCURATE_RND
 
 
 class _PerThread(threading.local):
-    """PyAV's shared scaler may have started threads, and after a fork it waits for them forever."""
+    """PyAV's shared scaler may have started threads, and after a fork it waits for them forever.
+
+    Each conversion has its own, since in PyAV 16 a scaler keeps the range of its last format.
+    """
 
     def __init__(self) -> None:
-        self.scaler = av.video.reformatter.VideoReformatter()
+        self._scalers: defaultdict[tuple[str, str], Any] = defaultdict(VideoReformatter)
+
+    def convert(self, frame: av.VideoFrame, name: str) -> av.VideoFrame:
+        scaler = self._scalers[frame.format.name, name]
+        return scaler.reformat(frame, format=name, interpolation=_CAREFUL, **ONE_THREAD)
 
 
 _own = _PerThread()
@@ -154,15 +163,14 @@ def _to_8_bits(plane: Any, bits: int, stretch: bool) -> NDArray[np.uint8]:
 
 def _converted(frame: av.VideoFrame, hdr: Hdr | None) -> Planes:
     name, to_rgb = ("rgb48le", _FROM_DEEP_RGB) if hdr else ("rgb24", FROM_RGB)
-    converted = _own.scaler.reformat(frame, format=name, interpolation=_CAREFUL, **ONE_THREAD)
-    rgb: Any = converted.to_ndarray()
+    rgb: Any = _own.convert(frame, name).to_ndarray()
     return Planes([rgb[..., c] for c in range(3)], FULL_RESOLUTION, to_rgb, SQUARE, hdr)
 
 
 def _stored_planes(frame: av.VideoFrame, codec: str, hdr: Hdr | None = None) -> Planes:
     if (name := frame.format.name) in _AS_PLANAR:
         name = _AS_PLANAR[name]
-        frame = _own.scaler.reformat(frame, format=name, **ONE_THREAD)
+        frame = _own.convert(frame, name)
     planar = _PLANAR.fullmatch(name)
     stored = frame.planes
     if not planar or stored[0].line_size < 0:

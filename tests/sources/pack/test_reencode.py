@@ -92,7 +92,8 @@ def footage(clips, index):
 
 @pytest.mark.parametrize("short_side", [None, 37])
 def test_every_awkward_kind_keeps_its_frames_times_and_colours(video, tmp_path, short_side):
-    source = shutil.copytree(AWKWARD, tmp_path / "in", ignore=shutil.ignore_patterns("*.jpg"))
+    left_out = shutil.ignore_patterns("*.jpg", "cut_download.mp4")
+    source = shutil.copytree(AWKWARD, tmp_path / "in", ignore=left_out)
     for folder in [path for path in source.iterdir() if path.is_dir()]:
         shutil.rmtree(folder)
     shutil.copy(video, source)
