@@ -45,6 +45,7 @@ class BaseLoader(abc.ABC):
         self._stats = Stats(max_skipped)
         self._copy = copy
         self._closed = False
+        self._order_used: dict[int, tuple[int, str]] = {}  # for the last batch, by its epoch
         self._fields: tuple[Field, ...] = ()  # of the latest batch
         self._epochs: dict[tuple[int, Sharding], tuple[int, str]] = {}
 
@@ -149,11 +150,21 @@ class BaseLoader(abc.ABC):
         """What a state from within `epoch` must match."""
         return {"source": self._source_identity, "order": self._epoch(epoch)[1]}
 
-    def _check_order(self, epoch: int, used: tuple[int, str] | None) -> None:
+    def _check_order(self, at: Position, used: tuple[int, str] | None) -> None:
         """`used` describes what the loader process got from `order`."""
-        if used is None or used == self._epoch(epoch):
+        if used is None:
             return
-        sharding, fault = self._sharding(), "two calls of order for one epoch gave other indices"
+        epoch, sharding = at.epoch, self._sharding()
+        fault = "two calls of order for one epoch gave other indices"
+        # A restart or a resume calls it again.
+        if at.offset and used != self._order_used.get(epoch, self._epoch(epoch)):
+            raise LoaderError(
+                f"{fault}, so the rest of epoch {epoch} would repeat and miss samples; "
+                + _SEED_THE_ORDER
+            )
+        self._order_used = {epoch: used}
+        if used == self._epoch(epoch):
+            return
         if sharding.world_size > 1:
             raise LoaderError(f"{fault}, so ranks would repeat and miss samples; {_SEED_THE_ORDER}")
         # Otherwise the end of the epoch is an error.
@@ -239,7 +250,7 @@ class EpochIterator(Iterator[Batch]):
                 f"the loader process and the trainer disagree about the length of epoch {epoch}; "
                 + _SEED_THE_ORDER
             )
-        loader._check_order(epoch, arrival.message.report.order)
+        loader._check_order(at, arrival.message.report.order)
         loader._stats.count_batch(arrival.message.report, arrival.layout.rows)
         loader._fields = arrival.layout.fields
         batch = loader._placement().batch(arrival, copy=loader._copy)

@@ -3,13 +3,13 @@
 import dataclasses
 import os
 import pickle
-import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 from gpuload._base import checks, pickling, ranks
 from gpuload._base.errors import LoaderError, LoaderLost, describe
+from gpuload._base.finalisers import Finaliser
 from gpuload._channel import messages as m
 from gpuload._channel.reader import Delivery, Reader
 from gpuload._client.arguments import check_mixing, checked_ordering
@@ -268,7 +268,7 @@ class Loader(BaseLoader):
             if self._options.device_cache and settings.gpu is None:
                 self._stats.warn("device_cache is not used, since there is no GPU; use cache=")
             self._process = PrivateProcess(settings, self._work, context, size)
-            self._close_process = weakref.finalize(self, self._process.close)
+            self._close_process = Finaliser(self, self._process.close)
         return self._process
 
     def _fetch(self, at: Position) -> tuple[Reader, Delivery | m.BatchFailed]:

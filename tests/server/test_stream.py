@@ -2,13 +2,14 @@
 
 import os
 import pickle
+import signal
 
 import numpy as np
 import psutil
 import pytest
 from support.loading import assert_same, joined, load, make_loader, on_host, wait_until
 from support.processes import family
-from support.sources import Logged, Numbers, is_whole
+from support.sources import Logged, Numbers, careless_order, is_whole
 
 import gpuload
 from gpuload import transforms as T
@@ -115,6 +116,19 @@ def test_an_unseeded_order_is_an_error_for_ranks_and_a_warning_alone():
     with pytest.warns(gpuload.LoaderWarning, match="will not resume") as warned:
         batches = load(Numbers(40), epochs=2, order=order)
     assert len(warned) == 1 and sorted(indices(batches)) == sorted([*range(40)] * 2)
+
+
+def test_an_unseeded_order_cannot_go_on_after_a_restart():
+    with make_loader(Numbers(40), order=careless_order) as loader:
+        batches = iter(loader)
+        with pytest.warns(gpuload.LoaderWarning, match="will not resume"):
+            next(batches)
+        os.kill(loader.pid, signal.SIGKILL)
+        with (
+            pytest.warns(gpuload.LoaderWarning, match="restarted"),
+            pytest.raises(gpuload.LoaderError, match="rest of epoch 0 would repeat and miss"),
+        ):
+            list(map(len, batches))
 
 
 def test_prefetch_runs_into_the_next_epoch_and_reads_nothing_twice(tmp_path, device):
