@@ -92,6 +92,13 @@ def _asf_is_cut(read: Read, size: int) -> bool:
     return data < size and data + int.from_bytes(read(data + 16, 8), "little") > size
 
 
+def _mxf_is_cut(read: Read, size: int) -> bool:
+    """The first partition gives the place of the last, after a length of varying width."""
+    head = read(16, 48)
+    fields = 1 + (head[0] & 15 if head[0] & 0x80 else 0)
+    return int.from_bytes(head[fields + 24 : fields + 32]) >= size
+
+
 def _ogg_is_cut(read: Read, size: int) -> bool:
     _, _, page = read(size - _SEARCH_BYTES, min(size, _SEARCH_BYTES)).rpartition(b"OggS\0")
     if len(page) < 22 or not page[0] & 4:  # not the last page of a stream
@@ -107,6 +114,7 @@ _IS_CUT: dict[str, Callable[[Read, int], bool]] = {
     "mpeg": _program_stream_is_cut,
     "flv": _flv_is_cut,
     "asf": _asf_is_cut,
+    "mxf": _mxf_is_cut,
     "ogg": _ogg_is_cut,
     "gif": lambda read, size: b";" not in read(size - 1, 1),
 }
@@ -132,9 +140,11 @@ def _stated_end(file: Demuxer, start: float) -> float:
     stream, read = file.stream, file.blob.read
     tick = float(stream.time_base)
     if file.format == "mov":
-        # Without an edit list, the duration of a fragmented file may count from 0.
+        # The duration of a fragmented file may count from 0.
         is_from_start = not mp4.is_fragmented(read, file.blob.size)
         return start * is_from_start + (stream.duration or 0) * tick
+    if file.format == "mxf":
+        return (stream.duration or 0) * tick
     if file.format in ("avi", "ivf"):
         return stream.frames * tick
     if file.format == "matroska" and _matroska_end(read):

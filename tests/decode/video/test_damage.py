@@ -14,7 +14,7 @@ from gpuload._io.blob import FileBlob
 
 FAST_START = {"movflags": "faststart"}
 FRAGMENTED = {"movflags": "frag_keyframe+empty_moov"}
-STATE_A_LENGTH = ("mp4", "mkv", "webm", "avi", "flv", "wmv")
+STATE_A_LENGTH = ("mp4", "mkv", "webm", "avi", "flv", "wmv", "mxf")
 
 
 def served(path):
@@ -42,6 +42,7 @@ def served(path):
         ("mpeg4", "avi", None),
         ("mjpeg", "avi", None),
         ("mpeg2", "mpg", None),
+        ("mpeg2", "mxf", None),
         ("mpeg2", "ts", None),
         ("wmv", "wmv", {"packet_size": "200"}),
         ("gif", "gif", None),

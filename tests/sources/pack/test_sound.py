@@ -50,7 +50,7 @@ def test_a_pack_sounds_as_its_videos(videos, tmp_path, reencode):
             assert loose.any() == bool(codec)
             if reencode and codec == "libopus":  # A seek is as exact as Matroska's milliseconds.
                 loose, packed = (wave[0, 0].ravel()[:500] for wave in (loose, packed))
-            if reencode and name == "a.mp4":  # FFmpeg 9 trims the padding after an MP4's last clip.
+            elif reencode and codec in ("aac", "ac3"):  # FFmpeg 9 trims the end of the loose one.
                 loose, packed = loose[:-1], packed[:-1]
             np.testing.assert_allclose(packed, loose, atol=1e-3 * reencode, err_msg=name)
     with pytest.raises(BadData, match="has no sound"):
