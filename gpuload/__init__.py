@@ -13,7 +13,7 @@ from gpuload._plan.windows import Windows
 from gpuload._sources.audio.windows import AudioWindows
 from gpuload._sources.clips import Clips
 from gpuload._sources.multimodal.joined import Joined
-from gpuload._sources.multimodal.targets.targets import Targets
+from gpuload._sources.multimodal.targets import Targets
 from gpuload._sources.multimodal.transcripts import Transcripts
 from gpuload._sources.records.records import Records
 from gpuload._sources.robots.lerobot import LeRobot

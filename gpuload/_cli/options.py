@@ -28,6 +28,9 @@ Columns = Annotated[
     str | None, _about_data("The list's columns, as in path,count,label or label=verb_class.")
 ]
 Split = Annotated[str | None, _about_data("The part of a list that holds several, such as train.")]
+Encoding = Annotated[
+    str | None, _about_data("Of the list and the captions, if it is not detected.")
+]
 Missing = Annotated[str, _about_data("For listed clips that are not there: warn, drop or raise.")]
 Modalities = Annotated[
     str | None, _about_data("rgb, flow or rgb,flow. By default rgb, and flow too with --flow-root.")
@@ -74,6 +77,7 @@ def open_clips(
     classes: Classes = None,
     columns: Columns = None,
     split: Split = None,
+    encoding: Encoding = None,
     missing: Missing = "warn",
     modalities: Modalities = None,
     frames: Frames = "Segments(8)",
@@ -96,6 +100,7 @@ def open_clips(
         classes=classes,
         columns=None if columns is None else parse_columns(columns),
         split=split,
+        encoding=encoding,
         missing=missing,
         modalities=modalities.replace(",", " ").split(),
         frames=parse_frames(frames),

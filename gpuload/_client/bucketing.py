@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuload._base.errors import LoaderWarning, printable
 from gpuload._plan.bucket_order import Bucketing
@@ -33,11 +34,16 @@ def sort_into(buckets: tuple[Bucket, ...], clips: Clips, timeout_s: float) -> Bu
     """A clip that cannot be measured joins the fullest bucket, and is named when its turn comes."""
     sampler, found = clips._sampling.sampler, measures.stated(clips)
     stated = measures.are_known(found, sampler)
+
+    def place(rows: measures.Measures) -> NDArray[Any]:
+        return BucketRule(buckets).place(rows[:, 0], rows[:, 1], measures.lengths(rows, sampler))
+
+    # A clip is measured after all if the rounding of its duration could change its bucket.
+    stated[stated] = np.equal(*map(place, measures.unrounded(found[stated])))
     if len(rest := np.flatnonzero(~stated)):
         found[rest] = measures.scanned(clips, rest, timeout_s)
     known = measures.are_known(found, sampler)
-    width, height = found[known, :2].T
-    placed = BucketRule(buckets).place(width, height, measures.lengths(found[known], sampler))
+    placed = place(found[known])
     fullest = np.bincount(placed[placed != TOO_SHORT], minlength=1).argmax()
     assigned = np.full(len(clips), fullest, np.int16)
     assigned[known] = placed

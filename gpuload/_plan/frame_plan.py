@@ -170,6 +170,9 @@ class Sampling(NamedTuple):
                 raise BadData("its span is in seconds, and frame files have no timestamps")
             seconds = rgb.times - rgb.times[0]
             start, stop = np.searchsorted(seconds, [start - 1e-4, stop - 1e-4]).tolist()
+            if start == stop and self.span[0] < seconds[-1] + 1 / frame_rate(seconds):
+                # No frame begins in the span, so it takes the one that is on show.
+                start = int(np.searchsorted(seconds, self.span[0] + 1e-4)) - 1
         elif rgb is None:
             start, stop = start // self.flow_step, stop / self.flow_step
         # A span may begin in the last frames, which have no whole flow stack.

@@ -1,6 +1,7 @@
 """The list of a data set's clips, with their labels."""
 
 import hashlib
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -57,7 +58,8 @@ class Catalogue(SharesArrays):
     `spans` has (start, stop) for each path, with stop excluded and inf for "to the end". They count
     frames from 0, or seconds from the first frame if `spans_in_seconds`.
 
-    `first_labels` takes `paths`, and gives the labels that the first release read from their list.
+    With `may_be_cut`, a file may already be cut to its span. `earlier_labels` takes `paths`, and
+    gives the labels that earlier releases may have read from their list.
     """
 
     paths: PathList
@@ -66,7 +68,8 @@ class Catalogue(SharesArrays):
     spans: NDArray[np.float64] | None = None
     spans_in_seconds: bool = False
     rows: ListedRows | None = None
-    first_labels: Callable[[PathList], Labels] | None = None
+    may_be_cut: bool = False
+    earlier_labels: Callable[[PathList], Iterator[Labels]] | None = None
 
     @property
     def labels(self) -> NDArray[Any] | None:
@@ -93,9 +96,14 @@ class Catalogue(SharesArrays):
         labels = None if self.stored_labels is None else self.stored_labels[rows]
         spans = None if self.spans is None else self.spans[rows]
         listed = None if self.rows is None else self.rows.select(rows)
-        first = self.first_labels and partial(_selected, self.first_labels, rows)
+        earlier = self.earlier_labels and partial(_selected, self.earlier_labels, rows)
         return replace(
-            self, paths=paths, stored_labels=labels, spans=spans, rows=listed, first_labels=first
+            self,
+            paths=paths,
+            stored_labels=labels,
+            spans=spans,
+            rows=listed,
+            earlier_labels=earlier,
         )
 
     def fingerprint(self) -> str:
@@ -106,11 +114,13 @@ class Catalogue(SharesArrays):
         return digest.hexdigest()[:16]
 
     def earlier_fingerprints(self) -> Iterator[str]:
-        """Those that the first release may have given to these clips, in this order."""
-        if self.first_labels:
-            with suppress(ValueError, IndexError, OSError):  # It read other rows, or none.
-                yield replace(self, stored_labels=self.first_labels(self.paths)).fingerprint()
-        # It took an animation that is alone in its folder for a folder of one frame.
+        """Give those that earlier releases may have given to these clips, in this order."""
+        if self.earlier_labels:
+            with suppress(ValueError, OSError):  # The list has changed.
+                each = [None, *self.earlier_labels(self.paths)]
+                for labels, spans in itertools.product(each, (self.spans, None)):
+                    yield replace(self, stored_labels=labels, spans=spans).fingerprint()
+        # The first took an animation that is alone in its folder for a folder of one frame.
         names = self.paths.names()
         folders = [os.path.dirname(n) if n.lower().endswith(_ANIMATIONS) else n for n in names]
         if folders != names:
@@ -119,9 +129,12 @@ class Catalogue(SharesArrays):
                 yield replace(self, paths=paths, stored_labels=labels).fingerprint()
 
 
-def _selected(read: Callable[[PathList], Labels], rows: NDArray[Any], paths: PathList) -> Labels:
-    labels = read(paths)
-    return None if labels is None else labels[rows]
+def _selected(
+    read: Callable[[PathList], Iterator[Labels]], rows: NDArray[Any], paths: PathList
+) -> Iterator[Labels]:
+    for labels in read(paths):
+        with suppress(IndexError):  # It read other rows.
+            yield None if labels is None else labels[rows]
 
 
 def from_paths(paths: Sequence[Any]) -> Catalogue:

@@ -14,6 +14,7 @@ from gpuload._base.extras import library
 from gpuload._decode.decoder import Decoder
 from gpuload._decode.kept import borrow
 from gpuload._decode.sound.soundtrack import Hearing, Soundtrack
+from gpuload._formats.tables.text import checked_encoding
 from gpuload._io.remote import is_url
 from gpuload._native import MAX_SIDE
 from gpuload._plan.fields import PixelField, PixelRole, Value, fields_of
@@ -22,6 +23,7 @@ from gpuload._plan.frames import Dense, FrameChoice, Numbers, Segments, as_sampl
 from gpuload._plan.windows import Windows
 from gpuload._sources import extents, finding
 from gpuload._sources.annotations.missing import POLICIES, settle_missing
+from gpuload._sources.annotations.spans import of_uncut_files
 from gpuload._sources.catalogue import label_table
 from gpuload._sources.embedded.clips import with_embedded
 from gpuload._sources.files.masks import MaskTree
@@ -39,7 +41,7 @@ _EIGHT_SEGMENTS = Segments(8)
 
 
 class Clips(Source):
-    """Clips from videos and folders of frames. Only `Windows` opens a file before its sample does.
+    """Clips from videos and folders of frames. As a rule, no file is opened before its sample.
 
     Args:
         source: A folder to search, whose class folders give labels in sorted order; a pack; or
@@ -54,6 +56,8 @@ class Clips(Source):
         columns: What the list's columns mean, if that cannot be told: roles in order, such as
             `("path", "count", "label")`, or by title, such as `{"label": "verb_class"}`.
         split: The part to take from a list that holds several, such as "train" or "test1".
+        encoding: That of the list and of the text files beside the clips, such as "gbk". By default
+            it is detected.
         missing: For listed clips that are not there: "warn" keeps them as bad samples, "drop"
             leaves them out, and "raise" refuses the list.
         labels: One label for each clip, in place of the class folders' or the list's. False gives
@@ -103,6 +107,7 @@ class Clips(Source):
         classes: Path | Sequence[str] | Mapping[str, int] | int | None = None,
         columns: Sequence[str | None] | Mapping[str, str | Sequence[str] | None] | None = None,
         split: str | None = None,
+        encoding: str | None = None,
         missing: str = "warn",
         labels: Any = None,
         modalities: Sequence[str] = ("rgb",),
@@ -141,7 +146,7 @@ class Clips(Source):
         checks.one_of("missing", missing, POLICIES)
         if archive is not None:
             checks.one_of("archive", archive, ("tree", "webdataset"))
-        keep = checked_keep(keep)
+        keep, encoding = checked_keep(keep), checked_encoding(encoding)
         with_rgb = self._modalities != ("flow",)
         wanted = ["rgb"] * with_rgb + ["flow"] * ("flow" in self._modalities and flow_root is None)
         if mask_root is not None and not self._fields:
@@ -156,7 +161,7 @@ class Clips(Source):
             raise ValueError(f"{given[0]}= describes an annotation list; give annotations= too")
         found, absent, pack, self._searched, volume = finding.find_clips(
             places,
-            reading | {"keep": keep},
+            reading | {"keep": keep, "encoding": encoding},
             wanted,
             archive=archive,
             flow_only=not with_rgb,
@@ -174,13 +179,20 @@ class Clips(Source):
         elif labels is not None:
             found.labels, found.classes = label_table(labels, len(found.paths))
         self._catalogue, self._missing = settle_missing(found, absent, missing)
-        self._kept = Kept(keep, self._catalogue, places, self._modalities, packed=bool(pack))
+        self._kept = Kept(
+            keep, self._catalogue, places, self._modalities, encoding, packed=bool(pack)
+        )
         self._masks = places.mask_root and MaskTree(places.mask_root, self._catalogue.paths, volume)
         loose = LooseFiles(
             self._catalogue.paths, places.flow_root, flow_bound, with_rgb, short_side, volume
         )
         self._storage: Storage = loose if pack is None else PackedFiles(pack, wanted, loose)
         self._windows: WindowTable | None = None
+        if self._catalogue.may_be_cut and (spans := self._catalogue.spans) is not None:
+            self._catalogue.spans = None  # The whole files are measured.
+            self._catalogue.spans = of_uncut_files(
+                spans, lambda clips: extents.scan(self, clips, by_header=True).seconds
+            )
         if isinstance(frames, Windows):
             self._windows = WindowTable(frames, extents.scan(self))
 

@@ -53,10 +53,11 @@ class Kept:
         catalogue: Catalogue,
         places: Places,
         taken: Iterable[str],
+        encoding: str | None,
         *,
         packed: bool,
     ) -> None:
-        self._catalogue, self._volume = catalogue, places.volume
+        self._catalogue, self._volume, self._encoding = catalogue, places.volume, encoding
         self._in_shards = bool(places.shards)
         self._columns = {} if catalogue.rows is None else catalogue.rows.kept
         self._suffixes = [name for name in keep if name not in self._columns]
@@ -115,6 +116,6 @@ class Kept:
         if suffix.lower().endswith("npy"):
             with self._volume.blob(path).open() as file:
                 return as_value(suffix, np.lib.format.read_array(file, allow_pickle=False))
-        text = read_text(path, MAX_BATCH_BYTES, volume=self._volume)
+        text = read_text(path, MAX_BATCH_BYTES, self._encoding, self._volume)
         is_json = suffix.lower().endswith("json")
         return text_value(suffix, json.loads(text) if is_json else text.removesuffix("\n"))

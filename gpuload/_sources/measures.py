@@ -86,6 +86,15 @@ def stated(clips: Clips) -> Measures:
     return np.stack([width, height, frames, seconds], axis=1)
 
 
+def unrounded(measures: Measures) -> tuple[Measures, Measures]:
+    """Give the least and the most that a stated duration may stand for, where no count backs it."""
+    seconds, error = measures[:, 3], np.zeros_like(measures)
+    for step in (0.001, 0.01, 0.1, 1.0):
+        is_round = np.isclose(seconds / step, np.round(seconds / step), rtol=1e-6, atol=0)
+        error[is_round & np.isnan(measures[:, 2]), 3] = step
+    return measures - error / 2, measures + error  # It may have been cut off, and not rounded.
+
+
 def _measures(width: Any, height: Any, frames: Any, first_to_last_s: Any) -> Measures:
     """The last frame lasts as long as the others."""
     seconds = first_to_last_s * frames / np.maximum(frames - 1, 1)

@@ -152,6 +152,15 @@ def test_what_tables_state(folder, tmp_path):
     np.testing.assert_allclose(found, [[64, 36, 5, 0.2]])
 
 
+def test_a_rounded_duration_does_not_decide_the_bucket(tmp_path):
+    media.write_video(tmp_path / "a.mp4", media.panning(11, 32, 32))  # 0.44 s
+    buckets = [Bucket((32, 32), frames) for frames in (5, 11, 20)]
+    for seconds in ("0.4", "1"):
+        (tmp_path / "list.csv").write_text(f"path,width,height,duration\na.mp4,32,32,{seconds}")
+        clips = Clips(tmp_path, annotations=tmp_path / "list.csv", frames=Dense(1, fps=25))
+        assert assigned(clips, buckets) == [1]
+
+
 def test_the_sampler_sets_the_length(folder):
     assert assigned(clips_of(folder)) == EXPECTED
     assert assigned(clips_of(folder, frames=Dense(1, fps=10))) == [0, 0, 2, 3, 1, 0, 0, 3, 0, 0]

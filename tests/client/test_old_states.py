@@ -41,7 +41,7 @@ def listed(name, **options):
 SOURCES = {
     "captions": lambda: listed("captions.csv"),
     "captions of a split": lambda: listed("splits.csv", split="train", missing="drop"),
-    "untitled captions": lambda: listed("captions.txt"),
+    "untitled captions": lambda: listed("captions.txt", columns=("path", None)),
     "joined captions": lambda: gpuload.Joined(
         {"clip": listed("captions.csv"), "score": gpuload.Targets({"a": 1.0, "b": 2.0, "c": 3.0})}
     ),

@@ -44,6 +44,13 @@ def test_a_span_is_timed_from_the_start_of_its_video(video, tmp_path):
     np.testing.assert_allclose(found["times"][:, :2], [[0.2, 0.25]] * 3)
 
 
+def test_a_span_within_one_frame_shows_that_frame(video, tmp_path):
+    spans = "0.11,0.14", "0.1,0.1", "0.46,0.49"  # Frame n is on show from n / 20 seconds.
+    (listed := tmp_path / "list.csv").write_text("\na.ts,".join(["path,start_s,end_s", *spans]))
+    clips = Clips(video.parent, annotations=listed, frames=[0, -1])
+    assert [fields(clips, i)["frames"].tolist() for i in range(3)] == [[2, 2], [2, 2], [9, 9]]
+
+
 def test_frame_files_have_no_times(tmp_path):
     found = fields(
         Clips([media.write_frames(tmp_path / "a", media.panning(2))], frames=Dense(3)), 0

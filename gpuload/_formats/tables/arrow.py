@@ -7,18 +7,16 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from gpuload._base.extras import library
 from gpuload._formats.tables.columns import MOST_EXACT, Column, Numbers, Texts
-from gpuload._formats.tables.delimited import MAX_LINES
-from gpuload._formats.tables.json_values import cell_text
-from gpuload._formats.tables.table import Table
+from gpuload._formats.tables.table import MAX_LINES, Cells, Table
 from gpuload._io.blob import Blob
+from gpuload._io.volume import Volume
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
-
-_CELLS_AT_ONCE = 1024
 
 
 def is_table(value: Any) -> bool:
@@ -94,32 +92,23 @@ def simplified(column: Any) -> Any:
     return column.cast(kind.value_type) if is_coded else column
 
 
-class _Cells(Sequence[str]):
-    """A column as the text that a CSV would hold. It is made on use, as few are needed."""
-
-    def __init__(self, column: Any) -> None:
-        self._column = column
-
-    def __len__(self) -> int:
-        return len(self._column)
-
-    def __getitem__(self, rows: Any) -> Any:
-        if isinstance(rows, slice):
-            return [self[row] for row in range(len(self))[rows]]
-        return cell_text(self._column[rows].as_py())
-
-    def __iter__(self) -> Iterator[str]:
-        for start in range(0, len(self), _CELLS_AT_ONCE):
-            yield from map(cell_text, self._column.slice(start, _CELLS_AT_ONCE).to_pylist())
+def _values(column: Any, rows: slice) -> list[Any]:
+    return list(column[rows].to_pylist())
 
 
 class ArrowTable(Table):
     def __init__(self, name: str, table: Any) -> None:
         check_length(name, len(table))
-        super().__init__(table.column_names, range(len(table)))
-        self.name, self._features = name, features_of(table)
+        # Messages count its rows from 0, as its libraries do.
+        super().__init__(name, table.column_names, [], range(len(table)), "row")
+        self._features = features_of(table)
+        if not (self.lines and self.titles):
+            raise ValueError(f"{name} has no rows")
         self._columns = list(map(simplified, table.columns))
-        self.cells = list(map(_Cells, self._columns))
+        self.cells = [Cells(len(table), partial(_values, column)) for column in self._columns]
+
+    def values(self, place: int) -> Sequence[Any]:
+        return _values(self._columns[place], slice(None))
 
     def class_names(self, title: str) -> list[str] | None:
         """Those of a `ClassLabel`, or of a list of them."""
@@ -156,3 +145,8 @@ class ArrowTable(Table):
     def row(self, row: int) -> dict[str, Any]:
         titled = zip(self.titles, self._columns, strict=True)
         return {title: column[row].as_py() for title, column in titled}
+
+
+def parquet_table(name: str, files: list[str], volume: Volume) -> ArrowTable:
+    tables = [read_parquet(volume.blob(file))[1] for file in files]
+    return ArrowTable(name, concatenated(name, tables))

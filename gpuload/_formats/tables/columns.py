@@ -10,13 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._formats.tables.json_values import cell_text
-from gpuload._formats.tables.rows import NO_VALUE, NUMBER
+from gpuload._formats.tables.numbers import NO_VALUE, parse_number
 from gpuload._io.paths import SharesArrays
 
 # A leading zero or plus, or more digits than int64 has, marks a name that only looks like a number.
 _NAME_LIKE = re.compile(r"\+[0-9]+|-?0[0-9]+|-?[0-9]{19,}")
-_WHOLE = re.compile(r"-?[0-9]+")
-_SWAP_MARKS = str.maketrans(",.", ".,")
 _TRUTHS = {"true": True, "false": False}
 MOST_EXACT = 1 << 53  # of whole numbers in float64
 
@@ -91,10 +89,9 @@ def of_cells(cells: Sequence[str], *, decimal_comma: bool) -> Column:
             return json.loads(cell)
         if (lower := cell.lower()) in NO_VALUE or lower in _TRUTHS:
             return _TRUTHS.get(lower)
-        number = cell.translate(_SWAP_MARKS) if decimal_comma else cell
-        if not NUMBER.fullmatch(number) or _NAME_LIKE.fullmatch(number):
+        if (number := parse_number(cell, decimal_comma)) is None or _NAME_LIKE.fullmatch(cell):
             raise ValueError(cell)
-        return int(number) if _WHOLE.fullmatch(number) else float(number)
+        return number
 
     with suppress(ValueError, RecursionError):
         if isinstance(column := of_values(list(map(read, cells))), Numbers):

@@ -12,29 +12,35 @@ PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 # NUL, and the surrogates that stand for no byte. JSON can spell them all.
 NOT_IN_A_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
-# A name without a byte order stands for text that starts with a byte-order mark.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _NOT_TEXT = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a workbook or an archive; save the sheet as CSV",
     (b"\x1f\x8b",): "compressed; unpack it with gunzip",
-    (b"PAR1\x15",): "Parquet; as annotations=, its name must end in .parquet",
+    (b"PAR1\x15",): "Parquet; as a table, its name must end in .parquet",
     PICKLE_STARTS: "a pickle; save the table as CSV",
 }
 _NAME_NOISE = re.compile(r"[\s_\[\]()'\"\u2018\u2019-]+")
 _detecting = threading.Lock()  # Threads that begin together would each load chardet's models.
 
 
-def _detected_encoding(data: bytes) -> str:
+def _detected_encoding(data: bytes) -> str | None:
     import chardet  # Few lists need it, and every loader process would wait for it.
 
-    # chardet would take a short list with DOS's end-of-file mark for binary data. It must see
-    # every byte, as a list's one accent may be on its last line.
     with _detecting:
         found = chardet.detect(
-            data.replace(b"\x1a", b" "), include_encodings=_ENCODINGS, max_bytes=len(data) + 1
+            data,
+            encoding_era=chardet.EncodingEra.MODERN_WEB,
+            max_bytes=len(data) + 1,  # A list's one accent may be on its last line.
+            prefer_superset=True,
         )
-    # It names none for text that starts as a binary format does, such as "GIF89a.mp4".
-    return found["encoding"] or "utf-8"
+    return found["encoding"]
+
+
+def checked_encoding(encoding: str | None) -> str | None:
+    try:
+        "a".encode("ascii" if encoding is None else encoding)
+    except (LookupError, TypeError, ValueError):
+        raise ValueError(f"encoding must be a name such as 'gb2312', not {encoding!r}") from None
+    return encoding
 
 
 def read_text(
@@ -55,18 +61,12 @@ def read_text(
     for starts, kind in _NOT_TEXT.items():
         if data.startswith(starts):
             raise ValueError(f"{path} is {kind}")
-    not_text = ValueError(f"{path} is not a text file; give a .txt, .csv, .tsv or .json list")
+    not_text = ValueError(f"{path} is not a text file; if it is one, name its encoding=")
+    if (encoding := checked_encoding(encoding) or _detected_encoding(data)) is None:
+        raise not_text
     try:
-        if encoding is None:
-            # Bytes that the encoding leaves undefined are escaped, as they are in file names.
-            text = data.decode(_detected_encoding(data), "surrogateescape")
-        else:
-            text = data.decode(encoding)
-    except LookupError:
-        raise ValueError(f"encoding must be a name such as 'gb2312', not {encoding!r}") from None
+        text = data.decode(encoding)
     except UnicodeError as error:
-        if encoding is None:
-            raise not_text from None
         raise ValueError(f"{path} is not {encoding} text ({error}); check encoding=") from None
     if "\0" in text:
         raise not_text

@@ -1,6 +1,5 @@
 """The names of classes, from a file beside the list or from the `classes` argument."""
 
-import csv
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -12,17 +11,20 @@ from typing import Any
 import numpy as np
 
 from gpuload._base import checks
-from gpuload._formats.tables.delimited import content_lines, unquoted
+from gpuload._formats.tables.delimited import HEADER_WITHIN, cells_of, content_lines, unquoted
 from gpuload._formats.tables.json_values import is_json, parse_json
-from gpuload._formats.tables.rows import WHOLE, Rows, quoted
-from gpuload._formats.tables.text import loose_name, read_text
+from gpuload._formats.tables.numbers import WHOLE
+from gpuload._formats.tables.rows import quoted, spread
+from gpuload._formats.tables.text import composed, loose_name, read_text
 from gpuload._io.volume import Volume
-from gpuload._sources.annotations.locating import URL
+from gpuload._sources.annotations.locating import URL, Tree
+from gpuload._sources.annotations.roles import SPLIT_WORD
+from gpuload._sources.annotations.rows import Rows
 from gpuload._sources.files.search import is_video_name
 
 MAX_CLASSES = 1_000_000
 OWN_MAP_SUFFIX = ".classes.json"
-CLASS_CODE = re.compile(r"c[0-9]{3}")  # Charades' c007 is class 7
+CLASS_CODE = re.compile(r"c[0-9]{3}")  # c007 is class 7
 
 _MAX_BYTES = 16 << 20
 _MAP_NAME = re.compile(
@@ -30,7 +32,6 @@ _MAP_NAME = re.compile(
     r"|label(?:s|_?map|_?names|_?list))(?:[\W_].*)?\.(?:txt|csv|tsv|json)$",
     re.IGNORECASE,
 )
-_OF_A_SPLIT = re.compile(r"(?<![a-z])(train|val|test)", re.IGNORECASE)
 _NUMBER_FIRST = re.compile(r"c?([0-9]{1,9})(?:\s*[,;:|]\s*|\s+)(.+)")
 _NUMBER_LAST = re.compile(r"(.*[^\s,;:|])[\s,;:|]+([0-9]{1,9})")
 _TITLE = re.compile(r"(class|label|category|action)?(e?s|id|index|name|key)?")
@@ -71,7 +72,7 @@ def _from_names(names: Sequence[Any], origin: str, first: int | None = None) -> 
         if not isinstance(name, str) or name in seen or is_video_name(name):
             raise ValueError(f"{origin} must name each class once, but has {name!r:.80}")
         seen.add(name)
-    return ClassMap(tuple(map(str, names)), len(names), first, origin)
+    return ClassMap(tuple(map(composed, map(str, names))), len(names), first, origin)
 
 
 def _from_pairs(pairs: Sequence[tuple[Any, Any]], origin: str) -> ClassMap:
@@ -86,14 +87,15 @@ def _from_pairs(pairs: Sequence[tuple[Any, Any]], origin: str) -> ClassMap:
 
 
 def _from_lines(lines: list[str], origin: str) -> ClassMap:
-    titled = bool(lines) and all(
-        _TITLE.fullmatch(loose_name(word)) for word in re.split(r"[,;\t|]", lines[0])[:2]
-    )
-    separator = next((s for s in "\t;,|" if titled and s in lines[0]), None)
-    lines = lines[titled:]
-    if separator:
-        rows = [[*row, ""] for row in csv.reader(lines, delimiter=separator)]
-        return _from_pairs([(row[0].strip(), row[1].strip()) for row in rows], origin)
+    for number, line in enumerate(lines[:HEADER_WITHIN]):
+        separator = next((s for s in "\t;,|" if s in line), "\t")
+        titles = cells_of(line, separator)[:2]
+        if any(titles) and all(_TITLE.fullmatch(loose_name(title)) for title in titles):
+            if titles[1:] and (all(titles) or not number):
+                rows = [[*cells_of(line, separator), ""] for line in lines[number + 1 :]]
+                return _from_pairs([(row[0], row[1]) for row in rows], origin)
+            lines = lines[number == 0 :]
+            break
     for pattern in (_NUMBER_FIRST, _NUMBER_LAST):
         matches = [match for line in lines if (match := pattern.fullmatch(line))]
         if matches and len(matches) == len(lines):
@@ -101,14 +103,14 @@ def _from_lines(lines: list[str], origin: str) -> ClassMap:
     return _from_names([line.strip('"') for line in lines], origin)
 
 
-def read_class_map(path: str, volume: Volume) -> ClassMap:
-    text = read_text(path, _MAX_BYTES, volume=volume)
+def read_class_map(path: str, volume: Volume, encoding: str | None) -> ClassMap:
+    text = read_text(path, _MAX_BYTES, encoding, volume)
     if path.endswith(OWN_MAP_SUFFIX) and WHOLE.fullmatch(text.strip()):
         return ClassMap((), checks.whole(path, int(text), least=0, most=MAX_CLASSES), 0, path)
     if not is_json(text):
-        rows, lines = content_lines(path, text)
+        table, lines, _ = content_lines(path, text)
         if lines and len(longest := max(lines, key=len)) > 2000:
-            rows.fail(lines.index(longest), f"{quoted(longest)} is too long for a class")
+            table.fail(lines.index(longest), f"{quoted(longest)} is too long for a class")
         if None not in (inner := list(map(unquoted, lines))):
             with suppress(ValueError):
                 return _from_lines([line.strip() for line in filter(None, inner)], path)
@@ -121,13 +123,13 @@ def read_class_map(path: str, volume: Volume) -> ClassMap:
     return _from_names(data, path, 0 if path.endswith(OWN_MAP_SUFFIX) else None)
 
 
-def given_class_map(classes: Any, volume: Volume) -> ClassMap:
+def given_class_map(classes: Any, volume: Volume, encoding: str | None) -> ClassMap:
     if isinstance(classes, str | os.PathLike):
         path = os.fspath(classes)
         path = path if URL.match(path) else os.path.abspath(os.path.expanduser(path))
         if not volume.exists(path):
             raise FileNotFoundError(f"classes {path} does not exist")
-        return read_class_map(path, volume)
+        return read_class_map(path, volume, encoding)
     if isinstance(classes, Mapping):
         return _from_pairs(list(classes.items()), "classes=")
     if isinstance(classes, list | tuple | np.ndarray):
@@ -144,25 +146,36 @@ def own_map_path(file: str) -> str:
     return os.path.splitext(file)[0] + OWN_MAP_SUFFIX
 
 
-def maps_beside(rows: Rows) -> list[ClassMap]:
+def maps_beside(rows: Rows, tree: Tree) -> list[ClassMap]:
     """The files beside a list that are named and written as class maps are."""
-    file, volume = rows.file, rows.volume
+    file, volume = rows.file, tree.volume
     if "/" not in file:  # a table in memory
         return []
     if volume.exists(own := own_map_path(file)) and not volume.is_folder(own):
-        return [read_class_map(own, volume)]
+        return [read_class_map(own, volume, None)]
     folder = file if volume.is_folder(file) else os.path.dirname(file)
     maps = []
     for name in sorted(volume.names(folder)) if volume.is_folder(folder) else ():
         if not name.lower().endswith((".txt", ".csv", ".tsv", ".json")) or name[0] == ".":
             continue
         path = os.path.join(folder, name)
-        others = name.endswith(OWN_MAP_SUFFIX) or _OF_A_SPLIT.search(name)
+        others = name.endswith(OWN_MAP_SUFFIX) or SPLIT_WORD.search(name)
         if _MAP_NAME.search(name) and path != file and not others:
             try:
-                maps.append(read_class_map(path, volume))
+                maps.append(read_class_map(path, volume, rows.options.encoding))
             except ValueError:
                 # "labels.csv" may well be another list of clips; "classInd.txt" is meant as a map.
                 if name.lower().startswith("class"):
                     raise
     return [found for found in maps if found.count]
+
+
+def lists_clips(found: ClassMap, rows: Rows, tree: Tree) -> bool:
+    """Tell whether what was taken for a class map is a table of clips and their labels."""
+    firsts = [re.split(r"[\s,;|]", name)[0].strip('"') for name in spread(found.names, 200)]
+    if any(map(is_video_name, firsts)):
+        return True
+    if "labels" not in os.path.basename(found.origin).lower():
+        return False
+    on_disk = filter(None, tree.as_listed(firsts))
+    return any(map(is_video_name, on_disk)) or not set(firsts).isdisjoint(rows.cells["path"])

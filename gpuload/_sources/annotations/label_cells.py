@@ -1,90 +1,110 @@
 """What the cells of a label column hold: one class, several, or numbers to predict."""
 
+import json
 import re
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._formats.tables.rows import MAX_NUMBERS, NO_VALUE, NUMBER, WHOLE, Rows, quoted
-from gpuload._sources.annotations.class_names import Mapped, NameReader
+from gpuload._formats.tables.rows import quoted
+from gpuload._sources.annotations.rows import Rows
+from gpuload._sources.annotations.untitled import orders_for
+from gpuload._sources.annotations.values import Fail, are_names, are_whole, as_targets, value_of
 
-_BETWEEN_NUMBERS = re.compile(r"[\s,;|]+")
-_DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
-# A negative number in brackets, or points between thousands: either would pass for a list.
-_ACCOUNTING = re.compile(r"\([0-9.]+\)|[+-]?[1-9][0-9]{0,2}(\.[0-9]{3})+,[0-9]+")
-_EMPTY = (*NO_VALUE, "[]")
+# Whether a class map has all these names.
+Mapped = Callable[[Iterable[str]], bool]
+# The classes in each cell, and whether a clip may have several.
+ClassSets = tuple[list[list[Any]], bool]
+
+_LISTED = re.compile(r"""[\[({]\s*["'].*["'],?\s*[\])}]""", re.DOTALL)
+_IN_QUOTES = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+_FIGURE = r"[0-9]{1,9}(?:[.:][0-9]{1,9}){0,3}"
+# Brackets around it all, two numbers at either end, or a weight.
+_STRUCTURE = re.compile(
+    rf"^(?:\{{|\[[\[{{(]|\[[^\]]*\]$|{_FIGURE}[ ,]+{_FIGURE}\b)"
+    rf"|[\s:@(\[]{_FIGURE}(?:[ ,:]{{1,3}}{_FIGURE}|\.[0-9]+-{_FIGURE})[)\]]?$|[:=] ?[0-9]\.[0-9]+$"
+)
+# Three words. Chinese and Japanese have no spaces, and about two characters to a word.
+_PHRASE = re.compile(r"\S\s+\S+\s+\S|[\u3040-\u9fff]{6}")
+_COMMA_IN_NUMBERS = re.compile(r"[-+0-9. ]*[0-9],[0-9][-+0-9., ]*")
+# Text that need not be the name of one class, and the other role that its column may have.
+_DOUBTS = (
+    (_STRUCTURE, "a class, or several values", "label"),
+    (re.compile(r"\S\s*[;|]\s*\S"), "one class or several", "labels"),
+    (_PHRASE, "a class or a caption", None),  # only where no title says
+)
 
 
-def _numbers(cell: str) -> list[str] | None:
-    if WHOLE.fullmatch(cell):
-        return [cell]
-    if _ACCOUNTING.fullmatch(cell):
-        return None
-    words = [word.strip("'\"") for word in _BETWEEN_NUMBERS.split(cell.strip("[]() ")) if word]
-    return words if all(map(NUMBER.fullmatch, words)) else None
+def split_names(cell: str, marks: str) -> list[str]:
+    """Give the names in a list as JSON, Python or NumPy writes it, or those between `marks`."""
+    if not _is_list(cell):
+        return [name for part in re.split(f"[{marks}]", cell) if (name := part.strip())]
+    try:
+        return list(map(str, json.loads(cell)))
+    except (ValueError, RecursionError):
+        return [single or double for single, double in _IN_QUOTES.findall(cell)]
 
 
-def _targets(
-    rows: Rows, role: str, cells: list[str], words: list[list[str]]
-) -> NDArray[np.float32]:
-    for cell, row in zip(cells, words, strict=True):
-        if len(row) != len(words[0]) or not row:
-            wanted = f"{len(words[0]) or 1} number{'s' * (len(words[0]) > 1)}"
-            rows.fail_at(role, cell, f"each target must have {wanted}, not {quoted(cell)}")
-    if len(rows) * len(words[0]) > MAX_NUMBERS:
-        rows.fail(0, f"the targets pass the limit of {MAX_NUMBERS:,} numbers in all")
-    table = np.array([float(word) for row in words for word in row]).reshape(len(words), -1)
-    if (too_large := (np.abs(table) > np.finfo(np.float32).max).any(axis=1)).any():
-        cell = cells[int(too_large.argmax())]
-        rows.fail_at(role, cell, f"the target {quoted(cell)} does not fit float32; scale it")
-    single = table.shape[1] == 1 and not cells[0].startswith("[")
-    return (table[:, 0] if single else table).astype(np.float32)
+def _is_list(cell: str) -> bool:
+    return bool(_LISTED.fullmatch(cell)) and not (cell[0] == "{" and ":" in cell)
+
+
+def marks_between_names(rows: Rows, role: str, cells: list[str], mapped: Mapped) -> str:
+    """Give the characters that part the names in a cell. Stop if nothing says what it holds."""
+    if role == "labels" or role in rows.stated:
+        return ";|," if role == "labels" else "\0"
+    plain = [cell for cell in cells if cell and not _is_list(cell)]
+    is_titled = role in rows.titles or rows.preset.untitled
+    for pattern, what, other in _DOUBTS[: 2 if is_titled else 3]:
+        if (cell := next(filter(pattern.search, plain), None)) and not mapped(plain):
+            if mapped(name for cell in plain for name in split_names(cell, ";|")):
+                return ";|"
+            spans = orders_for(cell.split()) if rows.order == ("path", role) else []
+            readings = [
+                *(("path", *order) for order in spans),
+                *(rows.reading({role: new}) for new in ("label", other)),
+            ]
+            rows.unclear(rows.cells[role].index(cell), f"{quoted(cell)} may be {what}", readings)
+    return "\0"
+
+
+def blaming(rows: Rows, role: str, cells: list[str]) -> Fail:
+    return lambda place, message: rows.fail_at(role, cells[place], message)
+
+
+def _value(rows: Rows, role: str, cell: str) -> Any:
+    """Read a cell. Under "label", a comma between numbers may be a decimal one or part classes."""
+    if role == "label" and _COMMA_IN_NUMBERS.fullmatch(cell):
+        readings = [rows.reading({role: other}) for other in ("target", "labels")]
+        problem = f"{quoted(cell)} may be a decimal number or several classes"
+        rows.unclear(rows.cells[role].index(cell), problem, readings)
+    text = "" if cell == "[]" else cell.replace(",", " ") if role == "labels" else cell
+    try:
+        return value_of(text, role == "target" and rows.table.decimal_comma)
+    except ValueError as error:
+        rows.fail_at(role, cell, str(error))
 
 
 def read_cells(
-    rows: Rows, role: str, cells: list[str], mapped: Mapped, read_names: NameReader
-) -> NDArray[np.float32] | tuple[list[list[int]] | list[list[str]], bool]:
-    """Targets, or the classes in each of `cells` and whether a clip may have several."""
-    title = rows.titles.get(role, role)
-    texts = ["" if cell.lower() in _EMPTY else cell for cell in cells]
-    if rows.separator in ";\t" and role != "labels":
-        commas = [text for text in texts if "," in text]
-        if commas and all(
-            _DECIMAL_COMMA.fullmatch(w) for t in commas for w in t.split() if "," in w
-        ):
-            if role == "label":
-                rows.fail_at(
-                    role,
-                    commas[0],
-                    f"{quoted(commas[0])} may be a decimal number or two classes; give "
-                    + (
-                        f"columns={{'target': {title!r}}} or {{'labels': {title!r}}}"
-                        if role in rows.titles
-                        else "columns=('path', 'target') or ('path', 'labels')"
-                    ),
-                )
-            texts = [text.replace(",", ".") for text in texts]
-    parsed = [_numbers(text) for text in texts]
-    words = [row for row in parsed if row is not None]
-    if len(words) < len(cells):
-        odd = cells[parsed.index(None)]
-        if role == "target" and (any(words) or rows.titles.get(role, "").lower() != "target"):
-            rows.fail_at(role, odd, f"{title} must be a number, not {quoted(odd)}")
-        if sum(map(bool, words)) >= len(cells) / 2:
-            rows.fail_at(
-                role,
-                odd,
-                f"the label {quoted(odd)} is a name, but others are numbers; correct it, or list "
-                "all the names in classes=",
-            )
-        return read_names(rows, role, texts, mapped)
-
-    values = [[float(word) for word in row] for row in words]
-    whole = all(value.is_integer() and abs(value) < 2**53 for row in values for value in row)
-    lengths = set(map(len, words))
+    rows: Rows, role: str, cells: list[str], marks_in: Callable[[list[str]], str]
+) -> NDArray[np.float32] | ClassSets:
+    """Give the targets in `cells`, or their classes. `marks_in` tells what parts their names."""
+    values, fail = [_value(rows, role, cell) for cell in cells], blaming(rows, role, cells)
+    # Names under the title "target" are classes, as in scikit-learn.
+    if role == "target" and rows.titles.get(role, "").lower() != "target":
+        return as_targets(values, fail)
+    several = role == "labels" or any(cell[:1] == "[" for cell in cells)
+    if are_names(values, fail):
+        texts = ["" if value is None else cell for cell, value in zip(cells, values, strict=True)]
+        marks = marks_in(texts)
+        sets = [split_names(text, marks) for text in texts]
+        return sets, role == "labels" or any(map(_is_list, cells)) or max(map(len, sets)) > 1
+    numbers = [v if isinstance(v, list) else [] if v is None else [v] for v in values]
+    lengths, every = set(map(len, numbers)), {number for row in numbers for number in row}
     # 0 1 0 1 is a row of a multi-hot table, and cannot be a set of classes.
-    flags = len(lengths) == 1 and min(lengths) > 1 and all(set(row) <= {0, 1} for row in values)
-    if role == "target" or not whole or (flags and max(lengths) > 2):
-        return _targets(rows, role, cells, words)
-    several = role == "labels" or max(lengths) > 1 or any(text[:1] == "[" for text in texts)
-    return [list(map(int, row)) for row in values], several
+    flags = len(lengths) == 1 and min(lengths) > 2 and every <= {0, 1}
+    if role == "target" or flags or not are_whole(every):
+        return as_targets(values, fail)
+    return [list(map(int, row)) for row in numbers], several or max(lengths) > 1

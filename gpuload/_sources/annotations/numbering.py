@@ -8,28 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._formats.tables.rows import Rows, quoted, spread
-from gpuload._formats.tables.text import composed, loose_name
+from gpuload._formats.tables.rows import spread
+from gpuload._formats.tables.text import loose_name
 from gpuload._sources.annotations.class_maps import OWN_MAP_SUFFIX, ClassMap
 from gpuload._sources.annotations.locating import Tree
-from gpuload._sources.annotations.splits import sibling_classes
+from gpuload._sources.annotations.rows import Rows
 
-UCF_CLIP = re.compile(r"(?:^|/)v_([A-Za-z]+)_g\d\d_c\d\d[^/]*$")
-_UCF_TRAIN_LIST = re.compile(r"trainlist\d+\.txt", re.IGNORECASE)
 _MAX_CLASS_FOLDERS = 5000
 
 
-def class_in_path(path: str) -> str:
-    """The class that a path names, or ""."""
-    folders = path.rsplit("/", 2)[:-1]
-    if folders and (len(folders) == 1 or not UCF_CLIP.search(path)):
-        return folders[-1]
-    return match[1] if (match := UCF_CLIP.search(path)) else ""
-
-
 def sorted_map(names: set[str], rows: Rows, tree: Tree) -> ClassMap:
-    """Classes that this list lacks still take their numbers, if the folders show them."""
-    names = {composed(name) for name in names} | sibling_classes(rows)
+    """Number the names in order, with any that the list lacks but the folders show."""
+    if rows.preset.subsets:  # a list for each class
+        lists = map(rows.preset.named, tree.volume.names(os.path.dirname(rows.file)))
+        names |= {named["label"] for named in lists if named}
     folders = list(itertools.islice(tree.subfolders(), _MAX_CLASS_FOLDERS))
     listed = set(map(loose_name, names))
     if listed <= set(map(loose_name, folders)):
@@ -38,22 +30,20 @@ def sorted_map(names: set[str], rows: Rows, tree: Tree) -> ClassMap:
             for folder in folders
             if loose_name(folder) not in listed and tree.holds_clips(folder)
         }
-    # UCF101 numbers "Hammering" before "HammerThrow".
-    key = str.casefold if UCF_CLIP.search(rows.cells["path"][0]) else str
+    key = str.casefold if rows.preset.ignores_case and has_class(rows, 0) else str
     return ClassMap(tuple(sorted(sorted(names), key=key)), len(names), origin="the folders")
 
 
-def check_spelling(rows: Rows, role: str, cells: list[str], sets: list[list[str]]) -> None:
-    spellings: dict[str, str] = {}
-    for cell, names in zip(cells, sets, strict=True):
-        for name in map(composed, names):
-            if (other := spellings.setdefault(loose_name(name).rstrip("."), name)) != name:
-                rows.fail_at(
-                    role,
-                    cell,
-                    f"{quoted(name)} and {quoted(other)} may be one class or two; spell them "
-                    "alike, or list the names in classes=",
-                )
+def has_class(rows: Rows, row: int) -> bool:
+    """Tell whether a clip's own name holds its class, as in some published sets."""
+    return re.search(rows.preset.clip_name, rows.cells["path"][row]) is not None
+
+
+def names_classes(rows: Rows) -> bool:
+    """Tell whether the paths name the classes: as in a search, by the folders under the source."""
+    paths = rows.cells["path"]
+    in_class_folders = all(path.count("/") == 1 and path[0] != "/" for path in paths)
+    return in_class_folders or all(has_class(rows, row) for row in range(len(rows)))
 
 
 def choose_map(maps: list[ClassMap], rows: Rows, role: str, used: set[Any]) -> ClassMap | None:
@@ -81,7 +71,7 @@ def _shown_by_paths(rows: Rows, firsts: NDArray[np.int64], known: ClassMap) -> i
     """0 or 1, if the paths name their classes and so show where the numbers start."""
     shifts = set()
     for row in spread(range(len(rows)), 512):
-        place = known.find(class_in_path(rows.cells["path"][row]))
+        place = known.find(rows.preset.class_in(rows.cells["path"][row]))
         shifts.add(None if place is None else int(firsts[row]) - place)
     return shifts.pop() if shifts in ({0}, {1}) else None
 
@@ -89,15 +79,15 @@ def _shown_by_paths(rows: Rows, firsts: NDArray[np.int64], known: ClassMap) -> i
 def map_from_paths(rows: Rows, firsts: NDArray[np.int64], tree: Tree) -> ClassMap | None:
     """Names for numbers that have no class map, if each number has its own folder."""
     paths = rows.cells["path"]
-    from_one = bool(_UCF_TRAIN_LIST.fullmatch(os.path.basename(rows.file))) and firsts.min() > 0
+    from_one = bool(rows.preset.first_class and rows.preset.named(rows.file) and firsts.min() > 0)
     numbers, places = np.unique(firsts, return_index=True)
     probes = [*places.tolist(), *spread(range(len(rows)), 2000)]
-    pairs = {(int(firsts[row]), class_in_path(paths[row])) for row in probes}
+    pairs = {(int(firsts[row]), rows.preset.class_in(paths[row])) for row in probes}
     names = {name for _, name in pairs}
     if len(pairs) == len(numbers) == len(names) > from_one and "" not in names:
         by_name = sorted_map(names, rows, tree)
         shift = _shown_by_paths(rows, firsts, by_name)
-        if shift == 0 or (shift == 1 and (from_one or UCF_CLIP.search(paths[0]))):
+        if shift == 0 or (shift == 1 and (from_one or has_class(rows, 0))):
             return by_name
         if numbers.tolist() == list(range(from_one, len(numbers) + from_one)) and len(names) > 1:
             return ClassMap(tuple(name for _, name in sorted(pairs)), len(names), int(from_one))

@@ -2,7 +2,8 @@
 
 import os
 import re
-from functools import partial
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,24 +12,39 @@ from numpy.typing import NDArray
 
 from gpuload._base.errors import warn_user
 from gpuload._formats.tables.arrow import ArrowTable, held_table
-from gpuload._formats.tables.rows import Rows, quoted, spread
+from gpuload._formats.tables.rows import quoted, spread
+from gpuload._formats.tables.table import Table
 from gpuload._formats.tables.text import NOT_IN_A_PATH
 from gpuload._io.paths import PathList
-from gpuload._sources.annotations import kinetics
 from gpuload._sources.annotations.class_maps import ClassMap, given_class_map
+from gpuload._sources.annotations.earlier import earlier_labels
 from gpuload._sources.annotations.events import unfold
-from gpuload._sources.annotations.first_release import first_labels
+from gpuload._sources.annotations.label_cells import split_names
 from gpuload._sources.annotations.labels import read_labels
 from gpuload._sources.annotations.locating import URL, Ambiguous, Found, Tree
-from gpuload._sources.annotations.roles import check_columns
-from gpuload._sources.annotations.spans import read_spans
+from gpuload._sources.annotations.presets import FILE_NAMES
+from gpuload._sources.annotations.roles import Options, check_columns
+from gpuload._sources.annotations.rows import Rows, Unclear
+from gpuload._sources.annotations.spans import listed_times, read_spans
 from gpuload._sources.annotations.splits import read_rows
-from gpuload._sources.annotations.whole_rows import listed_rows
+from gpuload._sources.annotations.whole_rows import Reread, listed_rows
 from gpuload._sources.annotations.writing import ESCAPED_TITLE
 from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.files.search import is_video_name
 
 _UNTIDY = re.compile(r"/(?:[/\n]|(?<=\./))")
+_MOST_READINGS = 16
+
+Listed = tuple[Catalogue, NDArray[np.bool_]]
+
+
+def _only_path(rows: Rows, cell: str) -> str:
+    """Take the path out of a list of one, as JSON or Python writes it."""
+    if cell[:2] not in ('["', "['", "[]") or cell[-1] != "]":
+        return cell
+    if len(paths := split_names(cell.removeprefix("[]"), "\0")) != 1:
+        rows.fail_at("path", cell, f"{quoted(cell)} is not one path; give each clip its own row")
+    return paths[0]
 
 
 def _tidy_paths(rows: Rows, tree: Tree) -> None:
@@ -38,6 +54,9 @@ def _tidy_paths(rows: Rows, tree: Tree) -> None:
     joined = "\n".join(["", *paths, ""])
     if "" in paths:
         rows.fail_at("path", "", "the path is missing; add it, or take the row out")
+    if "\n[" in joined:
+        paths = [_only_path(rows, path) for path in paths]
+        joined = "\n".join(["", *paths, ""])
     if "\\" in joined:
         paths, joined = [path.replace("\\", "/") for path in paths], joined.replace("\\", "/")
     if "~" in joined:
@@ -76,27 +95,27 @@ def _from_the_root(rows: Rows, tree: Tree) -> list[str]:
     return listed
 
 
-def _find(rows: Rows, tree: Tree) -> tuple[list[str], Found, bool]:
-    """The name of each clip, where it lies, and whether it is already cut to the list's times."""
+def _file_names(rows: Rows, template: str) -> list[str]:
+    times = listed_times(rows) if "{start" in template else [(0.0, 0.0)] * len(rows)
+    entries = zip(rows.cells["path"], times or (), strict=False)
+    return [template.format(path=path, start=start, stop=stop) for path, (start, stop) in entries]
+
+
+def _find(rows: Rows, tree: Tree) -> tuple[list[str], Found, Found | None]:
+    """Give the name of each clip, where it lies, and the files that are named by their times."""
     listed = _from_the_root(rows, tree)
     found = _locate(rows, listed, tree)
-    # Kinetics' clips lie under the names that their times give, or under their bare ids.
-    youtube = kinetics.has_youtube_ids(rows)
-    if (youtube or not any(found)) and (names := kinetics.cut_names(rows)):
-        cut = _locate(rows, names, tree)
-        if youtube or any(cut):
-            return names, [a or b for a, b in zip(cut, found, strict=True)], True
-    if (
-        "id" in rows.cells
-        and not any(found)
-        and any(by_id := _locate(rows, rows.cells["id"], tree))
-    ):
-        return rows.cells["id"], by_id, False
-    if not any(found):  # ActivityNet's files have a prefix that its ids lack.
-        names = [f"v_{name}" for name in listed]
-        if any(prefixed := _locate(rows, names, tree)):
-            return names, prefixed, False
-    return listed, found, False
+    ids = [] if any(found) else rows.cells.get("id", [])
+    if ids and any(by_id := _locate(rows, ids, tree)):
+        return ids, by_id, None
+    for template in FILE_NAMES:
+        is_expected = template == rows.preset.file_name and rows.preset.may_be_cut
+        if (is_expected or not any(found)) and (names := _file_names(rows, template)):
+            renamed = _locate(rows, names, tree)
+            if is_expected or any(renamed):
+                found = [new or old for new, old in zip(renamed, found, strict=True)]
+                return names, found, renamed if "{start" in template else None
+    return listed, found, None
 
 
 def _class_names(rows: Rows) -> ClassMap | None:
@@ -106,31 +125,17 @@ def _class_names(rows: Rows) -> ClassMap | None:
     return ClassMap(tuple(map(str, names)), len(names), 0, rows.file) if names else None
 
 
-def read_annotations(
-    path: Any,
-    tree: Tree,
-    *,
-    classes: Any = None,
-    columns: Any = None,
-    split: Any = None,
-    keep: tuple[str, ...] = (),
-) -> tuple[Catalogue, NDArray[np.bool_]]:
-    """The clips that the list at `path`, or that table, names, and which of them `tree` lacks.
-
-    The list and its class maps are read through the tree's volume.
-    """
-    if not isinstance(split, str | None):
-        raise TypeError(f"split must be a name such as 'train' or 'test1', not {split!r}")
-    given = None if classes is None else given_class_map(classes, tree.volume)
-    columns = check_columns(columns)._replace(kept=keep)
-    if not isinstance(path, str | ArrowTable):
-        path = ArrowTable("the table", held_table(path))
-    rows, kept = unfold(*read_rows(path, columns, split, tree))
+def _read(
+    path: str | Table, options: Options, given: ClassMap | None, tree: Tree
+) -> tuple[Listed, list[str]]:
+    """Give the clips, and what the user should be warned of."""
+    whole, of_split = read_rows(path, options, tree)
+    rows, kept = unfold(whole, of_split)
     _tidy_paths(rows, tree)
     labels, names = read_labels(rows, given or _class_names(rows), tree, kept)
     rows = rows if kept is None else rows.select(kept)
 
-    listed, found, cut_out = _find(rows, tree)
+    listed, found, cut = _find(rows, tree)
     # URLs stand as they are, unless the source holds their downloads.
     if "://" in "\n".join(listed):
         urls = [row for row, name in enumerate(listed) if URL.match(name)]
@@ -144,22 +149,80 @@ def read_annotations(
     if not present:
         raise FileNotFoundError(
             f"none of the {len(rows):,} clips in {rows.file} is under {tree.root}, starting with "
-            f"{quoted(listed[0])} ({rows.unit} {rows.lines[0]}); give the folder that holds "
+            f"{quoted(listed[0])} ({rows.table.unit} {rows.lines[0]}); give the folder that holds "
             "them as the source, or columns= if that is not a path"
         )
     of_videos = any(map(is_video_name, spread(present, 64)))
-    spans = (None, False) if cut_out else read_spans(rows, of_videos)
-    for doubt in rows.doubts:
-        warn_user(doubt)
+    is_cut = cut is not None and (cut == found or not of_videos)
+    spans, in_seconds = (None, False) if is_cut else read_spans(rows, of_videos)
+    if cut and spans is not None:
+        spans[np.array(cut, object).astype(bool)] = 0, np.inf
     absent = np.zeros(len(rows), bool)
     if len(present) < len(rows):
         absent = np.array([name is None for name in found])
         present = [a or b for a, b in zip(found, listed, strict=True)]
     paths = PathList(tree.root, present)
-    catalogue = Catalogue(
-        paths, labels, names, *spans, listed_rows(path, rows, columns, split, tree, paths)
-    )
-    if isinstance(path, str):
-        reading = path, columns, split, given, tree.on_disk, tree.volume
-        catalogue.first_labels = partial(first_labels, *reading)
-    return catalogue, absent
+    reread = Reread(path, options, tree) if isinstance(path, str) else None
+    catalogue = Catalogue(paths, labels, names, spans, in_seconds, listed_rows(rows, reread, paths))
+    catalogue.may_be_cut = cut is not None and spans is not None
+    catalogue.earlier_labels = earlier_labels((whole, of_split, tree), reread, given)
+    return (catalogue, absent), rows.warnings
+
+
+def _outcomes(doubt: Unclear, attempt: Callable[[Any], Any], tried: list[Any]) -> Iterator[Any]:
+    """Try each reading, and those of any doubt that follows. Give its `columns=`, or its error."""
+    for columns in doubt.readings:
+        if columns in tried:
+            continue
+        tried.append(columns)
+        try:
+            attempt(columns)
+        except Unclear as further:
+            yield from _outcomes(further, attempt, tried)
+        except (ValueError, FileNotFoundError) as error:
+            yield error
+        else:
+            yield columns
+
+
+def _refusal(doubt: Unclear, attempt: Callable[[Any], Any]) -> Exception:
+    """Suggest only the readings that work. If none does, the first one's error says why."""
+    outcomes = list(islice(_outcomes(doubt, attempt, []), _MOST_READINGS))
+    if working := [f"columns={found}" for found in outcomes if not isinstance(found, Exception)]:
+        return ValueError(f"{doubt}; give {' or '.join(working)}")
+    if outcomes:
+        return ValueError(f"{doubt}; with the first reading, {outcomes[0]}")
+    return ValueError(f"{doubt}; give each column its role, or None, in columns=")
+
+
+def read_annotations(
+    path: Any,
+    tree: Tree,
+    *,
+    classes: Any = None,
+    columns: Any = None,
+    split: Any = None,
+    keep: tuple[str, ...] = (),
+    encoding: str | None = None,
+) -> Listed:
+    """Give the clips that the list at `path`, or that table, names, and which of them `tree` lacks.
+
+    The list and its class maps are read through the tree's volume.
+    """
+    if not isinstance(split, str | None):
+        raise TypeError(f"split must be a name such as 'train' or 'test1', not {split!r}")
+    given = None if classes is None else given_class_map(classes, tree.volume, encoding)
+    if not isinstance(path, str | ArrowTable):
+        path = ArrowTable("the table", held_table(path))
+
+    def attempt(columns: Any) -> tuple[Listed, list[str]]:
+        options = check_columns(columns)._replace(kept=keep, split=split, encoding=encoding)
+        return _read(path, options, given, tree)
+
+    try:
+        listed, warnings = attempt(columns)
+    except Unclear as doubt:
+        raise _refusal(doubt, attempt) from None
+    for warning in warnings:
+        warn_user(warning)
+    return listed

@@ -2,31 +2,40 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from gpuload._formats.tables.rows import Rows
 from gpuload._formats.tables.text import loose_name
 
 # Titles as `loose_name` spells them. Where a table has several for one role, the first here wins.
 _TITLES = {
     "path": "escapedpath path videopath filepath clippath relativepath framedir framesdir filename "
-    "file videofile videofilename video videoname youtubeid clip clipname videoid vid folder "
-    "directory dir clipid name id",
-    "label": "template label labelid labelindex labelidx classid classindex classidx class "
+    "file videofile videofilename video videos videoname youtubeid clip clipname videoid vid "
+    "folder directory dir clipid name id",
+    "label": "label labelid labelindex labelidx classid classindex classidx class "
     "classlabel classname labelname categoryid category action actionclass activity",
     "labels": "labels classes tags categories actions",
-    "target": "target targets score scores mos value rating",
+    "target": "target targets score scores mos rating",
     "count": "count totalframes numframes nframes framecount frames",
-    "start": "startframe framestart firstframe beginframe start begin offset",
-    "stop": "stopframe endframe frameend framestop stop end",
-    "start_time": "starttime starttimestamp timestart startsec startseconds starts tstart",
-    "stop_time": "stoptime endtime stoptimestamp endtimestamp timeend timestop stopsec endsec "
-    "stopseconds endseconds stops ends tend",
-    "duration": "duration durationsec durationseconds durations",
+    **dict.fromkeys(("start", "stop", "start_time", "stop_time"), ""),  # See `role_of`.
+    "duration": "duration durationsec durationseconds durations durationms dur length",
     "split": "split subset set partition",
 }
 _ROLE_OF = {title: role for role, titles in _TITLES.items() for title in titles.split()}
 _RANK = {title: rank for rank, title in enumerate(_ROLE_OF)}
+# The seconds that each unit lasts, and 0 for frames.
+_UNITS = {"frames?": 0, "ms|msecs?|millis(econds)?": 0.001, "min(ute)?s?": 60}
+_UNITS["time(stamp|code)?s?|ts?|s|sec(ond)?s?"] = 1
+_EDGES = {"start": "start|begin|beginning|onset", "stop": "stop|end|ending|finish"}
+_LOOSE_EDGES = {"start": "offset|from|first|in|t0", "stop": "until|to|last|out|t1"}
+_OF_THE_CLIP = (
+    "video|clip|segment|seg|span|action|activity|event|scene|shot|moment|window|trim|cut|gt|label"
+    "|annotation|at|in|point|pos|position|idx|index|id|number|num|no"
+)
+_ABOUT = "|".join([*_UNITS, _OF_THE_CLIP])
+_PAIRS = ("segment", "span", "timestamp", "timestamps", "interval", "time", "times", "timerange")
+_EVENTS = ("annotations", "annotation", "segments", "events")
+_NO_TIME = "x|y|z|date|day|year|char|token|word|byte|page|line"
 _SIDECAR = re.compile(r"([\w.-]+\.)?(txt|json|npy)", re.IGNORECASE)
 _FREE_TEXT = re.compile(
     r"(.*(caption|description|sentence|transcript|transcription|narration|summary|prompt|question"
@@ -35,24 +44,34 @@ _FREE_TEXT = re.compile(
 SPAN_ROLES = ("start", "stop", "start_time", "stop_time")
 LABEL_ROLES = ("label", "labels", "target")
 TAKE_THE_REST = ("labels", "target")
+SPLIT_WORD = re.compile(
+    r"(?<![a-z])(?:train(?:ing|val)?|val(?:id|idate|idation)?|test(?:ing)?|dev|eval)"
+    r"(?=list|set|[^a-z]|$)",
+    re.IGNORECASE,
+)
+
+Order = tuple[str | None, ...]  # a role for each column in turn
 
 
-class Columns(NamedTuple):
-    """The `columns` argument: a role for each column in turn, or titles for some roles.
+class Options(NamedTuple):
+    """How to read a list. `columns=` gives `in_order` or `by_title`, and `keep=` gives `kept`."""
 
-    `kept` is the `keep` argument.
-    """
-
-    in_order: tuple[str | None, ...]
+    in_order: Order
     by_title: dict[str, list[str]]
     kept: tuple[str, ...] = ()
+    split: str | None = None
+    encoding: str | None = None
+
+    def argument(self) -> dict[str, Any]:
+        """Give `by_title` as a user writes it."""
+        return {r: t if t[1:] else t[0] if t else None for r, t in self.by_title.items()}
 
     @property
     def roles(self) -> frozenset[str]:
         return frozenset(filter(None, self.in_order or self.by_title))
 
 
-def check_columns(columns: Any) -> Columns:
+def check_columns(columns: Any) -> Options:
     if isinstance(columns, str) or not isinstance(columns, Mapping | Sequence | None):
         raise TypeError(
             "columns must be roles in order, such as ('path', 'count', 'label'), or a dict of role "
@@ -67,7 +86,7 @@ def check_columns(columns: Any) -> Columns:
     if not isinstance(columns, Mapping):
         if columns is not None and "path" not in roles:
             raise ValueError(f"columns must say which column is the 'path'; not {columns!r}")
-        return Columns(tuple(columns or ()), {})
+        return Options(tuple(columns or ()), {})
     by_title = {}
     for role, given in columns.items():
         titles = list(given) if isinstance(given, list | tuple) else [given] * (given is not None)
@@ -76,29 +95,59 @@ def check_columns(columns: Any) -> Columns:
         if (len(titles) > 1 and role not in TAKE_THE_REST) or (role == "path" and not titles):
             raise ValueError(f"columns[{role!r}] must be one title, not {given!r}")
         by_title[role] = titles
-    return Columns((), by_title)
+    return Options((), by_title)
 
 
 def title_key(title: str) -> str:
     return loose_name(title).lstrip("#").rstrip(":*")
 
 
-def known_titles(cells: Sequence[str], columns: Columns) -> int:
-    """How many of these cells read as titles of columns."""
-    named = {title_key(title) for titles in columns.by_title.values() for title in titles}
-    return sum(title_key(cell) in _ROLE_OF or title_key(cell) in named for cell in cells)
+def _words(title: str) -> list[str]:
+    """Split a title at its marks and capitals, and around "start" and "end" as in "endtime"."""
+    words = map(str.lower, re.findall(r"[A-Z]?[a-z]+[01]?|[A-Z]+(?![a-z])[01]?", title))
+    joined = rf"({_ABOUT})?(?P<edge>start|begin|stop|end)(?P<after>{_ABOUT})?"
+    matches = ((word, re.fullmatch(joined, word)) for word in words)
+    split = ((m[1], m["edge"], m["after"]) if m else (word,) for word, m in matches)
+    return [word for parts in split for word in parts if word]
 
 
-def role_of(title: str) -> str | None:
-    return _ROLE_OF.get(title_key(title))
+def unit_of(title: str) -> float | None:
+    """Give the seconds in the unit that a title names, 0 for frames, or None if it names none."""
+    words = _words(title)
+    return next((s for unit, s in _UNITS.items() for w in words if re.fullmatch(unit, w)), None)
+
+
+def edge_of(title: str, *, loose: bool = False) -> tuple[str, bool]:
+    """Give "start", "stop" or "", and whether the title's other words are all about a span."""
+    words = _words(title)
+    for edge, names in (_LOOSE_EDGES if loose else _EDGES).items():
+        others = [word for word in words if not re.fullmatch(names, word)]
+        if others != words and not any(re.fullmatch(_NO_TIME, word) for word in others):
+            return edge, all(re.fullmatch(_ABOUT, word) for word in others)
+    return "", False
+
+
+@lru_cache(maxsize=4096)
+def role_of(title: str, *, loose: bool = False) -> str | None:
+    """Give the role that a title says. With `loose`, a title such as "from" says one too."""
+    if role := _ROLE_OF.get(key := title_key(title)):
+        return role
+    edge, is_plain = edge_of(title[:80], loose=loose)
+    if is_plain:
+        return edge + ("_time" if unit_of(title) else "")
+    return "label" if key.endswith(("class", "label", "classid", "labelid")) else None
 
 
 def rank_of(title: str) -> int:
-    return _RANK.get(title_key(title), len(_RANK))
+    return _RANK.get(title_key(title), len(_RANK) + (role_of(title) is None))
 
 
-def says_label(title: str) -> bool:
-    return role_of(title) in LABEL_ROLES or title_key(title).endswith(("class", "label"))
+def says_pair(title: str) -> bool:
+    return title_key(title) in _PAIRS
+
+
+def says_events(title: str) -> bool:
+    return title_key(title) in _EVENTS
 
 
 def says_text(title: str) -> bool:
@@ -108,13 +157,6 @@ def says_text(title: str) -> bool:
 def is_sidecar(name: str) -> bool:
     """Whether a name in `keep` may be the suffix of a file."""
     return _SIDECAR.fullmatch(name) is not None
-
-
-def as_argument(rows: Rows, role: str, new: str | None) -> str:
-    """For a message: the `columns` that gives the column of `role` the role `new`, or none."""
-    if title := rows.titles.get(role):
-        return f"columns={ {new: title} if new else {role: None} }"
-    return f"columns={tuple(new if old == role else old for old in rows.cells)}"
 
 
 def with_blank_span(cells: list[str], roles: Sequence[str | None]) -> list[str]:
@@ -133,26 +175,3 @@ def places_in_order(roles: Sequence[str | None], width: int) -> dict[str, list[i
     if roles[-1] in TAKE_THE_REST:
         places[roles[-1]] += range(len(roles), width)
     return places
-
-
-def fill(
-    rows: Rows,
-    table: Sequence[Sequence[str]],
-    places: dict[str, list[int]],
-    header: list[str] | None,
-) -> Rows:
-    """Give `rows` the columns that have a role. Several columns of one role are joined."""
-    for role, chosen in places.items():
-        if chosen[-1] >= len(table):
-            rows.fail(
-                0, f"there are {len(table)} columns, but columns= has {role!r} as {chosen[-1] + 1}"
-            )
-        if len(chosen) == 1:
-            rows.cells[role] = list(map(str.strip, table[chosen[0]]))
-        else:
-            joint = {"target": " ", "id": "/"}.get(role, ";")
-            parts = zip(*(table[place] for place in chosen), strict=True)
-            rows.cells[role] = [joint.join(cells).strip(joint + " ") for cells in parts]
-        if header and chosen[0] < len(header):
-            rows.titles[role] = header[chosen[0]].strip()
-    return rows

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from gpuload._formats.tables.delimited import HEADER_WITHIN
-from gpuload._formats.tables.rows import NUMBER, Rows, quoted, spread
-from gpuload._formats.tables.table import TextTable
+from gpuload._formats.tables.numbers import NUMBER
+from gpuload._formats.tables.rows import quoted, spread
+from gpuload._formats.tables.table import Table
 from gpuload._sources.annotations import roles
 from gpuload._sources.annotations.locating import Tree
-from gpuload._sources.annotations.roles import Columns
-from gpuload._sources.annotations.titled import places_by_title
-from gpuload._sources.annotations.untitled import assign_roles
+from gpuload._sources.annotations.roles import Options
 from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN
 
 _VIDEO_END = re.compile(VIDEO_SUFFIX_PATTERN + r'"?(?=\s|$)')
@@ -67,13 +65,13 @@ def _split_from_right(text: str, most: int, least: int, tree: Tree) -> list[str]
 
 
 def _split_by_roles(
-    rows: Rows, lines: list[str], order: Sequence[str | None], tree: Tree
+    table: Table, lines: list[str], order: Sequence[str | None], tree: Tree
 ) -> list[list[str]]:
     """A column for each role. Spare words belong to the path, unless its end can be seen."""
     before, after = order.index("path"), len(order) - 1 - order.index("path")
     optional = sum(role in roles.SPAN_ROLES for role in order[before:])
     open_ended = order[-1] in roles.TAKE_THE_REST
-    table = []
+    rows = []
     for row, line in enumerate(lines):
         *cells, rest = line.split(None, before)
         if not after:
@@ -86,16 +84,9 @@ def _split_by_roles(
         if optional and not open_ended:
             cells = roles.with_blank_span(cells, order)
         if len(cells) < len(order) - (order[-1] == "labels"):
-            rows.fail(row, f"{quoted(line)} has too few columns for {tuple(order)}")
-        table.append([*cells, ""][: len(order)])
-    return [list(column) for column in zip(*table, strict=True)]
-
-
-def _is_entry(line: str, tree: Tree) -> bool:
-    words = line.split()
-    if _VIDEO_END.search(line) or ("/" in words[0] and ":" not in words[0]):
-        return True
-    return tree.has(line) or tree.has(_split_numbers(line)[0]) or tree.has(line.rsplit(None, 1)[0])
+            table.fail(row, f"{quoted(line)} has too few columns for {tuple(order)}")
+        rows.append([*cells, ""][: len(order)])
+    return [list(column) for column in zip(*rows, strict=True)]
 
 
 def _ends_in_its_label(line: str, tree: Tree) -> bool:
@@ -104,34 +95,20 @@ def _ends_in_its_label(line: str, tree: Tree) -> bool:
     return path != (usual := _split_path(line)[0]) and not tree.has(usual) and tree.has(path)
 
 
-def read_spaced(rows: Rows, lines: list[str], columns: Columns, tree: Tree) -> Rows:
-    header, first = None, 0
-    for number, line in enumerate(lines[: min(HEADER_WITHIN, len(lines) - 1)]):
-        words = [word.strip('"') for word in line.split()]
-        if _is_entry(line, tree):
-            break
-        if roles.known_titles(words, columns) > len(words) / 2:
-            header, first = words, number + 1
-            break
-        # A title has spaces and no label. Anything else may be a clip that is missing.
-        if len(words) < 2 or NUMBER.fullmatch(words[-1]):
-            break
-        first = number + 1 if _is_entry(lines[number + 1], tree) else first
-    where = f"{rows.file}, line {rows.lines[max(first - 1, 0)]}"
-    lines, rows.lines = lines[first:], rows.lines[first:]
+def _order_of(titles: list[str], options: Options) -> list[str | None]:
+    """Give the roles of the titles as far as splitting needs them, with exactly one path."""
+    named = {roles.title_key(t): role for role, ts in options.by_title.items() for t in ts}
+    order = [named.get(roles.title_key(title), roles.role_of(title)) for title in titles]
+    paths = [place for place, role in enumerate(order) if role == "path"] or [0]
+    path = min(
+        paths, key=lambda p: (roles.title_key(titles[p]) not in named, roles.rank_of(titles[p]))
+    )
+    return ["path" if p == path else None if p in paths else role for p, role in enumerate(order)]
 
-    order = columns.in_order
-    if header and not order:
-        places = places_by_title(header, [["?"]] * len(header), columns, where)
-        role_at = {place: role for role in reversed(places) for place in places[role]}
-        table = _split_by_roles(rows, lines, list(map(role_at.get, range(len(header)))), tree)
-        rows.table = TextTable(header, rows.lines, table, rows.separator)
-        return roles.fill(rows, table, places, header)
-    if columns.by_title:
-        rows.fail(0, "the columns have no titles; give their roles in order, as a tuple")
+
+def split_spaced(table: Table, lines: list[str], options: Options, tree: Tree) -> list[list[str]]:
+    """Give a column for each role or title, or else the paths and what follows them."""
+    order = options.in_order or (table.titles and _order_of(table.titles, options))
     if not order and any(_ends_in_its_label(line, tree) for line in spread(lines, 200)):
         order = "path", "label"
-    if order:
-        table = _split_by_roles(rows, lines, order, tree)
-        return roles.fill(rows, table, roles.places_in_order(order, len(order)), header)
-    return assign_roles(rows, *_split_paths(lines), tree)
+    return _split_by_roles(table, lines, order, tree) if order else list(_split_paths(lines))

@@ -2,76 +2,110 @@
 
 import math
 import re
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._formats.tables.rows import NO_VALUE, NUMBER, Rows, quoted
-from gpuload._formats.tables.text import loose_name
+from gpuload._formats.tables.numbers import DECIMAL_COMMA, NO_VALUE, parse_number
+from gpuload._formats.tables.rows import quoted
+from gpuload._sources.annotations.roles import unit_of
+from gpuload._sources.annotations.rows import Rows
 
-_CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:\.[0-9]*)?)")
-_THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
-_WITH_UNIT = re.compile(r":|[0-9] ?s")
-_FRACTION = re.compile(r"\.[0-9]*[1-9]|,(?![0-9]{3}\b)[0-9]*[1-9]")
-_DIGIT = re.compile(r"[0-9]")
+_CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:[.,][0-9]*)?)")
+_PAIR = re.compile(r"""[\[(]?['"]?([0-9][0-9.:]*)['"]?(?: *[,-] *| +)['"]?([0-9.:]+)['"]?[\])]?""")
+_NO_FRAME = re.compile(r":|[0-9] ?s|\.[0-9]*[1-9]|,(?![0-9]{3}\b)[0-9]*[1-9]")
 _NOT_GIVEN = (*NO_VALUE, "none", "-")
 _FRAME = "a frame number, from 0"
-TIME = "seconds, or a time such as 00:01:30.5"
+_TIME = "seconds, or a time such as 00:01:30.5"
+_CUT_SLACK_S = 0.5
+_PROBES = 64
 
 
-def seconds(text: str) -> float:
+def seconds(text: str, decimal_comma: bool = False, unit_s: float = 1) -> float:
     if text.lower() in _NOT_GIVEN:
         return math.nan
-    text = text.replace(",", ".").removesuffix("s").strip()
-    if clock := _CLOCK.fullmatch(text):
-        return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3])
-    if not NUMBER.fullmatch(text) or not 0 <= float(text) < math.inf:
+    if clock := _CLOCK.fullmatch(text := text.removesuffix("s").strip()):
+        return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", "."))
+    number = parse_number(text, decimal_comma or bool(DECIMAL_COMMA.fullmatch(text)))
+    if number is None or not 0 <= number < math.inf:
         raise ValueError(text)
-    return float(text)
+    return number * unit_s
 
 
 def _frame(text: str) -> float:
     if text.lower() in _NOT_GIVEN:
         return math.nan
-    if not (NUMBER.fullmatch(text) and float(text) >= 0 and float(text).is_integer()):
+    number = parse_number(text, False)
+    if number is None or number < 0 or number != int(number):
         raise ValueError(text)
-    return float(text)
+    return number
+
+
+def are_times(cells: Sequence[str]) -> bool:
+    try:
+        return not np.isnan([seconds(cell.strip()) for cell in cells]).all()
+    except ValueError:
+        return False
+
+
+def as_pair(cell: str) -> tuple[str, ...] | None:
+    """Give the start and the stop of a cell such as "[1.5, 3]"."""
+    match = _PAIR.fullmatch(cell.strip())
+    return match and match.groups()
+
+
+def _edge(rows: Rows, role: str, read: Callable[[str], float], kind: str) -> NDArray[np.float64]:
+    """Read a start or a stop. One column may hold both."""
+    if role not in rows.cells:
+        return np.full(len(rows), np.nan)
+    is_stop = role.startswith("stop")
+    other = role.replace(*(("stop", "start") if is_stop else ("start", "stop")))
+    if other != role and other in rows.cells and rows.titles.get(other, 0) == rows.titles.get(role):
+        return rows.convert(role, lambda cell: read((as_pair(cell) or [cell] * 2)[is_stop]), kind)
+    return rows.convert(role, read, kind)
+
+
+def _times(rows: Rows, role: str) -> NDArray[np.float64]:
+    unit_s = unit_of(rows.titles.get(role, "")) or 1
+    read = partial(seconds, decimal_comma=rows.table.decimal_comma, unit_s=unit_s)
+    return _edge(rows, role, read, _TIME)
+
+
+def listed_times(rows: Rows) -> list[tuple[float, float]] | None:
+    """Give the start and the stop of each row as they stand, if the rows have both."""
+    for pair in (("start_time", "stop_time"), ("start", "stop")):
+        if set(pair) <= rows.cells.keys():
+            return list(zip(*(_times(rows, role).tolist() for role in pair), strict=True))
+    return None
 
 
 def _without_unit(rows: Rows, role: str) -> bool:
-    return loose_name(rows.titles.get(role, "")) in ("start", "begin", "offset", "stop", "end")
+    return role in rows.titles and role in rows.cells and unit_of(rows.titles[role]) is None
 
 
 def _holds_times(rows: Rows, of_videos: bool) -> bool:
-    """Whether columns called just "start" and "stop" hold what cannot be frames."""
+    """Tell whether columns called just "start" and "stop" hold seconds. Stop if that is open."""
     roles = [role for role in ("start", "stop") if role in rows.cells]
     if not all(_without_unit(rows, role) for role in roles):
         return False
     spans = list(map(" ".join, zip(*(rows.cells[role] for role in roles), strict=True)))
-    if _WITH_UNIT.search(joined := "\n".join(spans)):
+    if _NO_FRAME.search("\n".join(spans)):
         return True
-    in_seconds = bool(_FRACTION.search(joined))
     # Whole numbers could be either, and "2.0" is no sign: pandas writes frames so too.
-    whole = (
-        row for row, span in enumerate(spans) if _DIGIT.search(span) and not _FRACTION.search(span)
-    )
-    settled = not of_videos or (not in_seconds and not rows.stated.isdisjoint(roles))
-    if not settled and (row := next(whole, None)) is not None:
-        frames = {role: rows.titles[role] for role in roles}
-        times = {f"{role}_time": title for role, title in frames.items()}
-        rows.warn(
+    given = (row for row, span in enumerate(spans) if re.search("[1-9]", span))
+    if of_videos and rows.stated.isdisjoint(roles) and (row := next(given, None)) is not None:
+        rows.unclear(
             row,
-            f"{quoted(spans[row])} is read as "
-            + ("seconds, as other rows have fractions" if in_seconds else "frames")
-            + f"; give columns={times} for seconds"
-            + f" or columns={frames} for frames" * (not in_seconds)
-            + ", or titles such as start_time or start_frame",
+            f"{quoted(spans[row])} may be seconds or frames",
+            [rows.reading({role: role + unit for role in roles}) for unit in ("_time", "")],
         )
-    return in_seconds
+    return False
 
 
 def read_spans(rows: Rows, of_videos: bool) -> tuple[NDArray[np.float64] | None, bool]:
-    """The spans, and whether they are in seconds.
+    """Give the spans, and whether they are in seconds.
 
     Of a table with both, videos take the times: its frame numbers count frames that someone
     extracted, at a rate that need not be the video's.
@@ -88,27 +122,19 @@ def read_spans(rows: Rows, of_videos: bool) -> tuple[NDArray[np.float64] | None,
         start, stop, in_seconds = "start", "stop", _holds_times(rows, of_videos)
     else:
         return None, False
-    for role in (start, stop) if in_seconds and rows.separator == "," else ():
-        if unclear := next(filter(_THOUSANDS.fullmatch, rows.cells.get(role, ())), None):
-            rows.fail_at(role, unclear, f"{unclear} may have thousands or decimals; use a point")
     if in_seconds and not of_videos:
-        if rows.titles.get(start, "") == rows.titles.get("label"):  # The label's cell held them.
-            rows.fail(
-                0,
-                "the actions have times, but folders of frames have none; list frame numbers, give "
-                "the videos, or for whole folders with all their actions give "
-                f"columns={ {'labels': rows.titles['label']} }",
-            )
-        rows.fail(0, "the spans are times, but folders of frames have none; list frame numbers")
-    read, kind, length = (seconds, TIME, "duration") if in_seconds else (_frame, _FRAME, "count")
-    spans = np.full((len(rows), 2), np.nan)
-    if start in rows.cells:
-        spans[:, 0] = rows.convert(start, read, kind)
-    spans[np.isnan(spans[:, 0]), 0] = 0
-    if stop in rows.cells:
-        spans[:, 1] = rows.convert(stop, read, kind)
-    elif length in rows.cells:
-        spans[:, 1] = spans[:, 0] + rows.convert(length, read, kind)
+        problem = "the spans are times, but folders of frames have none"
+        if rows.titles.get(start, "") == rows.titles.get("label"):
+            rows.unclear(0, problem, [rows.reading({"label": "labels"})])
+        rows.fail(0, f"{problem}; list frame numbers, or give the videos")
+    read = partial(_times, rows) if in_seconds else partial(_edge, rows, read=_frame, kind=_FRAME)
+    length, other = ("duration", "count") if in_seconds else ("count", "duration")
+    spans = np.stack([np.nan_to_num(read(start)), read(stop)], axis=1)
+    if stop not in rows.cells:
+        if length not in rows.cells and other == "duration" and other in rows.titles:
+            readings = [rows.reading({other: new}) for new in (length, None)]
+            rows.unclear(0, f"{quoted(rows.titles[other])} may be a count of frames", readings)
+        spans[:, 1] = spans[:, 0] + read(length)
     spans[np.isnan(spans[:, 1]), 1] = np.inf
     if (backward := spans[:, 1] < spans[:, 0]).any():
         first, last = spans[row := int(backward.argmax())]
@@ -118,3 +144,30 @@ def read_spans(rows: Rows, of_videos: bool) -> tuple[NDArray[np.float64] | None,
             f"give the column the role {length!r} in columns=",
         )
     return spans, in_seconds
+
+
+def of_uncut_files(
+    spans: NDArray[np.float64], measure: Callable[[list[int]], NDArray[np.float64]]
+) -> NDArray[np.float64] | None:
+    """Keep the spans of the files that are whole videos, and not yet cut to them.
+
+    `measure` gives the seconds that some clips last, or NaN. All are measured only if a sample
+    shows both kinds.
+    """
+
+    def are_whole(rows: NDArray[np.intp]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        lasts, (start, stop) = measure(rows.tolist()), spans[rows].T
+        # A cut at key frames is longer than its span, but ends long before a late start.
+        is_cut = (lasts <= stop - start + _CUT_SLACK_S) | (
+            lasts <= np.fmin(start, 2 * (stop - start))
+        )
+        return ~is_cut & ~np.isnan(lasts), is_cut
+
+    if not len(listed := np.flatnonzero(np.isfinite(spans[:, 1]))):
+        return None
+    whole, cut = are_whole(listed[:: max(len(listed) // _PROBES, 1)])
+    if not whole.any():
+        return None
+    if cut.any():
+        spans[listed[are_whole(listed)[1]]] = 0, np.inf
+    return spans

@@ -1,97 +1,72 @@
-"""The rows of a list, or of HMDB51's or UCF101's folder of lists, and those of one split."""
+"""The rows of a list or of a folder of lists, those of one split, and the other splits' lists."""
 
 import os
 import re
 
-from gpuload._formats.tables.arrow import PARQUET_SUFFIXES, ArrowTable
-from gpuload._formats.tables.delimited import content_lines, table_lines, unquoted
-from gpuload._formats.tables.json_values import is_json
-from gpuload._formats.tables.rows import SUMMARY, Rows, quoted, spread
-from gpuload._formats.tables.text import loose_name, read_text
+from gpuload._formats.tables.arrow import PARQUET_SUFFIXES, parquet_table
+from gpuload._formats.tables.reading import read_table
+from gpuload._formats.tables.rows import quoted
+from gpuload._formats.tables.table import Table
+from gpuload._formats.tables.text import loose_name
 from gpuload._io.volume import Volume
-from gpuload._sources.annotations.delimited import read_delimited, separator_of
-from gpuload._sources.annotations.json_lists import read_json
 from gpuload._sources.annotations.locating import Tree
-from gpuload._sources.annotations.roles import Columns
-from gpuload._sources.annotations.spaced import read_spaced
-from gpuload._sources.annotations.typed import parquet_table, read_typed
-from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN
+from gpuload._sources.annotations.presets import LISTS_OF_A_FOLDER, NO_PRESET, PRESETS, recognise
+from gpuload._sources.annotations.roles import SPLIT_WORD, Options, places_in_order
+from gpuload._sources.annotations.rows import Rows
+from gpuload._sources.annotations.subject import ClipList
+from gpuload._sources.annotations.titled import places_by_title
+from gpuload._sources.annotations.untitled import assign_roles
 
-_HMDB_FILE = re.compile(r"([^.].*)_test_split(\d)\.txt", re.IGNORECASE)
-_HMDB_SUBSETS = {"0": "unused", "1": "train", "2": "test"}
-_UCF_FILE = re.compile(r"(train|test)list0?(\d)\.txt", re.IGNORECASE)
-_MORE_THAN_A_PATH = re.compile(VIDEO_SUFFIX_PATTERN + r'[\s,;|]|"')
-
-
-def _without_quotes(lines: list[str], columns: Columns, tree: Tree) -> list[str]:
-    """Opens the lines that are wholly in quotes, unless those hold just paths."""
-    inner = {
-        row: text for row, line in enumerate(lines) if line[0] in "\"'" and (text := unquoted(line))
-    }
-    if len(inner) <= len(lines) / 2:
-        inner = {row: text for row, text in inner.items() if _MORE_THAN_A_PATH.search(text)}
-    if not inner or (len(columns.in_order) < 2 and tree.holds_any(spread([*inner.values()], 200))):
-        return lines
-    return [inner.get(row, line) for row, line in enumerate(lines)]
+_SHARD_NUMBER = re.compile(r"-\d+-of-\d+")
 
 
-def _without_totals(rows: Rows, tree: Tree) -> Rows:
-    paths, end = rows.cells["path"], len(rows)
-    while end > 1 and SUMMARY.fullmatch(paths[end - 1]) and not tree.holds_any([paths[end - 1]]):
-        end -= 1
-    if end == len(rows):
+def _with_roles(table: Table, options: Options, tree: Tree) -> Rows:
+    rows = Rows(table, table.lines, options, recognise(table), stated=options.roles)
+    if options.in_order and rows.preset.subsets:
+        rows.preset = NO_PRESET
+    if order := options.in_order or rows.preset.order(len(table.cells)):
+        rows.order = order
+        rows.fill(places_in_order(order, len(table.cells)))
+        if subsets := rows.preset.subsets:
+            named = rows.preset.named(table.name) or {}
+            rows.cells["label"] = [named["label"]] * len(rows)
+            rows.cells["split"] = [subsets.get(n, n) + named["fold"] for n in rows.cells["split"]]
+            rows.stated = frozenset({"label"})
         return rows
-    rows.warn(end, f"{quoted(paths[end])} is no clip, and is left out as the table's summary")
-    return rows.select(list(range(end)))
+    if table.titles:
+        return rows.fill(places_by_title(rows))
+    if options.by_title:
+        rows.fail(0, "the columns have no titles; give their roles in order, as a tuple")
+    return assign_roles(rows, tree)
 
 
-def _read_list(file: str, columns: Columns, tree: Tree) -> Rows:
-    """Text is read by what it holds, whatever its suffix."""
-    if file.lower().endswith(PARQUET_SUFFIXES):
-        return read_typed(parquet_table(file, [file], tree.volume), columns)
-    text = read_text(file, volume=tree.volume)
-    if is_json(text):
-        return read_json(file, text, columns)
-    rows, lines, declared = table_lines(file, text)
-    if not lines:
-        raise ValueError(f"{file} lists no clips")
-    lines = _without_quotes(lines, columns, tree)
-    if separator := declared or separator_of(lines, columns, tree):
-        rows.separator = separator
-        return _without_totals(read_delimited(rows, lines, columns, tree), tree)
-    return read_spaced(rows, list(map(str.strip, lines)), columns, tree)
+def read_list(file: str, options: Options, tree: Tree) -> Rows:
+    table = read_table(file, ClipList(options, tree), options.encoding, tree.volume)
+    return _with_roles(table, options, tree)
 
 
-def _hmdb_rows(file: str, volume: Volume) -> Rows | None:
-    """The rows of one class's split file, or None if the file holds something else."""
-    name = _HMDB_FILE.fullmatch(os.path.basename(file))
-    if not name:
-        return None
-    rows, lines = content_lines(file, read_text(file, volume=volume))
-    entries = [line.rsplit(None, 1) for line in lines]
-    if not all(
-        len(entry) == 2
-        and entry[0].lower().endswith(".avi")
-        and "/" not in entry[0]
-        and entry[1] in _HMDB_SUBSETS
-        for entry in entries
-    ):
-        return None
-    rows.cells = {
-        "path": [path for path, _ in entries],
-        "label": [name[1]] * len(entries),
-        "split": [_HMDB_SUBSETS[subset] + name[2] for _, subset in entries],
-    }
-    return rows
+def _unsplit(name: str) -> str:
+    return SPLIT_WORD.sub("/", _SHARD_NUMBER.sub("", name))
 
 
-def sibling_classes(rows: Rows) -> set[str]:
-    """The classes of all HMDB51 split files beside this one, so that labels agree among them."""
-    folder, name = os.path.split(rows.file)
-    if not (_HMDB_FILE.fullmatch(name) and rows.volume.is_folder(folder)):
-        return set()
-    matches = map(_HMDB_FILE.fullmatch, rows.volume.names(folder))
-    return {match[1] for match in matches if match}
+def other_splits(file: str, volume: Volume) -> list[str]:
+    """Find the lists whose paths differ from this one's only in a word such as "train".
+
+    The word is in the file's name, or in its folder's.
+    """
+
+    def alike(path: str) -> list[str]:
+        folder, name = os.path.split(path)
+        if "/" not in (key := _unsplit(name)) or not volume.is_folder(folder):
+            return []
+        others = (other for other in sorted(volume.names(folder)) if other != name)
+        return [os.path.join(folder, other) for other in others if _unsplit(other) == key]
+
+    folder, name = os.path.split(file)
+    if not folder:  # a table in memory
+        return []
+    same = [os.path.join(other, name) for other in alike(folder)]
+    return alike(file) or list(filter(volume.exists, same))
 
 
 def choose_split(offered: set[str], split: str | None, where: str) -> set[str]:
@@ -113,63 +88,50 @@ def choose_split(offered: set[str], split: str | None, where: str) -> set[str]:
     return chosen
 
 
-def _read_folder(folder: str, columns: Columns, split: str | None, tree: Tree) -> Rows:
-    names = sorted(tree.volume.names(folder))
-    lists = {m[1].lower() + m[2]: m[0] for m in map(_UCF_FILE.fullmatch, names) if m}
-    if lists:
-        chosen, *more = choose_split(set(lists), split, folder)
+def _read_folder(folder: str, options: Options, tree: Tree) -> Rows:
+    """Read a list for each split, a list for each class, or the parts of a Parquet table."""
+    files = [os.path.join(folder, name) for name in sorted(tree.volume.names(folder))]
+    named = {file: n for preset in PRESETS.values() for file in files if (n := preset.named(file))}
+    if lists := {n["split"].lower() + n["fold"]: file for file, n in named.items() if "split" in n}:
+        chosen, *more = choose_split(set(lists), options.split, folder)
         if more:
             raise ValueError(f"the lists in {folder} overlap; give split={chosen!r} or another")
-        return _read_list(os.path.join(folder, lists[chosen]), columns, tree)
-    files = [os.path.join(folder, name) for name in names if _HMDB_FILE.fullmatch(name)]
-    parts = [
-        os.path.join(folder, name)
-        for name in names
-        if name.lower().endswith(PARQUET_SUFFIXES) and name[0] not in "._"
-    ]
-    if parts and not files:
-        return read_typed(parquet_table(folder, parts, tree.volume), columns)
-    if not files:
+        return read_list(lists[chosen], options._replace(split=None), tree)
+    if named:
+        lines: list[int] = []
+        joined = Rows(Table(folder, [], [], lines), lines, options, stated=frozenset({"label"}))
+        for file in named:
+            if not (rows := read_list(file, options, tree)).preset.subsets:
+                rows.fail(0, "each line must be a name ending in .avi, then 0, 1 or 2")
+            lines += rows.lines
+            for role, cells in rows.cells.items():
+                joined.cells.setdefault(role, []).extend(cells)
+        return joined
+    tables = [file for file in files if file.lower().endswith(PARQUET_SUFFIXES)]
+    if not (tables := [file for file in tables if os.path.basename(file)[0] not in "._"]):
         raise ValueError(
-            f"annotations {folder} is a folder, but holds no <class>_test_split1.txt, "
-            "trainlist01.txt or Parquet; give the list itself"
+            f"annotations {folder} is a folder, but holds no {LISTS_OF_A_FOLDER} or Parquet; give "
+            "the list itself"
         )
-    lines: list[int] = []
-    joined = Rows(folder, lines, {"path": [], "label": [], "split": []})
-    for file in files:
-        if (rows := _hmdb_rows(file, tree.volume)) is None:
-            raise ValueError(f"each line of {file} must be a name ending in .avi, then 0, 1 or 2")
-        lines += rows.lines
-        for role, cells in rows.cells.items():
-            joined.cells[role] += cells
-    if not lines:
-        raise ValueError(f"the files in {folder} list no clips")
-    return joined
+    return _with_roles(parquet_table(folder, tables, tree.volume), options, tree)
 
 
-def read_rows(
-    path: str | ArrowTable, columns: Columns, split: str | None, tree: Tree
-) -> tuple[Rows, list[int] | None]:
-    """All rows of a list or a folder of lists, and which of them `split` keeps, if not all."""
-    if isinstance(path, ArrowTable):
-        rows, path = read_typed(path, columns), path.name
-    elif tree.volume.is_folder(path):
-        rows = _read_folder(path, columns, split, tree)
-        split = split if "split" in rows.cells else None
+def read_rows(path: str | Table, options: Options, tree: Tree) -> tuple[Rows, list[int] | None]:
+    """Give all rows of a list or a folder of lists, and those of the split, if that is not all."""
+    if isinstance(path, Table):
+        rows = _with_roles(path, options, tree)
     else:
-        rows = (
-            None if columns.in_order or columns.by_title else _hmdb_rows(path, tree.volume)
-        ) or _read_list(path, columns, tree)
-    rows.stated, rows.volume = columns.roles, tree.volume
+        rows = (_read_folder if tree.volume.is_folder(path) else read_list)(path, options, tree)
+    split = rows.options.split
     if "split" not in rows.cells:
         if split not in (None, "all"):
             raise ValueError(
-                f"split={split!r} was given, but {path} has no split column; leave it out, or name "
-                "the column with columns={'split': title}"
+                f"split={split!r} was given, but {rows.file} has no split column; leave it out, or "
+                "name the column with columns={'split': title}"
             )
         return rows, None
     offered = set(rows.cells["split"])
-    chosen = choose_split(offered, split, path)
+    chosen = choose_split(offered, split, rows.file)
     if chosen == offered:
         return rows, None
     return rows, [row for row, name in enumerate(rows.cells["split"]) if name in chosen]

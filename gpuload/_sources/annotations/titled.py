@@ -1,122 +1,128 @@
 """Which columns of a table with titles have each role, and which are kept."""
 
-import re
-from collections.abc import Sequence
+from typing import Any, NoReturn
 
+from gpuload._formats.tables.reading import refuse_spare_cells
 from gpuload._formats.tables.rows import quoted, spread
+from gpuload._formats.tables.table import Table
+from gpuload._sources.annotations import roles
+from gpuload._sources.annotations.events import holds_events
 from gpuload._sources.annotations.locating import URL
-from gpuload._sources.annotations.roles import (
-    LABEL_ROLES,
-    Columns,
-    is_sidecar,
-    rank_of,
-    role_of,
-    says_label,
-    says_text,
-    title_key,
-)
+from gpuload._sources.annotations.roles import LABEL_ROLES, SPAN_ROLES, role_of, title_key
+from gpuload._sources.annotations.rows import Rows
+from gpuload._sources.annotations.spans import are_times, as_pair
 from gpuload._sources.files.search import is_video_name
 
-_NEVER_LABELS = re.compile(
-    r"|#|no|row|index|idx|unnamed:?\d*|iscc|fps|width|height|size|length|url|notes?|comments?"
-    r"|indexlevel\d+"
-)
-# A list with both, as OpenVid's, or with WebVid's `page_dir`, has no label under another title.
-_CAPTION = re.compile(r".*(caption|prompt)s?|text")
-_MEASURES = re.compile(r".*score|aes|flow|cameramotion|frame|seconds|aspectratio|resolution")
-_HOLDS_EVENTS = ("annotations", "annotation", "segments", "events")
+Places = dict[str, list[int]]
 
 
-def kept_places(header: list[str], columns: Columns, where: str) -> dict[str, int]:
-    keys, places = list(map(title_key, header)), {}
-    for name in columns.kept:
-        if name in header or title_key(name) in keys:
-            places[name] = header.index(name) if name in header else keys.index(title_key(name))
-        elif not is_sidecar(name):
-            raise ValueError(f"{where}: keep names {name!r}, but the titles are {_listed(header)}")
-    return places
+def _listed(titles: list[str]) -> str:
+    return ", ".join(quoted(title) for title in titles[:30] if title)
 
 
-def _listed(header: list[str]) -> str:
-    return ", ".join(quoted(title) for title in header[:30] if title)
-
-
-def places_by_title(
-    header: list[str], table: Sequence[Sequence[str]], columns: Columns, where: str
-) -> dict[str, list[int]]:
-    """Which columns hold each role. `where` names the header's line."""
-    keys = [title_key(title) for title in header]
-    listed = _listed(header)
-    places: dict[str, list[int]] = {}
-    for role, titles in columns.by_title.items():
-        for title in titles:
-            if title_key(title) not in keys:
-                raise ValueError(f"{where}: columns names {title!r}, but the titles are {listed}")
-        places[role] = [
-            header.index(t) if t in header else keys.index(title_key(t)) for t in titles
-        ]
-    labelled = any(role in places for role in LABEL_ROLES)
-    taken = {place for chosen in places.values() for place in chosen}
-    free = [place for place in range(len(keys)) if place not in taken]
-    free.sort(key=lambda place: rank_of(header[place]))
-
-    # What `columns` names comes first, then a column of video names, then the known titles.
-    videos = [p for p in free if any(map(is_video_name, spread(table[p], 16)))]
-    titled = [p for p in free if role_of(header[p]) == "path"]
-    kept = set(kept_places(header, columns, where).values())
-    # A kept column takes no role, except that every list needs its paths.
-    if "path" not in places and (videos or kept.issuperset(titled)):
-        chosen = next(iter([p for p in videos if p not in kept] or videos or titled), None)
-        if chosen is not None:
-            places["path"] = [chosen]
-            free.remove(chosen)
-            # The videos that were downloaded from such URLs often lie under their ids.
-            if titled and chosen not in titled and URL.match(table[chosen][0].strip()):
-                places["id"] = [p for p in free if keys[p] == "pagedir"] + titled[:1]
-    free = [place for place in free if place not in kept]
-    for place in free:
-        role = role_of(header[place]) or ""
-        if role and role not in places and not (labelled and role in LABEL_ROLES):
-            if any(table[p] != table[place] for p in free if keys[p] == keys[place]):
-                raise ValueError(
-                    f"{where}: two columns are called {quoted(header[place])}; rename one, or "
-                    "give each column's role, as in columns=('path', None, 'label')"
-                )
-            places[role] = [place]
-            labelled |= role in LABEL_ROLES
-    if "path" not in places:
+def _place(table: Table, title: str, argument: str) -> int:
+    keys = list(map(title_key, table.titles))
+    if title_key(title) not in keys:
         raise ValueError(
-            f"{where}: none of {listed} is known to hold the paths; name the column, as in "
-            f"columns={{'path': {quoted(header[0])}}}"
+            f"{table.name}: {argument} names {title!r}, but the titles are {_listed(table.titles)}"
         )
-    # If no title says "label", the one column that is left over holds it.
-    of_captions = "pagedir" in keys or all(
-        any(map(p.fullmatch, keys)) for p in (_CAPTION, _MEASURES)
-    )
-    others = [
-        place
-        for place in free
-        if not role_of(header[place])
-        and not _NEVER_LABELS.fullmatch(keys[place])
-        and (not of_captions or says_label(header[place]) or keys[place] in _HOLDS_EVENTS)
-        and any(table[place])
-    ]
-    if others and not labelled:
-        likely = (
-            [p for p in others if says_label(header[p])]
-            or [p for p in others if keys[p] in _HOLDS_EVENTS]
-            or sorted(others, key=lambda place: says_text(header[place]))
+    return table.titles.index(title) if title in table.titles else keys.index(title_key(title))
+
+
+def kept_places(table: Table, kept: tuple[str, ...]) -> dict[str, int]:
+    keys = set(map(title_key, table.titles))
+    titles = (name for name in kept if title_key(name) in keys or not roles.is_sidecar(name))
+    return {name: _place(table, name, "keep") for name in titles}
+
+
+def _unclear(rows: Rows, problem: str, choices: list[dict[str, Any]]) -> NoReturn:
+    rows.unclear(0, problem, [rows.options.argument() | choice for choice in choices])
+
+
+def _path_places(rows: Rows, free: list[int], kept: set[int]) -> Places:
+    """Prefer a column of video names to a known title, and a free column to a kept one."""
+    titles, cells = rows.table.titles, rows.table.cells
+    videos = [p for p in free if any(is_video_name(c.strip()) for c in spread(cells[p], 16))]
+    titled = [p for p in free if role_of(titles[p]) == "path"]
+    found = [p for p in videos if p not in kept] or videos
+    found = found or [p for p in titled if p not in kept] or titled
+    if not found or (found[1:] and found[0] not in titled):
+        _unclear(
+            rows,
+            f"the titles {_listed(titles)} do not say which column holds the paths",
+            [{"path": titles[place]} for place in (found or free)[:12]],
         )
-        if says_text(header[likely[0]]):
-            del likely[1:]  # All are free text, and no label unless the cells show otherwise.
-        if len(likely) > 1 and kept and not says_label(header[likely[0]]):
-            likely.clear()  # The user has said which of them are wanted.
-        if len(likely) > 1:
-            choices = " or ".join(quoted(header[place]) for place in likely[:12])
-            raise ValueError(
-                f"{where}: the label could be {choices}; choose, as in columns={{'label': "
-                f"{quoted(header[likely[0]])}}}, or give {{'target': [titles]}} for several "
-                "numbers, or {'label': None} for none"
-            )
-        places["label"] = likely
+    # The videos that were downloaded from such URLs often lie under their ids.
+    if titled and found[0] not in titled and URL.match(cells[found[0]][0].strip()):
+        return {"path": found[:1], "id": titled[:1]}
+    return {"path": found[:1]}
+
+
+def _role(table: Table, place: int) -> str | None:
+    """Give the role that a title says, if the cells bear it out where the title is a loose one."""
+    title = table.titles[place]
+    if roles.says_events(title):
+        return "label" if holds_events(list(table.cells[place]), title) else None
+    if role_of(title) or not (loose := role_of(title, loose=True)):
+        return role_of(title)
+    if "onset" in map(title_key, table.titles) and title_key(title) == "offset":
+        loose = "stop"
+    return loose if are_times(spread(table.cells[place], 32)) else None
+
+
+def _refuse_unread_spans(rows: Rows, spare: list[int], places: Places) -> None:
+    """Stop at times under a title that may be the clip's span, or that of something else."""
+    table, found = rows.table, dict[str, str]()
+    for place in spare:
+        title, cells = table.titles[place], spread(table.cells[place], 32)
+        if roles.says_pair(title) and any(map(as_pair, cells)):
+            found = {"start": title, "stop": title}
+        elif (edge := roles.edge_of(title)[0]) and are_times(cells):
+            found.setdefault(edge, title)
+    missing = {e: t for e, t in found.items() if not places.keys() & {e, f"{e}_time"}}
+    if missing and rows.stated.isdisjoint(SPAN_ROLES):
+        _unclear(
+            rows,
+            f"{_listed([*dict.fromkeys(missing.values())])} may give the clip's span",
+            [{f"{e}_time": t for e, t in missing.items()}, missing, dict.fromkeys(missing)],
+        )
+
+
+def places_by_title(rows: Rows) -> Places:
+    """Take what `columns=` names, then what the preset does, then the titles that say a role."""
+    table, options, titles = rows.table, rows.options, rows.table.titles
+    refuse_spare_cells(table)
+    kept = set(kept_places(table, options.kept).values())
+    places = {r: [_place(table, t, "columns") for t in ts] for r, ts in options.by_title.items()}
+
+    def is_open(role: str) -> bool:
+        return not places.keys() & (LABEL_ROLES if role in LABEL_ROLES else (role,))
+
+    for role, named in rows.preset.columns.items():
+        chosen = [_place(table, title, "columns") for title in named]
+        if is_open(role) and (role == "id" or kept.isdisjoint(chosen)):
+            places[role] = chosen
+    taken = {place for role, chosen in places.items() if role != "id" for place in chosen}
+    free = sorted(set(range(len(titles))) - taken, key=lambda p: (roles.rank_of(titles[p]), p))
+    if "path" not in places:
+        places = _path_places(rows, free, kept) | places
+    free = [place for place in free if place not in kept and place not in places["path"]]
+    said = {place: _role(table, place) for place in free}
+    for place in free:
+        if not (role := said[place] or "") or not is_open(role):
+            continue
+        rank = roles.rank_of(titles[place])
+        rivals = [p for p in free if said[p] == role and roles.rank_of(titles[p]) == rank]
+        if rivals[1:] and any(table.text(rival) != table.text(place) for rival in rivals[1:]):
+            names = [*dict.fromkeys(titles[rival] for rival in rivals)]
+            if len(names) == 1:
+                rows.fail(0, f"two columns are called {quoted(names[0])}; rename one")
+            choices = [{role: title} for title in (*names[:12], None)]
+            _unclear(rows, f"the {role} could be any of {_listed(names)}", choices)
+        places[role] = [place]
+    spare = [place for place in free if not said[place] and titles[place]]
+    _refuse_unread_spans(rows, spare, places)
+    if spare and not (options.by_title or kept or any(map(role_of, titles))):
+        choices = [{"label": title} for title in (*(titles[place] for place in spare[:12]), None)]
+        _unclear(rows, f"none of the titles {_listed(titles)} is known", choices)
     return {role: chosen for role, chosen in places.items() if chosen}

@@ -1,128 +1,141 @@
-"""What the numbers after a path mean, when no title says."""
+"""What follows a path when no title says: one label or target, or the numbers of a frame list."""
 
-from typing import NoReturn
+import itertools
+from collections.abc import Sequence
 
-from gpuload._formats.tables.rows import NUMBER, WHOLE, Rows, quoted, spread
+from gpuload._formats.tables.numbers import NUMBER, WHOLE
+from gpuload._formats.tables.rows import quoted, spread
 from gpuload._sources.annotations.locating import Tree
-from gpuload._sources.annotations.roles import with_blank_span
+from gpuload._sources.annotations.roles import SPLIT_WORD, Order
+from gpuload._sources.annotations.rows import Rows
+from gpuload._sources.annotations.values import are_whole
 from gpuload._sources.files.search import is_video_name
 
 _PROBES = 16
 _COUNT_SLACK = 2  # lists often count the flow frames, of which there is one fewer
-_LABEL_FIRST, _LABEL_LAST = (
-    ("label", "start_time", "stop_time"),
-    ("start_time", "stop_time", "label"),
+_SPANS = ("start_time", "stop_time"), ("start", "stop")
+# The roles that the values after a path may have. The kinds of value are w for a whole number, f
+# for another number, n for a name and s for the name of a split.
+_READINGS: tuple[Order, ...] = (
+    *_SPANS,
+    *(order for span in _SPANS for order in (("label", *span), (*span, "label"))),
+    *(("count", "label"), ("count", "target"), ("start", "count", "label"), ("label", "split")),
 )
+_KINDS = {"label": "wn", "count": "w", "start": "w", "stop": "w", "split": "s"}
 
 
-def _ambiguous(rows: Rows, row: int, line: str, *readings: tuple[str, ...]) -> NoReturn:
-    choices = " or ".join(f"columns={('path', *roles)}" for roles in readings)
-    rows.fail(row, f"{quoted(line)} can be read in several ways; give {choices}")
+def _kind(cell: str) -> str:
+    if NUMBER.fullmatch(cell.replace(",", "").replace(":", "")):
+        return "w" if WHOLE.fullmatch(cell) else "f"
+    return "s" if SPLIT_WORD.fullmatch(cell) else "n"
 
 
-def _folder_roles(
-    rows: Rows, paths: list[str], rests: list[str], least: int, most: int, tree: Tree
-) -> tuple[str, ...]:
-    """Frame lists have a count, and perhaps an offset before it. The folders tell which."""
-    if most == 2 == least:
-        return "count", "label"
-    # Of the folders seen, how many agree with "count ..." and how many with "offset count ...".
-    counts = offsets = fits = seen = 0
-    probed = spread(range(len(paths)), 200)
-    for row in probed if least > 1 else ():
-        if seen < _PROBES and (frames := tree.frame_count(paths[row])):
-            first, second = map(int, rests[row].split()[:2])
-            seen += 1
-            counts += abs(first - frames) <= _COUNT_SLACK and first + second > frames
-            counts += first == frames and second == 0
-            fits += 0 < first <= frames + _COUNT_SLACK
-            offsets += least > 2 and second > 0 and 0 <= first <= frames + 1 - second
-    if seen and offsets == seen:
-        return "start", "count", "label" if most == 3 else "labels"
-    if seen and (counts == seen or (fits == seen and least == 2)):
-        return "count", "labels"
-    row = next(row for row, rest in enumerate(rests) if len(rest.split()) == most)
-    readings = [("count", "labels"), ("start", "count", "label"), ("start", "stop", "label")]
-    if least == 1:
-        readings = [("label",)]
-    _ambiguous(rows, row, f"{paths[row]} {rests[row]}", *readings, ("labels",))
+def orders_for(values: Sequence[str]) -> list[Order]:
+    """Give the roles that the values after one path could have."""
+    kinds = list(map(_kind, values))
+    if len(kinds) == 1:
+        return [("label",), ("target",)]
+    orders = [
+        order
+        for order in _READINGS
+        if len(order) == len(kinds)
+        and all(k in _KINDS.get(role or "", "wf") for role, k in zip(order, kinds, strict=True))
+    ]
+    if set(kinds) <= {"w"}:
+        return [*orders, ("labels",), ("target",)]
+    # Many numbers of both kinds, such as a time, a box and a class, are no target.
+    is_target = set(kinds) <= ({"w", "f"} if len(kinds) < 4 else {"f"})
+    return [*orders, ("target",)] if is_target else orders
 
 
-def _with_some_spans(rows: Rows, paths: list[str], rests: list[str]) -> tuple[str, ...]:
-    """Some lines have one number and others three: a label with a span, or three labels."""
-    triples = [words for words in map(str.split, set(rests)) if len(words) == 3]
-    whole = [all(WHOLE.fullmatch(words[place]) for words in triples) for place in range(3)]
-    row = next(row for row, rest in enumerate(rests) if len(rest.split()) == 3)
-    line = f"{paths[row]} {rests[row]}"
-    if not all(whole):
-        if whole[0] == whole[2]:
-            _ambiguous(rows, row, line, _LABEL_FIRST, _LABEL_LAST)
-        return _LABEL_FIRST if whole[0] else _LABEL_LAST
-    for place, roles in ((1, ("label", "start", "stop")), (0, ("start", "stop", "label"))):
-        if all(int(words[place]) < int(words[place + 1]) for words in triples):
-            rows.warn(
-                row,
-                f"{quoted(line)} is read as three labels; give columns=('path', 'labels') if it "
-                f"is, or columns={('path', *roles)} for a label and a span",
-            )
-            break
-    return ("labels",)
-
-
-def _roles(rows: Rows, paths: list[str], rests: list[str], tree: Tree) -> tuple[str, ...]:
-    different = set(rests)
-    if different == {""}:
+def _frame_list(paths: list[str], rests: list[str], lengths: set[int], tree: Tree) -> Order:
+    """Read `folder [offset] count label...` where the numbers or the folders bear it out."""
+    if min(lengths) < 2:
         return ()
-    if "" in different:
-        row = rests.index("")
-        rows.fail(
-            row,
-            f"{quoted(paths[row])} has no label, though other lines have; add one, or give "
-            "columns=('path', 'labels') if a clip may have any number of them",
+    if min(lengths) == 2 < max(lengths):
+        return "count", "labels"
+    probed = spread(range(len(paths)), _PROBES)
+    pairs = [tuple(map(int, rests[row].split()[:2])) for row in probed]
+    if lengths == {2} and any(first >= second for first, second in pairs):
+        return "count", "label"  # These cannot be spans.
+    counts = (tree.frame_count(paths[row]) for row in probed)
+    seen = [(*pair, frames) for pair, frames in zip(pairs, counts, strict=True) if frames]
+    if lengths == {2}:
+        videos = map(is_video_name, filter(None, tree.as_listed(spread(paths, _PROBES))))
+        inside = seen and all(a + _COUNT_SLACK < frames >= b for a, b, frames in seen)
+        return () if inside or any(videos) else ("count", "label")
+    if seen and all(b > 0 and 0 <= a <= frames + 1 - b for a, b, frames in seen):
+        return "start", "count", "label" if lengths == {3} else "labels"
+    counted = seen and all(abs(a - frames) <= _COUNT_SLACK for a, _, frames in seen)
+    return ("count", "labels") if counted else ()
+
+
+def _roles(paths: list[str], rests: list[str], tree: Tree) -> Order:
+    """Give the roles of the numbers after each path, or none if they have several readings."""
+    values = [rest.split() for rest in set(rests)]
+    lengths = set(map(len, values))
+    whole = all(WHOLE.fullmatch(word) for words in values for word in words)
+    if lengths == {1}:
+        # 1.0 may be a class that pandas wrote.
+        return (
+            ("label",) if whole else () if are_whole(float(v[0]) for v in values) else ("target",)
         )
-    words = set(" ".join(different).split())
-    if not all(map(NUMBER.fullmatch, words)):
-        return ("label",)
-    lengths = {len(rest.split()) for rest in different}
-    least, most = min(lengths), max(lengths)
-    videos = any(map(is_video_name, spread(paths, 64)))
-    fractions = not all(map(WHOLE.fullmatch, words))
-    if lengths == {1, 3} and (videos or fractions):
-        return _with_some_spans(rows, paths, rests)
-    if fractions:
-        if most == 1:
-            return ("target",)
-        whole = [
-            all(WHOLE.fullmatch(rest.split()[place]) for rest in different) for place in (0, -1)
-        ]
-        if not any(whole):
-            return ("target",)
-        if whole == [True, False] and not videos and least > 1:
-            return "count", "target"
-        line = f"{paths[0]} {rests[0]}"
-        _ambiguous(rows, 0, line, ("target",), _LABEL_FIRST if whole[0] else _LABEL_LAST)
-    if most == 1:
-        return ("label",)
-    if not videos:
-        return _folder_roles(rows, paths, rests, least, most, tree)
-    if least < most:
-        return ("labels",)
-    other = ("count", "label") if most == 2 else ("start", "stop", "label")
-    _ambiguous(rows, 0, f"{paths[0]} {rests[0]}", ("labels",), other, ("target",))
+    if not whole or 0 in lengths:
+        return ()
+    if not any(map(is_video_name, spread(paths, 64))):
+        return _frame_list(paths, rests, lengths, tree)
+    # Lines of several lengths hold several labels, unless some just add a span.
+    triples = [list(map(int, words)) for words in values if len(words) == 3]
+    may_be_spans = lengths == {1, 3} and any(all(t[p] < t[p + 1] for t in triples) for p in (0, 1))
+    return ("labels",) if len(lengths) > 1 and not may_be_spans else ()
 
 
-def assign_roles(rows: Rows, paths: list[str], rests: list[str], tree: Tree) -> Rows:
-    """Give `rows` the paths, and what follows each in `rests`, by role."""
-    roles = _roles(rows, paths, rests, tree)
-    rows.cells["path"] = paths
-    if len(roles) == 1:
-        rows.cells[roles[0]] = rests
-    elif roles:
-        if "start_time" in roles:
-            cells = zip(*(with_blank_span(rest.split(), roles) for rest in rests), strict=True)
-            rows.cells |= zip(roles, map(list, cells), strict=True)
-            return rows
-        for place, role in enumerate(roles):
-            if role != "count" or "start" in roles:
-                rows.cells[role] = [rest.split(None, len(roles) - 1)[place] for rest in rests]
+def assign_roles(rows: Rows, tree: Tree) -> Rows:
+    """Give `rows` the paths, and what follows each, by role."""
+    table = rows.table
+    filled = [place for place, column in enumerate(table.cells) if any(map(str.strip, column))] or [
+        0
+    ]
+    samples = {p: [cell.strip() for cell in spread(table.cells[p], 32)] for p in filled}
+    videos = (p for p in filled if any(map(is_video_name, samples[p])))
+    found = (p for p in filled if filled[2:] and tree.holds_any(samples[p]))
+    place = next(itertools.chain(videos, found), filled[0])
+    rows.cells["path"] = paths = table.text(place)
+    if not (others := [table.text(p) for p in filled if p != place]):
+        return rows
+    rests = (
+        [" ".join(row).strip() for row in zip(*others, strict=True)] if others[1:] else others[0]
+    )
+    numeric = all(map(NUMBER.fullmatch, set(" ".join(set(rests)).split())))
+    if others[1:] and not (numeric and place == filled[0]):
+        order: Order = ()
+    else:
+        order = _roles(paths, rests, tree) if numeric else ("label",)
+
+    def with_path(order: Order) -> Order:
+        before = filled.index(place)
+        return *[None] * filled[0], *order[:before], "path", *order[before:]
+
+    if not order:
+        # Show a row with no value, or else one with the most values and fractions.
+        row = max(
+            range(len(rests)),
+            key=lambda r: (not rests[r], len(rests[r].split()), rests[r].count(".")),
+        )
+        values = (
+            [cells[row] for cells in others if cells[row]] if others[1:] else rests[row].split()
+        )
+        line = table.separator.join(column[row] for column in table.cells).strip()
+        problem = (
+            "has no label, though others have" if not values else "has no titles to explain it"
+        )
+        orders = orders_for(values)
+        if values[2:] and ("labels",) in orders and not is_video_name(paths[row]):
+            orders.insert(0, ("count", "labels"))
+        rows.unclear(row, f"{quoted(line)} {problem}", map(with_path, orders))
+    rows.order = with_path(order)
+    for at, role in enumerate(order):
+        if role and (role != "count" or "start" in order):
+            cells = (rest.split(None, len(order) - 1)[at] for rest in rests)
+            rows.cells[role] = list(cells) if order[1:] else rests
     return rows

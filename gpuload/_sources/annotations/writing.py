@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from gpuload._base import files
 from gpuload._formats.tables.columns import Column, Numbers
-from gpuload._formats.tables.table import TextTable
+from gpuload._formats.tables.table import Table
 from gpuload._sources.annotations.class_maps import own_map_path
 from gpuload._sources.annotations.roles import says_text, title_key
 from gpuload._sources.catalogue import Catalogue, LabelSets
@@ -78,7 +78,7 @@ def _cells(title: str, values: list[Any], out: Path) -> list[str]:
     cells = [value if isinstance(value, str) else json.dumps(value) for value in values]
     rows = range(len(cells))
     read_back = _values(
-        TextTable([title], rows, [cells], ",").column(0, is_text=says_text(title)), rows
+        Table(str(out), [title], [cells], rows).column(0, is_text=says_text(title)), rows
     )
     texts = [title, *(value for value in values if isinstance(value, str))]
     if json.dumps(read_back) != json.dumps(values) or any(

@@ -2,27 +2,70 @@
 
 import numbers
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._base.errors import warn_user
-from gpuload._formats.tables.text import read_text
+from gpuload._formats.tables.reading import read_table
+from gpuload._formats.tables.table import Table
+from gpuload._formats.tables.text import composed, read_text
 from gpuload._io.paths import PathList, SharesArrays
+from gpuload._sources.annotations.keyed import Keyed
+from gpuload._sources.annotations.values import all_classes
 from gpuload._sources.audio.recordings import aliases
 from gpuload._sources.finding import existing
 
 Speakers = tuple[NDArray[np.int64] | None, list[str]]
+Line = tuple[Any, str, str]  # its number, a name and its value
 
+_SPEAKER_TITLE = re.compile(r"(speaker|spk)[ _-]?(id|name)?", re.IGNORECASE)
 _MAX_TEXT_BYTES = 1 << 34
 # An analysis window that is longer than its hop gives a few labels fewer, and padding a few more.
 _SPARE_SHARE, _SPARE_LABELS = 0.05, (2, 8)
 
 
-def _table(what: str, given: Any) -> dict[str, Any]:
-    """From a mapping, or from a text file whose lines hold a name and then its value."""
+class _Speakers(Keyed):
+    def split_spaced(self, table: Table, lines: list[str]) -> list[list[str]]:
+        """Split each line once for each title, since a speaker's name may hold spaces."""
+        width = max(len(table.titles), 2)
+        rows = [line.split(None, width - 1) + [""] * width for line in lines]
+        return [[row[place] for row in rows] for place in range(width)]
+
+
+def _speaker_lines(path: str, paths: PathList) -> Iterator[Line]:
+    known = {alias for name in paths.names() for alias in aliases(paths.root, name)}
+    subject = _Speakers(None, (), known)
+    table = read_table(path, subject)
+    ids, places = subject.columns(table)
+    titles = [title for title in places if _SPEAKER_TITLE.fullmatch(title)] or list(places)
+    if len(titles) > 1:
+        table.fail(0, f"the speaker could be any of {titles!r:.200}; call its column 'speaker'")
+    names = list(map(composed, table.text(places[titles[0]])))
+    # In ids such as "1-11" and "11-1", every mark counts.
+    all_classes(
+        [[] if re.search("[0-9]", name) else [name] for name in names],
+        (),
+        table.fail,
+        "give a mapping",
+    )
+    return zip(table.lines, ids, names, strict=True)
+
+
+def _label_lines(path: str, _: PathList) -> Iterator[Line]:
+    """These are no table: each line has a length of its own, which may pass a table's limits."""
+    for number, line in enumerate(read_text(path, _MAX_TEXT_BYTES).split("\n"), 1):
+        if cells := line.split(maxsplit=1):
+            yield number, cells[0], "".join(cells[1:]).strip()
+
+
+def _table(
+    what: str, given: Any, paths: PathList, read: Callable[[str, PathList], Iterator[Line]]
+) -> dict[str, Any]:
+    """Take a mapping, or read a file that gives a value for each name."""
     if isinstance(given, Mapping):
         return {str(name): value for name, value in given.items()}
     if not isinstance(given, str | os.PathLike):
@@ -32,15 +75,14 @@ def _table(what: str, given: Any) -> dict[str, Any]:
         )
     table: dict[str, str] = {}
     path = existing(what, given)
-    for number, line in enumerate(read_text(path, _MAX_TEXT_BYTES).split("\n"), 1):
-        if cells := line.strip().split(maxsplit=1):
-            if len(cells) == 1:
-                raise ValueError(
-                    f"line {number} of {path} should hold a name, a space and its {what}, not "
-                    f"{line!r:.80}"
-                )
-            if table.setdefault(*cells) != cells[1]:
-                raise ValueError(f"line {number} of {path} lists {cells[0]!r} again; keep one")
+    for number, name, value in read(path, paths):
+        if not value:
+            raise ValueError(
+                f"line {number} of {path} should hold a name, a space and its {what}, not "
+                f"{name!r:.80}"
+            )
+        if table.setdefault(name, value) != value:
+            raise ValueError(f"line {number} of {path} lists {name!r} again; keep one")
     return table
 
 
@@ -74,7 +116,7 @@ def speakers_from_folders(everything: PathList, paths: PathList) -> Speakers:
 
 def speakers_from_table(given: Any, paths: PathList) -> Speakers:
     """Whole numbers stand as they are. Names are numbered in sorted order, over the whole table."""
-    table = _table("speakers", given)
+    table = _table("speakers", given, paths, _speaker_lines)
     found = _looked_up("speakers", table, paths, folders=True)
     if all(isinstance(value, numbers.Integral) for value in table.values()):
         return np.array(found, np.int64), []
@@ -95,7 +137,8 @@ class FrameLabels(SharesArrays):
     """One label for every `step` samples of each recording, in as few bytes as they need."""
 
     def __init__(self, given: Any, paths: PathList, lengths: NDArray[np.int64], step: int) -> None:
-        found = _looked_up("frame_labels", _table("frame_labels", given), paths, folders=False)
+        table = _table("frame_labels", given, paths, _label_lines)
+        found = _looked_up("frame_labels", table, paths, folders=False)
         rows = [_labels(value, paths, file) for file, value in enumerate(found)]
         self.step = step
         self.values = np.concatenate(rows)

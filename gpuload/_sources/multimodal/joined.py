@@ -17,7 +17,7 @@ from gpuload._io.paths import PathList
 from gpuload._plan.fields import PixelField, Value
 from gpuload._plan.order import Arrangement
 from gpuload._sources.multimodal.parts import ABSENT, Part
-from gpuload._sources.multimodal.targets.targets import Targets
+from gpuload._sources.multimodal.targets import Targets
 from gpuload._sources.request import ClipRequest, SampleContext, SampleRequest
 from gpuload._sources.samples import Samples
 from gpuload._sources.sequences.buckets import Buckets

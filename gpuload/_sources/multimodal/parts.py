@@ -12,7 +12,7 @@ from gpuload._io.paths import SharesArrays
 from gpuload._plan.fields import Value, scenes_of
 from gpuload._sources.clips import Clips
 from gpuload._sources.multimodal.blank import blank_of
-from gpuload._sources.multimodal.targets.targets import Targets
+from gpuload._sources.multimodal.targets import Targets
 from gpuload._sources.records.records import Records
 from gpuload._sources.request import SampleContext, SampleRequest
 from gpuload._sources.samples import as_source, collates

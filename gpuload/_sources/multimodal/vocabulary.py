@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gpuload._formats.tables.json_values import is_json, parse_json
-from gpuload._formats.tables.rows import WHOLE
+from gpuload._formats.tables.numbers import WHOLE
 from gpuload._formats.tables.text import composed, read_text
 from gpuload._sources import finding
 

@@ -1,8 +1,9 @@
-"""Lists that can be read in two ways: the reading, the warning, and the argument that ends it."""
+"""Lists that can be read in two ways are refused, and each suggestion gives one of the readings."""
+
+import ast
+import re
 
 import pytest
-
-from gpuload import LoaderWarning
 
 
 def labels(rows):
@@ -13,43 +14,39 @@ def labelled(*cells, title="label"):
     return [{"path": f"{name}.mp4", title: cell} for name, cell in zip("abc", cells, strict=False)]
 
 
-@pytest.mark.parametrize(
-    ("cells", "guess"),
-    [
-        (["stop; then turn", "stop; then go"], ["stop; then turn", "stop; then go"]),
-        (["in | out", "other"], ["in | out", "other"]),
-        (["in|out", "other"], [{"in", "out"}, {"other"}]),
-    ],
-)
-def test_a_mark_within_a_name(clips_of, tmp_path, cells, guess):
-    content = labelled(*cells)
-    with pytest.warns(LoaderWarning, match="entry 1: .* columns={'label': 'label'}") as caught:
-        assert labels(clips_of(content)) == guess
-    assert caught[0].filename.endswith("conftest.py")
-    assert labels(clips_of(content, columns={"label": "label"})) == cells
-    assert len(labels(clips_of(content, columns={"labels": "label"}))[0]) == 2
-    (tmp_path / "classes.txt").write_text("\n".join(cells))
-    assert labels(clips_of(content)) == cells
+@pytest.fixture
+def readings(clips_of):
+    """Gives the last clip, less its path, under each `columns=` that the refusal suggests."""
+
+    def readings(content, *files, **options):
+        with pytest.raises(ValueError, match=r"list.txt, (line|entry) \d: .*; give ") as caught:
+            clips_of(content, *files, **options)
+        suggested = re.findall(r"columns=([({].*?[)}])(?= or |$)", str(caught.value))
+        every = (options | {"columns": ast.literal_eval(columns)} for columns in suggested)
+        return [clips_of(content, *files, **chosen)[-1][1:] for chosen in every]
+
+    return readings
 
 
-def test_names_that_recombine_are_several_classes(clips_of):
-    expected = [{"run", "jump"}, {"run"}]
-    assert labels(clips_of(labelled("run;jump", "run"), columns={"label": "label"})) == expected
-    assert labels(clips_of(labelled("run; jump", "run"), classes=["run", "jump"])) == expected
-    with pytest.warns(LoaderWarning, match=r"several classes; .* columns=\('path', 'labels'\)"):
-        assert labels(clips_of("a.mp4,run; jump\nb.mp4,run")) == expected
+@pytest.mark.parametrize("cell", ["run;jump", "run; jump", "run|jump"])
+def test_a_mark_within_a_name(clips_of, readings, tmp_path, cell):
+    for content in (labelled("run", cell), f"a.mp4,run\nb.mp4,{cell}"):
+        assert readings(content) == [(cell,), ({"run", "jump"},)]
+        assert labels(clips_of(content, classes=["run", "jump"])) == [{"run"}, {"run", "jump"}]
+    (tmp_path / "classes.txt").write_text(f"run\n{cell}")
+    assert labels(clips_of(content)) == ["run", cell]
+
+
+def test_lists_of_names_are_several_classes(clips_of):
     for cell in ("['run' 'jump']", "('run', 'jump')", "{'jump', 'run'}"):
-        assert labels(clips_of(labelled(cell, "run"))) == expected
+        assert labels(clips_of(labelled(cell, "run"))) == [{"run", "jump"}, {"run"}]
 
 
 @pytest.mark.parametrize(
-    "cell",
-    [{"verb": "cut"}, [["x", "y"]], "[run, jump]", "run 0 10", "run:0.5-2", "0.5 2 run", "run:0.9"],
-    ids=str,
+    "cell", ['{"verb": "cut"}', "[run, jump]", "run 0 10", "run:0.5-2", "0.5 2 run", "run:0.9"]
 )
-def test_structure_is_never_silently_a_class(clips_of, cell):
-    with pytest.warns(LoaderWarning, match="entry 2: .* seems to hold more.* columns="):
-        clips_of(labelled("walk", cell))
+def test_structure_is_a_class_only_if_that_is_said(readings, cell):
+    assert readings(labelled("walk", cell)) == [(cell,)]
 
 
 def test_names_with_numbers_and_brackets_are_classes(clips_of):
@@ -59,44 +56,71 @@ def test_names_with_numbers_and_brackets_are_classes(clips_of):
     assert labels(clips_of(labelled(*bins), classes=bins)) == bins
 
 
-SENTENCES = ["A man cuts bread; a dog waits.", "Two children run along a beach"]
+def test_a_spare_column_is_no_label(clips_of):
+    for title in ("caption", "remarks", "mood", "resolution", "annotations", "value"):
+        content = labelled("run", "sit", title=title)
+        assert clips_of(content) == [("a.mp4",), ("b.mp4",)]
+        assert labels(clips_of(content, columns={"label": title})) == ["run", "sit"]
+    assert labels(clips_of(labelled("run", "sit", title="Action Label"))) == ["run", "sit"]
 
 
-def test_free_text_is_no_label(clips_of):
-    bare = [("a.mp4",), ("b.mp4",)]
-    for title in ("caption", "Text", "short_description", "caption_en"):
-        assert clips_of(labelled("a dog", "a cat", title=title)) == bare
-    assert clips_of(labelled(SENTENCES, SENTENCES[:1], title="sentences")) == bare
-    assert clips_of("path,caption,title\na.mp4,A dog runs,Dog\nb.mp4,A cat,Cat") == bare
-    with pytest.raises(ValueError, match=r"columns={'label': 'source'}"):
-        clips_of("path,caption,source\na.mp4,A dog runs,web")
-    for content in (
-        labelled(*SENTENCES, title="Beschreibung"),
-        labelled("一个男人正在厨房里切面包", "两个孩子沿着海滩奔跑", title="说明"),
-        labelled("a dog", "a dog", title="caption"),
-        "a.mp4 {}\nb.mp4 {}".format(*SENTENCES),
-    ):
-        with pytest.warns(LoaderWarning, match="free text, so it gives no label.* columns="):
-            assert clips_of(content) == bare
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a.mp4 A man cuts some bread", [("A man cuts some bread",), ()]),
+        ("Datei;Klasse\na.mp4;run", [("run",), ()]),
+        ("path,verb_class,noun_class\na.mp4,1,2", [(1,), (2,), ()]),
+        ("a.mp4 1.0", [(1,), (1,)]),
+        ("a.mp4,run,train", [("run",)]),
+        ("a.mp4 run 0 10", [("run", "0-10s"), ("run", "0-10"), ("run 0 10",)]),
+        ("a.mp4 0\nb.mp4 1 0.5 2.5", [(1, "0.5-2.5s")]),
+        ("a.mp4 0\nb.mp4 1 0 10", [(1, "0-10s"), (1, "0-10"), ({0, 1, 10},)]),
+        ("path,start,end\na,2,8", [("2-8s",), ("2-8",)]),
+        ("path,clip_start,clip_end\na,2.0,8.0", [("2-8s",), ("2-8",)]),
+        ("path,start_frame,duration\na,2,8", [("2-10",), ("2-inf",)]),
+        ("path,goal_start,goal_end\na,0.5,2", [("0.5-2s",), ("0.5-2s",), ()]),
+        ('path,timestamp\na,"[2, 8]"', [("2-8s",), ("2-8",), ()]),
+        ("path,clip_start_s,event_start_s\na,1,2", [("1-infs",), ("2-infs",), ()]),
+        ("path,start,end,label\na,2,8,x;y", [
+            ("x;y", "2-8s"), ("x;y", "2-8"), ({"x", "y"}, "2-8s"), ({"x", "y"}, "2-8"),
+        ]),
+        ("a,0902,0.077,0.151,0.283,0.811,80,1", []),  # AVA has no reading as a list of clips.
+    ],
+)  # fmt: skip
+def test_each_suggestion_gives_a_reading(readings, text, expected):
+    assert readings(text) == expected
 
 
-def test_text_is_a_label_when_something_says_so(clips_of):
-    content = labelled(*SENTENCES, title="caption")
-    assert labels(clips_of(content, columns={"label": "caption"})) == SENTENCES
-    assert labels(clips_of(content, classes=SENTENCES)) == SENTENCES
-    assert labels(clips_of(labelled("run", "sit", "run", title="text"))) == ["run", "sit", "run"]
+@pytest.mark.parametrize(("line", "span"), [("a  0.5 2.0", "0.5-2s"), ("a 3 8", "3-8s")])
+def test_two_numbers_after_a_video_may_be_its_span(readings, line, span):
+    assert readings(line)[0] == (span,)
 
 
-@pytest.mark.parametrize("span", ["2,8", "2.0,8.0"])
-def test_start_and_end_without_a_unit(clips_of, span):
-    text = f"path,start,end\na,{span}\n"
+@pytest.mark.parametrize(
+    ("titles", "cells"),
+    [
+        *((pair, "1.5,3") for pair in ("video_start,video_end", "begin_time,end_time", "from,to")),
+        *((pair, "1.5,3") for pair in ("t0,t1", "onset,offset", "Start (s),Finish (s)", "in,out")),
+        ("starttime,ENDTIME", "0:01.5,0:03"),
+        ("segmentStartMs,segmentEndMs", "1500,3000"),
+        ("start_min,end_min", "0.025,0.05"),
+        ("start_sec,duration_ms", "1.5,1500"),
+    ],
+)
+def test_a_span_under_any_usual_titles(clips_of, titles, cells):
+    assert clips_of(f"path,{titles}\na,{cells}") == [("a.mp4", "1.5-3s")]
+
+
+def test_titles_that_are_no_span(clips_of):
+    text = "path,from,to,start_date,end_x,weekend,friend\na,en,fr,20240101,5,1,2"
+    assert clips_of(text) == [("a.mp4",)]
+
+
+def test_start_and_end_take_the_unit_that_their_cells_or_clips_allow(clips_of):
+    text = "path,start,end\na,2,8\n"
     assert clips_of(text, ["x/a/"]) == [("x/a", "2-8")]
-    with pytest.warns(LoaderWarning, match="line 2: .* as frames; give columns={'start_time'"):
-        assert clips_of(text) == [("a.mp4", "2-8")]
-    assert clips_of(text, columns={"start": "start", "stop": "end"}) == [("a.mp4", "2-8")]
     assert clips_of(text, columns={"start_time": "start"}) == [("a.mp4", "2-8s")]
-    with pytest.warns(LoaderWarning, match="line 2: .* as seconds, as other rows have fractions"):
-        assert clips_of(text + "b,1,2.5") == [("a.mp4", "2-8s"), ("b.mp4", "1-2.5s")]
+    assert clips_of(text + "b,1,2.5") == [("a.mp4", "2-8s"), ("b.mp4", "1-2.5s")]
     assert clips_of(text + "b,0:01,0:03") == [("a.mp4", "2-8s"), ("b.mp4", "1-3s")]
     assert clips_of("path;start;end\na;0,5;2") == [("a.mp4", "0.5-2s")]
 
@@ -115,11 +139,7 @@ def test_a_span_on_only_some_lines(clips_of, text, columns):
     assert clips_of(text, columns=columns) == expected
 
 
-def test_some_spans_with_no_columns_given(clips_of):
-    for line in ("b.mp4 1 0.5 2.5", "b.mp4 0.5 2.5 1"):
-        assert clips_of(f"a.mp4 0\n{line}") == [("a.mp4", 0, "0-infs"), ("b.mp4", 1, "0.5-2.5s")]
-    with pytest.warns(LoaderWarning, match=r"three labels; .*\('path', 'label', 'start', 'stop'"):
-        assert labels(clips_of("a.mp4 0\nb.mp4 1 0 10")) == [{0}, {0, 1, 10}]
+def test_a_span_on_some_lines_of_folders_that_end_in_numbers(clips_of):
     order = "path", "label", "start", "stop"
     takes = clips_of("take 2 7\ntake 3 1 5 9", ["take 2/", "take 3/"], columns=order)
     assert takes == [("take 2", 7, "0-inf"), ("take 3", 1, "5-9")]
@@ -144,5 +164,20 @@ def test_splits_in_any_case(clips_of):
 
 
 def test_a_total_is_no_clip(clips_of):
-    with pytest.warns(LoaderWarning, match="line 4: 'Total' is no clip"):
-        assert clips_of("path,label\na.mp4,1\nb.mp4,2\nTotal,3") == [("a.mp4", 1), ("b.mp4", 2)]
+    text = "path,label\na.mp4,1\nb.mp4,2\nTotal,"
+    assert clips_of(text + "3") == [("a.mp4", 1), ("b.mp4", 2)]
+    with pytest.raises(ValueError, match="line 4: 'Total' may be the table's summary"):
+        clips_of(text + "9")
+    assert len(clips_of(text + "9", ["Total.mp4"])) == 3
+
+
+def test_a_path_in_a_list(clips_of):
+    assert clips_of([{"id": 1, "videos": ["b.mp4"]}]) == [("b.mp4",)]
+    with pytest.raises(ValueError, match=r"entry 1: .* is not one path"):
+        clips_of([{"videos": ["a.mp4", "b.mp4"]}])
+
+
+@pytest.mark.parametrize("table", ["video,labels\na.mp4,0;1\nb.mp4,2", "b,0\nc,1\na,2", "a,x\nb,y"])
+def test_a_table_of_clips_is_no_class_map(clips_of, tmp_path, table):
+    (tmp_path / "labels.csv").write_text(table)
+    assert clips_of("a.mp4 1") == [("a.mp4", 1)]

@@ -132,16 +132,11 @@ def test_kinetics(clips_of, content, stored):
 
 def test_cut_files_are_found_for_any_list_with_times(clips_of):
     files = ["p_000001_000004.mp4"]
-    assert clips_of("p,1,4,test", files) == clips_of("p,1,4", files) == [(files[0],)]
-    assert clips_of('"x\ny",p,1,4', files) == [(files[0], "x\ny")]
+    assert clips_of("id,start,end\np,1,4", files) == [(files[0],)]
     order = "label", "path", "start_time", "stop_time"
     assert clips_of("x p 1 4", files, columns=order) == [(files[0], "x")]
 
 
-def test_long_videos_are_not_taken_for_kinetics(clips_of):
-    one = {"annotations": {"label": "x", "segment": [10, 20]}}
-    assert clips_of({"a": one}) == [("a.mp4", "x", "10-20s")]
-    long = clips_of({"Ab3dE_fGh1k": one | {"duration": 60}}, ["Ab3dE_fGh1k.mp4"])
-    assert long == [("Ab3dE_fGh1k.mp4", "x", "10-20s")]
-    with pytest.raises(ValueError, match="no titles; give their roles"):
-        clips_of("x,Ab3dE_fGh1k,10,95")
+def test_a_list_is_taken_for_kinetics_only_if_it_fits_whole(clips_of):
+    with pytest.raises(ValueError, match=r"no titles .* columns=\('label', 'path', 'start_time'"):
+        clips_of("x,Ab3dE_fGh1k,10,95", ["Ab3dE_fGh1k.mp4"])

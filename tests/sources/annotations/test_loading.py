@@ -30,6 +30,20 @@ def test_spans_of_a_long_video(tmp_path, spans):
     np.testing.assert_array_equal(batch["label"], np.float32([[1, 0, 1], [0, 1, 0]]), strict=True)
 
 
+def test_kinetics_times_are_spans_only_in_files_that_are_not_cut(tmp_path):
+    for name, count in (("whole", 200), ("cut", 50), ("named_000004_000006", 50)):
+        write_video(tmp_path / f"{name}.mp4", panning(count, 32, 32))
+    titles = "label,youtube_id,time_start,time_end\n"
+    clips = listed(
+        tmp_path, tmp_path, titles + "x,whole,4,6\nx,cut,1,3\nx,named,4,6", frames=[0, -1]
+    )
+    assert joined(load(clips, with_params=True))["frames"].tolist() == [
+        [100, 149],
+        [0, 49],
+        [0, 49],
+    ]
+
+
 def test_an_offset_moves_rgb_and_flow_together(tmp_path, dataset):
     options = {"modalities": ("rgb", "flow"), "frames": Dense(6), "flow_stack": 2}
     clips = listed(tmp_path, dataset, "walk/clip1 3 4 1\n", **options)

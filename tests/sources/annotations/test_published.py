@@ -133,7 +133,10 @@ def test_video_lists(tmp_path, separator):
     assert hot(read((a, 0, 3), (b, 0, 2, 4))) == [[0, 3], [0, 2, 4]]
     assert read((a, 0, 3), (b, 1), classes=157).labels.shape == (2, 157)
     assert read((a, 0.25), (b, -1e-3)).labels.tolist() == np.float32([0.25, -1e-3]).tolist()
-    assert read((a, 0.5, 1.5), (b, 2, 3)).labels.tolist() == [[0.5, 1.5], [2, 3]]
+    assert read((a, 0.5, 1.5), (b, 2, 3), columns=("path", "target")).labels.tolist() == [
+        [0.5, 1.5],
+        [2, 3],
+    ]
     named = read((a, "play guitar"), (b, "jump"))
     assert (named.labels.tolist(), named.classes) == ([1, 0], ["jump", "play guitar"])
     with pytest.raises(ValueError, match=r"line 1: .*columns=\('path', 'labels'\) or"):
@@ -191,7 +194,7 @@ def test_epic_kitchens(tmp_path):
     write(tmp_path / "EPIC_100_noun_classes.csv", ["id,key,instances", "0,door,x", "1,tap,y"])
     videos = touch(tmp_path / "videos", "P01/videos/P01_01.MP4")
     frames = touch(tmp_path / "frames", "P01/rgb_frames/P01_01/")
-    with pytest.raises(ValueError, match=r"line 1: .*'verb_class' or 'noun_class'.* columns="):
+    with pytest.raises(ValueError, match=r"line 2: .*'verb_class', 'noun_class'; give columns="):
         Clips(videos, annotations=file)
     verbs = Clips(videos, annotations=file, columns={"label": "verb_class"})
     assert (verbs.labels.tolist(), verbs.classes) == ([1], ["take", "open"])
@@ -210,6 +213,7 @@ def test_epic_kitchens(tmp_path):
         ("classInd.txt", "1 walk\r\n2 jump high\r\n"),
         ("categories.txt", "jump high\t1\nwalk\t0\n"),
         ("kinetics_400_labels.csv", 'id,name\n0,walk\n1,"jump high"\n'),
+        ("class_list.csv", "sep=;\nOur classes;\nid;name\n0;walk\n1;jump high\n"),
         ("classes.json", '["walk", "jump high"]'),
         ("labels.json", '{"0": "walk", "1": "jump high"}'),
     ],
@@ -246,6 +250,22 @@ def test_splits_agree_on_their_classes(tmp_path):
         Clips(root, annotations=file)
     for line in ("walk/b.mp4 walk", "walk/b.mp4"):
         assert Clips(root, annotations=write(tmp_path / "val.txt", [line])).labels.tolist() == [1]
+
+
+@pytest.mark.parametrize("name", ["{}.csv", "k_{}ing_01.csv", "{}/metadata.csv"])
+def test_a_split_that_lacks_a_class(tmp_path, name):
+    root = touch(tmp_path / "data", "a.mp4")
+
+    def read(title, **splits):
+        for split, cells in splits.items():
+            write(tmp_path / name.format(split), [f"path,{title}", *(f"a.mp4,{c}" for c in cells)])
+        return [Clips(root, annotations=tmp_path / name.format(split)) for split in splits]
+
+    train, test = read("label", train=["climb", "run"], test=["jump", "run_"])
+    assert (train.labels.tolist(), test.labels.tolist()) == ([0, 2], [1, 2])
+    assert [clips.labels.shape for clips in read("labels", train=["0 4"], test=["1"])] == [
+        (1, 5)
+    ] * 2
 
 
 def test_missing_clips(tmp_path):

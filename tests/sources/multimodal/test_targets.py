@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from support.sequences import batch_of, mutations
 
-from gpuload import LoaderWarning, Targets
+from gpuload import Clips, Targets
 
 PAIRS = np.array([[0.5, 1], [-1.25, 2], [3, 4]], np.float32)
 BY_ID = {name: {"x": x, "y": y} for name, (x, y) in zip("abc", PAIRS.tolist(), strict=True)}
@@ -46,7 +46,6 @@ def assert_holds(targets, expected, ids="abc"):
         CSV[2:],
         "sep=|\n" + CSV.replace(",", "|"),
         CSV + "Total,2.25,7\nAverage,0.8,2.33\n",
-        CSV.replace("a,", "Grand Total,2.25,7\na,"),
         "".join(f'"{line}"\n' for line in CSV.splitlines()),
         "Final scores\n" + CSV,
         ',x,"file",y\n0,0.5,"a",1\n1,-1.25,b,2\n2,3,c,4',
@@ -58,18 +57,37 @@ def assert_holds(targets, expected, ids="abc"):
         pickle.dumps(BY_ID, 2),
         pickle.dumps(dict(zip([b"a", b"b", b"c"], PAIRS, strict=True))),
     ],
-    ids=range(22),
+    ids=range(21),
 )
 def test_one_table_however_it_was_saved(read, content):
     assert_holds(read(content), PAIRS)
 
 
 def test_a_summary_that_does_not_add_up(read):
-    with pytest.warns(LoaderWarning, match="line 5: 'TOTAL:' is left out") as caught:
-        assert_holds(read(CSV + "TOTAL:,9,9\n"), PAIRS)
-    assert caught[0].filename == __file__
+    with pytest.raises(ValueError, match="line 5: 'TOTAL:' may be the table's summary"):
+        read(CSV + "TOTAL:,9,9\n")
     words = read("id,x\nlean,1\nmean,1\ntotal,5\nzeal,1\n")
     assert_holds(words, np.array([1, 1, 5, 1]), ["lean", "mean", "total", "zeal"])
+
+
+@pytest.mark.parametrize(
+    "name", ["l.csv", pytest.param("l.parquet", marks=pytest.mark.needs("pyarrow"))]
+)
+@pytest.mark.parametrize(("title", "dtype"), [("label", np.int64), ("score", np.float32)])
+def test_a_table_reads_as_it_does_for_clips(tmp_path, name, title, dtype):
+    (tmp_path / "a.mp4").touch()
+    (path := tmp_path / name).write_text(f"path,{title}\na.mp4,1.0\n")
+    if name.endswith("parquet"):
+        import pyarrow.parquet
+
+        pyarrow.parquet.write_table(pyarrow.table({"path": ["a.mp4"], title: [1.0]}), path)
+    for source in (Targets(path), Clips(tmp_path, annotations=path)):
+        assert_array_equal(source.labels, np.array([1], dtype), strict=True)
+
+
+def test_a_split_that_lacks_a_class(read):
+    read("id,mood\na,calm\nb,sad", "train.csv")
+    assert read("id,mood\nc,sad", "val.csv").labels.tolist() == [1]
 
 
 def test_a_dict_of_columns(read):
@@ -98,25 +116,26 @@ def test_one_column_gives_classes_or_numbers(read):
 @pytest.mark.parametrize(
     "content, options, message",
     [
-        ("", {}, "holds no targets"),
+        ("", {}, "has no rows"),
         ("a\nb\n", {}, "two columns or more"),
-        ("id,x\n", {}, "no targets follow"),
+        ("id,x\n", {}, "no rows follow"),
         (CSV + "a,1,1", {}, "line 5: the id 'a' comes twice"),
         (CSV + ",1,1", {}, "line 5: there is a target but no id"),
-        (CSV + "d,1,", {}, "line 5: y has no value"),
-        (CSV + "d,1,2,3", {}, "line 5: there are more cells than titles"),
-        (CSV + "d,1,one", {}, "line 5: y is 'one', but several columns"),
-        (CSV + "d,1,one", {"columns": "y"}, "line 5: y is the name 'one', but others are numbers"),
-        (CSV + 'd,"1,5",1', {}, "line 5: x '1,5' may be one number or two"),
-        (CSV + "d,1e60,1", {}, "line 5: x holds a number that does not fit float32"),
+        (CSV + "d,1,", {}, "line 5: only some columns have a value"),
+        (CSV + "d,1,2,3", {}, "line 5: there are more cells than the 3 titles"),
+        (CSV + "d,1,one", {}, "line 5: a target must be a number, not 'one'"),
+        (CSV + "d,1,one", {"columns": "y"}, "line 5: 'one' is a name, but others are numbers"),
+        (CSV + 'd,"1,5",1', {}, "line 5: '1,5' is no plain number"),
+        (CSV + "d,1e60,1", {}, "line 5: the target does not fit float32"),
         (CSV, {"columns": "z"}, r"no column 'z'; its titles are \['id', 'x', 'y'\]"),
-        (CSV, {"columns": "y", "classes": ["2", "4"]}, "line 2: y '1' is none of"),
-        ('{"a": [1, 2], "b": [1]}', {}, "id 'b': .* varying length belong in Sequences"),
-        ("id,x\na,glad\nb,GLAD", {}, "line 3: x is 'GLAD' here and 'glad' elsewhere"),
-        ('[{"x": 1}]', {}, "item 1 has no 'id'"),
+        (CSV, {"columns": "y", "classes": ["2", "4"]}, "line 2: '1' is none of"),
+        ('{"a": [1, 2], "b": [1]}', {}, "id 'b': .* or use Sequences"),
+        ("id,x\na,glad\nb,GLAD", {}, "line 3: 'GLAD' and 'glad' may be one class"),
+        ('[{"x": 1}]', {}, "entry 1: there is no 'id'"),
+        ("Datei,Laune\na,glad", {}, "line 1: .* may be titles or a sample; give id_column='Datei'"),
         (pickle.dumps({"a": os.getcwd}), {}, "could run code"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_what_is_unclear_is_refused(read, content, options, message):
     with pytest.raises(ValueError, match=f"targets.csv.*{message}"):
@@ -129,6 +148,7 @@ def test_what_is_unclear_is_refused(read, content, options, message):
     ids=["csv", "list", "dict", "pickle"],
 )
 def test_damaged_files_are_refused_by_name_or_give_numbers(read, content):
+    served = 0
     for data in mutations(content, 200):
         try:
             targets = read(data)
@@ -136,3 +156,5 @@ def test_damaged_files_are_refused_by_name_or_give_numbers(read, content):
             assert "targets.csv" in str(error)
         else:
             assert np.isfinite(targets.labels).all() and len(targets.labels) == len(targets.ids)
+            served += 1
+    assert served >= 5

@@ -116,6 +116,7 @@ def test_a_bad_line_is_named(ctm, line, message):
 
 
 def test_damaged_files_are_refused_by_name_or_give_sound_times(ctm):
+    served = 0
     for data in mutations(CTM.encode(), 300):
         ctm.write_bytes(data)
         try:
@@ -125,3 +126,5 @@ def test_damaged_files_are_refused_by_name_or_give_sound_times(ctm):
         else:
             times = batch_of(source)["tokens_times"]
             assert (times[..., 0] >= 0).all() and (times[..., 0] <= times[..., 1]).all()
+            served += 1
+    assert served >= 20

@@ -1,0 +1,214 @@
+"""The one reader of tables: Parquet, JSON, and text as programs and spreadsheets save it."""
+
+import abc
+import math
+import re
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from gpuload._formats.tables.arrow import PARQUET_SUFFIXES, parquet_table
+from gpuload._formats.tables.delimited import (
+    HEADER_WITHIN,
+    cells_of,
+    content_lines,
+    split_columns,
+    unquoted,
+)
+from gpuload._formats.tables.json_values import is_json, parse_json
+from gpuload._formats.tables.numbers import NUMBER
+from gpuload._formats.tables.rows import quoted, spread
+from gpuload._formats.tables.table import Table
+from gpuload._formats.tables.text import read_text
+from gpuload._io.volume import LOCAL, Volume
+
+_SEPARATORS = "\t;|, "  # Cells hold commas and spaces too, so those come last.
+_SAMPLE_LINES = 100  # from which the separator is told
+_DECLARED_SEPARATOR = re.compile(r'"?sep=([\t;,|])"?[\t;,|]*', re.IGNORECASE)
+_DATA = re.compile(r"[\[(]?[-+.]?[0-9][-+0-9.,e\s\])]*|\S*/\S*|.*\.[a-z][a-z0-9]{1,3}", re.I)
+_SUMMARY = re.compile(
+    r"((grand |sub ?)?totals?|sum|average|avg|mean|median|count|summe|gesamt(ergebnis)?)\s*:?",
+    re.IGNORECASE,
+)
+
+
+class Subject(abc.ABC):
+    """What a table is about, which is the evidence for its separator and its row of titles."""
+
+    @abc.abstractmethod
+    def is_title(self, cell: str) -> bool: ...
+
+    @abc.abstractmethod
+    def is_entry(self, cells: Sequence[str]) -> bool:
+        """Tell quickly whether this row names a sample."""
+
+    @abc.abstractmethod
+    def from_json(self, name: str, data: Any) -> Table: ...
+
+    def has_any(self, names: Sequence[str]) -> bool:
+        """Tell whether any of these is known to be the whole name of a sample."""
+        return False
+
+    def check_untitled(self, table: Table) -> None:
+        """Refuse a table whose first row could be titles, if reading it as data would do harm."""
+        return
+
+    def split_spaced(self, table: Table, lines: list[str]) -> list[list[str]]:
+        """Give the columns of lines that have only spaces between them."""
+        return split_columns(table, [" ".join(line.split()) for line in lines], {})
+
+
+def _without_quotes(lines: list[str], subject: Subject) -> list[str]:
+    """Open the lines that are wholly in quotes, unless each holds just a name."""
+    inner = {
+        row: text for row, line in enumerate(lines) if line[0] in "\"'" and (text := unquoted(line))
+    }
+    if len(inner) <= len(lines) / 2:
+        inner = {
+            row: text
+            for row, text in inner.items()
+            if any((cells := cells_of(text, s))[1:] and subject.is_entry(cells) for s in "\t;|, ")
+        }
+    if not inner or subject.has_any(spread([*inner.values()], 200)):
+        return lines
+    return [inner.get(row, line) for row, line in enumerate(lines)]
+
+
+def _find_separator(lines: list[str], subject: Subject) -> str:
+    """Choose the separator that shows the most samples, then titles, then rows of one width."""
+    sample, merits = lines[:_SAMPLE_LINES], {}
+    for separator in _SEPARATORS:
+        rows = [row for line in sample if len(row := cells_of(line, separator)) > 1]
+        titles = max((sum(map(subject.is_title, row)) for row in rows[:HEADER_WITHIN]), default=0)
+        if rows and (len(rows) >= len(sample) / 2 or titles > 1):
+            alike = max(Counter(map(len, rows)).values())
+            entries = sum(map(subject.is_entry, rows))
+            merits[separator] = (entries, 0, 0) if separator == " " else (entries, titles, alike)
+    return max(merits, key=merits.__getitem__, default=" ")
+
+
+def _is_data(row: Sequence[str]) -> bool:
+    """Tell a row that holds a number or a path, or starts with an id such as "a01"."""
+    return any(map(_DATA.fullmatch, row)) or bool(re.search("[0-9]", row[0]))
+
+
+def _find_header(top: list[list[str]], spaced: bool, subject: Subject) -> tuple[int, bool]:
+    """Give the row at which the table starts, after any notes, and whether that row is titles."""
+    filled = [sum(map(bool, row)) for row in top]
+    # A heading has one cell. Among spaces it has words, and another count of them than the table.
+    # ",score" is no heading: pandas leaves its index untitled.
+    first = 0
+    while first + 1 < len(top) and not subject.is_entry(row := top[first]):
+        if spaced:
+            titles = sum(map(subject.is_title, row)) > len(row) / 2
+            unlike = len(row) > 1 and filled[first] != filled[first + 1]
+            if titles or _DATA.fullmatch(row[-1]) or not (unlike and any(map(_is_data, top))):
+                break
+        elif any(row[1:]) or max(filled) < 2:
+            above = filled[first] < filled[first + 1] and any(map(subject.is_title, top[first + 1]))
+            if not above or _is_data(row) or _is_data(top[first + 1]):
+                break
+        first += 1
+    best, most = first, 1
+    for number, row in enumerate(top):
+        known = sum(map(subject.is_title, row))
+        if known > most and (number == first or not spaced or known > len(row) / 2):
+            best, most = number, known
+        elif most > 1 or subject.is_entry(row):
+            break
+    if most > 1:
+        return best, True
+    row = top[first]
+    if subject.is_entry(row) or any(map(_DATA.fullmatch, row)):
+        return first, False
+    if any(map(subject.is_title, row)) or not row[0]:
+        return first, True
+    return first, filled[first] > 1 and not _is_data(row) and any(map(_is_data, top[first + 1 :]))
+
+
+def _sums_up(cell: str, column: Sequence[str]) -> bool:
+    """Tell whether `cell` is their sum, mean, median or count, to the digits that it shows."""
+    value, *others = (text.strip().replace(",", ".") for text in (cell, *column))
+    if not NUMBER.fullmatch(value):
+        return not value
+    numbers = [float(text) for text in others if NUMBER.fullmatch(text)] or [0]
+    results = len(others), sum(numbers), sum(numbers) / len(numbers), statistics.median(numbers)
+    rounding = 0.501 * 0.1 ** len(value.partition(".")[2])
+    return any(math.isclose(float(value), r, rel_tol=1e-6, abs_tol=rounding) for r in results)
+
+
+def _drop_totals(table: Table, subject: Subject) -> None:
+    """Leave out last rows such as "Mean" if they add up, and stop if they do not."""
+    names, *others = [column for column in table.cells if any(column)] or [[""]]
+    end = len(names)
+    while (
+        others
+        and end > max(1, len(names) - HEADER_WITHIN)
+        and _SUMMARY.fullmatch(names[end - 1].strip())
+    ):
+        end -= 1
+    for row in range(end, len(names)):
+        if subject.has_any([names[row].strip()]) or subject.is_entry([c[row] for c in table.cells]):
+            return
+        if not all(_sums_up(column[row], column[:end]) for column in others):
+            table.fail(
+                row,
+                f"{quoted(names[row])} may be the table's summary, but does not add up; take the "
+                "row out, or if it is a sample, move it above another one",
+            )
+    if end < len(names):
+        table.lines, table.cells = table.lines[:end], [column[:end] for column in table.cells]
+
+
+def _text_table(file: str, text: str, subject: Subject) -> Table:
+    table, lines, skipped = content_lines(file, text)
+    if declared := _DECLARED_SEPARATOR.fullmatch(lines[0] if lines else ""):
+        lines, table.lines = lines[1:], table.lines[1:]
+    if not lines:
+        raise ValueError(f"{file} has no rows")
+    lines = _without_quotes(lines, subject)
+    table.separator = declared[1] if declared else _find_separator(lines, subject)
+    spaced = table.separator == " "
+    top = [cells_of(line, table.separator) for line in lines[:HEADER_WITHIN]]
+    first, titled = _find_header(top, spaced, subject)
+    if first and not titled and lines[first - 1][0] == '"' and lines[first - 1].count('"') == 1:
+        first -= 1  # That is no heading, but the first line of a quoted cell.
+    header, body = lines[first], lines[first + titled :]
+    if titled and set(body[:_SAMPLE_LINES]) <= {header}:
+        table.fail(first, "no rows follow the titles")
+    table.titles, table.lines = top[first] if titled else [], table.lines[first + titled :]
+    if titled and header in body:  # Files that were joined repeat their titles.
+        table.lines = [n for n, line in zip(table.lines, body, strict=True) if line != header]
+        body = [line for line in body if line != header]
+    columns = subject.split_spaced(table, body) if spaced else split_columns(table, body, skipped)
+    table.cells = columns + [[""] * len(table.lines)] * (len(table.titles) - len(columns))
+    _drop_totals(table, subject)
+    if not (titled or subject.is_entry(top[first]) or _is_data(top[first])):
+        subject.check_untitled(table)
+    return table
+
+
+def refuse_spare_cells(table: Table) -> None:
+    """Refuse cells past the last title, which show that a row has slipped."""
+    # A separator at the end of the titles gives an empty one, but a first empty one is an index.
+    titled = max((place + 1 for place, title in enumerate(table.titles) if title), default=0)
+    for place in range(titled, len(table.cells)) if titled else ():
+        if spare := next(filter(None, cells := table.text(place)), None):
+            table.fail(
+                cells.index(spare),
+                f"there are more cells than the {titled} titles; put quotes around a "
+                f"cell that holds {table.separator!r}",
+            )
+
+
+def read_table(
+    file: str, subject: Subject, encoding: str | None = None, volume: Volume = LOCAL
+) -> Table:
+    """Read Parquet by its suffix, and JSON or other text by what it holds."""
+    if file.lower().endswith(PARQUET_SUFFIXES):
+        return parquet_table(file, [file], volume)
+    text = read_text(file, encoding=encoding, volume=volume)
+    if is_json(text):
+        return subject.from_json(file, parse_json(text, file))
+    return _text_table(file, text, subject)

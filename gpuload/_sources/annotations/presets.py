@@ -1,0 +1,121 @@
+"""What published lists mean beyond what their titles say. No other module names a data set."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpuload._formats.tables.rows import spread
+from gpuload._formats.tables.table import Table
+from gpuload._sources.annotations.roles import Order, title_key
+
+_NEVER = "(?!)"
+_ANY = ".*"
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A format is recognised by whichever of the first four fields it has. All are patterns."""
+
+    titles: Mapping[str, str] = field(default_factory=dict)  # each title, and its cells
+    untitled: tuple[tuple[str | None, str], ...] = ()  # each column's role, and its cells
+    list_name: str = _NEVER  # Its groups may be the `label`, the `split` and the `fold`.
+    clip_name: str = _NEVER  # Its group is the class.
+
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the titles of roles
+    subsets: Mapping[str, str] = field(default_factory=dict)  # the split that each number means
+    first_class: int = 0
+    ignores_case: bool = False  # when the classes are sorted
+    file_name: str = ""  # of a clip, if that is not its listed name
+    may_be_cut: bool = False  # The times are those of a longer video, which may be gone.
+    seconds: int = 0  # how long the spans last, if there are no titles to say that they are times
+
+    def order(self, width: int) -> Order:
+        return tuple(role for role, _ in self.untitled[:width])
+
+    def named(self, file: str) -> dict[str, str] | None:
+        """Give what the name of a list says, if it is one of this format's."""
+        match = re.fullmatch(self.list_name, os.path.basename(file), re.IGNORECASE)
+        return match and match.groupdict()
+
+    def class_in(self, path: str) -> str:
+        """Give the class that a path names, or ""."""
+        folders = path.rsplit("/", 2)[:-1]
+        match = self.clip_name != _NEVER and re.search(self.clip_name, path)
+        return match[1] if match and len(folders) != 1 else folders[-1] if folders else ""
+
+
+_UCF_CLIP = r"(?:^|/)v_([A-Za-z]+)_g\d\d_c\d\d[^/]*$"
+_CUT_NAME = "{path}_{start:06.0f}_{stop:06.0f}"
+_CUT = ("path", r"[\w-]{11}"), ("start_time", r"\d+"), ("stop_time", r"\d+")
+_NAME, _SPLIT = ("label", r".*[^\W\d].*"), ("split", r"(train|val|test|hold)\w*")
+
+
+def _kinetics(*untitled: tuple[str | None, str]) -> Preset:
+    return Preset(untitled=untitled, file_name=_CUT_NAME, may_be_cut=True, seconds=10)
+
+
+NO_PRESET = Preset()
+PRESETS = {
+    "HMDB51": Preset(
+        untitled=(("path", r"[^/]+\.avi"), ("split", "[012]")),
+        list_name=r"(?P<label>[^.].*)_test_split(?P<fold>\d)\.txt",
+        subsets={"0": "unused", "1": "train", "2": "test"},
+    ),
+    "UCF101": Preset(
+        list_name=r"(?P<split>train|test)list0?(?P<fold>\d)\.txt",
+        clip_name=_UCF_CLIP,
+        first_class=1,
+        ignores_case=True,
+    ),
+    "Kinetics": Preset(
+        titles={"youtubeid": _ANY, "timestart": _ANY, "timeend": _ANY},
+        file_name=_CUT_NAME,
+        may_be_cut=True,
+    ),
+    "Kinetics as JSON": Preset(
+        titles={"annotations": r"(\{.*)?"}, file_name=_CUT_NAME, may_be_cut=True
+    ),
+    "Kinetics without titles": _kinetics(_NAME, *_CUT, _SPLIT, (None, "[01]")),
+    "Kinetics without titles or labels": _kinetics(*_CUT, _SPLIT, (None, "[01]")),
+    "Kinetics without titles, and with its labels last": _kinetics(*_CUT, _NAME, _SPLIT),
+    "ActivityNet": Preset(titles={"subset": _ANY, "annotations": _ANY}, file_name="v_{path}"),
+    "Something-Something v2": Preset(
+        titles={"id": _ANY, "template": _ANY}, columns={"label": ("template",)}
+    ),
+    "WebVid": Preset(
+        titles={"videoid": _ANY, "pagedir": _ANY}, columns={"id": ("pagedir", "videoid")}
+    ),
+}
+# Any list's files may have been downloaded under these names.
+FILE_NAMES = [*dict.fromkeys(preset.file_name for preset in PRESETS.values() if preset.file_name)]
+LISTS_OF_A_FOLDER = "<class>_test_split1.txt, trainlist01.txt"
+
+
+def _fits(preset: Preset, table: Table) -> bool:
+    def sample(place: int) -> list[str]:
+        return [cell.strip() for cell in spread(table.cells[place], 32)]
+
+    def holds(place: int, pattern: str) -> bool:
+        return all(re.fullmatch(pattern, cell, re.IGNORECASE | re.DOTALL) for cell in sample(place))
+
+    keys, width = list(map(title_key, table.titles)), len(table.cells)
+    if preset.titles:
+        return all(key in keys and holds(keys.index(key), p) for key, p in preset.titles.items())
+    if not preset.untitled:
+        clip = table.cells[0][0].replace("\\", "/")
+        return bool(preset.named(table.name) or re.search(preset.clip_name, clip))
+    order = preset.order(width)
+    if keys or len(order) < width or not all(holds(p, preset.untitled[p][1]) for p in range(width)):
+        return False
+    if not preset.seconds:
+        return width == len(preset.untitled) and preset.named(table.name) is not None
+    if "stop_time" not in order:
+        return False
+    starts, stops = (map(int, sample(order.index(role))) for role in ("start_time", "stop_time"))
+    lengths = [stop - start for start, stop in zip(starts, stops, strict=True)]
+    return lengths.count(preset.seconds) > len(lengths) / 2
+
+
+def recognise(table: Table) -> Preset:
+    return next((preset for preset in PRESETS.values() if _fits(preset, table)), NO_PRESET)

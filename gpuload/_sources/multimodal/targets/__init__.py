@@ -1,1 +1,0 @@
-"""`Targets`: its files become a `Table`, and the table becomes classes or numbers."""
