@@ -8,6 +8,7 @@ A worker ends together with whatever its data set has started. So each leads a p
 the fork server outlives its parent, in a group of its own, for as long as it takes to end them.
 """
 
+import gc
 import os
 import signal
 import socket
@@ -49,6 +50,7 @@ def _fork(main: Callable[[], None], when_orphaned: int) -> int:
 def _child(parent: int, main: Callable[[], None], when_orphaned: int) -> NoReturn:
     status = 1
     try:
+        gc.freeze()  # Freeing the parent's garbage could wait for threads that are not here.
         os.setpgid(0, 0)
         die_with_parent(parent, when_orphaned)
         main()

@@ -1,0 +1,26 @@
+"""A forked worker leaves its parent's garbage alone, since that may own threads."""
+
+import gc
+import os
+import weakref
+
+from gpuload._cli.parallel import for_each
+
+
+class Cycle:
+    def __init__(self):
+        self.itself = self
+
+
+def test_a_worker_frees_nothing_of_its_parents():
+    def is_still_there(_):
+        gc.collect()
+        return os.getpid(), garbage() is not None
+
+    gc.disable()
+    try:
+        garbage = weakref.ref(Cycle())
+        [(_, (worker, is_there))] = for_each(is_still_there, 1, 1, 30)
+    finally:
+        gc.enable()
+    assert worker != os.getpid() and is_there
