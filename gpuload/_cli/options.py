@@ -27,11 +27,12 @@ Classes = Annotated[str | None, _about_data("The list's class map, if it is not 
 Columns = Annotated[
     str | None, _about_data("The list's columns, as in path,count,label or label=verb_class.")
 ]
-Split = Annotated[str | None, _about_data("The part of a list that holds several, such as train.")]
+Split = Annotated[str | None, _about_data("The part of a list or a folder, such as train; or all.")]
 Encoding = Annotated[
     str | None, _about_data("Of the list and the captions, if it is not detected.")
 ]
 Missing = Annotated[str, _about_data("For listed clips that are not there: warn, drop or raise.")]
+Labels = Annotated[bool, _about_data("Take labels from the folders, the list or the shards.")]
 Modalities = Annotated[
     str | None, _about_data("rgb, flow or rgb,flow. By default rgb, and flow too with --flow-root.")
 ]
@@ -79,6 +80,7 @@ def open_clips(
     split: Split = None,
     encoding: Encoding = None,
     missing: Missing = "warn",
+    labels: Labels = True,
     modalities: Modalities = None,
     frames: Frames = "Segments(8)",
     flow_root: FlowRoot = None,
@@ -102,6 +104,7 @@ def open_clips(
         split=split,
         encoding=encoding,
         missing=missing,
+        labels=None if labels else False,
         modalities=modalities.replace(",", " ").split(),
         frames=parse_frames(frames),
         flow_root=flow_root,

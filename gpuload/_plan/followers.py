@@ -30,7 +30,7 @@ class Follower(Struct, frozen=True):
     read: Callable[[Numbers, MediaInfo], NDArray[Any]]
     format: str = "XYXY"  # of boxes, by torchvision's names
     canvas: Size | None = None  # that boxes and points are drawn on, if not the picture itself
-    prefetch: Callable[[Numbers], None] | None = None
+    prefetch: Callable[[Numbers, MediaInfo], None] | None = None
     timed: bool = False  # each row has an axis for the frames shown
 
 

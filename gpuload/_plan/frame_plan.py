@@ -1,7 +1,7 @@
 """Which stored frames a clip shows, worked out from facts about its media alone."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -44,12 +44,31 @@ Infos = Mapping[PixelRole, MediaInfo]
 
 
 class Origin(NamedTuple):
-    """What chose the frames: `sampler`, among those from `start` to `stop` of a video's `times`."""
+    """What chose the frames: `sampler`, among those from `start` to `stop` of a video's `times`.
+
+    With `among`, it saw only those of them.
+    """
 
     sampler: Sampler
     start: int
     stop: int
     times: Times
+    among: Numbers | None = None
+
+    def seen_times(self) -> Times:
+        seen = slice(self.start, self.stop) if self.among is None else self.among
+        return None if self.times is None else self.times[seen]
+
+    @property
+    def length(self) -> int:
+        return self.stop - self.start if self.among is None else len(self.among)
+
+    def places(self, frames: Numbers) -> Numbers:
+        """Where these frames come among those that the sampler saw."""
+        return frames - self.start if self.among is None else self.among.searchsorted(frames)
+
+    def frames(self, places: Numbers) -> Numbers:
+        return self.start + places if self.among is None else self.among[places]
 
 
 class FramePlan(NamedTuple):
@@ -76,9 +95,8 @@ class FramePlan(NamedTuple):
     def padded(self) -> Flags:
         if self.origin is None:
             return np.zeros(self.shown.shape, bool)
-        sampler, start, stop, clock = self.origin
-        times = None if clock is None else clock[start:stop]
-        return sampler._padded(self.shown - start, stop - start, times)
+        origin = self.origin
+        return origin.sampler._padded(origin.places(self.shown), origin.length, origin.seen_times())
 
     @property
     def lasts_alike(self) -> bool:
@@ -88,12 +106,13 @@ class FramePlan(NamedTuple):
 
     def lasts(self) -> tuple[Numbers, Seconds]:
         """The frame at which each clip begins, and its length in seconds. It needs a `clock`."""
-        assert self.origin is not None and self.origin.times is not None
-        sampler, start, stop, clock = *self.origin[:3], self.origin.times
+        origin, clock = self.origin, self.clock
+        assert origin is not None and clock is not None
         rate = frame_rate(clock)
-        end = clock[stop] if stop < len(clock) else clock[-1] + 1 / rate
-        first, seconds = sampler._lasts(self.shown - start, np.append(clock[start:stop], end), rate)
-        return start + first, seconds
+        end = clock[origin.stop] if origin.stop < len(clock) else clock[-1] + 1 / rate
+        edges = np.append(np.asarray(origin.seen_times()), end)
+        first, seconds = origin.sampler._lasts(origin.places(self.shown), edges, rate)
+        return origin.frames(first), seconds
 
 
 @lru_cache(maxsize=16)
@@ -115,19 +134,26 @@ class Sampling(NamedTuple):
     flow_step: int
     span: Sequence[float] | None = None  # start and stop, which is excluded
     span_in_seconds: bool = False
+    masked: Callable[[MediaInfo], Numbers | None] | None = None  # the frames that have a mask
 
     def choose(self, infos: Infos, rng: np.random.Generator, random: bool) -> FramePlan:
         rgb, flow = infos.get("rgb"), infos.get("flow")
         start, stop = self.bounds(infos)
-        clock = rgb.times if rgb else None
-        times = None if clock is None else clock[start:stop]
-        keys = rgb.keyframes - start if rgb and rgb.keyframes is not None else None
-        shown = start + self.sampler._choose(stop - start, times, rng, random, keys)
+        among = self.masked(rgb or infos["flow"]) if self.masked else None
+        if among is not None and not len(among := among[(start <= among) & (among < stop)]):
+            raise BadData(f"none of its frames from {start} to {stop - 1} has a mask")
+        origin = Origin(self.sampler, start, stop, rgb.times if rgb else None, among)
+        keys = None
+        if rgb and rgb.keyframes is not None and among is None:
+            keys = rgb.keyframes - start
+        shown = origin.frames(
+            self.sampler._choose(origin.length, origin.seen_times(), rng, random, keys)
+        )
         pictures: dict[PixelRole, Numbers] = {"rgb": shown[..., None]} if rgb else {}
         if flow:
             starts = shown // self.flow_step if rgb else shown
             pictures["flow"] = flow_stacks(starts, self.flow_stack, len(flow.numbers))
-        return FramePlan(shown, pictures, Origin(self.sampler, start, stop, clock))
+        return FramePlan(shown, pictures, origin)
 
     def bounds(self, infos: Infos) -> tuple[int, int]:
         """The sampler chooses among the frames [start, stop)."""

@@ -59,7 +59,7 @@ class Catalogue(SharesArrays):
     frames from 0, or seconds from the first frame if `spans_in_seconds`.
 
     With `may_be_cut`, a file may already be cut to its span. `earlier_labels` takes `paths`, and
-    gives the labels that earlier releases may have read from their list.
+    gives the labels that earlier releases may have read from their list or their folders.
     """
 
     paths: PathList
@@ -115,18 +115,18 @@ class Catalogue(SharesArrays):
 
     def earlier_fingerprints(self) -> Iterator[str]:
         """Give those that earlier releases may have given to these clips, in this order."""
-        if self.earlier_labels:
-            with suppress(ValueError, OSError):  # The list has changed.
-                each = [None, *self.earlier_labels(self.paths)]
-                for labels, spans in itertools.product(each, (self.spans, None)):
-                    yield replace(self, stored_labels=labels, spans=spans).fingerprint()
-        # The first took an animation that is alone in its folder for a folder of one frame.
+        each = [self.stored_labels, None]
+        with suppress(ValueError, OSError):  # The list has changed.
+            each += self.earlier_labels(self.paths) if self.earlier_labels else ()
         names = self.paths.names()
+        # The first took an animation that is alone in its folder for a folder of one frame.
         folders = [os.path.dirname(n) if n.lower().endswith(_ANIMATIONS) else n for n in names]
-        if folders != names:
-            paths = PathList(self.paths.root, folders)
-            for labels in (self.stored_labels, None):  # A clip's own folder was no class.
-                yield replace(self, paths=paths, stored_labels=labels).fingerprint()
+        # A zip's names were read as code page 437 unless they were marked as UTF-8.
+        garbled = [os.fsencode(name).decode("cp437") for name in names]
+        for spelled in {tuple(names), tuple(folders), tuple(garbled)}:
+            paths = PathList(self.paths.root, spelled)
+            for labels, spans in itertools.product(each, (self.spans, None)):
+                yield replace(self, paths=paths, stored_labels=labels, spans=spans).fingerprint()
 
 
 def _selected(

@@ -44,18 +44,19 @@ class Clips(Source):
     """Clips from videos and folders of frames. As a rule, no file is opened before its sample.
 
     Args:
-        source: A folder to search, whose class folders give labels in sorted order; a pack; or
+        source: A folder to search, whose class folders give labels in sorted order; packs; or
             a list or a pattern of paths, each a video file or a folder of frames; or .tar, .zip
             or Parquet files, read in place. Any path may be a URL: `s3://`, `gs://`, `az://`,
             `http://` or `https://`.
         annotations: A list of the clips to take from the source, with their labels or spans: text,
             CSV, TSV, JSON or Parquet; a pandas, Arrow or Hugging Face table; or the folder of
             HMDB51's or UCF101's split files.
-        classes: The list's class map, if it does not lie beside it: a file, the names in order, or
-            how many classes there are.
+        classes: The class map of the list, if it does not lie beside it, or of the class folders:
+            a file, the names in order, or how many classes there are.
         columns: What the list's columns mean, if that cannot be told: roles in order, such as
             `("path", "count", "label")`, or by title, such as `{"label": "verb_class"}`.
-        split: The part to take from a list that holds several, such as "train" or "test1".
+        split: The part to take from a list or a folder that holds several, such as "train" or
+            "test1"; or "all".
         encoding: That of the list and of the text files beside the clips, such as "gbk". By default
             it is detected.
         missing: For listed clips that are not there: "warn" keeps them as bad samples, "drop"
@@ -71,7 +72,7 @@ class Clips(Source):
         flow_step: RGB frames for each flow frame.
         flow_bound: The displacement, in pixels, that a flow value of 1 stands for, by default 20.
             Faster motion in a `.flo`, PFM or KITTI file is clipped only if this is given.
-        mask_root: A tree like the clips' own, with a numbered PNG for each frame, as in DAVIS. The
+        mask_root: A tree like the clips' own, with numbered PNGs for all frames or some. Their
             palette's numbers arrive as `mask` (N, T, H, W), which follows the transforms.
         audio_rate: The sample rate of "audio", in hertz.
         audio_window: Samples of sound for each chosen frame, from its timestamp on. With "clip",
@@ -82,9 +83,9 @@ class Clips(Source):
         square_pixels: Apply a video's pixel aspect tag, as a player does, by scaling its width.
             False gives the stored pixels.
         keep: What else each batch gets: columns of the list by title, and the files beside each
-            clip by suffix ("txt", "json" or "npy"). Text and JSON arrive as Python lists.
-        archive: "tree" or "webdataset". By default archives are WebDataset shards if there are
-            several, or if their videos have other files of the same key.
+            clip by suffix ("txt", "json" or "npy"). Text and JSON arrive as Python lists. A
+            search then also takes each picture that has such a file, as a clip of one frame.
+        archive: "tree" or "webdataset". By default what the archives hold decides.
         storage_options: For the storage library, such as `{"endpoint": ...}`. Giving it, even as
             `{}`, also lets a list fetch its URLs when the source is local.
 
@@ -152,21 +153,23 @@ class Clips(Source):
         if mask_root is not None and not self._fields:
             raise ValueError("masks follow a picture; add 'rgb' to modalities")
 
-        places = find_places(source, annotations, classes, flow_root, storage_options, mask_root)
-        reading = {"classes": places.classes, "columns": columns, "split": split}
-        places, reading = with_embedded(places, reading)
+        places = find_places(
+            source,
+            annotations,
+            classes,
+            flow_root,
+            storage_options,
+            mask_root,
+            split,
+            any_split=labels is not None,
+        )
+        places, columns = with_embedded(places, columns)
         places = with_metadata(places, keep)
-        given = [name for name, value in reading.items() if value is not None]
-        if given and places.annotations is None:
-            raise ValueError(f"{given[0]}= describes an annotation list; give annotations= too")
         found, absent, pack, self._searched, volume = finding.find_clips(
             places,
-            reading | {"keep": keep, "encoding": encoding},
-            wanted,
-            archive=archive,
-            flow_only=not with_rgb,
-            check=missing != "warn",
-            with_labels=labels is None,
+            finding.Wishes(
+                columns, keep, encoding, wanted, archive, not with_rgb, missing, labels is None
+            ),
         )
         self._volume, places = volume, places._replace(volume=volume)
         if pack and with_sound and not pack.has_sound:
@@ -299,6 +302,8 @@ class Clips(Source):
             frames = frames._replace(sampler=windows.window(index, clip))
             if all(value.name != "clip" for value in values):
                 values.append(Value("clip", np.asarray(clip, np.int64), "small"))
+        elif self._masks:
+            frames = frames._replace(masked=partial(self._masks.masked_frames, clip))
         in_order = bool(windows) and not context.random
         media = {role: partial(self._open, role, clip, in_order=in_order) for role in self._roles}
         sounds = {}

@@ -1,7 +1,9 @@
 """From the `source` and `annotations` of `Clips` to a catalogue."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable
+from functools import partial
 from itertools import compress, filterfalse
 from typing import Any, NamedTuple
 
@@ -13,13 +15,24 @@ from gpuload._formats.pack.shards import SUFFIX
 from gpuload._io.paths import PathList
 from gpuload._io.remote import admit_all, check_url, is_url, public_url
 from gpuload._io.volume import Volume
+from gpuload._sources.annotations.class_maps import given_class_map
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.reading import read_annotations
-from gpuload._sources.archives.clips import merged_trees, tree_root, webdataset_clips
+from gpuload._sources.annotations.roles import is_sidecar
+from gpuload._sources.archives.clips import (
+    Reading,
+    check_doubts,
+    stored_clips,
+    tree_layout,
+    tree_root,
+)
+from gpuload._sources.archives.labels import labelled_archives
 from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.containers import ListedTree
-from gpuload._sources.files.frame_names import DIRECTION_FOLDERS
-from gpuload._sources.files.search import ARCHIVES, is_video_name, labelled, search
+from gpuload._sources.files.class_folders import Labelling, Layout, folders_beside, labelled
+from gpuload._sources.files.frame_names import DIRECTION_FOLDERS, is_frame_name
+from gpuload._sources.files.search import ARCHIVES, is_video_name, search
+from gpuload._sources.files.split_names import own_split
 from gpuload._sources.pack.index import INDEX_NAME, PackIndex, is_pack
 from gpuload._sources.pack.joining import joined_packs, open_packs, pack_above, packs_of
 from gpuload._sources.pack.storage import not_packed, open_pack
@@ -30,7 +43,6 @@ _NOT_CLIPS = {
     (".txt", ".csv", ".tsv", ".json", ".jsonl"): (
         "a list; give it as annotations=, and the folder that holds the clips as the source"
     ),
-    (".jpg", ".jpeg", ".bmp"): "one image; give the folder of numbered frames",
     (".wav", ".flac", ".mp3"): "sound alone; read it with AudioWindows",
     (".lmdb", ".mdb", ".tfrecord", ".tfrecords"): "a file of records; read it with Records",
     (INDEX_NAME, SUFFIX): "a part of a pack; give the pack's folder",
@@ -66,6 +78,14 @@ def _any_exists(paths: list[str], volume: Volume) -> bool:
     return False
 
 
+def _is_a_frame(path: str, volume: Volume) -> bool:
+    """A numbered picture is a clip only if a caption or a label of its own lies beside it."""
+    stem, suffix = os.path.splitext(path)
+    if suffix.lower() not in (".jpg", ".jpeg", ".bmp") or not is_frame_name(os.path.basename(path)):
+        return False
+    return not any(volume.exists(f"{stem}.{each}") for each in ("txt", "json", "npy", "cls"))
+
+
 def _listed_files(source: str | list[str], volume: Volume) -> Catalogue:
     """For a source that is no folder: one video, or a list of paths."""
     if isinstance(source, str):
@@ -73,6 +93,11 @@ def _listed_files(source: str | list[str], volume: Volume) -> Catalogue:
         for suffixes, advice in _NOT_CLIPS.items():
             if source.lower().endswith(suffixes):
                 raise ValueError(f"the source {source} is {advice}")
+        if _is_a_frame(source, volume):
+            raise ValueError(
+                f"the source {source} is one image; give the folder of numbered frames or, for "
+                "this picture alone, a list of its path"
+            )
         return Catalogue(PathList.under_one_root([source]))
     # Missing files are bad samples, but a list whose every probe misses is a wrong path.
     probes = np.unique(np.linspace(0, len(source) - 1, 64).astype(int)).tolist()
@@ -156,13 +181,21 @@ def _check_all_packed(paths: PathList, absent: NDArray[np.bool_], packs: Iterabl
         )
 
 
-def _is_webdataset(places: Places, archive: str | None) -> bool:
-    if archive is None:
-        shards = places.shards
-        return len(shards) > 1 or any(places.indexes[shard].like_webdataset for shard in shards)
-    if not places.shards:
-        raise ValueError("archive= says how to read a source of .tar or .zip files; remove it")
-    return archive == "webdataset"
+class Wishes(NamedTuple):
+    """The arguments of `Clips` that decide which clips it has, besides its places."""
+
+    columns: Any
+    keep: tuple[str, ...]
+    encoding: str | None
+    modalities: list[str]  # that a pack must hold
+    archive: str | None
+    flow_only: bool
+    missing: str
+    with_labels: bool  # whether the source's own are used
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.archive, self.flow_only, tuple(filter(is_sidecar, self.keep)))
 
 
 class Found(NamedTuple):
@@ -173,65 +206,119 @@ class Found(NamedTuple):
     volume: Volume  # which also covers the containers that a list leads into
 
 
-def find_clips(
-    places: Places,
-    reading: Mapping[str, Any],
-    modalities: list[str],
-    *,
-    archive: str | None,
-    flow_only: bool,
-    check: bool,
-    with_labels: bool,
-) -> Found:
-    """`reading` is for `read_annotations`. A plain list of paths is checked only with `check`."""
-    source, annotations, volume = places.source, places.annotations, places.volume
-    folder = source if isinstance(source, str) else ""
-    pack = found = absent = merged = None
-    listed = annotations is not None
-    if _is_webdataset(places, archive):
-        found = webdataset_clips(
-            places.shards, places.indexes, warn=annotations is None, chosen=bool(archive)
-        )
-    elif len(places.shards) > 1:
-        paths, merged = merged_trees(places.shards, volume, flow_only=flow_only)
-        found = (
-            labelled(paths, merged, lambda used: ()) if annotations is None else Catalogue(paths)
-        )
-    elif places.shards:
-        folder = tree_root(places.shards[0], volume)
-    elif pack := _packs(
-        source, modalities, volume, with_labels=with_labels and not listed, with_spans=not listed
-    ):
-        found = pack.catalogue
-    elif not (folder and volume.is_folder(folder)):
-        try:
-            found = _listed_files(source, volume)
-            absent = _not_there(found.paths, volume) if check and not listed else None
-        except FileNotFoundError:
-            if not (packed := _in_packs(source, modalities, volume)):
-                raise
-            found, pack = packed
+def _labelling(places: Places, wishes: Wishes) -> Labelling:
+    given = (
+        None
+        if places.classes is None
+        else given_class_map(places.classes, places.volume, wishes.encoding)
+    )
+    return Labelling(places.split, given, wishes.with_labels)
 
-    searched = folder if found is None and annotations is None else None
-    if annotations is None:
-        found = found or search(folder, volume, flow_only=flow_only)
-        absent = np.zeros(len(found.paths), bool) if absent is None else absent
-    else:
-        names = found.paths.names() if found else []
-        tree = (
-            Tree(found.paths.root, merged or names, volume)
-            if found
-            else ListedTree(_listed_root(folder, volume, flow_only=flow_only), volume, modalities)
+
+def _whole(catalogue: Catalogue, volume: Volume, searched: str | None = None) -> Found:
+    return Found(catalogue, np.zeros(len(catalogue.paths), bool), None, searched, volume)
+
+
+def _from_list(places: Places, wishes: Wishes, tree: Tree, pack: PackIndex | None = None) -> Found:
+    found, absent = read_annotations(
+        places.annotations,
+        tree,
+        classes=places.classes,
+        columns=wishes.columns,
+        split=places.split,
+        keep=wishes.keep,
+        encoding=wishes.encoding,
+    )
+    if isinstance(tree, ListedTree) and tree.packs:
+        pack = joined_packs(tree.root, tree.packs)
+        _check_all_packed(found.paths, absent, tree.packs)
+    found.paths = found.paths if pack else _admitted(found.paths, places)
+    return Found(found, absent, pack, None, tree.volume)
+
+
+def _listed_in_trees(places: Places, wishes: Wishes, layout: Layout) -> Found:
+    """A list may name a clip by its path, or as if the archives had been extracted together."""
+    root, names = layout.paths.root, layout.paths.names()
+    found = _from_list(places, wishes, Tree(root, [*layout.names, *names], places.volume))
+    real, counts = dict(zip(layout.names, names, strict=True)), Counter(layout.names)
+    listed = found.catalogue.paths.names()
+    if twice := next((name for name in listed if counts[name] > 1), None):
+        raise ValueError(
+            printable(f"several archives hold {twice}; name each clip in the list as {real[twice]}")
         )
-        found, absent = read_annotations(annotations, tree, **reading)
-        volume = tree.volume
-        if isinstance(tree, ListedTree) and tree.packs:
-            pack = joined_packs(tree.root, tree.packs)
-            _check_all_packed(found.paths, absent, tree.packs)
-        if merged:
-            real = dict(zip(merged, names, strict=True))
-            found.paths = PathList(tree.root, (real.get(n, n) for n in found.paths.names()))
-        found.paths = found.paths if pack else _admitted(found.paths, places)
-    if pack:
-        absent |= not_packed(pack, modalities, found.paths)
-    return Found(found, absent, pack, searched, volume)
+    found.catalogue.paths = PathList(root, (real.get(name, name) for name in listed))
+    return found
+
+
+def _in_folder(places: Places, wishes: Wishes, folder: str) -> Found:
+    volume, (_, flow_only, captions) = places.volume, wishes.reading
+    if places.annotations is not None:
+        root = _listed_root(folder, volume, flow_only=flow_only)
+        return _from_list(places, wishes, ListedTree(root, volume, wishes.modalities))
+    paths = search(folder, volume, flow_only=flow_only, captions=captions)
+    layout, siblings = (
+        Layout(paths, paths.names(), [paths.root]),
+        partial(folders_beside, folder, volume),
+    )
+    found = labelled(layout, volume, _labelling(places, wishes), own_split(folder), siblings)
+    return _whole(found, volume, folder if len(found.paths) == len(paths) else None)
+
+
+def _in_archives(places: Places, wishes: Wishes) -> Found:
+    shards, indexes, volume, reading = places.shards, places.indexes, places.volume, wishes.reading
+    check_doubts(shards, indexes, reading)
+    stored = stored_clips(shards, indexes, volume, reading)
+    root = tree_root(shards[0], volume) if stored is None and len(shards) == 1 else None
+    if places.annotations is None:
+        how, may_drop = _labelling(places, wishes), wishes.missing == "drop"
+        found, lacking = labelled_archives(
+            stored, shards, indexes, volume, reading, how, may_drop=may_drop
+        )
+        whole = _whole(found, volume, None if places.split else root)
+        return whole if lacking is None else whole._replace(absent=lacking)
+    if root:
+        return _in_folder(places, wishes, root)
+    if stored is None:
+        return _listed_in_trees(places, wishes, tree_layout(shards, volume, reading))
+    return _from_list(places, wishes, Tree(stored.paths.root, stored.paths.names(), volume))
+
+
+def _named(places: Places, wishes: Wishes, pack: PackIndex | None) -> Found:
+    """For a source that says which its clips are: packs, or the paths of the clips."""
+    source, volume = places.source, places.volume
+    try:
+        found = pack.catalogue if pack else _listed_files(source, volume)
+    except FileNotFoundError:
+        if not (packed := _in_packs(source, wishes.modalities, volume)):
+            raise
+        found, pack = packed
+    if places.annotations is not None:
+        return _from_list(places, wishes, Tree(found.paths.root, found.paths.names(), volume), pack)
+    for name in ("classes", "split"):
+        if getattr(places, name) is not None:
+            raise ValueError(f"{name}= describes a folder or a list; give annotations= too")
+    whole = _whole(found, volume)._replace(pack=pack)
+    if pack or wishes.missing == "warn":  # Its clips are not looked for until they are needed.
+        return whole
+    return whole._replace(absent=_not_there(found.paths, volume))
+
+
+def find_clips(places: Places, wishes: Wishes) -> Found:
+    source, volume, listed = places.source, places.volume, places.annotations is not None
+    if wishes.columns is not None and not listed:
+        raise ValueError("columns= describes an annotation list; give annotations= too")
+    if places.shards:
+        found = _in_archives(places, wishes)
+    elif wishes.archive:
+        raise ValueError("archive= says how to read a source of .tar or .zip files; remove it")
+    else:
+        taken = {"with_labels": wishes.with_labels and not listed, "with_spans": not listed}
+        pack = _packs(source, wishes.modalities, volume, **taken)
+        if not pack and isinstance(source, str) and volume.is_folder(source):
+            found = _in_folder(places, wishes, source)
+        else:
+            found = _named(places, wishes, pack)
+    if found.pack:
+        lacking = not_packed(found.pack, wishes.modalities, found.catalogue.paths)
+        return found._replace(absent=found.absent | lacking)
+    return found

@@ -15,8 +15,11 @@ from gpuload._plan.fields import Value
 from gpuload._plan.text import MAX_BATCH_BYTES, text_value
 from gpuload._sources.annotations.roles import is_sidecar
 from gpuload._sources.archives.clips import tree_root
+from gpuload._sources.archives.volume import ArchiveVolume
 from gpuload._sources.catalogue import Catalogue
-from gpuload._sources.files.search import is_video_name
+from gpuload._sources.files.search import subfolders
+from gpuload._sources.files.split_names import chosen_splits, split_of
+from gpuload._sources.files.video_names import is_image_name, is_video_name
 from gpuload._sources.places import Places
 from gpuload._sources.samples import as_value
 
@@ -35,13 +38,33 @@ def checked_keep(keep: Any) -> tuple[str, ...]:
 
 
 def with_metadata(places: Places, keep: tuple[str, ...]) -> Places:
-    """A folder's own list, as Hugging Face names it, if `keep` needs a list and has none."""
-    folder, volume = places.source, places.volume
-    if places.annotations is not None or all(map(is_sidecar, keep)) or not isinstance(folder, str):
+    """A folder's own list, as Hugging Face names it, if `keep` needs a list and has none.
+
+    Each split may have one, in `train/` or in `data/train/`.
+    """
+    folder, volume = places.folder, places.volume
+    if places.annotations is not None or all(map(is_sidecar, keep)) or folder is None:
         return places
-    folder = tree_root(folder, volume) if places.shards else folder
-    lists = filter(volume.exists, (os.path.join(folder, name) for name in METADATA_NAMES))
-    return places._replace(annotations=next(lists, None))
+
+    def list_in(folder: str) -> str | None:
+        return next(filter(volume.exists, (os.path.join(folder, n) for n in METADATA_NAMES)), None)
+
+    tops = [tree_root(folder, volume) if folder in places.indexes else folder]
+    tops += [os.path.join(tops[0], "data")]
+    if listed := next(filter(None, map(list_in, tops)), None):
+        return places._replace(annotations=listed)
+    for top in filter(volume.is_folder, tops):
+        splits = [
+            name
+            for name in filter(split_of, subfolders(top, volume))
+            if not places.shards or any(each.startswith(f"{top}/{name}/") for each in places.shards)
+        ]
+        if lists := {name: found for name in splits if (found := list_in(f"{top}/{name}"))}:
+            chosen, *more = chosen_splits(lists, places.split, top)
+            if more:
+                raise ValueError(f"each split of {top} has its own list; give split={chosen!r}")
+            return places._replace(annotations=lists[chosen], split=None)
+    return places
 
 
 class Kept:
@@ -58,7 +81,7 @@ class Kept:
         packed: bool,
     ) -> None:
         self._catalogue, self._volume, self._encoding = catalogue, places.volume, encoding
-        self._in_shards = bool(places.shards)
+        self._in_shards = isinstance(places.volume, ArchiveVolume)
         self._columns = {} if catalogue.rows is None else catalogue.rows.kept
         self._suffixes = [name for name in keep if name not in self._columns]
         labelled = ["label"] * (catalogue.stored_labels is not None)
@@ -82,19 +105,20 @@ class Kept:
             )
         paths = self._catalogue.paths
         probes = [self._beside(paths[i], suffix) for i in spread(range(len(paths)), _PROBES)]
-        if probes and not any(map(self._volume.exists, probes)):
+        if probes and not any(self._volume.exists(path) for each in probes for path in each):
             raise FileNotFoundError(
                 f"keep names {suffix!r}, but there are no such files beside the clips, starting "
-                f"with {probes[0]:.1000}; check the suffix, or give a list with such a column"
+                f"with {probes[0][0]:.1000}; check the suffix, or give a list with such a column"
             )
 
-    def _beside(self, clip: str, suffix: str) -> str:
+    def _beside(self, clip: str, suffix: str) -> list[str]:
+        """What the file may be called, the likeliest first."""
         folder, slash, name = clip.rpartition("/")
-        stem = name.rpartition(".")[0] if is_video_name(name) else name
-        path = f"{folder}{slash}{stem}.{suffix}"
-        if self._in_shards and "." in stem and not self._volume.exists(path):
-            return f"{folder}{slash}{stem.partition('.')[0]}.{suffix}"  # WebDataset's key
-        return path
+        has_suffix = is_video_name(name) or is_image_name(name) or name.endswith((".tar", ".zip"))
+        stems = [name.rpartition(".")[0] if has_suffix else name, name]
+        stems += [name.partition(".")[0]] * self._in_shards  # WebDataset's key
+        names = (f"{stem}.{each}" for stem in stems for each in (suffix, suffix.upper()))
+        return [f"{folder}{slash}{each}" for each in dict.fromkeys(names)]
 
     def values(self, index: int) -> list[Value]:
         values = []
@@ -103,14 +127,20 @@ class Kept:
             value = column[int(self._catalogue.rows.positions[index])]
             values.append((as_value if isinstance(column, Numbers) else text_value)(name, value))
         for suffix in self._suffixes:
-            path = self._beside(self._catalogue.paths[index], suffix)
+            values.append(
+                self._first_of(self._beside(self._catalogue.paths[index], suffix), suffix)
+            )
+        return values
+
+    def _first_of(self, paths: list[str], suffix: str) -> Value:
+        for path in paths:
             try:
-                values.append(self._read(path, suffix))
+                return self._read(path, suffix)
             except FileNotFoundError:
-                raise BadData(f"keep= needs {path}, which is not there") from None
+                continue
             except (BadData, ValueError, EOFError, RecursionError) as error:
                 raise placed(os.path.basename(path), BadData(error)) from None
-        return values
+        raise BadData(f"keep= needs {paths[0]}, which is not there")
 
     def _read(self, path: str, suffix: str) -> Value:
         if suffix.lower().endswith("npy"):

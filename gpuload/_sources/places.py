@@ -6,21 +6,20 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from gpuload._formats.tables.arrow import PARQUET_SUFFIXES, is_table
+from gpuload._formats.tables.arrow import is_table
 from gpuload._io import patterns
 from gpuload._io.remote import check_url, is_url, public_url, volume_for
 from gpuload._io.volume import LOCAL, Volume
-from gpuload._io.walking import is_folder
 from gpuload._sources.archives.clips import tree_root
 from gpuload._sources.archives.index import Index
 from gpuload._sources.archives.indexing import compressed_error, load_indexes
 from gpuload._sources.archives.volume import ArchiveVolume, archives_in
-from gpuload._sources.files.frame_names import is_frame_name
-from gpuload._sources.files.video_names import is_video_name
-
-COMPRESSED_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst")
-ARCHIVE_SUFFIXES = (".tar", ".zip", *COMPRESSED_SUFFIXES)
-_SHARD_SUFFIXES = ARCHIVE_SUFFIXES + PARQUET_SUFFIXES
+from gpuload._sources.files.downloads import (
+    COMPRESSED_SUFFIXES,
+    SHARD_SUFFIXES,
+    of_the_split,
+    shards_in,
+)
 
 
 class Places(NamedTuple):
@@ -32,7 +31,9 @@ class Places(NamedTuple):
     follows_urls: bool  # whether a list may send us to the network
     shards: list[str]  # the source, if that is archives
     indexes: dict[str, Index]
-    mask_root: str | None = None
+    mask_root: str | None
+    split: str | None  # unless the names of the shards have settled it
+    folder: str | None  # that was given as the source, even if it only holds shards
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -73,30 +74,15 @@ def _expanded(pattern: str, volume: Volume) -> list[str]:
     return paths
 
 
-def _shards_in(folder: str, volume: Volume) -> list[str]:
-    """The archives, or else the Parquet files, of a folder with nothing that could be a clip."""
-    shards, tables = [], []
-    for entry in volume.scan(folder):
-        if (name := entry.name)[0] == ".":
-            continue
-        if is_folder(entry) or is_video_name(name) or is_frame_name(name):
-            return []
-        if name.lower().endswith(ARCHIVE_SUFFIXES):
-            shards.append(os.path.join(folder, name))
-        elif name.lower().endswith(PARQUET_SUFFIXES) and not name.startswith("metadata."):
-            tables.append(os.path.join(folder, name))
-    return sorted(shards or tables)
-
-
 def spelled_out(source: str | list[str], volume: Volume, *, search: bool) -> str | list[str]:
     """Patterns as the paths that they stand for. With `search`, so is a folder of archives."""
     if isinstance(source, str) and not patterns.is_pattern(source):
         source = volume.admit(source)
-        searched = search and not archives_in([source]) and volume.is_folder(source)
-        return (searched and _shards_in(source, volume)) or source
+        searched = search and not archives_in([source])
+        return (searched and shards_in(source, volume)) or source
     paths = _paths(source)
     # The name of a video in a list may hold anything.
-    if isinstance(source, str) or public_url(paths[0]).lower().endswith(_SHARD_SUFFIXES):
+    if isinstance(source, str) or public_url(paths[0]).lower().endswith(SHARD_SUFFIXES):
         paths = [path for each in paths for path in _expanded(each, volume)]
     return paths if volume is LOCAL else list(map(volume.admit, paths))
 
@@ -118,9 +104,17 @@ def find_places(
     classes: Any,
     flow_root: Any,
     storage_options: Any,
-    mask_root: Any = None,
+    mask_root: Any,
+    split: Any,
+    *,
+    any_split: bool,
 ) -> Places:
-    """This indexes the archives that any of them is, or lies in."""
+    """This indexes the archives that any of them is, or lies in.
+
+    With `any_split`, a folder gives the shards of all its splits unless `split` chooses one.
+    """
+    if not isinstance(split, str | None):
+        raise TypeError(f"split must be a name such as 'train' or 'test1', not {split!r}")
     source = absolute(source) if isinstance(source, str | os.PathLike) else _listed(source)
     given = {"annotations": None if is_table(annotations) else annotations, "flow_root": flow_root}
     given["mask_root"] = mask_root
@@ -131,7 +125,12 @@ def find_places(
     urls = [path for path in _paths(source) if path[0] != "/"]
     volume = volume_for([*urls, *others.values()], storage_options)
     others = {what: volume.admit(path) for what, path in others.items()}
+    folder = source if isinstance(source, str) and not patterns.is_pattern(source) else None
     source = spelled_out(source, volume, search=annotations is None)
+    if annotations is None and _paths(source)[0].lower().endswith(SHARD_SUFFIXES):
+        must_choose = folder is not None and not any_split
+        chosen, split = of_the_split(_paths(source), split, must_choose=must_choose)
+        source = source if isinstance(source, str) else chosen
     roots = {what: others[what] for what in ("flow_root", "mask_root") if what in others}
     for path in (_paths(source)[0], *roots.values()):
         if path.lower().endswith(COMPRESSED_SUFFIXES) and not os.path.isdir(path):
@@ -162,4 +161,6 @@ def find_places(
         shards,
         indexes,
         roots.get("mask_root"),
+        split,
+        folder and volume.admit(folder),
     )

@@ -115,7 +115,7 @@ class DryRunner:
             self._met[index] = True
             for follower in clip.followers:
                 if follower.prefetch:
-                    follower.prefetch(frames.shown)
+                    follower.prefetch(frames.shown, infos.get("rgb") or infos["flow"])
             for role, decoder in decoders.items():
                 if keeps_all and decoder.info.length <= _WHOLE_CLIP_PICTURES:
                     decoder.prefetch(range(decoder.info.length))

@@ -1,5 +1,7 @@
 """States that earlier releases saved. Each literal is what that release's own code gave."""
 
+import zipfile
+
 import pytest
 from PIL import Image
 from support.loading import make_loader
@@ -90,6 +92,34 @@ def test_a_state_opens_wherever_the_clips_are_the_same(name):
     loader.set_epoch(0)
     loader.load_state_dict(second)
     assert loader.state_dict() == second
+
+
+# The `source` of each state, as commit 59c3bfe saved it.
+FOLDERS = {
+    "a split that lacks a class": ("tree/val", None, "5f1b86d184686754"),
+    "all splits": ("tree", "all", "472848f42dc3168a"),
+    "archives of classes": ("part*.zip", None, "03877018540add1a"),
+    "unmarked UTF-8": ("names.zip", None, "0c2faf755c4635fe"),
+}
+
+
+def write_folders(root):
+    for name in ("train/jump", "train/run", "val/run"):
+        (root / "tree" / name).mkdir(parents=True)
+        (root / "tree" / name / "a.mp4").touch()
+    for name in ("part0.zip", "part1.zip", "names.zip"):
+        with zipfile.ZipFile(root / name, "w") as archive:
+            for folder in ("zQQ", "a"):
+                archive.writestr(f"{folder}/{name[:-4]}.mp4", b"")
+    (root / name).write_bytes((root / name).read_bytes().replace(b"zQQ", "zé".encode()))
+
+
+@pytest.mark.parametrize(("source", "split", "saved"), FOLDERS.values(), ids=FOLDERS)
+def test_a_state_opens_though_folders_give_other_labels(tmp_path, source, split, saved):
+    write_folders(tmp_path)
+    loader = make_loader(gpuload.Clips(source, split=split), shuffle=True)
+    loader.load_state_dict(STATE | {"source": saved})
+    assert loader.state_dict()["source"] != saved
 
 
 def test_captions_may_now_be_kept_but_their_clips_may_not_change(tmp_path):

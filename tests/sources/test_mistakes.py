@@ -38,15 +38,6 @@ def test_a_pattern_or_a_mangled_url(source, message):
         gpuload.Clips(source)
 
 
-def test_the_folder_above_the_splits(tmp_path):
-    for split in ("train", "val"):
-        (tmp_path / split / "jump").mkdir(parents=True)
-        (tmp_path / split / "jump" / "a.mp4").touch()
-    with pytest.warns(gpuload.LoaderWarning, match=f"look like splits.*{tmp_path}/train"):
-        gpuload.Clips(tmp_path)
-    assert gpuload.Clips(tmp_path / "train").classes == ["jump"]
-
-
 def test_a_list_of_paths_in_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "a.mp4").touch()

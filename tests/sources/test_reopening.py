@@ -58,9 +58,12 @@ def test_paths_open_as_a_source_and_in_a_list(tmp_path, data, kind):
         assert_same_pixels(pickle.loads(pickle.dumps(clips)), expected)
 
 
-def test_packs_agree_on_classes_by_name(data):
+def test_packs_agree_on_classes_by_name(tmp_path, data):
     clips = gpuload.Clips(sorted(data.glob("held/*.pack")))
     loose = [data / "loose" / name for name in NAMES]
+    for name in ("first", "second"):
+        (tmp_path / name).symlink_to(data / "held" / f"{name}.pack")
+    assert gpuload.Clips(tmp_path).labels.tolist() == clips.labels.tolist()
     assert clips.classes == ["climb", "jump", "walk"]
     assert_same_pixels(clips, gpuload.Clips(loose, labels=[1, 2, 0, 2]))
 

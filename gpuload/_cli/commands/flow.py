@@ -71,6 +71,7 @@ def run(
         columns=columns,
         split=split,
         missing=missing,
+        labels=False,
         keep=keep,
         archive=archive,
         storage_option=storage_option,

@@ -49,6 +49,7 @@ def run(
     columns: options.Columns = None,
     split: options.Split = None,
     missing: options.Missing = "warn",
+    labels: options.Labels = True,
     modalities: Annotated[
         str | None,
         typer.Option(
@@ -99,6 +100,7 @@ def run(
         columns=columns,
         split=split,
         missing=missing,
+        labels=labels,
         archive=archive,
         storage_option=storage_option,
         flow_root=flow_root,

@@ -17,7 +17,7 @@ from gpuload._plan.fields import PixelField
 from gpuload._plan.mixing import split_mixing
 from gpuload._plan.outputs import Outputs
 from gpuload._plan.views import Views
-from gpuload._sources.places import ARCHIVE_SUFFIXES
+from gpuload._sources.files.downloads import ARCHIVE_SUFFIXES
 from gpuload._sources.records.finding import holds_records
 from gpuload._sources.records.records import Records
 from gpuload._sources.source import Source

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from gpuload._io.blob import Blob, FileBlob
 
-# How a member is stored. `STORED` is plain with a CRC. The last three have no bytes to give.
-PLAIN, STORED, DEFLATED, FOLDER, UNREADABLE, LINK = range(6)
+# How a member is stored. `STORED` is plain with a CRC. The last four have no bytes to give.
+PLAIN, STORED, DEFLATED, FOLDER, UNREADABLE, LINK, HARD_LINK = range(7)
+
+LABEL_BYTES = 256
 
 _LEAST_READ, _MOST_READ = 32 << 10, 8 << 20
 # Bytes that cost about as much to read as one more request does.
@@ -27,13 +29,12 @@ class Member(NamedTuple):
 
 
 def tidy_name(name: str) -> str:
-    """The name that extraction would give, or "" for one that would leave the archive."""
-    parts = [part for part in name.split("/") if part not in ("", ".")]
-    return "" if ".." in parts or "\0" in name else "/".join(parts)
+    """The name as seen from the archive's top, without any steps that would lead out of it."""
+    return os.path.normpath("/" + name.partition("\0")[0]).lstrip("/")
 
 
 def is_label(member: Member) -> bool:
-    return member.name.lower().endswith(".cls") and max(member.stored, member.size) <= 64
+    return member.name.lower().endswith(".cls") and max(member.stored, member.size) <= LABEL_BYTES
 
 
 class Window(io.RawIOBase):

@@ -10,7 +10,15 @@ from itertools import pairwise
 import numpy as np
 
 from gpuload._base.errors import BadData
-from gpuload._formats.archives.members import FOLDER, LINK, UNREADABLE, Member, Window, is_label
+from gpuload._formats.archives.members import (
+    FOLDER,
+    HARD_LINK,
+    LINK,
+    UNREADABLE,
+    Member,
+    Window,
+    is_label,
+)
 from gpuload._formats.tables.rows import spread
 from gpuload._io.blob import Blob
 
@@ -44,7 +52,7 @@ class _Headers(Window):
 def _with_label(member: Member, file: Window) -> Member:
     if not is_label(member):
         return member
-    return member._replace(text=file.at(member.offset, member.stored).decode("latin-1"))
+    return member._replace(text=file.at(member.offset, member.stored).decode(errors="replace"))
 
 
 def _member(info: tarfile.TarInfo, file: Window) -> Member:
@@ -52,16 +60,49 @@ def _member(info: tarfile.TarInfo, file: Window) -> Member:
     if info.isreg() and not info.issparse():
         return _with_label(member, file)
     if info.issym() or info.islnk():
-        folder = os.path.dirname(info.name) if info.issym() else ""
-        return member._replace(
-            kind=LINK, text=os.path.normpath(os.path.join(folder, info.linkname))
-        )
+        return member._replace(kind=LINK if info.issym() else HARD_LINK, text=info.linkname)
     return member._replace(kind=FOLDER if info.isdir() else UNREADABLE)
 
 
 def read_headers(blob: Blob, start: int = 0, stop: int | None = None) -> list[Member]:
-    """The members from the header at `start` to the one at `stop`, or to the end."""
-    file, members, place = _Headers(blob), [], start
+    """The members from the header at `start` to the one at `stop`, or to the end.
+
+    Tars that were joined with `cat` are read through. Zeros count as the end of one only if they
+    are just as many as a writer leaves, since any others are a hole where members were lost.
+    """
+    file, members, origin, first_zeros = _Headers(blob), [], 0, None
+    while True:
+        found, place = _read_part(file, blob.size, start, stop)
+        members += found
+        if place == stop:
+            return members
+        first_zeros = place if first_zeros is None else first_zeros
+        if not origin and _is_the_end(file, place, blob.size):
+            return members
+        ahead = file.at(place, tarfile.RECORDSIZE + _BLOCK)
+        zeros = (len(ahead) - len(ahead.lstrip(b"\0"))) // _BLOCK * _BLOCK
+        start = place + zeros
+        fills_a_record = zeros > 2 * _BLOCK and not (start - origin) % tarfile.RECORDSIZE
+        if not (zeros == 2 * _BLOCK or fills_a_record) or not _begins_a_tar(file, start, blob.size):
+            raise BadData(
+                f"it goes on after zeros at byte {first_zeros:,}, so a part of it was lost"
+            )
+        if (origin := start) == blob.size:
+            return members
+
+
+def _begins_a_tar(file: Window, place: int, size: int) -> bool:
+    """Whether a header lies at `place`, or nothing more does."""
+    try:
+        tarfile.TarInfo.frombuf(file.at(place, _BLOCK), "utf-8", "surrogateescape")
+    except tarfile.HeaderError:
+        return place == size
+    return True
+
+
+def _read_part(file: Window, size: int, start: int, stop: int | None) -> tuple[list[Member], int]:
+    """The members up to `stop` or to the next zeros, and where they end."""
+    members, place = [], start
     file.seek(start)
     try:
         with tarfile.TarFile(fileobj=file) as tar:
@@ -71,11 +112,11 @@ def read_headers(blob: Blob, start: int = 0, stop: int | None = None) -> list[Me
                     raise tarfile.ReadError("a size is negative")
                 members.append(_member(info, file))
                 if (place := tar.offset) == stop:
-                    return members
+                    return members, place
     except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
         if not place and compression_of(file.at(0, 8)):
             raise CompressedTar from None
-        if place <= blob.size:
+        if place <= size:
             raise BadData(f"it is no tar from byte {place:,} on ({error})") from None
     # `tarfile` takes a damaged or missing header for the end.
     ending = file.at(place, _BLOCK)
@@ -83,12 +124,7 @@ def read_headers(blob: Blob, start: int = 0, stop: int | None = None) -> list[Me
         raise BadData("it is cut short")
     if any(ending) or stop is not None:
         raise BadData(f"its header at byte {place:,} is damaged")
-    if not _is_the_end(file, place, blob.size):
-        raise BadData(
-            f"it goes on after zeros at byte {place:,}, so a part of it was lost, or tars were "
-            "joined with `cat` in place of `tar --concatenate`"
-        )
-    return members
+    return members, place
 
 
 def _forget_headers(tar: tarfile.TarFile) -> None:
@@ -118,15 +154,33 @@ def _from_dali(text: bytes, blob: Blob) -> list[Member]:
     names = cells[3::4]
     if not all(name.isascii() and len(name) <= 100 for name in names):
         return read_headers(blob)  # Such a name lies in a header of its own, which must be parsed.
-    file, members = Window(blob), []
+    file, members, place = Window(blob), [], 0
     for name, offset, size in zip(names, offsets, sizes, strict=True):
         # The index may be older than its tar. To compare is much quicker than to parse.
-        header = file.at(offset - _BLOCK, _BLOCK)
-        stored = header[:100].rstrip(b"\0"), int(header[124:136].strip(b"\0"), 8)
-        if stored != (name.encode(), size):
+        follows = offset == place + _BLOCK or offset == _past_extended_header(file, place) + _BLOCK
+        header, end = file.at(offset - _BLOCK, _BLOCK), _padded(offset + size)
+        if (header[:100].rstrip(b"\0"), _stored_size(header)) != (name.encode(), size):
             raise ValueError
-        members.append(_with_label(Member(name, offset, size), file))
-    return members + read_headers(blob, ends[-1] + -sizes[-1] % _BLOCK)
+        if follows:
+            members.append(_with_label(Member(name, offset, size), file))
+        else:  # It lists no links, folders or files without a suffix.
+            members += read_headers(blob, place, end)
+        place = end
+    return members + read_headers(blob, place)
+
+
+def _padded(place: int) -> int:
+    return place + -place % _BLOCK
+
+
+def _stored_size(header: bytes) -> int:
+    return int(header[124:136].strip(b"\0"), 8)
+
+
+def _past_extended_header(file: Window, place: int) -> int:
+    header = file.at(place, _BLOCK)
+    is_extended = header[156:157] == tarfile.XHDTYPE
+    return _padded(place + _BLOCK + _stored_size(header)) if is_extended else place
 
 
 def _from_energon(data: bytes, reopen: Callable[[], Blob]) -> list[Member]:

@@ -1,5 +1,6 @@
 """The members of a zip, and their bytes, which are checked against its CRCs."""
 
+import os
 import stat
 import struct
 import zipfile
@@ -10,14 +11,25 @@ from functools import cached_property
 from gpuload._base import files
 from gpuload._base.errors import BadData, placed
 from gpuload._base.reporting import beat
-from gpuload._formats.archives.members import DEFLATED, FOLDER, STORED, UNREADABLE, Member, Window
+from gpuload._formats.archives.members import (
+    DEFLATED,
+    FOLDER,
+    LINK,
+    STORED,
+    UNREADABLE,
+    Member,
+    Window,
+)
 from gpuload._io.blob import WHOLE_BYTES, Blob, BytesBlob
 
 MAX_INFLATED_BYTES = 1 << 30
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the mark, and the lengths of the name and extra field
 _KINDS = {zipfile.ZIP_STORED: STORED, zipfile.ZIP_DEFLATED: DEFLATED}
-_ENCRYPTED = 1
+_EXTRA_HEADER = struct.Struct("<HH")  # the mark and the length
+_ENCRYPTED, _UTF8 = 1, 1 << 11
+_UNICODE_PATH = 0x7075
+_MOST_LINK_BYTES = 4096
 _CHECKED = "zip-member-1"
 _DAMAGED = "its bytes in the zip are damaged"
 
@@ -25,9 +37,33 @@ _DAMAGED = "its bytes in the zip are damaged"
 def _kind(info: zipfile.ZipInfo) -> int:
     if info.filename.endswith(("/", "\\")):
         return FOLDER
-    if info.flag_bits & _ENCRYPTED or stat.S_ISLNK(info.external_attr >> 16):
+    if info.flag_bits & _ENCRYPTED:
         return UNREADABLE
     return _KINDS.get(info.compress_type, UNREADABLE)
+
+
+def _name(info: zipfile.ZipInfo) -> str:
+    """Many writers store UTF-8 without its flag, or add it in Info-ZIP's extra field."""
+    if info.flag_bits & _UTF8 or info.orig_filename.isascii():
+        return info.orig_filename
+    stored, extra = info.orig_filename.encode("cp437"), info.extra
+    while len(extra) >= _EXTRA_HEADER.size:
+        mark, length = _EXTRA_HEADER.unpack_from(extra)
+        field, extra = extra[4 : 4 + length], extra[4 + length :]
+        if mark == _UNICODE_PATH and field[:5] == struct.pack("<BI", 1, zlib.crc32(stored)):
+            stored = field[5:]
+    try:
+        return stored.decode()
+    except UnicodeDecodeError:
+        return info.orig_filename
+
+
+def _as_link(member: Member, file: Window) -> Member:
+    """A symbolic link holds its target as its content."""
+    if member.kind > DEFLATED or max(member.stored, member.size) > _MOST_LINK_BYTES:
+        return member._replace(kind=UNREADABLE)
+    target = extract(file.at(member.offset, member.stored), member.kind, member.size, member.crc)
+    return member._replace(kind=LINK, text=os.fsdecode(bytes(target)))
 
 
 def read_directory(blob: Blob) -> list[Member]:
@@ -52,9 +88,10 @@ def read_directory(blob: Blob) -> list[Member]:
             lengths[sort] = _LOCAL_HEADER.size + name_length + extra_length
             if mark != b"PK\3\4" or lengths[sort] > room:
                 raise BadData(f"its header at byte {info.header_offset:,} is damaged")
-        name, offset = info.filename.replace("\\", "/"), info.header_offset + lengths[sort]
+        name, offset = _name(info).replace("\\", "/"), info.header_offset + lengths[sort]
         size = min(info.file_size, MAX_INFLATED_BYTES + 1)
-        members.append(Member(name, offset, info.compress_size, _kind(info), size, info.CRC))
+        member = Member(name, offset, info.compress_size, _kind(info), size, info.CRC)
+        members.append(_as_link(member, file) if stat.S_ISLNK(info.external_attr >> 16) else member)
     return members
 
 

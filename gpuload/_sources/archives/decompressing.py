@@ -17,7 +17,8 @@ from gpuload._formats.archives.tar import compression_of
 from gpuload._io.blob import Blob
 from gpuload._io.paths import PathList
 from gpuload._io.remote import volume_for
-from gpuload._sources.places import COMPRESSED_SUFFIXES, absolute, spelled_out
+from gpuload._sources.files.downloads import COMPRESSED_SUFFIXES
+from gpuload._sources.places import absolute, spelled_out
 
 _OPENERS: dict[str, Any] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
 _COPIED_BYTES = 8 << 20

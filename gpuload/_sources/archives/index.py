@@ -3,7 +3,6 @@
 import os
 import re
 import zlib
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -13,24 +12,32 @@ import numpy as np
 
 from gpuload._base.errors import BadData, StoreError, placed
 from gpuload._formats.archives import members as kinds
-from gpuload._formats.archives.members import Member, Window, is_label, tidy_name
+from gpuload._formats.archives.members import Member, Window
 from gpuload._formats.archives.tar import read_headers, read_with_sidecar
 from gpuload._formats.archives.zip import extract, read_directory
 from gpuload._io.blob import Blob
 from gpuload._io.volume import Volume
+from gpuload._sources.archives.keys import (
+    FRAMES,
+    PICTURE,
+    SPARE,
+    VIDEO,
+    Keyed,
+    keyed_clips,
+    samples,
+)
+from gpuload._sources.archives.links import Extracted, extracted
 from gpuload._sources.files.frame_names import is_frame_name
-from gpuload._sources.files.video_names import is_video_name
+from gpuload._sources.files.video_names import DOUBTFUL_SUFFIXES, is_image_name
 
-VERSION = 2
+VERSION = 3
 ROW = np.dtype(
     [("offset", "<u8"), ("stored", "<u8"), ("kind", "u1"), ("size", "<u4"), ("crc", "<u4")]
 )
 NO_LABEL = -(2**63)
 
-_LABEL = re.compile(r"\s*-?\d{1,18}\s*", re.ASCII)
-_UNTIDY = re.compile(r"/\.{0,2}/|\0")
-_NOT_DATA = re.compile(r"/\.|/$|^\.|^__[^/]*__/|^__MACOSX/")
-_MOST_LINKS = 8
+_LABEL = re.compile(r"-?\d{1,18}", re.ASCII)
+_ONLY_IN_A_TREE = (".flo", ".pfm", *(s for s in DOUBTFUL_SUFFIXES if not is_image_name(s)))
 
 
 class Index(msgspec.Struct):
@@ -39,11 +46,15 @@ class Index(msgspec.Struct):
     names: bytes  # sorted; a folder's name ends with "/"
     rows: bytes  # a `ROW` for each name
     hashes: bytes  # sorted uint64: `name_hash` in the high half, and the row in the low
-    clips: bytes  # as WebDataset, in stored order: a video's name, or the key of some frames
+    clips: bytes  # as WebDataset, in stored order: a file's name, or the key of some frames
+    forms: bytes  # one of those in `keys` for each clip
     labels: bytes  # an int64 for each clip
-    has_labels: bool  # whether any clip has a .cls, even one that holds no number
+    class_names: list[str]  # that of each clip or "", if any .cls holds a name
+    has_labels: bool  # whether any clip has a .cls, even one that holds neither
+    has_more: bool  # whether a search of it as a tree may find clips that have no key
     like_webdataset: bool
-    doubts: list[str]  # each way in which reading it as WebDataset would leave out clips
+    doubts: list[str]  # each way in which it has two readings
+    frame_doubts: list[str]  # those that asking for captions settles
 
 
 def name_hash(name: bytes) -> int:
@@ -61,40 +72,81 @@ def _tar_members(path: str, volume: Volume, notes: list[str]) -> list[Member]:
     return read_headers(volume.blob(path))
 
 
-def _by_name(members: list[Member]) -> dict[str, Member]:
-    """As extraction would leave them: the last of a name wins, and links lead to their files."""
-    if _UNTIDY.search("/".join(["", *(member.name for member in members), ""])):
-        members = [member._replace(name=tidy_name(member.name)) for member in members]
-    found = {m.name + "/" * (m.kind == kinds.FOLDER): m for m in members if m.name}
-    for name in [name for name, member in found.items() if member.kind == kinds.LINK]:
-        member = found[name]
-        for _ in range(_MOST_LINKS):
-            if member.kind == kinds.LINK:
-                member = found.get(member.text or "", member)
-        found[name] = member
-    return found
+def _label_text(member: Member | None, file: Window) -> str:
+    if member is None or member.kind > kinds.DEFLATED:
+        return ""
+    if member.text is not None:  # A tar's labels are read with its headers.
+        return member.text.strip()
+    if max(member.stored, member.size) > kinds.LABEL_BYTES:
+        return ""
+    data: bytes | memoryview = file.at(member.offset, member.stored)
+    try:
+        if member.kind != kinds.PLAIN:
+            data = extract(data, member.kind, member.size, member.crc)
+    except BadData as error:
+        raise placed(member.name, error) from None
+    return bytes(data).decode(errors="replace").strip()
 
 
-def _samples(names: Iterable[str]) -> dict[str, list[str]]:
-    """The suffixes of each key. A key ends at the first dot of the file's own name."""
-    samples: dict[str, list[str]] = {}
-    for name in names:
-        dot = name.find(".", name.rfind("/") + 1)
-        if dot > 0:
-            samples.setdefault(name[:dot], []).append(name[dot + 1 :])
-    return {key: each for key, each in samples.items() if not _NOT_DATA.search(key)}
+def _is_class_name(text: str) -> bool:
+    """One line of words, and no number, list or record."""
+    if not (text.isprintable() and any(map(str.isalpha, text))) or text[0] in "[{(":
+        return False
+    try:
+        float(text)
+    except ValueError:
+        return True
+    return False
 
 
-def _label(member: Member | None, file: Window) -> int:
-    if member is None or member.kind > kinds.DEFLATED or not is_label(member):
-        return NO_LABEL
-    if (text := member.text) is None:  # A tar's labels are read with its headers.
-        data = file.at(member.offset, member.stored)
-        try:
-            text = bytes(extract(data, member.kind, member.size, member.crc)).decode("latin-1")
-        except BadData as error:
-            raise placed(member.name, error) from None
-    return int(text) if _LABEL.fullmatch(text) else NO_LABEL
+def _doubts(archive: Extracted, clips: list[Keyed]) -> list[str]:
+    doubts: list[str] = []
+    if replaced := samples(archive.replaced):
+        keys = {*samples(clip.name + "." for clip in clips)}
+        doubts += (
+            f"files of {key} come twice; give each sample its own name or, if the later files "
+            "replace the earlier, archive='webdataset' or archive='tree'"
+            for key in replaced
+            if key in keys
+        )
+    doubts += (
+        f"{name} is a link to {member.text}, which is not in the archive; make that again with "
+        "`tar --dereference` or, if the link leads to no clips, give archive='tree' or 'webdataset'"
+        for name, member in archive.files.items()
+        if member.kind == kinds.LINK
+        and "." not in os.path.basename(name)
+        and "/." not in f"/{name}"
+    )
+    return doubts[:1]
+
+
+def _frame_doubts(clips: list[Keyed]) -> list[str]:
+    """Numbered pictures may be frames that each have their own file of boxes or key points."""
+    pictures = [clip for clip in clips if clip.form == PICTURE]
+    folders = {os.path.dirname(clip.name) for clip in pictures}
+    suffixes = {suffix for clip in pictures for suffix in clip.sidecars}
+    if (
+        len(pictures) <= len(folders)
+        or "cls" in suffixes
+        or ("txt" in suffixes and len(folders) == 1)
+        or any(clip.form == VIDEO for clip in clips)
+        or not all(is_frame_name(os.path.basename(clip.name)) for clip in pictures)
+    ):
+        return []
+    return [
+        f"{pictures[0].name} and the pictures like it may be samples or frames; give "
+        "archive='webdataset' for a sample each, or archive='tree' for a clip of each folder"
+    ]
+
+
+def _is_like_webdataset(clips: list[Keyed]) -> bool:
+    taken = [clip for clip in clips if clip.form != SPARE]
+    of_frames = [os.path.dirname(clip.name) for clip in taken if clip.form == FRAMES]
+    # In a tree, `img.0001.jpg` has a folder to itself, or shares it with flow.
+    keyed_frames = len(of_frames) > 1 and (
+        "" in of_frames or len(of_frames) > 3 * len(set(of_frames))
+    )
+    return keyed_frames or 2 * sum(bool(clip.sidecars) for clip in taken) > len(taken)
 
 
 def _joined(names: Iterable[str]) -> bytes:
@@ -102,36 +154,14 @@ def _joined(names: Iterable[str]) -> bytes:
 
 
 def _index_of(members: list[Member], blob: Blob) -> Index:
-    found, file = _by_name(members), Window(blob)
-    clips, labels, doubts, with_sidecars, of_frames = [], [], {}, 0, []
-    has_labels = False
-    counts = Counter(member.name for member in members if member.kind != kinds.FOLDER)
-    repeated = _samples(tidy_name(name) for name, count in counts.items() if count > 1)
-    for key, suffixes in _samples(found).items():
-        videos = [suffix for suffix in suffixes if is_video_name(f".{suffix}")]
-        frames = 0 if videos else sum(map(is_frame_name, suffixes))
-        if not (videos or frames):
-            continue
-        clips.append(f"{key}.{videos[0]}" if videos else key)
-        labels.append(_label(found.get(f"{key}.cls"), file))
-        has_labels |= "cls" in suffixes
-        with_sidecars += len(suffixes) > len(videos) + frames
-        if frames:
-            of_frames.append(os.path.dirname(key))
-        if len(videos) > 1:
-            doubts["videos"] = (
-                f"{key} has several videos; give archive='tree' to take them all, or "
-                "archive='webdataset' to take the first"
-            )
-        if key in repeated:
-            doubts["names"] = (
-                f"files of {key} come twice; give each sample its own key or, if the later files "
-                "replace the earlier, archive='webdataset'"
-            )
-    # In a tree, `img.0001.jpg` has a folder to itself, or shares it with flow.
-    keyed_frames = len(of_frames) > 1 and (
-        "" in of_frames or len(of_frames) > 3 * len(set(of_frames))
-    )
+    archive, file = extracted(members), Window(blob)
+    found = archive.files
+    clips = keyed_clips(found)
+    texts = [_label_text(found.get(clip.sidecars.get("cls", "")), file) for clip in clips]
+    labels = [int(text) if _LABEL.fullmatch(text) else NO_LABEL for text in texts]
+    named = {text for text in set(texts) if _is_class_name(text)}
+    has_labels = any("cls" in clip.sidecars for clip in clips)
+    unkeyed = (name for name in found if name.lower().endswith(_ONLY_IN_A_TREE))
     names = sorted(found, key=None if "".join(found).isascii() else os.fsencode)
     packed = _joined(names)
     hashes = np.array(list(map(name_hash, packed.split(b"\0")[:-1])), np.uint64)
@@ -139,11 +169,15 @@ def _index_of(members: list[Member], blob: Blob) -> Index:
         packed,
         np.array([found[name][1:6] for name in names], ROW).tobytes(),
         np.sort(hashes << 32 | np.arange(len(names), dtype=np.uint64)).tobytes(),
-        _joined(clips),
+        _joined(clip.name for clip in clips),
+        bytes(clip.form for clip in clips),
         np.array(labels, "<i8").tobytes(),
+        [text * (text in named) for text in texts] if named else [],
         has_labels,
-        2 * with_sidecars > len(clips) or keyed_frames,
-        list(doubts.values()),
+        any(clip.form == SPARE for clip in clips) or any(unkeyed),
+        has_labels or _is_like_webdataset(clips),
+        _doubts(archive, clips),
+        _frame_doubts(clips),
     )
 
 

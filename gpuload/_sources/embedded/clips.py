@@ -1,8 +1,6 @@
 """A source of Parquet files, as a list of videos and a table that annotates them."""
 
 import os
-import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,9 +14,8 @@ from gpuload._sources.annotations.roles import check_columns, role_of
 from gpuload._sources.annotations.splits import choose_split
 from gpuload._sources.embedded.index import clip_names
 from gpuload._sources.embedded.rows import load_tables, tables_in, with_rows
+from gpuload._sources.files.downloads import OF_A_SPLIT
 from gpuload._sources.places import Places
-
-_OF_A_SPLIT = re.compile(r"(\w+)-\d{5}-of-\d{5}\b")  # as Hugging Face names its files
 
 
 def _parquet_files(paths: list[str], volume: Volume) -> list[str]:
@@ -33,7 +30,7 @@ def _parquet_files(paths: list[str], volume: Volume) -> list[str]:
 
 def _of_the_split(files: list[str], split: Any) -> tuple[list[str], bool]:
     """The files to read, and whether their names tell the split."""
-    splits = [match[1] for file in files if (match := _OF_A_SPLIT.match(os.path.basename(file)))]
+    splits = [match[1] for file in files if (match := OF_A_SPLIT.match(os.path.basename(file)))]
     # A hub calls the only split "train", even if a column of it holds the real ones.
     if len(splits) < len(files) or (len(set(splits)) == 1 and split not in splits):
         return files, False
@@ -57,23 +54,23 @@ def _present(paths: list[str], volume: Volume) -> list[str]:
     return [joined(seen.root, name) for name in found if name]
 
 
-def with_embedded(places: Places, reading: Mapping[str, Any]) -> tuple[Places, dict[str, Any]]:
+def with_embedded(places: Places, given: Any) -> tuple[Places, Any]:
     """Opens the Parquet files that the source is, or leads into.
 
-    `reading` is for `read_annotations`. It concerns the files, unless there is another list.
+    `given` is `columns=`, and is returned as the list needs it. It concerns the files, unless there
+    is another list.
     """
-    is_the_list, reading = places.annotations is None, dict(reading)
+    is_the_list, split = places.annotations is None, places.split
     paths = [places.source] if isinstance(places.source, str) else places.source
     entered = [file for file in tables_in(paths) if not places.volume.is_folder(file)]
     if not (files := entered or _parquet_files(paths, places.volume)):
-        return places, reading
-    columns = check_columns(reading["columns"] if is_the_list else None)
+        return places, given
+    columns = check_columns(given if is_the_list else None)
     title = columns.by_title.get("path", [None])[0]
     if entered:
         opened = dict(zip(files, load_tables(files, places.volume, title), strict=True))
-        reading["columns"] = None if title else reading["columns"]
-        return places._replace(volume=with_rows(opened, places.volume)), reading
-    files, by_name = _of_the_split(files, reading["split"]) if is_the_list else (files, False)
+        return places._replace(volume=with_rows(opened, places.volume)), None if title else given
+    files, by_name = _of_the_split(files, split) if is_the_list else (files, False)
     indexes = load_tables(files, places.volume, title)
     tables, embedded, linked = [], [], []
     for file, index in zip(files, indexes, strict=True):
@@ -94,11 +91,11 @@ def with_embedded(places: Places, reading: Mapping[str, Any]) -> tuple[Places, d
     present = embedded + _present(linked, volume)
     places = places._replace(source=present or os.path.dirname(files[0]), volume=volume)
     if not is_the_list:
-        return places, reading
+        return places, given
     name = files[0] + f" and {len(files) - 1} more" * (len(files) > 1)
     table = ArrowTable(name, concatenated(name, tables))
     if not columns.in_order:
-        reading["columns"] = columns.by_title | {"path": indexes[0].title}
+        given = columns.by_title | {"path": indexes[0].title}
     if by_name and "split" not in {*map(role_of, table.titles), *columns.roles}:
-        reading["split"] = None
-    return places._replace(annotations=table), reading
+        split = None
+    return places._replace(annotations=table, split=split), given

@@ -48,6 +48,11 @@ class Series:
     def __len__(self) -> int:
         return len(self.numbers)
 
+    @property
+    def is_numbered(self) -> bool:
+        """Whether one number in each name is all that orders them, and not a time or a date."""
+        return bool(self.pattern[1])
+
     def path(self, i: int) -> str:
         if self.names is not None:
             return f"{self.folder}/{self.names.name(i)}"

@@ -50,14 +50,59 @@ class MaskTree:
                     return series
         raise BadData(f"no masks were found in {folders[0]}: it should hold 00000.png and so on")
 
-    def _prefetch(self, index: int, shown: Numbers) -> None:
-        with suppress(BadData, IndexError):
-            blobs = list(map(self._series(index).blob, np.unique(shown).tolist()))
+    def _pairs(self, index: int, series: Series, info: MediaInfo) -> Numbers | None:
+        """The place of each frame's mask, or -1 for none. None if the n-th has the n-th."""
+        if len(series) == len(info.numbers) and _count_alike(series, info.numbers):
+            first = self._first_number(index, series, info)
+            if first is None or not 1 < abs(series.numbers[0] - first) < len(series):
+                return None
+        elif (first := self._first_number(index, series, info)) is None:
+            raise _unpaired(series, info)
+        frames, masks = first + np.array(list(info.numbers)), np.array(list(series.numbers))
+        paired = np.isin(frames, masks)
+        # Only a folder can have left frames out, and so have masks to spare.
+        whole = paired.all() and self._volume.is_folder(self._paths[index])
+        if not (whole or 1 < paired.sum() == len(masks)):
+            raise _unpaired(series, info)
+        return np.where(paired, masks.searchsorted(frames), -1)
+
+    def _first_number(self, index: int, masks: Series, info: MediaInfo) -> int | None:
+        """What the masks call the first frame, if that can be told."""
+        path, lowest = self._paths[index], masks.numbers[0]
+        if not masks.is_numbered:
+            return None
+        if self._volume.is_folder(path):
+            frames = next(iter(list_folder(path, self._volume).pictures), None)
+            return frames.numbers[0] if frames and frames.is_numbered else None
+        if lowest and masks.numbers[-1] == info.numbers[-1] + 1:
+            return 1
+        # A pack does not keep the number of a folder's first frame, and a 1 may well be a first.
+        return 0 if not lowest or (lowest > 1 and info.times is not None) else None
+
+    def masked_frames(self, index: int, info: MediaInfo) -> Numbers | None:
+        """The frames that have a mask, or None if all have."""
+        pairs = self._pairs(index, self._series(index), info)
+        return None if pairs is None or (pairs >= 0).all() else np.flatnonzero(pairs >= 0)
+
+    def _shown(self, index: int, shown: Numbers, info: MediaInfo) -> tuple[Series, Numbers]:
+        series = self._series(index)
+        if (pairs := self._pairs(index, series, info)) is None:
+            return series, shown
+        if len(bare := shown[pairs[shown] < 0]):
+            raise BadData(
+                f"{series.folder} has no mask for its frame {bare[0]}; Windows needs one for every "
+                "frame, so use another sampler"
+            )
+        return series, pairs[shown]
+
+    def _prefetch(self, index: int, shown: Numbers, info: MediaInfo) -> None:
+        with suppress(BadData):
+            series, shown = self._shown(index, shown, info)
+            blobs = list(map(series.blob, np.unique(shown).tolist()))
             blobs[0].prefetch(blobs)
 
     def _read(self, index: int, shown: Numbers, info: MediaInfo) -> NDArray[Any]:
-        series = self._series(index)
-        _check_pairing(series, info.numbers)
+        series, shown = self._shown(index, shown, info)
         distinct, places = np.unique(shown, return_inverse=True)
         blobs = list(map(series.blob, distinct.tolist()))
         masks: list[NDArray[Any]] = []
@@ -69,15 +114,18 @@ class MaskTree:
         return np.stack(masks)[places.reshape(shown.shape)]
 
 
-def _check_pairing(masks: Series, frames: Sequence[int]) -> None:
-    """The n-th mask is the n-th frame's, so a gap on one side alone would shift all after it."""
-    if len(masks) != len(frames):
-        raise BadData(
-            f"it has {len(frames)} frames, but {masks.folder} has {len(masks)} masks; each frame "
-            "needs one"
-        )
+def _count_alike(masks: Series, frames: Sequence[int]) -> bool:
+    """A gap on one side alone would shift all the masks after it."""
     own = masks.from_first()
-    if not isinstance(own, range) or not isinstance(frames, range):
-        steps = [np.diff(list(numbers)) for numbers in (own, frames)]
-        if (steps[0] != steps[1]).any() and any((each != each[0]).any() for each in steps):
-            raise BadData(f"its frames and the masks in {masks.folder} have different gaps")
+    if isinstance(own, range) and isinstance(frames, range):
+        return True
+    steps = [np.diff(list(numbers)) for numbers in (own, frames)]
+    return bool((steps[0] == steps[1]).all() or all((each == each[0]).all() for each in steps))
+
+
+def _unpaired(masks: Series, info: MediaInfo) -> BadData:
+    return BadData(
+        f"its {len(info.numbers)} frames cannot be paired with the {len(masks)} masks in "
+        f"{masks.folder}; give each frame one, or name two or more by their frames' numbers, which "
+        "in a video count from 0"
+    )

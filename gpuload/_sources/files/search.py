@@ -2,29 +2,27 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 
-import numpy as np
-
-from gpuload._base.errors import warn_user
 from gpuload._io.paths import PathList
 from gpuload._io.volume import LOCAL, Volume
 from gpuload._io.walking import Contents, is_folder, walk, with_suffix
-from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.files.frame_names import DIRECTION_FOLDERS, is_frame_name
 from gpuload._sources.files.video_names import (
     DOUBTFUL_SUFFIXES,
     VIDEO_SUFFIX_PATTERN,
     VIDEO_SUFFIXES,
+    is_image_name,
     is_video_name,
+    stills_taken,
     videos_among,
 )
 
 __all__ = ["ARCHIVES", "VIDEO_SUFFIXES", "VIDEO_SUFFIX_PATTERN", "is_video_name", "search"]
 
 ARCHIVES = (".zip", ".rar", ".tar", ".tar.gz", ".tgz", ".7z")
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
-_NOT_DATA = ("__MACOSX", "lost+found", "@eaDir")
+NOT_DATA = ("__MACOSX", "lost+found", "@eaDir")
+ILLUSTRATIONS = ("asset", "assets", "docs", "examples", "fig", "figs", "figures", "images", "imgs")
 # Frames make a folder a clip, whatever else it holds, if they far outnumber its videos and
 # subfolders and are at least this many.
 _CONVINCING_FRAMES, _CONVINCING_AT_THE_TOP, _FAR = 8, 32, 4
@@ -38,7 +36,7 @@ def _contents(
         name = entry.name
         if frames >= _CONVINCING_AT_THE_TOP and name.endswith(".jpg"):
             frames += 1  # Most entries of a data set end here or with PNG, unexamined.
-        elif name[0] == "." or name in _NOT_DATA:
+        elif name[0] == "." or name in NOT_DATA:
             continue
         elif frames >= _CONVINCING_AT_THE_TOP and name.endswith(".png"):
             frames += 1
@@ -75,9 +73,35 @@ def _is_clip(volume: Volume, folder: str, contents: Contents, at_the_top: bool) 
     )
 
 
-def clips_under(root: str, volume: Volume, *, flow_only: bool) -> list[str]:
+def _captioned(
+    volume: Volume, folder: str, contents: Contents, captions: Sequence[str]
+) -> list[str]:
+    """The pictures that are clips by themselves. One named after a clip is its thumbnail."""
+    names = [name for name in volume.names(folder) if name[0] != "."]
+    endings = tuple(f".{suffix}".lower() for suffix in captions)
+    if not (lower := {name for name in map(str.lower, names) if name.endswith(endings)}):
+        return []
+    taken = {*contents.folders, *(name.rpartition(".")[0] for name in contents.files)}
+    pictures = {
+        name: any(stem.lower() + ending in lower for ending in endings)
+        for name in filter(is_image_name, names)
+        if (stem := name.rpartition(".")[0]) not in taken and name not in taken
+    }
+    return stills_taken(pictures)
+
+
+def clips_under(
+    root: str, volume: Volume, *, flow_only: bool, captions: Sequence[str] = ()
+) -> list[str]:
+    """`captions` are the suffixes of the files that make a picture a clip."""
+
     def contents_of(folder: str) -> Contents:
         contents = _contents(volume, folder, flow_only=flow_only, at_the_top=folder == root)
+        stills = _captioned(volume, folder, contents, captions) if captions else []
+        # Frames are one clip if their folder has a caption of its own, whatever each of them has.
+        described = (volume.exists(f"{folder}.{suffix}") for suffix in captions)
+        if stills and (folder == root or contents.files or not any(described)):
+            return Contents([*contents.files, *stills], contents.folders)
         # Whatever else lies in a clip's folder is not looked at.
         return (
             Contents(frames=1) if _is_clip(volume, folder, contents, folder == root) else contents
@@ -91,7 +115,7 @@ def passed_over(root: str, clips: Iterable[str], volume: Volume = LOCAL) -> dict
     taken = set(clips)
 
     def contents_of(folder: str) -> Contents:
-        unseen = folder in taken or os.path.basename(folder) in _NOT_DATA
+        unseen = folder in taken or os.path.basename(folder) in NOT_DATA
         return Contents() if unseen else with_suffix(folder, "", volume)
 
     left = (name for name in walk(root, contents_of) if os.path.join(root, name) not in taken)
@@ -110,7 +134,11 @@ def sole_folder(folder: str, volume: Volume) -> str | None:
     )
 
 
-def _is_empty(volume: Volume, folder: str) -> bool:
+def subfolders(folder: str, volume: Volume) -> list[str]:
+    return [name for name in with_suffix(folder, (), volume).folders if name not in NOT_DATA]
+
+
+def is_empty(folder: str, volume: Volume) -> bool:
     return all(name.startswith(".") or name == "Thumbs.db" for name in volume.names(folder))
 
 
@@ -130,11 +158,11 @@ def _about(archive: str) -> str:
     return f"extract {archive} first"
 
 
-def search(root: str, volume: Volume = LOCAL, *, flow_only: bool = False) -> Catalogue:
-    """Every video and frame folder under `root`, in sorted order, labelled by class folders."""
+def search(root: str, volume: Volume, *, flow_only: bool, captions: Sequence[str]) -> PathList:
+    """Every clip under `root`, in sorted order."""
     tree = _flow_tree(volume, root) if flow_only else None
     root = os.path.join(root, tree) if tree else root
-    names = clips_under(root, volume, flow_only=flow_only)
+    names = clips_under(root, volume, flow_only=flow_only, captions=captions)
     if not names:
         archive = next(
             (n for n in sorted(volume.names(root)) if n.lower().endswith(ARCHIVES)), None
@@ -147,35 +175,5 @@ def search(root: str, volume: Volume = LOCAL, *, flow_only: bool = False) -> Cat
             + (f"; {_about(archive)}" if archive else advice)
         )
     if names == [""]:
-        return Catalogue(PathList(os.path.dirname(root), [os.path.basename(root)]))
-
-    def empty_classes(used: set[str]) -> Iterable[str]:
-        unused = set(_contents(volume, root, at_the_top=True).folders) - used
-        return (name for name in unused if _is_empty(volume, os.path.join(root, name)))
-
-    return labelled(PathList(root, names), names, empty_classes)
-
-
-def labelled(
-    paths: PathList, names: list[str], empty_classes: Callable[[set[str]], Iterable[str]]
-) -> Catalogue:
-    """The first folder in the name of each clip is its class."""
-    catalogue, root = Catalogue(paths), paths.root
-    class_names = [name.partition(os.sep)[0] for name in names if os.sep in name]
-    if len(class_names) == len(names):
-        # An empty class still takes its number, so that splits of a data set agree.
-        catalogue.classes = sorted({*class_names, *empty_classes(set(class_names))})
-        numbers = {name: number for number, name in enumerate(catalogue.classes)}
-        catalogue.labels = np.array([numbers[name] for name in class_names], np.int64)
-        if len(numbers) > 1 and _SPLITS.issuperset(map(str.lower, numbers)):
-            warn_user(
-                f"the labels under {root} are {' and '.join(numbers)}, which look like splits and "
-                f"not classes; give one of them as the source, such as {root}/{class_names[0]}"
-            )
-    elif len(set(class_names)) > 1:
-        stray = next(name for name in names if os.sep not in name)
-        warn_user(
-            f"the clips under {root} get no labels, because {stray!r} lies outside the class "
-            "folders; move it into one, or give labels="
-        )
-    return catalogue
+        return PathList(os.path.dirname(root), [os.path.basename(root)])
+    return PathList(root, names)

@@ -1,7 +1,7 @@
 """Which files a search takes for videos: most by their suffix, and a few by their first bytes."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from gpuload._base.errors import BadData
@@ -9,6 +9,7 @@ from gpuload._decode.tiff import is_tiff_stack
 from gpuload._decode.webp import is_animated_webp
 from gpuload._io.blob import Blob
 from gpuload._io.volume import Volume
+from gpuload._sources.files.frame_series import is_frame_name
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".qt", ".f4v", ".ismv", ".mp4v", ".mpg4", ".mj2", ".mjp2"),
@@ -31,6 +32,18 @@ def is_video_name(name: str) -> bool:
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(_IMAGE_SUFFIXES)
+
+
+def stills_taken(captioned: Mapping[str, bool]) -> list[str]:
+    """Which of a folder's pictures are clips, given whether each has a caption.
+
+    Where most have one, the rest have lost theirs. Otherwise numbered ones are frames.
+    """
+    if 2 * sum(captioned.values()) > len(captioned):
+        return list(captioned)
+    if sum(is_frame_name(name) for name, has_one in captioned.items() if not has_one) > 1:
+        return []
+    return [name for name, has_one in captioned.items() if has_one]
 
 
 def _is_animated_png(blob: Blob) -> bool:

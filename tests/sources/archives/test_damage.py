@@ -29,10 +29,24 @@ def test_a_tar_with_a_hole_is_refused(tmp_path, first, count):
         gpuload.Clips(path)
 
 
-def test_joined_tars_are_refused(tmp_path):
-    path = write_members(tmp_path / "a.tar", MEMBERS)
-    path.write_bytes(path.read_bytes() * 2)
-    with pytest.raises(ValueError, match="joined with `cat`"):
+@pytest.mark.parametrize("padded", [True, False])
+def test_tars_joined_with_cat_are_one(tmp_path, padded):
+    parts = []
+    for first in (0, 3, 6):
+        data = write_members(path := tmp_path / "a.tar", MEMBERS[first : first + 3]).read_bytes()
+        parts.append(data if padded else data[: -(-len(data.rstrip(b"\0")) // 512) * 512 + 1024])
+    path.write_bytes(b"".join(parts))
+    assert gpuload.Clips(path).paths == [f"{path}/{name}" for name, _ in MEMBERS]
+    path.write_bytes(parts[0] * 2)
+    with pytest.raises(ValueError, match="files of 0 come twice"):
+        gpuload.Clips(path)
+
+
+def test_a_lost_member_is_not_taken_for_the_end_of_a_joined_tar(tmp_path):
+    members = [("a.mp4", b"v"), ("b.mp4", b"v"), ("c.mp4", b"v")]
+    data = write_members(path := tmp_path / "a.tar", members).read_bytes()
+    path.write_bytes(data[:1024] + bytes(1024) + data[2048:])
+    with pytest.raises(ValueError, match="goes on after zeros at byte 1,024"):
         gpuload.Clips(path)
 
 

@@ -104,8 +104,10 @@ def test_names_and_links_never_lead_out_of_the_archive(tmp_path, videos):
             link = tarfile.TarInfo(name)
             link.type, link.linkname = kind, target
             tar.addfile(link)
-    clips = gpuload.Clips(archive)
-    assert clips.paths == [f"{archive}/{name}.mp4" for name in "abcd"]
+    with pytest.raises(ValueError, match="files of a come twice"):
+        gpuload.Clips(archive)
+    clips = gpuload.Clips(archive, archive="tree")
+    assert clips.paths == [f"{archive}/{name}.mp4" for name in (*"abcd", "up")]
     assert_same_pixels(gpuload.Clips(clips.paths[:3]), gpuload.Clips([first] * 3))
     with pytest.raises(BadData, match="link that leads nowhere"):
         render_sample(clips, 3)

@@ -104,38 +104,70 @@ def test_a_list_chooses_among_the_keys(tmp_path, shards, loose):
     assert_same_pixels(gpuload.Clips(shards, annotations=listed), expected)
 
 
-@pytest.mark.parametrize("label", [b"1", b"jump"])
-def test_labels_need_a_number_for_every_clip(tmp_path, label):
-    shard = write_members(tmp_path / "a.tar", [("a.mp4", b"v"), ("b.mp4", b"v"), ("b.cls", label)])
-    with pytest.warns(gpuload.LoaderWarning, match=r"no labels, because .*a\.mp4 has no \.cls"):
-        assert gpuload.Clips(shard, archive="webdataset").labels is None
+def test_labels_need_a_file_for_every_clip(tmp_path):
+    members = [("a.mp4", b"v"), ("b.mp4", b"v"), ("b.CLS", b"4\n"), ("c.mp4", b"v")]
+    shard = write_members(tmp_path / "a.tar", members)
+    with pytest.raises(ValueError, match=r"a\.mp4 has no \.cls.*missing='drop'.*labels=False"):
+        gpuload.Clips(shard)
+    assert gpuload.Clips(shard, missing="drop").labels.tolist() == [4]
+    assert len(gpuload.Clips(shard, labels=False)) == 3
+
+
+def test_labels_may_be_names(tmp_path):
+    for name, classes in ("train-0", ["walk", "jump"]), ("train-1", ["run"]), ("val-0", ["walk"]):
+        samples = {f"k{n}": {"mp4": b"v", "cls": each.encode()} for n, each in enumerate(classes)}
+        write_shard(tmp_path / f"{name}.tar", samples)
+    train, val = (gpuload.Clips(tmp_path, split=split) for split in ("train", "val"))
+    assert train.classes == val.classes == ["jump", "run", "walk"]
+    assert (train.labels.tolist(), val.labels.tolist()) == ([2, 0, 1], [2])
+    with pytest.raises(ValueError, match="holds several splits"):
+        gpuload.Clips(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("names", "clips", "when_chosen"),
+    [
+        ("b.left.mp4 b.right.mp4 b.txt", "b.left.mp4 b.right.mp4", "b.left.mp4"),
+        ("2.6.mp4 2.6.txt 2.5.mp4 2.5.TXT", "2.6.mp4 2.5.mp4", None),
+        ("2.6.jpg 2.6.txt 2.5.jpg 2.5.txt", "2.6.jpg 2.5.jpg", None),
+        ("1.png 1.jpg 1.txt 0.webp 0.txt v.mp4 v.jpg v.txt", "1.jpg 0.webp v.mp4", None),
+        ("x/v.mp4 x/v.txt x/f/1.jpg x/f/2.jpg", "x/v.mp4 x/f", None),
+    ],
+)
+def test_every_video_and_captioned_picture_is_a_clip(tmp_path, names, clips, when_chosen):
+    shard = write_members(tmp_path / "a.tar", [(name, name.encode()) for name in names.split()])
+    for archive, expected in (None, clips), ("webdataset", when_chosen or clips):
+        found = gpuload.Clips(shard, archive=archive, keep="txt")
+        assert found.paths == [f"{shard}/{name}" for name in expected.split()]
+    captions = [name for name in names.split() if name.lower().endswith("txt")]
+    for index, caption in enumerate(captions):
+        assert found._kept.values(index)[0].array.item() == caption
 
 
 @pytest.mark.parametrize(
     ("names", "message", "kept"),
     [
-        (["b.left.mp4", "b.right.mp4", "b.txt"], "b has several videos", b"b.left.mp4 0"),
-        (["b.mp4", "b.txt", "b.mp4", "b.txt"], "files of b come twice", b"b.mp4 2"),
+        ("b.mp4 b.txt b.mp4 b.txt", "files of b come twice", [b"2"]),
+        ("1.jpg 1.json 2.jpg 2.json", "may be samples or frames", [b"0", b"2"]),
     ],
 )
-def test_no_clip_is_left_out_unless_that_is_chosen(tmp_path, names, message, kept):
-    members = [(name, f"{name} {place}".encode()) for place, name in enumerate(names)]
+def test_two_readings_are_refused(tmp_path, names, message, kept):
+    members = [(name, b"%d" % place) for place, name in enumerate(names.split())]
     shard = write_members(tmp_path / "a.tar", members)
-    with pytest.raises(ValueError, match=f"{message}.*archive='webdataset'"):
+    with pytest.raises(ValueError, match=f"{message}.*archive='webdataset'.*archive='tree'"):
         gpuload.Clips(shard)
     clips = gpuload.Clips(shard, archive="webdataset")
-    assert [clips._volume.blob(path).whole() for path in clips.paths] == [kept]
+    assert [clips._volume.blob(path).whole() for path in clips.paths] == kept
+    assert len(gpuload.Clips(shard, archive="tree")) == 1
 
 
-def test_mistakes(tmp_path, shards, loose, dataset):
+def test_mistakes(tmp_path, shards, loose):
     with pytest.raises(FileNotFoundError, match=r"train-11\.tar does not exist"):
         gpuload.Clips(tmp_path / "train-{09..11}.tar")
     with pytest.raises(ValueError, match="more than the limit of 1,000,000"):
         gpuload.Clips(tmp_path / "{0..9999}-{0..99999999999}.tar")
     with pytest.raises(ValueError, match="both archives and"):
         gpuload.Clips([shards[0], loose.paths[0]])
-    with pytest.raises(ValueError, match="give archive='tree'"):
-        gpuload.Clips([write_tar(tmp_path / "tree.tar", dataset / "jump")] * 2)
 
 
 def write_sidecar(shard, kind):
@@ -175,6 +207,19 @@ def test_a_dali_index_is_compared_with_every_header(tmp_path):
     with pytest.warns(gpuload.LoaderWarning, match="does not describe its tar"):
         clips = gpuload.Clips(write(keys))
     assert [int(path[-6:-4]) for path in clips.paths] == clips.labels.tolist() == keys
+
+
+def test_a_dali_index_hides_no_link(tmp_path):
+    with tarfile.open(shard := tmp_path / "a.tar", "w") as archive:
+        for key in "ab":
+            (tmp_path / f"{key}.mp4").write_bytes(b"v")
+            (tmp_path / f"{key}2.mp4").hardlink_to(tmp_path / f"{key}.mp4")
+        for file in sorted(tmp_path.glob("*.mp4")):
+            archive.add(file, file.name)
+    with tarfile.open(shard) as archive:
+        lines = [f"mp4 {m.offset_data} {m.size} {m.name}" for m in archive if m.isreg()]
+    shard.with_suffix(".idx").write_text("\n".join(["v1.2 2", *lines]))
+    assert gpuload.Clips(shard).paths == [f"{shard}/{key}.mp4" for key in ("a", "a2", "b", "b2")]
 
 
 def test_ranks_share_the_indexing_and_later_runs_do_none(shards, monkeypatch):

@@ -84,8 +84,8 @@ def test_a_video_with_masks_of_16_bits_in_a_joined_source(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda folder: (folder / "00001.png").unlink(), "has 4 frames, but .*bear has 3 masks"),
-        (lambda folder: (folder / "00001.png").rename(folder / "00004.png"), "different gaps"),
+        (lambda folder: [(folder / f"0000{n}.png").unlink() for n in "123"], "with the 1 masks"),
+        (lambda folder: (folder / "00001.png").rename(folder / "00004.png"), "4 frames cannot be"),
         (lambda folder: (folder / "00002.png").write_bytes(b"\x89PNG"), "00002.png is not a whole"),
         (lambda folder: write_masks(folder, panning(1), [2]), "00002.png: it holds colours"),
         (lambda folder: write_masks(folder, MASKS[0, :1, :8], [2]), "differ in size"),
@@ -97,6 +97,38 @@ def test_bad_masks_are_named(davis, tmp_path, damage, message):
     damage(shutil.copytree(davis, tmp_path / "copy") / "Annotations" / "bear")
     with pytest.raises(BadData, match=message):
         render_sample(opened(tmp_path / "copy"), 0)
+
+
+@pytest.mark.parametrize(
+    ("first", "step", "numbers", "shown"),
+    [
+        (1, 1, [3, 4, 9, 12], [2, 3, 8, 11]),
+        (None, 1, [0, 3, 7, 8], [0, 3, 7, 8]),
+        (None, 1, [2, 3, 7, 12], [1, 2, 6, 11]),
+        (0, 2, range(24), [4, 5, 6, 7]),
+    ],
+)
+def test_masks_pair_by_number(tmp_path, first, step, numbers, shown):
+    if first is None:
+        clip = write_video(tmp_path / "a.mp4", panning(12))
+    else:
+        (clip := tmp_path / "a").mkdir()
+        for place, picture in enumerate(panning(12)):
+            Image.fromarray(picture).save(clip / f"img_{first + step * place}.jpg")
+    write_masks(tmp_path / "masks/a", [np.full((48, 64), n, np.uint8) for n in numbers], numbers)
+    clips = Clips([clip], mask_root=tmp_path / "masks", frames=gpuload.Dense(4))
+    sample = render_sample(clips, 0)
+    if step > 1:
+        numbers = [step * frame for frame in shown]
+    assert (sample["frames"].tolist(), sample["mask"][:, 0, 0].tolist()) == (shown, numbers)
+    assert not sample["padded"].any()
+
+
+def test_masks_of_a_video_that_may_count_from_0_or_1(tmp_path):
+    write_masks(tmp_path / "masks/a", MASKS[0], [1, 3, 5, 7])
+    clips = Clips([write_video(tmp_path / "a.mp4", panning(12))], mask_root=tmp_path / "masks")
+    with pytest.raises(BadData, match="in a video count from 0"):
+        render_sample(clips, 0)
 
 
 def test_masks_are_not_mixed(davis):

@@ -40,9 +40,58 @@ def test_clips_outside_class_folders_have_no_labels(tmp_path):
     assert found(tmp_path, ["1.mp4", *frames("2")]) == [("1.mp4", None), ("2", None)]
 
 
-def test_one_clip_outside_the_classes_is_reported(tmp_path):
-    with pytest.warns(gpuload.LoaderWarning, match=r"'demo\.mp4' lies outside"):
-        assert found(tmp_path, ["a/1.mp4", "b/1.mp4", "demo.mp4"])[0] == ("a/1.mp4", None)
+def test_one_clip_outside_the_classes_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"demo\.mp4 lies outside.*labels=False"):
+        found(tmp_path, ["a/1.mp4", "b/1.mp4", "demo.mp4"])
+    assert found(tmp_path, labels=False)[0] == ("a/1.mp4", None)
+
+
+@pytest.mark.parametrize(
+    ("train", "val"), [("train", "val"), ("data/Training", "data/valid"), ("k_train/a", "k_val/a")]
+)
+def test_splits_agree_on_the_numbers_of_classes(tmp_path, train, val):
+    names = [f"{train}/{name}/1.mp4" for name in "bcd"] + [f"{val}/{name}/1.mp4" for name in "ad"]
+    make(tmp_path, [*names, f"{train}/lists/all.txt"])
+    for folder, labels in (train, [0, 1, 2]), (val, [3, 2]):
+        clips = gpuload.Clips(tmp_path / folder)
+        assert (clips.classes, clips.labels.tolist()) == (list("bcda"), labels)
+    assert gpuload.Clips(tmp_path / val, classes=list("dxa")).labels.tolist() == [2, 0]
+    with pytest.raises(ValueError, match="classes= lacks the class 'd'"):
+        gpuload.Clips(tmp_path / val, classes=["a"])
+
+
+@pytest.mark.parametrize("top", ["", "data/"])
+def test_splits_are_no_classes(tmp_path, top):
+    names = [f"{top}{name}/1.mp4" for name in ("test_set/b", "train/a", "train/b")]
+    with pytest.raises(ValueError, match="several splits; give split= one of 'test_set', 'train'"):
+        found(tmp_path, names)
+    assert found(tmp_path, split="all") == list(zip(names, "bab", strict=True))
+    assert found(tmp_path, labels=False) == [(name, None) for name in names]
+    clips = gpuload.Clips(tmp_path, split="test")
+    assert (clips.paths, clips.labels.tolist()) == ([f"{tmp_path}/{names[0]}"], [1])
+    with pytest.raises(ValueError, match=r"x\.mp4 lies outside"):
+        found(tmp_path, [f"{top}x.mp4"], split="all")
+    assert len(found(tmp_path, labels=False)) == 4
+
+
+def test_a_class_may_be_named_like_a_split(tmp_path):
+    names = ["car/1.mp4", "crash_test/1.mp4", "train/1.mp4"]
+    assert [label for _, label in found(tmp_path, names)] == ["car", "crash_test", "train"]
+    with pytest.raises(ValueError, match="has no folders such as train and test"):
+        found(tmp_path, split="train")
+
+
+def test_pictures_with_captions_are_clips_when_those_are_kept(tmp_path):
+    stills = ["mixed/garden.JPG", *frames("stills", 9)]
+    names = ["mixed/a.mp4", "mixed/a.jpg", "mixed/cover.png", *stills, *frames("x/clip", 9)]
+    captioned = ["mixed/a.mp4", *stills[:-1], *frames("x/clip", 9), "x/clip.jpg"]
+    make(tmp_path, [*names, *(f"{name[:-4]}.txt" for name in captioned)])
+    assert [name for name, _ in found(tmp_path, keep="txt")] == ["mixed/a.mp4", *stills, "x/clip"]
+    assert [name for name, _ in found(tmp_path, labels=False)] == [
+        "mixed/a.mp4",
+        "stills",
+        "x/clip",
+    ]
 
 
 def test_a_frame_folder_alone_is_one_clip(tmp_path):
