@@ -24,6 +24,7 @@ from gpuload._plan.order import Position, Sharding
 from gpuload._plan.outputs import Outputs
 from gpuload._plan.views import Views
 from gpuload._sources.clips import Clips
+from gpuload._sources.multimodal.targets import Targets
 from gpuload._sources.samples import as_source, collates
 from gpuload._worker.tasks import Work
 
@@ -152,8 +153,9 @@ class Loader(BaseLoader):
             collates=collates(source),
             usual_run=runs.usual_run if runs else 0,
         )
-        self._has_clips = any(isinstance(member, Clips) for member in source._members())
-        if (self._options.cache or self._options.device_cache) and not self._has_clips:
+        self._reads_lists = any(isinstance(each, Clips | Targets) for each in source._members())
+        has_clips = any(isinstance(member, Clips) for member in source._members())
+        if (self._options.cache or self._options.device_cache) and not has_clips:
             raise ValueError("cache and device_cache keep decoded videos, so they need Clips")
         if self._options.device_cache and outputs.functions:
             raise ValueError(
@@ -253,7 +255,7 @@ class Loader(BaseLoader):
         return self._ordering.describe(epoch, sharding)
 
     def _was_called(self, fingerprint: Any) -> bool:
-        return self._has_clips and fingerprint in (
+        return self._reads_lists and fingerprint in (
             pickle.loads(self._work).source._earlier_fingerprints()
         )
 

@@ -4,6 +4,7 @@ They took a spare column for the label, parted names at marks, and looked at no 
 clips of such a list are still the same, so those states must open.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -23,9 +24,9 @@ _MOST_COLUMNS = 32
 def _readings(read: Read, given: ClassMap | None, places: Iterable[int]) -> Iterator[Labels]:
     rows, kept, tree = read
     choices = [(rows, kept), unfold(replace(rows, cells=dict(rows.cells)), kept)]
-    for place in places:
-        cells = {"path": rows.cells["path"], "label": rows.table.text(place)}
-        titles = dict(zip(["label"], rows.table.titles[place:], strict=False))
+    for place, role in itertools.product(places, ("label", "target")):
+        cells = {"path": rows.cells["path"], role: rows.table.text(place)}
+        titles = dict(zip([role], rows.table.titles[place:], strict=False))
         choices.append((replace(rows, cells=cells, titles=titles), kept))
     for chosen, among in choices:
         for marks in (";|,", ";|", "\0"):

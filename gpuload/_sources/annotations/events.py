@@ -32,7 +32,7 @@ def _from_item(item: Any, titles: dict[str, str]) -> Event:
         item = {"label": label, "segment": [float(start), float(stop)]}
     event: Event = {}
     for key in sorted(item, key=roles.rank_of, reverse=True):
-        if roles.says_pair(key) and isinstance(item[key], list | tuple):
+        if roles.says_pair(key) and roles.unit_of(key) != 0 and isinstance(item[key], list | tuple):
             event.update(zip(_ROLES[1:], map(cell_text, item[key]), strict=True))
         elif (role := roles.role_of(key)) in ("label", *roles.SPAN_ROLES, "duration"):
             event[role], titles[role] = cell_text(item[key]), key

@@ -107,4 +107,8 @@ def read_cells(
     flags = len(lengths) == 1 and min(lengths) > 2 and every <= {0, 1}
     if role == "target" or flags or not are_whole(every):
         return as_targets(values, fail)
+    triples = [cell for cell in cells if len(cell.split()) == 3]
+    if triples and lengths <= {1, 3} and not (several or role in rows.stated):
+        problem = f"{quoted(triples[0])} may be three classes, or one with a span"
+        rows.unclear(rows.cells[role].index(triples[0]), problem, [rows.reading({role: "labels"})])
     return [list(map(int, row)) for row in numbers], several or max(lengths) > 1

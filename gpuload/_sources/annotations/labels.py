@@ -27,12 +27,17 @@ def _is_mapped(maps: list[ClassMap], names: Iterable[str]) -> bool:
 
 
 def _of_other_splits(rows: Rows, role: str, tree: Tree) -> Iterator[Any]:
-    """Give the classes in the lists of the other splits, where those read as this one does."""
+    """Give the classes in the lists of the other splits, where those read as this one does.
+
+    With no `role`, the classes are those that the paths name.
+    """
     marks = ";|," if role == "labels" else "\0"
     for file in other_splits(rows.file, tree.volume):
-        with suppress(ValueError, OSError):
+        with suppress(ValueError, IsADirectoryError, PermissionError):
             other = unfold(read_list(file, rows.options._replace(kept=()), tree), None)[0]
-            for found in other.cells.keys() & LABEL_ROLES:
+            if not role and numbering.names_classes(other):
+                yield from set(map(other.preset.class_in, other.cells["path"]))
+            for found in other.cells.keys() & LABEL_ROLES if role else ():
                 read = label_cells.read_cells(
                     other, found, [*{*other.cells[found]}], lambda _: marks
                 )
@@ -96,7 +101,7 @@ def _read_all(
         )
     used = {label for labels in sets for label in labels}
     known = given or numbering.choose_map(maps, rows, role, used)
-    elsewhere = () if earlier or by_folder else _of_other_splits(rows, role, tree)
+    elsewhere = () if earlier else _of_other_splits(rows, "" if by_folder else role, tree)
     if any(isinstance(label, str) for label in used):
         if not (known and known.names):
             names = all_classes(sets, elsewhere, label_cells.blaming(rows, role, cells))

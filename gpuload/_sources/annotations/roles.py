@@ -13,7 +13,7 @@ _TITLES = {
     "file videofile videofilename video videos videoname youtubeid clip clipname videoid vid "
     "folder directory dir clipid name id",
     "label": "label labelid labelindex labelidx classid classindex classidx class "
-    "classlabel classname labelname categoryid category action actionclass activity",
+    "classlabel classname labelname categoryid category action actionid actionclass activity",
     "labels": "labels classes tags categories actions",
     "target": "target targets score scores mos rating",
     "count": "count totalframes numframes nframes framecount frames",
@@ -23,17 +23,25 @@ _TITLES = {
 }
 _ROLE_OF = {title: role for role, titles in _TITLES.items() for title in titles.split()}
 _RANK = {title: rank for rank, title in enumerate(_ROLE_OF)}
-# The seconds that each unit lasts, and 0 for frames.
-_UNITS = {"frames?": 0, "ms|msecs?|millis(econds)?": 0.001, "min(ute)?s?": 60}
-_UNITS["time(stamp|code)?s?|ts?|s|sec(ond)?s?"] = 1
-_EDGES = {"start": "start|begin|beginning|onset", "stop": "stop|end|ending|finish"}
-_LOOSE_EDGES = {"start": "offset|from|first|in|t0", "stop": "until|to|last|out|t1"}
+# The words of titles about a span. A unit has its seconds, or 0 for frames.
+_UNITS = {
+    "frames?": 0,
+    "microseconds?|usecs?|us": 1e-6,
+    "milliseconds?|millis|msecs?|ms": 1e-3,
+    "minutes?|mins?": 60,
+    "timestamps?|timecodes?|times?|seconds?|secs?|ts?|s": 1,
+}
+_EDGES = {"start": "start(?:ing|ed)?|begin(?:ning)?|onset", "stop": "stop|end(?:ing|ed)?|finish"}
+_LOOSE_EDGES = {"start": "offset|from|first|in|st|t0", "stop": "until|to|last|out|ed|t1"}
 _OF_THE_CLIP = (
     "video|clip|segment|seg|span|action|activity|event|scene|shot|moment|window|trim|cut|gt|label"
-    "|annotation|at|in|point|pos|position|idx|index|id|number|num|no"
+    "|annotation|offset|at|in|point|position|pos|idx|index|id|number|num|no"
 )
 _ABOUT = "|".join([*_UNITS, _OF_THE_CLIP])
-_PAIRS = ("segment", "span", "timestamp", "timestamps", "interval", "time", "times", "timerange")
+_JOINED = re.compile(
+    rf"({_ABOUT})?({_ABOUT})?({'|'.join(_EDGES.values())}|first|last|in|out)({_ABOUT})?({_ABOUT})?"
+)
+_PAIR = "segment|span|interval|range|window|time(?:stamp|code|range)?s?"
 _EVENTS = ("annotations", "annotation", "segments", "events")
 _NO_TIME = "x|y|z|date|day|year|char|token|word|byte|page|line"
 _SIDECAR = re.compile(r"([\w.-]+\.)?(txt|json|npy)", re.IGNORECASE)
@@ -103,12 +111,12 @@ def title_key(title: str) -> str:
 
 
 def _words(title: str) -> list[str]:
-    """Split a title at its marks and capitals, and around "start" and "end" as in "endtime"."""
-    words = map(str.lower, re.findall(r"[A-Z]?[a-z]+[01]?|[A-Z]+(?![a-z])[01]?", title))
-    joined = rf"({_ABOUT})?(?P<edge>start|begin|stop|end)(?P<after>{_ABOUT})?"
-    matches = ((word, re.fullmatch(joined, word)) for word in words)
-    split = ((m[1], m["edge"], m["after"]) if m else (word,) for word, m in matches)
-    return [word for parts in split for word in parts if word]
+    """Split a title at its marks and capitals, and around the edge in one such as "endtime"."""
+    words: list[str] = []
+    for word in map(str.lower, re.findall(r"[A-Z]?[a-z]+[01]?|[A-Z]+(?![a-z])[01]?", title[:80])):
+        joined = None if re.fullmatch(_ABOUT, word) else _JOINED.fullmatch(word)
+        words += filter(None, joined.groups()) if joined else [word]
+    return words
 
 
 def unit_of(title: str) -> float | None:
@@ -120,7 +128,7 @@ def unit_of(title: str) -> float | None:
 def edge_of(title: str, *, loose: bool = False) -> tuple[str, bool]:
     """Give "start", "stop" or "", and whether the title's other words are all about a span."""
     words = _words(title)
-    for edge, names in (_LOOSE_EDGES if loose else _EDGES).items():
+    for edge, names in reversed((_LOOSE_EDGES if loose else _EDGES).items()):
         others = [word for word in words if not re.fullmatch(names, word)]
         if others != words and not any(re.fullmatch(_NO_TIME, word) for word in others):
             return edge, all(re.fullmatch(_ABOUT, word) for word in others)
@@ -132,7 +140,7 @@ def role_of(title: str, *, loose: bool = False) -> str | None:
     """Give the role that a title says. With `loose`, a title such as "from" says one too."""
     if role := _ROLE_OF.get(key := title_key(title)):
         return role
-    edge, is_plain = edge_of(title[:80], loose=loose)
+    edge, is_plain = edge_of(title, loose=loose)
     if is_plain:
         return edge + ("_time" if unit_of(title) else "")
     return "label" if key.endswith(("class", "label", "classid", "labelid")) else None
@@ -143,7 +151,8 @@ def rank_of(title: str) -> int:
 
 
 def says_pair(title: str) -> bool:
-    return title_key(title) in _PAIRS
+    """Tell whether a title such as "segment" may stand over both a start and a stop."""
+    return any(re.fullmatch(_PAIR, word) for word in _words(title))
 
 
 def says_events(title: str) -> bool:

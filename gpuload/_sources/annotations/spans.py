@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from gpuload._formats.tables.numbers import DECIMAL_COMMA, NO_VALUE, parse_number
 from gpuload._formats.tables.rows import quoted
-from gpuload._sources.annotations.roles import unit_of
+from gpuload._sources.annotations.roles import SPAN_ROLES, unit_of
 from gpuload._sources.annotations.rows import Rows
 
 _CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:[.,][0-9]*)?)")
-_PAIR = re.compile(r"""[\[(]?['"]?([0-9][0-9.:]*)['"]?(?: *[,-] *| +)['"]?([0-9.:]+)['"]?[\])]?""")
+_FIGURE = re.compile(r"[0-9][0-9.:]*")
 _NO_FRAME = re.compile(r":|[0-9] ?s|\.[0-9]*[1-9]|,(?![0-9]{3}\b)[0-9]*[1-9]")
 _NOT_GIVEN = (*NO_VALUE, "none", "-")
 _FRAME = "a frame number, from 0"
@@ -50,10 +50,9 @@ def are_times(cells: Sequence[str]) -> bool:
         return False
 
 
-def as_pair(cell: str) -> tuple[str, ...] | None:
-    """Give the start and the stop of a cell such as "[1.5, 3]"."""
-    match = _PAIR.fullmatch(cell.strip())
-    return match and match.groups()
+def as_pair(cell: str) -> list[str] | None:
+    """Give the start and the stop of a cell such as "[1.5, 3]" or "0:01-0:05"."""
+    return found if len(found := _FIGURE.findall(cell)) == 2 else None
 
 
 def _edge(rows: Rows, role: str, read: Callable[[str], float], kind: str) -> NDArray[np.float64]:
@@ -111,9 +110,10 @@ def read_spans(rows: Rows, of_videos: bool) -> tuple[NDArray[np.float64] | None,
     extracted, at a rate that need not be the video's.
     """
     for role, other in (("start", "stop"), ("stop", "start")):
-        lacks_unit = _without_unit(rows, role) and role not in rows.stated
-        if lacks_unit and f"{other}_time" in rows.cells and other not in rows.cells:
-            rows.cells.setdefault(f"{role}_time", rows.cells.pop(role))
+        if rows.cells.keys() & SPAN_ROLES == {role, f"{other}_time"}:
+            if role in rows.stated or not _without_unit(rows, role):
+                rows.fail(0, f"the {role} is a frame and the {other} a time; give both one unit")
+            rows.cells[f"{role}_time"] = rows.cells.pop(role)
     has_frames = not rows.cells.keys().isdisjoint(("start", "stop"))
     has_times = not rows.cells.keys().isdisjoint(("start_time", "stop_time"))
     if has_times and (of_videos or not has_frames):
@@ -158,9 +158,7 @@ def of_uncut_files(
     def are_whole(rows: NDArray[np.intp]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         lasts, (start, stop) = measure(rows.tolist()), spans[rows].T
         # A cut at key frames is longer than its span, but ends long before a late start.
-        is_cut = (lasts <= stop - start + _CUT_SLACK_S) | (
-            lasts <= np.fmin(start, 2 * (stop - start))
-        )
+        is_cut = lasts <= np.fmax(stop - start + _CUT_SLACK_S, np.fmin(start, 2 * (stop - start)))
         return ~is_cut & ~np.isnan(lasts), is_cut
 
     if not len(listed := np.flatnonzero(np.isfinite(spans[:, 1]))):

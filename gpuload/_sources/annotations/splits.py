@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 
 from gpuload._formats.tables.arrow import PARQUET_SUFFIXES, parquet_table
 from gpuload._formats.tables.reading import read_table
@@ -57,9 +58,12 @@ def other_splits(file: str, volume: Volume) -> list[str]:
 
     def alike(path: str) -> list[str]:
         folder, name = os.path.split(path)
-        if "/" not in (key := _unsplit(name)) or not volume.is_folder(folder):
-            return []
-        others = (other for other in sorted(volume.names(folder)) if other != name)
+        others: list[str] = []
+        if "/" in (key := _unsplit(name)):
+            with suppress(PermissionError):
+                others = (
+                    sorted({*volume.names(folder)} - {name}) if volume.is_folder(folder) else []
+                )
         return [os.path.join(folder, other) for other in others if _unsplit(other) == key]
 
     folder, name = os.path.split(file)

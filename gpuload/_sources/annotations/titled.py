@@ -73,11 +73,14 @@ def _role(table: Table, place: int) -> str | None:
 def _refuse_unread_spans(rows: Rows, spare: list[int], places: Places) -> None:
     """Stop at times under a title that may be the clip's span, or that of something else."""
     table, found = rows.table, dict[str, str]()
+    # The other end of a lone start or stop may stand next to it, under any title.
+    beside = {place + 1: "stop" for role in SPAN_ROLES[::2] for place in places.get(role, ())}
+    beside |= {place - 1: "start" for role in SPAN_ROLES[1::2] for place in places.get(role, ())}
     for place in spare:
         title, cells = table.titles[place], spread(table.cells[place], 32)
-        if roles.says_pair(title) and any(map(as_pair, cells)):
+        if roles.says_pair(title) and all(map(as_pair, filter(None, cells))) and any(cells):
             found = {"start": title, "stop": title}
-        elif (edge := roles.edge_of(title)[0]) and are_times(cells):
+        elif (edge := roles.edge_of(title)[0] or beside.get(place)) and are_times(cells):
             found.setdefault(edge, title)
     missing = {e: t for e, t in found.items() if not places.keys() & {e, f"{e}_time"}}
     if missing and rows.stated.isdisjoint(SPAN_ROLES):

@@ -1,7 +1,8 @@
 """What follows a path when no title says: one label or target, or the numbers of a frame list."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from gpuload._formats.tables.numbers import NUMBER, WHOLE
 from gpuload._formats.tables.rows import quoted, spread
@@ -75,11 +76,10 @@ def _roles(paths: list[str], rests: list[str], tree: Tree) -> Order:
     values = [rest.split() for rest in set(rests)]
     lengths = set(map(len, values))
     whole = all(WHOLE.fullmatch(word) for words in values for word in words)
-    if lengths == {1}:
-        # 1.0 may be a class that pandas wrote.
-        return (
-            ("label",) if whole else () if are_whole(float(v[0]) for v in values) else ("target",)
-        )
+    if lengths == {1} and whole:
+        return ("label",)
+    if lengths == {1}:  # 1.0 may be a class that pandas wrote.
+        return () if are_whole(float(words[0]) for words in values) else ("target",)
     if not whole or 0 in lengths:
         return ()
     if not any(map(is_video_name, spread(paths, 64))):
@@ -90,12 +90,24 @@ def _roles(paths: list[str], rests: list[str], tree: Tree) -> Order:
     return ("labels",) if len(lengths) > 1 and not may_be_spans else ()
 
 
+def _refuse(rows: Rows, others: list[list[str]], with_path: Callable[[Order], Order]) -> NoReturn:
+    """Show a row that has no value, or else one with the most values and fractions."""
+    texts = [" ".join(cells).strip() for cells in zip(*others, strict=True)]
+    telling = max(texts, key=lambda text: (not text, len(text.split()), text.count(".")))
+    row = texts.index(telling)
+    values = [cells[row] for cells in others if cells[row]] if others[1:] else telling.split()
+    orders = orders_for(values)
+    if values[2:] and ("labels",) in orders and not is_video_name(rows.cells["path"][row]):
+        orders.insert(0, ("count", "labels"))
+    line = rows.table.separator.join(column[row] for column in rows.table.cells).strip()
+    problem = "has no titles to explain it" if values else "has no label, though others have"
+    rows.unclear(row, f"{quoted(line)} {problem}", map(with_path, orders))
+
+
 def assign_roles(rows: Rows, tree: Tree) -> Rows:
     """Give `rows` the paths, and what follows each, by role."""
     table = rows.table
-    filled = [place for place, column in enumerate(table.cells) if any(map(str.strip, column))] or [
-        0
-    ]
+    filled = [p for p, column in enumerate(table.cells) if any(map(str.strip, column))] or [0]
     samples = {p: [cell.strip() for cell in spread(table.cells[p], 32)] for p in filled}
     videos = (p for p in filled if any(map(is_video_name, samples[p])))
     found = (p for p in filled if filled[2:] and tree.holds_any(samples[p]))
@@ -103,36 +115,19 @@ def assign_roles(rows: Rows, tree: Tree) -> Rows:
     rows.cells["path"] = paths = table.text(place)
     if not (others := [table.text(p) for p in filled if p != place]):
         return rows
-    rests = (
-        [" ".join(row).strip() for row in zip(*others, strict=True)] if others[1:] else others[0]
-    )
-    numeric = all(map(NUMBER.fullmatch, set(" ".join(set(rests)).split())))
-    if others[1:] and not (numeric and place == filled[0]):
-        order: Order = ()
-    else:
-        order = _roles(paths, rests, tree) if numeric else ("label",)
 
     def with_path(order: Order) -> Order:
         before = filled.index(place)
         return *[None] * filled[0], *order[:before], "path", *order[before:]
 
-    if not order:
-        # Show a row with no value, or else one with the most values and fractions.
-        row = max(
-            range(len(rests)),
-            key=lambda r: (not rests[r], len(rests[r].split()), rests[r].count(".")),
-        )
-        values = (
-            [cells[row] for cells in others if cells[row]] if others[1:] else rests[row].split()
-        )
-        line = table.separator.join(column[row] for column in table.cells).strip()
-        problem = (
-            "has no label, though others have" if not values else "has no titles to explain it"
-        )
-        orders = orders_for(values)
-        if values[2:] and ("labels",) in orders and not is_video_name(paths[row]):
-            orders.insert(0, ("count", "labels"))
-        rows.unclear(row, f"{quoted(line)} {problem}", map(with_path, orders))
+    rests = others[0]
+    if others[1:]:
+        rests = [" ".join(cells).strip() for cells in zip(*others, strict=True)]
+    numeric = all(map(NUMBER.fullmatch, set(" ".join(set(rests)).split())))
+    is_plain = not others[1:] or (numeric and place == filled[0])
+    order = _roles(paths, rests, tree) if numeric else ("label",)
+    if not (order and is_plain):
+        _refuse(rows, others, with_path)
     rows.order = with_path(order)
     for at, role in enumerate(order):
         if role and (role != "count" or "start" in order):

@@ -166,7 +166,7 @@ def _read(path: str, subject: Keyed, encoding: str | None) -> Table:
 def _of_other_splits(path: str, subject: Keyed, encoding: str | None) -> Iterator[str]:
     """Give the classes in the files of the other splits, where those read as this one does."""
     for file in other_splits(path, LOCAL):
-        with suppress(ValueError, OSError):
+        with suppress(ValueError, PermissionError):
             table = _read(file, subject, encoding)
             yield from _filled_rows(table, subject.columns(table)[1], {})[1][0]
 

@@ -268,6 +268,12 @@ def test_a_split_that_lacks_a_class(tmp_path, name):
     ] * 2
 
 
+def test_a_split_that_lacks_a_folder(tmp_path):
+    write(tmp_path / "train.txt", ["climb/a.mp4", "run/b.mp4"])
+    file = write(tmp_path / "val.txt", ["run/c.mp4"])
+    assert Clips(touch(tmp_path / "flat", "c.mp4"), annotations=file).labels.tolist() == [1]
+
+
 def test_missing_clips(tmp_path):
     root = touch(tmp_path / "data", "jump/a.mp4", "jump/b.mp4", "walk/c.mp4")
     lines = ["jump/a.mp4 0", "walk/b.mp4 1", "gone/d.mp4 2", "walk/c.mp4 1"]

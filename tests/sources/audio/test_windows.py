@@ -316,3 +316,14 @@ def test_a_missing_extra_is_named(corpus, monkeypatch, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match=r"pip install 'gpuload\[audio\]'"):
         AudioWindows(corpus[0], window=800, sample_rate=8000)
+
+
+def test_speakers_from_a_spreadsheet(corpus, tmp_path):
+    (table := tmp_path / "speakers.csv").write_text(
+        "sex;Speaker;file\nf;Zoe K;1-002\nm;Max;2-004\n"
+    )
+    options = {"speakers": table, "files": ["1-002", "2-004"], "window": 160}
+    assert AudioWindows(corpus[0], **options).speakers == ["Max", "Zoe K"]
+    table.write_text("1-002 max\n2-004 Max\n")
+    with pytest.raises(ValueError, match="line 2: 'Max' and 'max' may be one"):
+        AudioWindows(corpus[0], **options)
