@@ -133,7 +133,10 @@ def stored_layout(
 ) -> Layout:
     """Where those clips would lie if the shards were extracted together."""
     if not any(b"/" in indexes[shard].names for shard in shards):
-        return Layout(paths, [""] * len(paths), [paths.root])  # Their own names do not matter.
+        # With an archive for each clip, the folder in which that lies is its class.
+        singles = len(paths) == len(shards) and all(len(indexes[s].forms) == 1 for s in shards)
+        places = PathList.under_one_root(shards).names() if singles else [""] * len(paths)
+        return Layout(paths, places, [paths.root])
     used = [shard for shard in shards if indexes[shard].clips or indexes[shard].has_more]
     tops, start = _tops(used, volume), os.path.join(paths.root, "")
     wrapper_of = {shard.removeprefix(start): top for shard, top in zip(used, tops, strict=True)}

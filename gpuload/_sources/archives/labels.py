@@ -19,9 +19,9 @@ from gpuload._sources.archives.clips import (
 )
 from gpuload._sources.archives.index import NO_LABEL, Index
 from gpuload._sources.archives.indexing import load_indexes
-from gpuload._sources.archives.volume import ArchiveVolume
+from gpuload._sources.archives.volume import ArchiveVolume, archives_in
 from gpuload._sources.catalogue import Catalogue
-from gpuload._sources.files.class_folders import Labelling, Layout, labelled, name_classes
+from gpuload._sources.files.class_folders import Labelling, Layout, Siblings, labelled, name_classes
 from gpuload._sources.files.downloads import shards_in
 from gpuload._sources.files.split_names import other_splits, own_split, split_of
 
@@ -72,6 +72,21 @@ def _layout(
     return stored_layout(stored.paths, shards, indexes, volume)
 
 
+def _with_lone_class(layout: Layout, how: Labelling, siblings: Siblings) -> Layout:
+    """The one folder that holds all clips is a class, and no wrapper, if others know it as one."""
+    above, name = os.path.split(layout.roots[0])
+    if not how.wanted or any(layout.firsts) or not archives_in([above]):
+        return layout
+    if how.classes:
+        is_class = how.classes.find(name) is not None
+    else:
+        is_class = any(name in classes for classes in siblings({name}).values())
+    if not is_class:
+        return layout
+    names = [f"{name}/{each}" for each in layout.names]
+    return Layout(layout.paths, names, list(map(os.path.dirname, layout.roots)))
+
+
 def labelled_archives(
     stored: Stored | None,
     shards: Sequence[str],
@@ -91,6 +106,7 @@ def labelled_archives(
     layout = _layout(stored, shards, indexes, volume, reading)
     if stored is None or not (how.wanted and any(indexes[shard].has_labels for shard in shards)):
         strict = stored is None or not any(indexes[shard].like_webdataset for shard in shards)
+        layout = _with_lone_class(layout, how, siblings)
         return labelled(layout, volume, how, split, siblings, strict=strict), None
 
     found = labelled(layout, volume, how._replace(wanted=False), split, siblings)

@@ -79,6 +79,12 @@ def test_an_archive_for_each_clip(tmp_path, inside):
     assert list(found(tmp_path, "*/*.tar", annotations=listed)) == list(expected)[1:]
 
 
+def test_an_archive_for_each_video(tmp_path):
+    for name in ("jump/1", "walk/2"):
+        write(tmp_path / f"{name}.zip", ["a.mp4"])
+    assert found(tmp_path) == {"jump/1.zip/a.mp4": "jump", "walk/2.zip/a.mp4": "walk"}
+
+
 def test_a_clip_in_two_archives_is_refused(tmp_path):
     write(tmp_path / "0.zip", [*frames("a/"), *frames("b/")])
     write(tmp_path / "1.zip", [*frames("b/", (3, 4)), *frames("c/")])
@@ -91,6 +97,7 @@ def test_the_archives_of_splits_agree(tmp_path):
     write(tmp_path / "train_2.zip", ["train/c/1.mp4"])
     val = gpuload.Clips(write(tmp_path / "val_1.zip", ["val/b/1.mp4", "val/c/1.mp4"]))
     assert (val.classes, val.labels.tolist()) == (list("abc"), [1, 2])
+    assert gpuload.Clips(write(tmp_path / "test_1.zip", ["c/1.mp4"])).labels.tolist() == [2]
     both = write(tmp_path / "all.tar", ["train/a/1.mp4", "train/b/1.mp4", "test/b/1.mp4"])
     assert gpuload.Clips(both, split="test").labels.tolist() == [1]
     with pytest.raises(ValueError, match="holds several splits"):
