@@ -68,7 +68,9 @@ def _without_quotes(lines: list[str], subject: Subject) -> list[str]:
         inner = {
             row: text
             for row, text in inner.items()
-            if any((cells := cells_of(text, s))[1:] and subject.is_entry(cells) for s in "\t;|, ")
+            if any(
+                (cells := cells_of(text, s))[1:] and subject.is_entry(cells) for s in _SEPARATORS
+            )
         }
     if not inner or subject.has_any(spread([*inner.values()], 200)):
         return lines
@@ -103,7 +105,7 @@ def _find_header(top: list[list[str]], spaced: bool, subject: Subject) -> tuple[
         if spaced:
             titles = sum(map(subject.is_title, row)) > len(row) / 2
             unlike = len(row) > 1 and filled[first] != filled[first + 1]
-            if titles or _DATA.fullmatch(row[-1]) or not (unlike and any(map(_is_data, top))):
+            if titles or _is_data([row[0], row[-1]]) or not (unlike and any(map(_is_data, top))):
                 break
         elif any(row[1:]) or max(filled) < 2:
             above = filled[first] < filled[first + 1] and any(map(subject.is_title, top[first + 1]))
@@ -119,12 +121,13 @@ def _find_header(top: list[list[str]], spaced: bool, subject: Subject) -> tuple[
             break
     if most > 1:
         return best, True
-    row = top[first]
-    if subject.is_entry(row) or any(map(_DATA.fullmatch, row)):
+    row, below = top[first], top[first + 1 :]
+    if subject.is_entry(row):
         return first, False
-    if any(map(subject.is_title, row)) or not row[0]:
+    if subject.is_title(row[0]) or (not row[0] and any(other[0] for other in below)):
         return first, True
-    return first, filled[first] > 1 and not _is_data(row) and any(map(_is_data, top[first + 1 :]))
+    is_plausible = any(map(subject.is_title, row)) or (row[1:] and any(map(_is_data, below)))
+    return first, bool(is_plausible) and not _is_data(row)
 
 
 def _sums_up(cell: str, column: Sequence[str]) -> bool:
@@ -139,26 +142,28 @@ def _sums_up(cell: str, column: Sequence[str]) -> bool:
 
 
 def _drop_totals(table: Table, subject: Subject) -> None:
-    """Leave out last rows such as "Mean" if they add up, and stop if they do not."""
+    """Leave out a last row such as "Mean", or any "Total", if it adds up."""
     names, *others = [column for column in table.cells if any(column)] or [[""]]
-    end = len(names)
-    while (
-        others
-        and end > max(1, len(names) - HEADER_WITHIN)
-        and _SUMMARY.fullmatch(names[end - 1].strip())
-    ):
-        end -= 1
-    for row in range(end, len(names)):
+    may_have_one = _SUMMARY.fullmatch(names[-1].strip()) or "total" in "".join(names).lower()
+    if not (others and may_have_one):
+        return
+    marked = [row for row, name in enumerate(names) if _SUMMARY.fullmatch(name.strip())]
+    samples = sorted(set(range(len(names))).difference(marked))
+    kept = set(range(len(names)))
+    for row in marked[-HEADER_WITHIN:] if samples else ():
         if subject.has_any([names[row].strip()]) or subject.is_entry([c[row] for c in table.cells]):
-            return
-        if not all(_sums_up(column[row], column[:end]) for column in others):
+            continue
+        adds_up = all(_sums_up(column[row], [column[r] for r in samples]) for column in others)
+        if adds_up and (row > samples[-1] or "total" in names[row].lower()):
+            kept.remove(row)
+        elif row > samples[-1]:
             table.fail(
                 row,
                 f"{quoted(names[row])} may be the table's summary, but does not add up; take the "
                 "row out, or if it is a sample, move it above another one",
             )
-    if end < len(names):
-        table.lines, table.cells = table.lines[:end], [column[:end] for column in table.cells]
+    table.lines = [table.lines[row] for row in sorted(kept)]
+    table.cells = [[column[row] for row in sorted(kept)] for column in table.cells]
 
 
 def _text_table(file: str, text: str, subject: Subject) -> Table:

@@ -7,7 +7,7 @@ from typing import Any
 from gpuload._formats.tables.reading import Subject, refuse_spare_cells
 from gpuload._formats.tables.rows import quoted
 from gpuload._formats.tables.table import MAX_CELLS, ObjectTable, Table
-from gpuload._sources.annotations.roles import role_of
+from gpuload._sources.annotations.roles import LABEL_ROLES, role_of
 from gpuload._sources.sequences.ids import as_id, bare
 
 Column = str | int  # a title, or a position
@@ -97,7 +97,8 @@ class Keyed(Subject):
         self._named = {name.casefold() for name in (id_column, *wanted) if isinstance(name, str)}
 
     def is_title(self, cell: str) -> bool:
-        return bool(cell.casefold() in self._named or _ID_TITLES.fullmatch(cell) or role_of(cell))
+        is_known = _ID_TITLES.fullmatch(cell) or role_of(cell) in ("path", *LABEL_ROLES)
+        return bool(is_known) or cell.casefold() in self._named
 
     def is_entry(self, cells: Sequence[str]) -> bool:
         return any(cell in self._known for cell in cells)

@@ -82,7 +82,8 @@ class Targets(SharesArrays, Source):
         rows, cells = _filled_rows(table, places, numbered or {})
 
         def fail(place: int, message: str) -> NoReturn:
-            table.fail(rows[place], message)
+            choice = f"; or choose among {list(places)!r:.200} with columns=" if cells[1:] else ""
+            table.fail(rows[place], message + choice)
 
         self._classes: list[str] = []
         if len(cells) == 1 and (numbered or are_names(cells[0], fail)):

@@ -47,6 +47,9 @@ def assert_holds(targets, expected, ids="abc"):
         "sep=|\n" + CSV.replace(",", "|"),
         CSV + "Total,2.25,7\nAverage,0.8,2.33\n",
         "".join(f'"{line}"\n' for line in CSV.splitlines()),
+        CSV.replace("a,", "Grand Total,2.25,7\na,"),
+        CSV.replace("x,y", "0,1"),
+        CSV.replace("id,x,y", ",0,1"),
         "Final scores\n" + CSV,
         ',x,"file",y\n0,0.5,"a",1\n1,-1.25,b,2\n2,3,c,4',
         'name,pair\na,"[0.5, 1]"\nb,-1.25 2\nc,[3 4]\n',
@@ -57,7 +60,7 @@ def assert_holds(targets, expected, ids="abc"):
         pickle.dumps(BY_ID, 2),
         pickle.dumps(dict(zip([b"a", b"b", b"c"], PAIRS, strict=True))),
     ],
-    ids=range(21),
+    ids=range(24),
 )
 def test_one_table_however_it_was_saved(read, content):
     assert_holds(read(content), PAIRS)
@@ -83,6 +86,11 @@ def test_a_table_reads_as_it_does_for_clips(tmp_path, name, title, dtype):
         pyarrow.parquet.write_table(pyarrow.table({"path": ["a.mp4"], title: [1.0]}), path)
     for source in (Targets(path), Clips(tmp_path, annotations=path)):
         assert_array_equal(source.labels, np.array([1], dtype), strict=True)
+
+
+def test_a_first_sample_is_not_taken_for_titles(read):
+    for content in ("u1 stop\nu2 go", "u1,action\nu2,drama"):
+        assert list(read(content).ids) == ["u1", "u2"]
 
 
 def test_a_split_that_lacks_a_class(read):
