@@ -2,16 +2,13 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
 from functools import partial
-from itertools import compress, filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._base.errors import StoreError, printable
-from gpuload._formats.pack.shards import SUFFIX
+from gpuload._base.errors import printable
 from gpuload._io.paths import PathList
 from gpuload._io.remote import admit_all, check_url, is_url, public_url
 from gpuload._io.volume import Volume
@@ -30,24 +27,20 @@ from gpuload._sources.archives.labels import labelled_archives
 from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.containers import ListedTree
 from gpuload._sources.files.class_folders import Labelling, Layout, folders_beside, labelled
-from gpuload._sources.files.frame_names import DIRECTION_FOLDERS, is_frame_name
-from gpuload._sources.files.search import ARCHIVES, is_video_name, search
+from gpuload._sources.files.frame_names import DIRECTION_FOLDERS
+from gpuload._sources.files.search import search
 from gpuload._sources.files.split_names import own_split
-from gpuload._sources.pack.index import INDEX_NAME, PackIndex, is_pack
-from gpuload._sources.pack.joining import joined_packs, open_packs, pack_above, packs_of
-from gpuload._sources.pack.storage import not_packed, open_pack
-from gpuload._sources.places import Places, check_there
-
-_MOST_FAILED_PROBES = 3
-_NOT_CLIPS = {
-    (".txt", ".csv", ".tsv", ".json", ".jsonl"): (
-        "a list; give it as annotations=, and the folder that holds the clips as the source"
-    ),
-    (".wav", ".flac", ".mp3"): "sound alone; read it with AudioWindows",
-    (".lmdb", ".mdb", ".tfrecord", ".tfrecords"): "a file of records; read it with Records",
-    (INDEX_NAME, SUFFIX): "a part of a pack; give the pack's folder",
-    ARCHIVES: "an archive; extract it, as only .tar and .zip are read in place",
-}
+from gpuload._sources.named import (
+    check_all_packed,
+    named_files,
+    named_in_packs,
+    named_packs,
+    not_there,
+)
+from gpuload._sources.pack.index import PackIndex
+from gpuload._sources.pack.joining import joined_packs
+from gpuload._sources.pack.storage import not_packed
+from gpuload._sources.places import Places
 
 
 def existing(what: str, path: Any) -> str:
@@ -60,58 +53,6 @@ def existing(what: str, path: Any) -> str:
         hint = "; for a pattern, give its folder or sorted(glob.glob(...))" * ("*" in str(path))
         raise FileNotFoundError(f"{what} {absolute:.1000} does not exist{hint}")
     return absolute
-
-
-def _any_exists(paths: list[str], volume: Volume) -> bool:
-    """The first few links may fail without the others, so a store's error waits for their turn."""
-    failures = []
-    for path in paths:
-        try:
-            if volume.exists(path):
-                return True
-        except StoreError as error:
-            failures.append(error)
-            if len(failures) == _MOST_FAILED_PROBES:
-                break
-    if failures:
-        raise failures[0]
-    return False
-
-
-def _is_a_frame(path: str, volume: Volume) -> bool:
-    """A numbered picture is a clip only if a caption or a label of its own lies beside it."""
-    stem, suffix = os.path.splitext(path)
-    if suffix.lower() not in (".jpg", ".jpeg", ".bmp") or not is_frame_name(os.path.basename(path)):
-        return False
-    return not any(volume.exists(f"{stem}.{each}") for each in ("txt", "json", "npy", "cls"))
-
-
-def _listed_files(source: str | list[str], volume: Volume) -> Catalogue:
-    """For a source that is no folder: one video, or a list of paths."""
-    if isinstance(source, str):
-        check_there("the source", source, volume)
-        for suffixes, advice in _NOT_CLIPS.items():
-            if source.lower().endswith(suffixes):
-                raise ValueError(f"the source {source} is {advice}")
-        if _is_a_frame(source, volume):
-            raise ValueError(
-                f"the source {source} is one image; give the folder of numbered frames or, for "
-                "this picture alone, a list of its path"
-            )
-        return Catalogue(PathList.under_one_root([source]))
-    # Missing files are bad samples, but a list whose every probe misses is a wrong path.
-    probes = np.unique(np.linspace(0, len(source) - 1, 64).astype(int)).tolist()
-    if not _any_exists([source[i] for i in probes], volume):
-        raise FileNotFoundError(f"the listed paths do not exist, starting with {source[0]:.1000}")
-    return Catalogue(PathList.under_one_root(source))
-
-
-def _not_there(paths: PathList, volume: Volume) -> NDArray[np.bool_]:
-    if not volume.is_folder(paths.root):  # A web server lists nothing.
-        return np.array([not volume.exists(path) for path in paths])
-    names = paths.names()
-    found = Tree(paths.root, volume=volume).as_listed(names)
-    return np.array(found, object) != np.array(names, object)
 
 
 def _listed_root(root: str, volume: Volume, *, flow_only: bool) -> str:
@@ -135,50 +76,6 @@ def _admitted(paths: PathList, places: Places) -> PathList:
             "the source"
         )
     return PathList(paths.root, admit_all(names, places.volume))
-
-
-def _may_be_a_pack(path: str, volume: Volume) -> bool:
-    """A web server has no folders, but may hold a pack all the same."""
-    return volume.is_folder(path) or (is_url(path) and not is_video_name(path))
-
-
-def _packs(
-    source: str | list[str], modalities: list[str], volume: Volume, **taken: bool
-) -> PackIndex | None:
-    """The index of the source, if that is one pack or several."""
-    paths = [source] if isinstance(source, str) else source
-
-    def holds_one(path: str) -> bool:
-        return _may_be_a_pack(path, volume) and is_pack(path, volume)
-
-    if not holds_one(paths[0]):
-        return None
-    if other := next(filterfalse(holds_one, paths[1:]), None):
-        raise ValueError(f"the source lists both packs and {other}; give only one kind")
-    if len(paths) == 1:
-        return open_pack(paths[0], modalities, volume)
-    return open_packs(paths, modalities, volume, **taken)
-
-
-def _in_packs(
-    source: str | list[str], modalities: list[str], volume: Volume
-) -> tuple[Catalogue, PackIndex] | None:
-    """For a source that names clips inside packs, as `Clips.paths` does."""
-    paths = [source] if isinstance(source, str) else source
-    if not pack_above(paths[0], volume):
-        return None
-    pack = open_packs(packs_of(paths, volume), modalities, volume)
-    root = pack.catalogue.paths.root
-    return Catalogue(PathList(root, (p.removeprefix(os.path.join(root, "")) for p in paths))), pack
-
-
-def _check_all_packed(paths: PathList, absent: NDArray[np.bool_], packs: Iterable[str]) -> None:
-    inside = tuple(f"{folder}/" for folder in packs)
-    if loose := next((n for n in compress(paths.names(), ~absent) if not n.startswith(inside)), ""):
-        raise ValueError(
-            printable(f"the list names clips in {inside[0]}, which is a pack, and also {loose}; ")
-            + "pack those too, or give only one kind"
-        )
 
 
 class Wishes(NamedTuple):
@@ -231,7 +128,7 @@ def _from_list(places: Places, wishes: Wishes, tree: Tree, pack: PackIndex | Non
     )
     if isinstance(tree, ListedTree) and tree.packs:
         pack = joined_packs(tree.root, tree.packs)
-        _check_all_packed(found.paths, absent, tree.packs)
+        check_all_packed(found.paths, absent, tree.packs)
     found.paths = found.paths if pack else _admitted(found.paths, places)
     return Found(found, absent, pack, None, tree.volume)
 
@@ -287,9 +184,9 @@ def _named(places: Places, wishes: Wishes, pack: PackIndex | None) -> Found:
     """For a source that says which its clips are: packs, or the paths of the clips."""
     source, volume = places.source, places.volume
     try:
-        found = pack.catalogue if pack else _listed_files(source, volume)
+        found = pack.catalogue if pack else named_files(source, volume)
     except FileNotFoundError:
-        if not (packed := _in_packs(source, wishes.modalities, volume)):
+        if not (packed := named_in_packs(source, wishes.modalities, volume)):
             raise
         found, pack = packed
     if places.annotations is not None:
@@ -300,7 +197,7 @@ def _named(places: Places, wishes: Wishes, pack: PackIndex | None) -> Found:
     whole = _whole(found, volume)._replace(pack=pack)
     if pack or wishes.missing == "warn":  # Its clips are not looked for until they are needed.
         return whole
-    return whole._replace(absent=_not_there(found.paths, volume))
+    return whole._replace(absent=not_there(found.paths, volume))
 
 
 def find_clips(places: Places, wishes: Wishes) -> Found:
@@ -313,7 +210,7 @@ def find_clips(places: Places, wishes: Wishes) -> Found:
         raise ValueError("archive= says how to read a source of .tar or .zip files; remove it")
     else:
         taken = {"with_labels": wishes.with_labels and not listed, "with_spans": not listed}
-        pack = _packs(source, wishes.modalities, volume, **taken)
+        pack = named_packs(source, wishes.modalities, volume, **taken)
         if not pack and isinstance(source, str) and volume.is_folder(source):
             found = _in_folder(places, wishes, source)
         else:
