@@ -48,6 +48,7 @@ def run(
     classes: options.Classes = None,
     columns: options.Columns = None,
     split: options.Split = None,
+    encoding: options.Encoding = None,
     missing: options.Missing = "warn",
     labels: options.Labels = True,
     modalities: Annotated[
@@ -99,6 +100,7 @@ def run(
         classes=classes,
         columns=columns,
         split=split,
+        encoding=encoding,
         missing=missing,
         labels=labels,
         archive=archive,

@@ -1,4 +1,4 @@
-"""What published lists mean beyond what their titles say. No other module names a data set."""
+"""What published lists mean beyond what their titles say."""
 
 import os
 import re
