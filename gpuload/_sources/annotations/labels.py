@@ -9,12 +9,13 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._formats.tables.arrow import ArrowTable
 from gpuload._formats.tables.rows import distinct, quoted
 from gpuload._sources.annotations import label_cells, numbering
 from gpuload._sources.annotations.class_maps import MAX_CLASSES, ClassMap, lists_clips, maps_beside
 from gpuload._sources.annotations.events import unfold
 from gpuload._sources.annotations.locating import Tree
-from gpuload._sources.annotations.roles import LABEL_ROLES
+from gpuload._sources.annotations.roles import LABEL_ROLES, Options
 from gpuload._sources.annotations.rows import Rows
 from gpuload._sources.annotations.splits import other_splits, read_list
 from gpuload._sources.annotations.values import all_classes
@@ -32,9 +33,12 @@ def _of_other_splits(rows: Rows, role: str, tree: Tree) -> Iterator[Any]:
     With no `role`, the classes are those that the paths name.
     """
     marks = ";|," if role == "labels" else "\0"
+    options = rows.options._replace(kept=())
+    if isinstance(rows.table, ArrowTable) and role in rows.titles:  # Its videos may be no paths.
+        options = Options((), {"path": [rows.titles[role]], role: [rows.titles[role]]})
     for file in other_splits(rows.file, tree.volume):
         with suppress(ValueError, IsADirectoryError, PermissionError):
-            other = unfold(read_list(file, rows.options._replace(kept=()), tree), None)[0]
+            other = unfold(read_list(file, options, tree), None)[0]
             if not role and numbering.names_classes(other):
                 yield from set(map(other.preset.class_in, other.cells["path"]))
             for found in other.cells.keys() & LABEL_ROLES if role else ():

@@ -18,7 +18,7 @@ from gpuload._sources.annotations.subject import ClipList
 from gpuload._sources.annotations.titled import places_by_title
 from gpuload._sources.annotations.untitled import assign_roles
 
-_SHARD_NUMBER = re.compile(r"-\d+-of-\d+")
+_SHARD_NUMBER = re.compile(r"-\d+-of-\d+| and \d+ more$")  # as a table of several files is named
 
 
 def _with_roles(table: Table, options: Options, tree: Tree) -> Rows:

@@ -130,6 +130,15 @@ def test_what_hugging_face_writes(folder, video_bytes, fields, assert_loose, tmp
         Clips(folder, annotations=datasets.DatasetDict(train=dataset))
 
 
+def test_a_split_that_lacks_a_class(tmp_path, video_bytes):
+    video = [video_bytes["a.mp4"]]
+    write(tmp_path / "train-00000-of-00001.parquet", video, {"label": ["climb"]})
+    for number, name in enumerate(("run", "jump")):
+        write(tmp_path / f"val-0000{number}-of-00002.parquet", video, {"label": [name]})
+    train, val = (Clips(tmp_path, split=split) for split in ("train", "val"))
+    assert (val.labels.tolist(), train.classes) == ([2, 1], ["climb", "jump", "run"])
+
+
 def test_several_files_and_rows_that_only_name_a_video(folder, video_bytes, assert_loose):
     (tables := folder.parent / "tables").mkdir()
     a, b, c = cells(video_bytes)
