@@ -11,13 +11,12 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 from gpuload._base.errors import LoaderError, describe
 from gpuload._devices import cuda_driver
 from gpuload._devices.cuda_driver import LEGACY_STREAM, PER_THREAD_STREAM, Context, CudaError, Event
-from gpuload._devices.cuda_fence import fence
+from gpuload._devices.cuda_fence import Fence, fence
 from gpuload._devices.cuda_memory import DeviceSpan
 
 _ANY_STREAM = -1
@@ -64,7 +63,7 @@ class Release:
     done: Callable[[], None]
     uses: dict[tuple[int, int], StreamUse] = field(default_factory=dict)
     conditions: list[Callable[[], bool]] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
+    events: list[Fence] = field(default_factory=list)
     current_stream: Callable[[], StreamRef] | None = None  # the framework's, asked at the drop
     kept: list[object] = field(default_factory=list)
 
@@ -146,15 +145,17 @@ def retry_postponed() -> None:
 def fence_postponed() -> bool:
     """Go on with the postponed releases, between two batches. It says whether some are left."""
     if _postponed:
-        retry_postponed()
         due: dict[int, tuple[Context, list[tuple[Release, tuple[int, int]]]]] = {}
         for release in list(_postponed):
             for key, use in list(release.uses.items()):
                 if use.handle is None:
                     due.setdefault(key[0], (use.context, []))[1].append((release, key))
         for context, uses in due.values():
-            if not _is_known_to_capture(context):
-                fence(context, partial(_fenced, uses), _failures.append)
+            if not _is_known_to_capture(context) and (made := fence(context, _failures.append)):
+                for release, key in uses:
+                    release.events.append(made)
+                    release.uses.pop(key, None)
+        retry_postponed()
     if _failures:
         raise _failures.pop()
     return bool(_postponed)
@@ -169,11 +170,3 @@ def _is_known_to_capture(context: Context) -> bool:
         if release.current_stream is not None:
             streams.add(release.current_stream().handle)
     return any(StreamUse(context, stream).is_capturing() for stream in streams)
-
-
-def _fenced(uses: list[tuple[Release, tuple[int, int]]], event: Event | None) -> None:
-    for release, key in uses:
-        release.events += [event] if event else []
-        release.uses.pop(key, None)
-    for release in dict(uses):
-        release.start()

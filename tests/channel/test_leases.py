@@ -129,11 +129,12 @@ def test_bare_views_on_the_gpu():
 
 @pytest.mark.standin
 @pytest.mark.parametrize("tell", ["record_stream", "dlpack"])
-def test_a_slot_waits_for_a_stalled_side_stream_and_the_others_go_on(tell):
+def test_a_slot_waits_for_a_stalled_side_stream_and_the_ring_grows(tell, monkeypatch):
+    monkeypatch.setattr("gpuload._channel.reader._STALLED_S", 0.01)
     use_device()
     stream, seen = new_stream(), np.full(64, -1, np.int32)
     scratch = call("cuMemAlloc", seen.nbytes)
-    with make_loader(Numbers(30), device="cuda") as loader:
+    with make_loader(Numbers(10), device="cuda") as loader:
         batches = iter(loader)
         next(batches)
         with stalled(stream):
@@ -144,7 +145,7 @@ def test_a_slot_waits_for_a_stalled_side_stream_and_the_others_go_on(tell):
                 gpuload.record_stream(view, stream)
             call("cuMemcpyDtoDAsync", scratch, view._address, seen.nbytes, stream)
             del view
-            assert sum(1 for _ in batches) == 28
+            assert sum(1 for _ in batches) == 8
         call("cuStreamSynchronize", stream)
     call("cuMemcpyDtoH", seen, scratch, seen.nbytes)
     assert (seen == 1).all()

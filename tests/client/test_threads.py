@@ -2,9 +2,9 @@
 
 import ast
 import threading
+from pathlib import Path
 
 import pytest
-from support import ROOT
 from support.loading import make_loader
 from support.sabotage import break_events
 from support.sources import Numbers, OnArrival
@@ -18,7 +18,7 @@ def fail(*_, **__):
 
 def test_no_class_derives_from_thread():
     """Each Python takes more private names for `Thread` itself."""
-    trees = [ast.parse(path.read_text()) for path in (ROOT / "gpuload").rglob("*.py")]
+    trees = [ast.parse(path.read_text()) for path in Path(gpuload.__file__).parent.rglob("*.py")]
     classes = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
     bases = {ast.unparse(base).rpartition(".")[2] for each in classes for base in each.bases}
     assert "Source" in bases and not bases & {"Thread", "Timer"}
