@@ -107,7 +107,8 @@ class Trial:
         require(works["JPEG"] == libjpeg, "doctor is wrong about libjpeg-turbo")
         require(works.get("cuda:0"), "the CUDA kernels fail their check")
         self.run("gpuload", "demo")
-        self.run("python", "-m", "pytest", "-q", *(f"tests/{name}" for name in tests))
+        chosen = "not hugging_face and not in_a_store"  # which need `datasets` and moto
+        self.run("python", "-m", "pytest", "-q", "-k", chosen, *(f"tests/{name}" for name in tests))
 
 
 def lowest(requirements):

@@ -172,6 +172,9 @@ def test_the_scan_sees_what_a_worker_will():
     clips = Clips([path for path in awkward if path.suffix != ".json"], square_pixels=True)
     found = measures.scanned(clips, np.arange(len(clips)), 60)
     for path, (width, height, count, _) in zip(clips.paths, found, strict=True):
+        if path.endswith("cut_download.mp4"):  # It has lost over a tenth, and so is a bad clip.
+            assert np.isnan(count)
+            continue
         frames = oracle.video_frames(path)
         assert (height, count) == (len(frames[0]), len(frames)), path
         assert (width == frames[0].shape[1]) != path.endswith("wide_pixels.mp4"), path

@@ -1,5 +1,7 @@
 """TIFFs whose values do not say what white is, and those of several pages."""
 
+import io
+
 import numpy as np
 import pytest
 from PIL import Image, TiffImagePlugin
@@ -106,10 +108,11 @@ def test_a_search_finds_stacks_and_a_pack_keeps_them(tmp_path):
 
 
 def test_a_thumbnail_is_no_page(tmp_path):
-    with TiffImagePlugin.AppendingTiffWriter(tmp_path / "1.tif", new=True) as file:
+    with TiffImagePlugin.AppendingTiffWriter(data := io.BytesIO(), new=True) as file:
         for kind, page in enumerate([PAGES[0], PAGES[1, :4, :4]]):
             Image.fromarray(page).save(file, "TIFF", tiffinfo={254: kind})
             file.newFrame()
+    (tmp_path / "1.tif").write_bytes(data.getvalue())
     np.testing.assert_array_equal(grey(tmp_path, [0, -1]), PAGES[[0, 0]])
 
 

@@ -56,7 +56,7 @@ def bytes_read(monkeypatch):
     "options",
     [
         {},
-        {"use_dictionary": False, "row_group_size": 7, "max_rows_per_page": 3},
+        {"use_dictionary": False, "row_group_size": 7, "write_batch_size": 3, "data_page_size": 1},
         {"data_page_version": "2.0", "write_batch_size": 4, "dictionary_pagesize_limit": 1},
     ],
 )
