@@ -79,7 +79,7 @@ gpu-check gpu-bench:
 	$(GPU_PYTHON) tests/gpu_check.py $(@:gpu-%=%) $(REPORT)
 
 # For a GPU machine with no network: run this where there is one, and bring .whl/ along.
-GPU_WHEELS ?= 'av>=18.1,<20' chardet msgspec pyzmq google-crc32c lmdb soundfile cffi pycparser soxr
+GPU_WHEELS ?= 'av>=15,<20' chardet msgspec pyzmq google-crc32c lmdb soundfile cffi pycparser soxr
 GPU_PYTHON_VERSION ?= 3.12
 gpu-wheels:
 	rm -rf .whl
