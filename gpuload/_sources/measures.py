@@ -56,7 +56,7 @@ def stated(clips: Clips) -> Measures:
     catalogue, table = clips._catalogue, None
     if isinstance(clips._storage, LooseFiles) and "flow" not in clips._modalities:
         with suppress(LoaderError):  # it has changed, or has stayed in another process
-            table = None if catalogue.rows is None else catalogue.rows.read()
+            table = None if catalogue.rows is None else catalogue.rows.whole_table()
     if table is None or catalogue.rows is None:
         return unknown(len(clips))
     keys, rows = list(map(title_key, table.titles)), np.asarray(catalogue.rows.positions)

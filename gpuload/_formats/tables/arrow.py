@@ -7,12 +7,11 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 from gpuload._base.extras import library
 from gpuload._formats.tables.columns import MOST_EXACT, Column, Numbers, Texts
-from gpuload._formats.tables.table import MAX_LINES, Cells, Table
+from gpuload._formats.tables.table import MAX_LINES, Table
 from gpuload._io.blob import Blob
 from gpuload._io.volume import Volume
 
@@ -92,23 +91,19 @@ def simplified(column: Any) -> Any:
     return column.cast(kind.value_type) if is_coded else column
 
 
-def _values(column: Any, rows: slice) -> list[Any]:
-    return list(column[rows].to_pylist())
-
-
 class ArrowTable(Table):
     def __init__(self, name: str, table: Any) -> None:
         check_length(name, len(table))
+        columns = list(map(simplified, table.columns))
         # Messages count its rows from 0, as its libraries do.
-        super().__init__(name, table.column_names, [], range(len(table)), "row")
+        super().__init__(name, table.column_names, columns, range(len(table)), "row")
         self._features = features_of(table)
         if not (self.lines and self.titles):
             raise ValueError(f"{name} has no rows")
-        self._columns = list(map(simplified, table.columns))
-        self.cells = [Cells(len(table), partial(_values, column)) for column in self._columns]
 
-    def values(self, place: int) -> Sequence[Any]:
-        return _values(self._columns[place], slice(None))
+    def values(self, place: int, rows: Sequence[int] | None = None) -> list[Any]:
+        column = self.cells[place]
+        return list(column.to_pylist() if rows is None else (column[row].as_py() for row in rows))
 
     def class_names(self, title: str) -> list[str] | None:
         """Those of a `ClassLabel`, or of a list of them."""
@@ -119,7 +114,7 @@ class ArrowTable(Table):
     def column(self, place: int, *, is_text: bool) -> Column:
         """Numbers keep their type, except that NumPy needs floats for gaps, if those hold them."""
         types, compute = library("pyarrow").types, library("pyarrow.compute")
-        values = column = self._columns[place]
+        values = column = self.cells[place]
         shape = [len(column)]
         if (tensor := getattr(column.type, "shape", None)) is not None:
             values = column = column.cast(column.type.storage_type)
@@ -143,7 +138,7 @@ class ArrowTable(Table):
         return Texts(column.to_pylist())
 
     def row(self, row: int) -> dict[str, Any]:
-        titled = zip(self.titles, self._columns, strict=True)
+        titled = zip(self.titles, self.cells, strict=True)
         return {title: column[row].as_py() for title, column in titled}
 
 

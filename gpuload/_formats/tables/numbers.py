@@ -1,6 +1,7 @@
 """The numbers that a cell of text spells."""
 
 import re
+from collections.abc import Iterable
 
 from gpuload._formats.tables.rows import quoted
 
@@ -15,6 +16,10 @@ _THOUSANDS_POINT = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
 # Digits in groups, a negative number in brackets, or a percentage.
 _FORMATTED = re.compile(r"[+-]?[0-9]+(?:[.,'\xa0\u202f][0-9]+)+|\([0-9.,]+\)|[+-]?[0-9.,]+\s?%")
 _BETWEEN_NUMBERS = re.compile(r"[\s,;|]+")
+
+
+def are_whole(numbers: Iterable[float]) -> bool:
+    return all(abs(number) < 2**53 and number == int(number) for number in numbers)
 
 
 def parse_number(cell: str, decimal_comma: bool) -> int | float | None:

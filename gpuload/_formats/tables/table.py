@@ -1,8 +1,10 @@
 """The columns of a table, whatever file it came from."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import reprlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, NoReturn
 
 from gpuload._formats.tables.columns import Column, Texts, of_cells, of_values
@@ -13,22 +15,21 @@ from gpuload._formats.tables.rows import spread
 MAX_LINES = 20_000_000
 MAX_COLUMNS = 4096
 MAX_CELLS = 200_000_000
-_CELLS_AT_ONCE = 1024
 
 
 @dataclass(eq=False, repr=False)
 class Table:
-    """A table of text, column by column. `titles` is empty if it has none.
+    """A table, column by column. `titles` is empty if it has none.
 
-    Messages call row i by `unit` and `lines[i]`.
+    Messages call row i by `unit` and `lines[i]`. Only a table of text has a `separator`.
     """
 
     name: str
     titles: list[str]
-    cells: Sequence[Sequence[str]]
+    cells: Sequence[Any]
     lines: Sequence[Any]
     unit: str = "line"
-    separator: str = ","
+    separator: str = ""
 
     def fail(self, row: int, message: str) -> NoReturn:
         raise ValueError(f"{self.name}, {self.unit} {self.lines[row]}: {message}") from None
@@ -44,15 +45,21 @@ class Table:
     @cached_property
     def decimal_comma(self) -> bool:
         """Whether some cell shows that the table writes 1.5 as 1,5."""
-        sample = (cell.strip() for column in self.cells for cell in spread(column, 1000))
-        return self.separator in ";\t|" and any(map(DECIMAL_COMMA.fullmatch, sample))
+        cells = (cell for place in range(len(self.cells)) for cell in self.sample(place, 1000))
+        return self.separator in (";", "\t", "|") and any(map(DECIMAL_COMMA.fullmatch, cells))
 
-    def text(self, place: int) -> list[str]:
-        return list(map(str.strip, self.cells[place]))
+    def values(self, place: int, rows: Sequence[int] | None = None) -> list[Any]:
+        """Give a column, or some rows of it, with the types that the file has."""
+        column = self.cells[place] if rows is None else [self.cells[place][row] for row in rows]
+        return list(map(str.strip, column) if self.separator else column)
 
-    def values(self, place: int) -> Sequence[Any]:
-        """Give a column with the types that the file has, which for text are strings."""
-        return self.text(place)
+    def text(self, place: int, rows: Sequence[int] | None = None) -> list[str]:
+        """Give the values as a CSV would hold them."""
+        values = self.values(place, rows)
+        return values if self.separator else [cell_text(value).strip() for value in values]
+
+    def sample(self, place: int, most: int = 32) -> list[str]:
+        return self.text(place, spread(range(len(self.lines)), most))
 
     def column(self, place: int, *, is_text: bool) -> Column:
         """Give a column for the workers. `is_text` settles it where the table has no types."""
@@ -64,45 +71,31 @@ class Table:
         return {title: cells[row].strip() for title, cells in titled if title}
 
 
-class Cells(Sequence[str]):
-    """Values as the text that a CSV would hold. It is made on use, as few columns are needed."""
-
-    def __init__(self, count: int, values: Callable[[slice], list[Any]]) -> None:
-        self._count, self._values = count, values
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, rows: Any) -> Any:
-        if isinstance(rows, slice):
-            return [self[row] for row in range(self._count)[rows]]
-        return cell_text(self._values(slice(rows, rows + 1))[0])
-
-    def __iter__(self) -> Iterator[str]:
-        for start in range(0, self._count, _CELLS_AT_ONCE):
-            yield from map(cell_text, self._values(slice(start, start + _CELLS_AT_ONCE)))
-
-
 class ObjectTable(Table):
     """A table of Python values, as JSON holds them. Its entries are all dicts, or all lists."""
 
     def __init__(self, name: str, entries: Sequence[Any]) -> None:
         super().__init__(name, [], [], range(1, len(entries) + 1), "entry")
-        self._entries = entries
-        if isinstance(entries[0], Mapping):
+        if not entries:
+            raise ValueError(f"{name} has no rows")
+        self._entries, has_titles = entries, isinstance(entries[0], Mapping)
+        for row, entry in enumerate(entries):
+            if not entry or not isinstance(entry, Mapping if has_titles else list | tuple):
+                self.fail(
+                    row,
+                    'the entries must all be like {"id": "a.mp4", "label": 3}, or all like '
+                    f'["a.mp4", 3]; not {reprlib.repr(entry)}',
+                )
+        if has_titles:
             self.titles = list({key: None for entry in entries for key in entry})
             self.check_size(len(self.titles))
-            self._columns = [[entry.get(key) for entry in entries] for key in self.titles]
+            self.cells = [[entry.get(key) for entry in entries] for key in self.titles]
         else:
-            self.check_size(width := max(map(len, entries)))
-            self._columns = [[e[p] if p < len(e) else None for e in entries] for p in range(width)]
-        self.cells = [Cells(len(entries), column.__getitem__) for column in self._columns]
-
-    def values(self, place: int) -> Sequence[Any]:
-        return self._columns[place]
+            self.check_size(max(map(len, entries)))
+            self.cells = list(zip_longest(*entries))
 
     def column(self, place: int, *, is_text: bool) -> Column:
-        return of_values(self._columns[place])
+        return of_values(self.cells[place])
 
     def row(self, row: int) -> dict[str, Any]:
         return dict(self._entries[row])

@@ -17,14 +17,14 @@ from gpuload._formats.tables.numbers import WHOLE
 from gpuload._formats.tables.rows import quoted, spread
 from gpuload._formats.tables.text import composed, loose_name, read_text
 from gpuload._io.volume import Volume
-from gpuload._sources.annotations.locating import URL, Tree
+from gpuload._sources.annotations.locating import URL
 from gpuload._sources.annotations.roles import SPLIT_WORD
 from gpuload._sources.annotations.rows import Rows
 from gpuload._sources.files.search import is_video_name
 
 MAX_CLASSES = 1_000_000
 OWN_MAP_SUFFIX = ".classes.json"
-CLASS_CODE = re.compile(r"c[0-9]{3}")  # c007 is class 7
+_CLASS_CODE = re.compile(r"c[0-9]{3}")  # c007 is class 7
 
 _MAX_BYTES = 16 << 20
 _MAP_NAME = re.compile(
@@ -56,17 +56,14 @@ class ClassMap:
 
     def find(self, name: str) -> int | None:
         place = self._places.get(name, self._places.get(loose_name(name)))
-        if (
-            place is None
-            and CLASS_CODE.fullmatch(name)
-            and not any(map(CLASS_CODE.match, self.names))
-        ):
+        is_code = place is None and _CLASS_CODE.fullmatch(name)
+        if is_code and not any(map(_CLASS_CODE.match, self.names)):
             place = int(name[1:]) - (self.first or 0)
             return place if 0 <= place < self.count else None
         return place
 
 
-def _from_names(names: Sequence[Any], origin: str, first: int | None = None) -> ClassMap:
+def named_classes(names: Sequence[Any], origin: str, first: int | None = None) -> ClassMap:
     seen = set()
     for name in names:
         if not isinstance(name, str) or name in seen or is_video_name(name):
@@ -82,7 +79,7 @@ def _from_pairs(pairs: Sequence[tuple[Any, Any]], origin: str) -> ClassMap:
             by_number = {int(number): name for number, name in ordered}
             first = min(by_number)
             if first in (0, 1) and sorted(by_number) == list(range(first, first + len(pairs))):
-                return _from_names([by_number[n] for n in sorted(by_number)], origin, first)
+                return named_classes([by_number[n] for n in sorted(by_number)], origin, first)
     raise ValueError(f"{origin} must number its classes from 0 or 1, with no gap and none twice")
 
 
@@ -100,13 +97,13 @@ def _from_lines(lines: list[str], origin: str) -> ClassMap:
         matches = [match for line in lines if (match := pattern.fullmatch(line))]
         if matches and len(matches) == len(lines):
             return _from_pairs([(m[1].strip('"'), m[2].strip('"')) for m in matches], origin)
-    return _from_names([line.strip('"') for line in lines], origin)
+    return named_classes([line.strip('"') for line in lines], origin)
 
 
 def read_class_map(path: str, volume: Volume, encoding: str | None) -> ClassMap:
     text = read_text(path, _MAX_BYTES, encoding, volume)
     if path.endswith(OWN_MAP_SUFFIX) and WHOLE.fullmatch(text.strip()):
-        return ClassMap((), checks.whole(path, int(text), least=0, most=MAX_CLASSES), 0, path)
+        return ClassMap((), checks.whole(path, int(text), least=0, most=MAX_CLASSES), origin=path)
     if not is_json(text):
         table, lines, _ = content_lines(path, text)
         if lines and len(longest := max(lines, key=len)) > 2000:
@@ -120,7 +117,7 @@ def read_class_map(path: str, volume: Volume, encoding: str | None) -> ClassMap:
         return _from_pairs(list(data.items()), path)
     if data and all(isinstance(entry, dict) and {"id", "name"} <= set(entry) for entry in data):
         return _from_pairs([(entry["id"], entry["name"]) for entry in data], path)
-    return _from_names(data, path, 0 if path.endswith(OWN_MAP_SUFFIX) else None)
+    return named_classes(data, path)
 
 
 def given_class_map(classes: Any, volume: Volume, encoding: str | None) -> ClassMap:
@@ -133,7 +130,7 @@ def given_class_map(classes: Any, volume: Volume, encoding: str | None) -> Class
     if isinstance(classes, Mapping):
         return _from_pairs(list(classes.items()), "classes=")
     if isinstance(classes, list | tuple | np.ndarray):
-        return _from_names(list(classes), "classes=")
+        return named_classes(list(classes), "classes=")
     if isinstance(classes, int | np.integer):
         return ClassMap((), checks.whole("classes", classes, most=MAX_CLASSES))
     raise TypeError(
@@ -146,9 +143,9 @@ def own_map_path(file: str) -> str:
     return os.path.splitext(file)[0] + OWN_MAP_SUFFIX
 
 
-def maps_beside(rows: Rows, tree: Tree) -> list[ClassMap]:
+def maps_beside(rows: Rows) -> list[ClassMap]:
     """The files beside a list that are named and written as class maps are."""
-    file, volume = rows.file, tree.volume
+    file, volume = rows.file, rows.tree.volume
     if "/" not in file:  # a table in memory
         return []
     if volume.exists(own := own_map_path(file)) and not volume.is_folder(own):
@@ -156,10 +153,8 @@ def maps_beside(rows: Rows, tree: Tree) -> list[ClassMap]:
     folder = file if volume.is_folder(file) else os.path.dirname(file)
     maps = []
     for name in sorted(volume.names(folder)) if volume.is_folder(folder) else ():
-        if not name.lower().endswith((".txt", ".csv", ".tsv", ".json")) or name[0] == ".":
-            continue
         path = os.path.join(folder, name)
-        others = name.endswith(OWN_MAP_SUFFIX) or SPLIT_WORD.search(name)
+        others = name[0] == "." or name.endswith(OWN_MAP_SUFFIX) or SPLIT_WORD.search(name)
         if _MAP_NAME.search(name) and path != file and not others:
             try:
                 maps.append(read_class_map(path, volume, rows.options.encoding))
@@ -170,12 +165,33 @@ def maps_beside(rows: Rows, tree: Tree) -> list[ClassMap]:
     return [found for found in maps if found.count]
 
 
-def lists_clips(found: ClassMap, rows: Rows, tree: Tree) -> bool:
+def choose_map(maps: list[ClassMap], rows: Rows, role: str, used: set[Any]) -> ClassMap | None:
+    def fits(found: ClassMap) -> bool:
+        return all(
+            found.find(label) is not None if isinstance(label, str) else label <= found.count
+            for label in used
+        )
+
+    # A column "verb_class" follows "verb_classes.csv", and not "noun_classes.csv".
+    topic = re.split(r"[\W_]", rows.titles.get(role, "").lower())[0]
+    about = [found for found in maps if topic in re.split(r"[\W_]", found.origin.lower())[-4:]]
+    maps = about if topic not in ("", "class", "label", "labels") and about else maps
+    fitting = list({found.names: found for found in reversed(maps) if fits(found)}.values())
+    if len({tuple(map(loose_name, found.names)) for found in fitting}) > 1:
+        files = " and ".join(os.path.basename(found.origin) for found in fitting[::-1])
+        raise ValueError(f"{rows.file} lies beside the class maps {files}; choose with classes=")
+    # A map that does not fit is still chosen, so that the label outside it is reported. Only
+    # "labels.csv" and the like may well be something else.
+    meant = [m for m in maps if not os.path.basename(m.origin).lower().startswith("labels")]
+    return next(iter(sorted(fitting, key=lambda found: found.first is None) or meant), None)
+
+
+def lists_clips(found: ClassMap, rows: Rows) -> bool:
     """Tell whether what was taken for a class map is a table of clips and their labels."""
     firsts = [re.split(r"[\s,;|]", name)[0].strip('"') for name in spread(found.names, 200)]
     if any(map(is_video_name, firsts)):
         return True
     if "labels" not in os.path.basename(found.origin).lower():
         return False
-    on_disk = filter(None, tree.as_listed(firsts))
+    on_disk = filter(None, rows.tree.as_listed(firsts))
     return any(map(is_video_name, on_disk)) or not set(firsts).isdisjoint(rows.cells["path"])

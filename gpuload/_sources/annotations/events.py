@@ -8,6 +8,7 @@ import ast
 import json
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from gpuload._formats.tables.json_values import cell_text
@@ -57,7 +58,7 @@ def _events(cell: str, titles: dict[str, str]) -> list[Event] | None:
 def holds_events(cells: list[str], title: str) -> bool:
     """A class may be called "range 0.5 1.0", so text needs a title such as "actions" too."""
     timed = [cell for cell in spread(list(filter(None, cells)), 200) if _events(cell, {})]
-    if roles.says_events(title) or roles.role_of(title) == "labels":
+    if roles.title_key(title) in roles.EVENTS or roles.role_of(title) == "labels":
         return bool(timed)
     return any(_NESTED.match(cell) or ";" in cell for cell in timed)
 
@@ -68,12 +69,12 @@ def _runs_backward(event: Event) -> bool:
     return False
 
 
-def unfold(rows: Rows, kept: list[int] | None) -> tuple[Rows, list[int] | None]:
-    """Give the same list with plain cells. `kept` holds the rows of the split, if not all."""
+def unfold(rows: Rows) -> Rows:
+    """Give the same list with plain cells."""
     role = "labels" if "labels" in rows.cells else "label"
     title, titles = rows.titles.get(role, role), dict[str, str]()
     if not holds_events(cells := rows.cells.get(role, []), title):
-        return rows, kept
+        return rows
     events = []
     for row, cell in enumerate(cells):
         if (found := _events(cell, titles)) is None:
@@ -81,26 +82,23 @@ def unfold(rows: Rows, kept: list[int] | None) -> tuple[Rows, list[int] | None]:
         events.append(found)
     if role == "labels":
         sets = ([*dict.fromkeys(event["label"] for event in row)] for row in events)
-        rows.cells[role] = [
-            json.dumps(names, ensure_ascii=False) if names else "" for names in sets
-        ]
-        return rows, kept
-    wanted = range(len(rows)) if kept is None else set(kept)
+        cells = [json.dumps(names, ensure_ascii=False) if names else "" for names in sets]
+        return replace(rows, cells=rows.cells | {role: cells})
+    wanted = rows.wanted()
     # Published lists have videos with no action, and actions that stop before they start.
     usable = [[event for event in row if not _runs_backward(event)] for row in events]
     if not any(usable[row] for row in wanted):
         usable = [row or [{}] for row in usable]  # a test split: whole videos, with no labels
-    elif lost := sorted(row for row in wanted if len(usable[row]) < max(len(events[row]), 1)):
+    elif lost := [row for row in wanted if len(usable[row]) < max(len(events[row]), 1)]:
         rows.warnings.append(
             f"{rows.where(lost[0])}: each action in {quoted(title)} is a clip, so videos with "
             f"none, and actions that stop before they start, are left out ({len(lost):,} in all); "
             f"for whole videos, give columns={rows.reading({'label': 'labels'})}"
         )
-    origins = [row for row, found in enumerate(usable) for _ in found]
     flat = [event for found in usable for event in found]
-    rows = rows.select(origins)
+    rows = rows.select([row for row, found in enumerate(usable) for _ in found])
     for role in {"label"}.union(*flat):
         rows.cells[role] = [event.get(role, "") for event in flat]
     rows.titles = rows.titles | dict.fromkeys(_ROLES[1:], title) | titles | {"label": title}
     rows.stated |= {"label"}  # The cells have said what is a class, whatever it looks like.
-    return rows, kept and [row for row, origin in enumerate(origins) if origin in wanted]
+    return rows

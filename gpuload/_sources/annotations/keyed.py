@@ -7,7 +7,7 @@ from typing import Any
 from gpuload._formats.tables.reading import Subject, refuse_spare_cells
 from gpuload._formats.tables.rows import quoted
 from gpuload._formats.tables.table import MAX_CELLS, ObjectTable, Table
-from gpuload._sources.annotations.roles import LABEL_ROLES, role_of
+from gpuload._sources.annotations.roles import LABEL_ROLES, place_of, role_of
 from gpuload._sources.sequences.ids import as_id, bare
 
 Column = str | int  # a title, or a position
@@ -50,11 +50,7 @@ def _entries(data: Any, wanted: Sequence[Column]) -> list[Any]:
     if not isinstance(data, Mapping | list | tuple) or not data:
         raise ValueError("it must hold a dict from ids to values, or a list of objects")
     if not isinstance(data, Mapping):
-        if all(isinstance(item, Mapping) for item in data):
-            return list(map(_keyed, data))
-        if all(isinstance(item, list | tuple) and len(item) == 2 for item in data):
-            return list(data)
-        raise ValueError('a list must hold objects such as {"id": "a", "label": 3}, or pairs')
+        return [_keyed(item) if isinstance(item, Mapping) else item for item in data]
     outer = _keyed(data)
     if not all(value is None or isinstance(value, Mapping) for value in outer.values()):
         return list(outer.items())
@@ -68,23 +64,6 @@ def _entries(data: Any, wanted: Sequence[Column]) -> list[Any]:
         for name, value in column.items():
             rows.setdefault(name, {"": name})[title] = value
     return list(rows.values())
-
-
-def _place(table: Table, column: Column) -> int:
-    titles, width = table.titles, len(table.cells)
-    if isinstance(column, int) and not (isinstance(table, ObjectTable) and str(column) in titles):
-        if not -width <= column < width:
-            raise ValueError(f"{table.name} has {width} columns, from 0, and no number {column}")
-        return column % width
-    places = [p for p, title in enumerate(titles) if title == str(column)] or [
-        p for p, title in enumerate(titles) if title.casefold() == str(column).casefold()
-    ]
-    if len(places) != 1:
-        problem = "more than one" if places else "no"
-        raise ValueError(
-            f"{table.name} has {problem} column {column!r}; its titles are {titles!r:.300}"
-        )
-    return places[0]
 
 
 class Keyed(Subject):
@@ -121,12 +100,12 @@ class Keyed(Subject):
         if isinstance(data, Mapping):
             if self._id_column is not None:
                 raise ValueError(f"{name}: the keys of a dict are its ids; leave out id_column=")
-            table.unit, table.lines = "id", list(map(quoted, table.cells[0]))
+            table.unit, table.lines = "id", list(map(quoted, table.text(0)))
         return table
 
     def _id_place(self, table: Table, filled: list[int]) -> int:
         if self._id_column is not None:
-            return _place(table, self._id_column)
+            return place_of(table, self._id_column, "id_column")
         titles = dict(enumerate(table.titles))
         index = [p for p in filled if p in titles and _INDEX_TITLES.fullmatch(titles[p])]
         if table.unit == "id" or (index and not all(map(str.isdecimal, table.text(index[0])))):
@@ -140,19 +119,18 @@ class Keyed(Subject):
         """Give the ids, and by title the places of the columns of values."""
         refuse_spare_cells(table)
         titles, every = table.titles, range(len(table.cells))
-        is_text = type(table) is Table
+        is_text = bool(table.separator)
         filled = [place for place in every if not is_text or any(table.text(place))] or [0]
         id_place = self._id_place(table, filled)
-        places = [_place(table, column) for column in self._wanted] or [
+        places = [place_of(table, column, "columns") for column in self._wanted] or [
             place
             for place in filled
             if place != id_place and not (titles and _INDEX_TITLES.fullmatch(titles[place]))
         ]
         if not places:
             table.fail(0, "there must be two columns or more: an id, and its values")
-        named = {
-            titles[p] if titles else f"column {p}" if is_text else "the target": p for p in places
-        }
+        untitled = "column {}" if is_text or places[1:] else "the target"
+        named = {titles[p] if titles else untitled.format(p): p for p in places}
         if len(named) < len(places):
             table.fail(0, f"the columns {list(named)!r:.300} repeat a title")
         ids = []

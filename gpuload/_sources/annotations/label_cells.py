@@ -1,20 +1,23 @@
-"""What the cells of a label column hold: one class, several, or numbers to predict."""
+"""What the cells of labels hold, in a list and in `Targets`: classes, or numbers to predict."""
 
 import json
+import math
 import re
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuload._formats.tables.numbers import MAX_NUMBERS, are_whole, parse_value
 from gpuload._formats.tables.rows import quoted
+from gpuload._formats.tables.text import composed, loose_name
+from gpuload._sources.annotations.class_maps import ClassMap
 from gpuload._sources.annotations.rows import Rows
 from gpuload._sources.annotations.untitled import orders_for
-from gpuload._sources.annotations.values import Fail, are_names, are_whole, as_targets, value_of
 
-# Whether a class map has all these names.
-Mapped = Callable[[Iterable[str]], bool]
+Value = int | float | str | list[float] | NDArray[Any] | None
+Fail = Callable[[int, str], NoReturn]  # blames the row of a value, given by its place
 # The classes in each cell, and whether a clip may have several.
 ClassSets = tuple[list[list[Any]], bool]
 
@@ -37,6 +40,79 @@ _DOUBTS = (
 )
 
 
+def _count(cell: Any, depth: int = 0) -> int:
+    """Count nested lists by their first items: a small pickle can repeat one list without end."""
+    if not isinstance(cell, list | tuple) or not cell:
+        return int(getattr(cell, "size", 1))
+    return len(cell) * _count(cell[0], depth + 1) if depth < 8 else MAX_NUMBERS + 1
+
+
+def value_of(cell: Any, decimal_comma: bool) -> Value:
+    """Read a cell of text, or of a table with types. An empty one gives None."""
+    if isinstance(cell, str | bytes):
+        text = cell.decode(errors="replace") if isinstance(cell, bytes) else cell
+        return parse_value(text.strip(), decimal_comma)
+    if cell is None:
+        return None
+    if isinstance(cell, float):
+        return None if math.isnan(cell) else float(cell)
+    array = np.asarray(cell if _count(cell) <= MAX_NUMBERS else None)
+    if array.dtype.kind not in "biuf" or not array.size:
+        raise ValueError(f"a {type(cell).__name__} like this is no number, name or list of numbers")
+    return array if array.ndim else None if np.isnan(array) else array.item() + 0
+
+
+def are_names(values: Sequence[Value], fail: Fail) -> bool:
+    """Tell whether a column holds names. A few among numbers are taken for slips."""
+    names = [place for place, value in enumerate(values) if isinstance(value, str)]
+    if names and len(names) <= sum(value is not None for value in values) / 2:
+        fail(
+            names[0],
+            f"{quoted(str(values[names[0]]))} is a name, but others are numbers; correct it, or "
+            "list all the names in classes=",
+        )
+    return bool(names)
+
+
+def as_targets(values: Sequence[Any], fail: Fail) -> NDArray[np.float32]:
+    shape = np.shape(values[0])
+    if math.prod(shape) * len(values) > MAX_NUMBERS:
+        fail(0, f"the targets pass the limit of {MAX_NUMBERS:,} numbers in all")
+    for place, value in enumerate(values):
+        if value is None or isinstance(value, str):
+            fail(place, f"a target must be a number, not {quoted(value or '')}")
+        if (own := () if isinstance(value, int | float) else np.shape(value)) != shape:
+            fail(
+                place,
+                f"the target has the shape {own}, not {shape}; pad it, or use Sequences",
+            )
+    table = np.array(values, np.float64)
+    fits = (np.abs(table) <= np.finfo(np.float32).max).reshape(len(table), -1).all(axis=1)
+    if not fits.all():
+        fail(int(fits.argmin()), "the target does not fit float32; scale it")
+    return table.astype(np.float32)
+
+
+def all_classes(
+    sets: Iterable[Iterable[str]], elsewhere: Iterable[Any], fail: Fail, fix: str
+) -> set[str]:
+    """Give the names in these rows, and those that only the other splits have."""
+    spellings: dict[str, str] = {}
+    for place, names in enumerate(sets):
+        for name in map(composed, names):
+            if (other := spellings.setdefault(loose_name(name).rstrip(".") or name, name)) != name:
+                fail(
+                    place,
+                    f"{quoted(name)} and {quoted(other)} may be one class or two; spell them "
+                    f"alike, or give {fix}",
+                )
+    # Every split must choose the same spelling, since that decides the order.
+    for name in {composed(name) for name in elsewhere if isinstance(name, str)}:
+        key = loose_name(name).rstrip(".") or name
+        spellings[key] = min(name, spellings.get(key, name))
+    return set(spellings.values())
+
+
 def split_names(cell: str, marks: str) -> list[str]:
     """Give the names in a list as JSON, Python or NumPy writes it, or those between `marks`."""
     if not _is_list(cell):
@@ -51,15 +127,19 @@ def _is_list(cell: str) -> bool:
     return bool(_LISTED.fullmatch(cell)) and not (cell[0] == "{" and ":" in cell)
 
 
-def marks_between_names(rows: Rows, role: str, cells: list[str], mapped: Mapped) -> str:
+def _marks(rows: Rows, role: str, cells: list[str], maps: list[ClassMap]) -> str:
     """Give the characters that part the names in a cell. Stop if nothing says what it holds."""
+
+    def mapped(names: list[str]) -> bool:
+        return any(None not in map(found.find, names) for found in maps if found.names)
+
     if role == "labels" or role in rows.stated:
         return ";|," if role == "labels" else "\0"
     plain = [cell for cell in cells if cell and not _is_list(cell)]
     is_titled = role in rows.titles or rows.preset.untitled
     for pattern, what, other in _DOUBTS[: 2 if is_titled else 3]:
         if (cell := next(filter(pattern.search, plain), None)) and not mapped(plain):
-            if mapped(name for cell in plain for name in split_names(cell, ";|")):
+            if mapped([name for cell in plain for name in split_names(cell, ";|")]):
                 return ";|"
             spans = orders_for(cell.split()) if rows.order == ("path", role) else []
             readings = [
@@ -88,9 +168,9 @@ def _value(rows: Rows, role: str, cell: str) -> Any:
 
 
 def read_cells(
-    rows: Rows, role: str, cells: list[str], marks_in: Callable[[list[str]], str]
+    rows: Rows, role: str, cells: list[str], maps: list[ClassMap], marks: str
 ) -> NDArray[np.float32] | ClassSets:
-    """Give the targets in `cells`, or their classes. `marks_in` tells what parts their names."""
+    """Give the targets in `cells`, or their classes. Any `marks` part their names."""
     values, fail = [_value(rows, role, cell) for cell in cells], blaming(rows, role, cells)
     # Names under the title "target" are classes, as in scikit-learn.
     if role == "target" and rows.titles.get(role, "").lower() != "target":
@@ -98,7 +178,7 @@ def read_cells(
     several = role == "labels" or any(cell[:1] == "[" for cell in cells)
     if are_names(values, fail):
         texts = ["" if value is None else cell for cell, value in zip(cells, values, strict=True)]
-        marks = marks_in(texts)
+        marks = marks or _marks(rows, role, texts, maps)
         sets = [split_names(text, marks) for text in texts]
         return sets, role == "labels" or any(map(_is_list, cells)) or max(map(len, sets)) > 1
     numbers = [v if isinstance(v, list) else [] if v is None else [v] for v in values]

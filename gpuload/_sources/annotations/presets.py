@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from gpuload._formats.tables.rows import spread
 from gpuload._formats.tables.table import Table
 from gpuload._sources.annotations.roles import Order, title_key
 
@@ -26,7 +25,7 @@ class Preset:
     subsets: Mapping[str, str] = field(default_factory=dict)  # the split that each number means
     first_class: int = 0
     ignores_case: bool = False  # when the classes are sorted
-    file_name: str = ""  # of a clip, if that is not its listed name
+    file_name: str = ""  # of a clip, from its listed name, start and stop
     may_be_cut: bool = False  # The times are those of a longer video, which may be gone.
     seconds: int = 0  # how long the spans last, if there are no titles to say that they are times
 
@@ -46,7 +45,7 @@ class Preset:
 
 
 _UCF_CLIP = r"(?:^|/)v_([A-Za-z]+)_g\d\d_c\d\d[^/]*$"
-_CUT_NAME = "{path}_{start:06.0f}_{stop:06.0f}"
+_CUT_NAME = "{0}_{1:06.0f}_{2:06.0f}"
 _CUT = ("path", r"[\w-]{11}"), ("start_time", r"\d+"), ("stop_time", r"\d+")
 _NAME, _SPLIT = ("label", r".*[^\W\d].*"), ("split", r"(train|val|test|hold)\w*")
 
@@ -79,7 +78,7 @@ PRESETS = {
     "Kinetics without titles": _kinetics(_NAME, *_CUT, _SPLIT, (None, "[01]")),
     "Kinetics without titles or labels": _kinetics(*_CUT, _SPLIT, (None, "[01]")),
     "Kinetics without titles, and with its labels last": _kinetics(*_CUT, _NAME, _SPLIT),
-    "ActivityNet": Preset(titles={"subset": _ANY, "annotations": _ANY}, file_name="v_{path}"),
+    "ActivityNet": Preset(titles={"subset": _ANY, "annotations": _ANY}, file_name="v_{0}"),
     "Something-Something v2": Preset(
         titles={"id": _ANY, "template": _ANY}, columns={"label": ("template",)}
     ),
@@ -93,17 +92,16 @@ LISTS_OF_A_FOLDER = "<class>_test_split1.txt, trainlist01.txt"
 
 
 def _fits(preset: Preset, table: Table) -> bool:
-    def sample(place: int) -> list[str]:
-        return [cell.strip() for cell in spread(table.cells[place], 32)]
-
     def holds(place: int, pattern: str) -> bool:
-        return all(re.fullmatch(pattern, cell, re.IGNORECASE | re.DOTALL) for cell in sample(place))
+        return all(
+            map(re.compile(pattern, re.IGNORECASE | re.DOTALL).fullmatch, table.sample(place))
+        )
 
     keys, width = list(map(title_key, table.titles)), len(table.cells)
     if preset.titles:
         return all(key in keys and holds(keys.index(key), p) for key, p in preset.titles.items())
     if not preset.untitled:
-        clip = table.cells[0][0].replace("\\", "/")
+        clip = table.text(0, [0])[0].replace("\\", "/")
         return bool(preset.named(table.name) or re.search(preset.clip_name, clip))
     order = preset.order(width)
     if keys or len(order) < width or not all(holds(p, preset.untitled[p][1]) for p in range(width)):
@@ -112,8 +110,8 @@ def _fits(preset: Preset, table: Table) -> bool:
         return width == len(preset.untitled) and preset.named(table.name) is not None
     if "stop_time" not in order:
         return False
-    starts, stops = (map(int, sample(order.index(role))) for role in ("start_time", "stop_time"))
-    lengths = [stop - start for start, stop in zip(starts, stops, strict=True)]
+    starts, stops = (table.sample(order.index(role)) for role in ("start_time", "stop_time"))
+    lengths = [int(stop) - int(start) for start, stop in zip(starts, stops, strict=True)]
     return lengths.count(preset.seconds) > len(lengths) / 2
 
 

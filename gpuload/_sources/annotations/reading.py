@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
@@ -17,17 +16,16 @@ from gpuload._formats.tables.table import Table
 from gpuload._formats.tables.text import NOT_IN_A_PATH
 from gpuload._io.paths import PathList
 from gpuload._sources.annotations.class_maps import ClassMap, given_class_map
-from gpuload._sources.annotations.earlier import earlier_labels
 from gpuload._sources.annotations.events import unfold
 from gpuload._sources.annotations.label_cells import split_names
 from gpuload._sources.annotations.labels import read_labels
 from gpuload._sources.annotations.locating import URL, Ambiguous, Found, Tree
 from gpuload._sources.annotations.presets import FILE_NAMES
+from gpuload._sources.annotations.rereading import link_to_list
 from gpuload._sources.annotations.roles import Options, check_columns
 from gpuload._sources.annotations.rows import Rows, Unclear
-from gpuload._sources.annotations.spans import listed_times, read_spans
+from gpuload._sources.annotations.spans import read_role, read_spans
 from gpuload._sources.annotations.splits import read_rows
-from gpuload._sources.annotations.whole_rows import Reread, listed_rows
 from gpuload._sources.annotations.writing import ESCAPED_TITLE
 from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.files.search import is_video_name
@@ -47,9 +45,9 @@ def _only_path(rows: Rows, cell: str) -> str:
     return paths[0]
 
 
-def _tidy_paths(rows: Rows, tree: Tree) -> None:
+def _tidy_paths(rows: Rows) -> None:
     """Forward slashes, and paths under the root as seen from it, so that they survive a move."""
-    paths, root = rows.cells["path"], os.path.join(tree.root, "")
+    paths, root = rows.cells["path"], os.path.join(rows.tree.root, "")
     # Each fault is sought in all the paths at once, and only one that is there costs a loop.
     joined = "\n".join(["", *paths, ""])
     if "" in paths:
@@ -73,48 +71,53 @@ def _tidy_paths(rows: Rows, tree: Tree) -> None:
             rows.fail_at("path", path, f"{quoted(path)} cannot be the name of a file")
 
 
-def _locate(rows: Rows, names: list[str], tree: Tree) -> Found:
+def _locate(rows: Rows, names: list[str]) -> Found:
     try:
-        return tree.locate(names, rows.cells.get("label"))
+        return rows.tree.locate(names, rows.cells.get("label"))
     except Ambiguous as error:
         name, (one, other) = error.args
         rows.fail(
             names.index(name),
-            f"{quoted(name)} is in both {quoted(one)} and {quoted(other)} under {tree.root}; put "
-            "its folder in the list, or give that folder as the source",
+            f"{quoted(name)} is in both {quoted(one)} and {quoted(other)} under {rows.tree.root}; "
+            "put its folder in the list, or give that folder as the source",
         )
 
 
-def _from_the_root(rows: Rows, tree: Tree) -> list[str]:
+def _from_the_root(rows: Rows) -> list[str]:
     """The paths of Hugging Face's `metadata` files start at the file's own folder."""
     listed, (folder, name) = rows.cells["path"], os.path.split(rows.file)
-    if name.startswith("metadata.") and folder.startswith(root := os.path.join(tree.root, "")):
+    if name.startswith("metadata.") and folder.startswith(root := os.path.join(rows.tree.root, "")):
         below = [os.path.join(folder.removeprefix(root), path) for path in listed]
-        if not any(tree.as_listed(spread(listed, 64))) and any(tree.as_listed(spread(below, 64))):
+        here, there = (any(rows.tree.as_listed(spread(names, 64))) for names in (listed, below))
+        if there and not here:
             return below
     return listed
 
 
 def _file_names(rows: Rows, template: str) -> list[str]:
-    times = listed_times(rows) if "{start" in template else [(0.0, 0.0)] * len(rows)
-    entries = zip(rows.cells["path"], times or (), strict=False)
-    return [template.format(path=path, start=start, stop=stop) for path, (start, stop) in entries]
+    if "{1" not in template:
+        return list(map(template.format, rows.cells["path"]))
+    for pair in (("start_time", "stop_time"), ("start", "stop")):
+        if set(pair) <= rows.cells.keys():
+            times = (read_role(rows, role, in_seconds=True).tolist() for role in pair)
+            return list(map(template.format, rows.cells["path"], *times))
+    return []
 
 
-def _find(rows: Rows, tree: Tree) -> tuple[list[str], Found, Found | None]:
+def _find(rows: Rows) -> tuple[list[str], Found, Found | None]:
     """Give the name of each clip, where it lies, and the files that are named by their times."""
-    listed = _from_the_root(rows, tree)
-    found = _locate(rows, listed, tree)
+    listed = _from_the_root(rows)
+    found = _locate(rows, listed)
     ids = [] if any(found) else rows.cells.get("id", [])
-    if ids and any(by_id := _locate(rows, ids, tree)):
+    if ids and any(by_id := _locate(rows, ids)):
         return ids, by_id, None
     for template in FILE_NAMES:
         is_expected = template == rows.preset.file_name and rows.preset.may_be_cut
         if (is_expected or not any(found)) and (names := _file_names(rows, template)):
-            renamed = _locate(rows, names, tree)
+            renamed = _locate(rows, names)
             if is_expected or any(renamed):
                 found = [new or old for new, old in zip(renamed, found, strict=True)]
-                return names, found, renamed if "{start" in template else None
+                return names, found, renamed if "{1" in template else None
     return listed, found, None
 
 
@@ -129,13 +132,12 @@ def _read(
     path: str | Table, options: Options, given: ClassMap | None, tree: Tree
 ) -> tuple[Listed, list[str]]:
     """Give the clips, and what the user should be warned of."""
-    whole, of_split = read_rows(path, options, tree)
-    rows, kept = unfold(whole, of_split)
-    _tidy_paths(rows, tree)
-    labels, names = read_labels(rows, given or _class_names(rows), tree, kept)
-    rows = rows if kept is None else rows.select(kept)
+    rows = unfold(whole := read_rows(path, options, tree))
+    _tidy_paths(rows)
+    labels, names = read_labels(rows, given or _class_names(rows))
+    rows = rows.select(rows.wanted()) if rows.splits else rows
 
-    listed, found, cut = _find(rows, tree)
+    listed, found, cut = _find(rows)
     # URLs stand as they are, unless the source holds their downloads.
     if "://" in "\n".join(listed):
         urls = [row for row, name in enumerate(listed) if URL.match(name)]
@@ -161,38 +163,29 @@ def _read(
     if len(present) < len(rows):
         absent = np.array([name is None for name in found])
         present = [a or b for a, b in zip(found, listed, strict=True)]
-    paths = PathList(tree.root, present)
-    reread = Reread(path, options, tree) if isinstance(path, str) else None
-    catalogue = Catalogue(paths, labels, names, spans, in_seconds, listed_rows(rows, reread, paths))
+    catalogue = Catalogue(PathList(tree.root, present), labels, names, spans, in_seconds)
     catalogue.may_be_cut = cut is not None and spans is not None
-    catalogue.earlier_labels = earlier_labels((whole, of_split, tree), reread, given)
+    link_to_list(catalogue, path, whole, rows, given)
     return (catalogue, absent), rows.warnings
 
 
-def _outcomes(doubt: Unclear, attempt: Callable[[Any], Any], tried: list[Any]) -> Iterator[Any]:
-    """Try each reading, and those of any doubt that follows. Give its `columns=`, or its error."""
-    for columns in doubt.readings:
-        if columns in tried:
-            continue
-        tried.append(columns)
-        try:
-            attempt(columns)
-        except Unclear as further:
-            yield from _outcomes(further, attempt, tried)
-        except (ValueError, FileNotFoundError) as error:
-            yield error
-        else:
-            yield columns
-
-
 def _refusal(doubt: Unclear, attempt: Callable[[Any], Any]) -> Exception:
-    """Suggest only the readings that work. If none does, the first one's error says why."""
-    outcomes = list(islice(_outcomes(doubt, attempt, []), _MOST_READINGS))
-    if working := [f"columns={found}" for found in outcomes if not isinstance(found, Exception)]:
+    """Suggest only the readings that work, after any further doubt. If none does, say why."""
+    untried, tried, working, errors = doubt.readings, list[Any](), list[str](), list[str]()
+    while untried and len(working + errors) < _MOST_READINGS:
+        if (columns := untried.pop(0)) not in tried:
+            tried.append(columns)
+            try:
+                attempt(columns)
+                working.append(f"columns={columns}")
+            except Unclear as further:
+                untried[:0] = further.readings
+            except (ValueError, FileNotFoundError) as error:
+                errors.append(f"with the first reading, {error}")
+    if working:
         return ValueError(f"{doubt}; give {' or '.join(working)}")
-    if outcomes:
-        return ValueError(f"{doubt}; with the first reading, {outcomes[0]}")
-    return ValueError(f"{doubt}; give each column its role, or None, in columns=")
+    errors.append("give each column its role, or None, in columns=")
+    return ValueError(f"{doubt}; {errors[0]}")
 
 
 def read_annotations(

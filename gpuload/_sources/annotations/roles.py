@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from gpuload._formats.tables.rows import quoted
+from gpuload._formats.tables.table import ObjectTable, Table
 from gpuload._formats.tables.text import loose_name
 
 # Titles as `loose_name` spells them. Where a table has several for one role, the first here wins.
@@ -42,7 +44,7 @@ _JOINED = re.compile(
     rf"({_ABOUT})?({_ABOUT})?({'|'.join(_EDGES.values())}|first|last|in|out)({_ABOUT})?({_ABOUT})?"
 )
 _PAIR = "segment|span|interval|range|window|time(?:stamp|code|range)?s?"
-_EVENTS = ("annotations", "annotation", "segments", "events")
+EVENTS = ("annotations", "annotation", "segments", "events")
 _NO_TIME = "x|y|z|date|day|year|char|token|word|byte|page|line"
 _SIDECAR = re.compile(r"([\w.-]+\.)?(txt|json|npy)", re.IGNORECASE)
 _FREE_TEXT = re.compile(
@@ -155,10 +157,6 @@ def says_pair(title: str) -> bool:
     return any(re.fullmatch(_PAIR, word) for word in _words(title))
 
 
-def says_events(title: str) -> bool:
-    return title_key(title) in _EVENTS
-
-
 def says_text(title: str) -> bool:
     return _FREE_TEXT.fullmatch(title_key(title)) is not None
 
@@ -168,19 +166,20 @@ def is_sidecar(name: str) -> bool:
     return _SIDECAR.fullmatch(name) is not None
 
 
-def with_blank_span(cells: list[str], roles: Sequence[str | None]) -> list[str]:
-    """A cell for each role, if a line lacks just its span, or a stop at its end. Else `cells`."""
-    lacking = len(roles) - len(cells)
-    if lacking == 1 and roles[-1] in ("stop", "stop_time"):
-        return [*cells, ""]
-    if lacking != sum(role in SPAN_ROLES for role in roles):
-        return cells
-    given = iter(cells)
-    return ["" if role in SPAN_ROLES else next(given) for role in roles]
+def place_of(table: Table, column: str | int, argument: str) -> int:
+    """Find the column that the user's `argument` names, by its title or its position."""
+    titles, width = table.titles, len(table.cells)
+    if isinstance(column, int) and not (isinstance(table, ObjectTable) and str(column) in titles):
+        if not -width <= column < width:
+            raise ValueError(f"{table.name} has {width} columns, from 0, and no number {column}")
+        return column % width
+    for key in (str, title_key):
+        if (keys := list(map(key, titles))).count(key(str(column))) == 1:
+            return keys.index(key(str(column)))
+    problem = "several columns have that title" if title_key(str(column)) in keys else ""
+    problem = problem or f"the titles are {listed(titles)}"
+    raise ValueError(f"{table.name}: {argument} names {column!r}, but {problem}")
 
 
-def places_in_order(roles: Sequence[str | None], width: int) -> dict[str, list[int]]:
-    places = {role: [place] for place, role in enumerate(roles) if role}
-    if roles[-1] in TAKE_THE_REST:
-        places[roles[-1]] += range(len(roles), width)
-    return places
+def listed(titles: Sequence[str]) -> str:
+    return ", ".join(quoted(title) for title in titles[:30] if title) or "missing"

@@ -1,14 +1,11 @@
 """The entries of a list by role, column by column, so that a million of them are read quickly."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
-import numpy as np
-from numpy.typing import NDArray
-
-from gpuload._formats.tables.rows import distinct, quoted
 from gpuload._formats.tables.table import Table
+from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.presets import NO_PRESET, Preset
 from gpuload._sources.annotations.roles import Options, Order
 
@@ -26,17 +23,20 @@ class Rows:
     """`cells` has the text of each role, and `titles` what the file calls its column.
 
     `order` has the role of each column where roles go by position. `stated` has the roles that the
-    user gave, and `warnings` what the user is told once the whole list is read.
+    user gave, `splits` the names of the wanted split unless all rows are, and `warnings` what the
+    user is told once the whole list is read.
     """
 
     table: Table
     lines: Sequence[int]
     options: Options
+    tree: Tree
     preset: Preset = NO_PRESET
     cells: dict[str, list[str]] = field(default_factory=dict)
     titles: dict[str, str] = field(default_factory=dict)
     order: Order = ()
     stated: frozenset[str] = frozenset()
+    splits: set[str] | None = None
     warnings: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -45,6 +45,12 @@ class Rows:
     @property
     def file(self) -> str:
         return self.table.name
+
+    def wanted(self) -> Sequence[int]:
+        """Give the rows of the wanted split."""
+        if self.splits is None:
+            return range(len(self))
+        return [row for row, name in enumerate(self.cells["split"]) if name in self.splits]
 
     def where(self, row: int) -> str:
         return f"{self.file}, {self.table.unit} {self.lines[row]}"
@@ -82,17 +88,6 @@ class Rows:
                 self.titles[role] = table.titles[chosen[0]].strip()
         return self
 
-    def convert(self, role: str, read: Callable[[str], float], kind: str) -> NDArray[np.float64]:
-        cells, places = distinct(self.cells[role])
-        values = []
-        for cell in cells:
-            try:
-                values.append(read(cell))
-            except (ValueError, OverflowError):
-                title = self.titles.get(role, role)
-                self.fail_at(role, cell, f"{title} must be {kind}, not {quoted(cell)}")
-        return np.array(values, np.float64)[places]
-
-    def select(self, rows: list[int]) -> "Rows":
+    def select(self, rows: Sequence[int]) -> "Rows":
         cells = {role: [column[row] for row in rows] for role, column in self.cells.items()}
         return replace(self, lines=[self.lines[row] for row in rows], cells=cells)

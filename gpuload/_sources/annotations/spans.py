@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuload._formats.tables.numbers import DECIMAL_COMMA, NO_VALUE, parse_number
-from gpuload._formats.tables.rows import quoted
+from gpuload._formats.tables.rows import distinct, quoted
 from gpuload._sources.annotations.roles import SPAN_ROLES, unit_of
 from gpuload._sources.annotations.rows import Rows
 
@@ -17,8 +17,7 @@ _CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:[.,][0-9]*)?)")
 _FIGURE = re.compile(r"[0-9][0-9.:]*")
 _NO_FRAME = re.compile(r":|[0-9] ?s|\.[0-9]*[1-9]|,(?![0-9]{3}\b)[0-9]*[1-9]")
 _NOT_GIVEN = (*NO_VALUE, "none", "-")
-_FRAME = "a frame number, from 0"
-_TIME = "seconds, or a time such as 00:01:30.5"
+_KINDS = "a frame number, from 0", "seconds, or a time such as 00:01:30.5"
 _CUT_SLACK_S = 0.5
 _PROBES = 64
 
@@ -45,7 +44,7 @@ def _frame(text: str) -> float:
 
 def are_times(cells: Sequence[str]) -> bool:
     try:
-        return not np.isnan([seconds(cell.strip()) for cell in cells]).all()
+        return not np.isnan(list(map(seconds, cells))).all()
     except ValueError:
         return False
 
@@ -55,29 +54,22 @@ def as_pair(cell: str) -> list[str] | None:
     return found if len(found := _FIGURE.findall(cell)) == 2 else None
 
 
-def _edge(rows: Rows, role: str, read: Callable[[str], float], kind: str) -> NDArray[np.float64]:
-    """Read a start or a stop. One column may hold both."""
+def read_role(rows: Rows, role: str, *, in_seconds: bool) -> NDArray[np.float64]:
+    """Read a start, a stop or a length, with NaN where there is none."""
     if role not in rows.cells:
         return np.full(len(rows), np.nan)
-    is_stop = role.startswith("stop")
-    other = role.replace(*(("stop", "start") if is_stop else ("start", "stop")))
-    if other != role and other in rows.cells and rows.titles.get(other, 0) == rows.titles.get(role):
-        return rows.convert(role, lambda cell: read((as_pair(cell) or [cell] * 2)[is_stop]), kind)
-    return rows.convert(role, read, kind)
-
-
-def _times(rows: Rows, role: str) -> NDArray[np.float64]:
-    unit_s = unit_of(rows.titles.get(role, "")) or 1
-    read = partial(seconds, decimal_comma=rows.table.decimal_comma, unit_s=unit_s)
-    return _edge(rows, role, read, _TIME)
-
-
-def listed_times(rows: Rows) -> list[tuple[float, float]] | None:
-    """Give the start and the stop of each row as they stand, if the rows have both."""
-    for pair in (("start_time", "stop_time"), ("start", "stop")):
-        if set(pair) <= rows.cells.keys():
-            return list(zip(*(_times(rows, role).tolist() for role in pair), strict=True))
-    return None
+    title, is_stop = rows.titles.get(role, role), role.startswith("stop")
+    holds_both = sum(rows.titles.get(r) == title for r in SPAN_ROLES if r in rows.cells) > 1
+    (cells, places), values, unit_s = distinct(rows.cells[role]), [], unit_of(title) or 1
+    for cell in cells:
+        text = (as_pair(cell) or [cell] * 2)[is_stop] if holds_both else cell
+        try:
+            values.append(
+                seconds(text, rows.table.decimal_comma, unit_s) if in_seconds else _frame(text)
+            )
+        except (ValueError, OverflowError):
+            rows.fail_at(role, cell, f"{title} must be {_KINDS[in_seconds]}, not {quoted(cell)}")
+    return np.array(values, np.float64)[places]
 
 
 def _without_unit(rows: Rows, role: str) -> bool:
@@ -114,9 +106,8 @@ def read_spans(rows: Rows, of_videos: bool) -> tuple[NDArray[np.float64] | None,
             if role in rows.stated or not _without_unit(rows, role):
                 rows.fail(0, f"the {role} is a frame and the {other} a time; give both one unit")
             rows.cells[f"{role}_time"] = rows.cells.pop(role)
-    has_frames = not rows.cells.keys().isdisjoint(("start", "stop"))
-    has_times = not rows.cells.keys().isdisjoint(("start_time", "stop_time"))
-    if has_times and (of_videos or not has_frames):
+    has_frames = bool(rows.cells.keys() & {"start", "stop"})
+    if rows.cells.keys() & {"start_time", "stop_time"} and (of_videos or not has_frames):
         start, stop, in_seconds = "start_time", "stop_time", True
     elif has_frames:
         start, stop, in_seconds = "start", "stop", _holds_times(rows, of_videos)
@@ -127,7 +118,7 @@ def read_spans(rows: Rows, of_videos: bool) -> tuple[NDArray[np.float64] | None,
         if rows.titles.get(start, "") == rows.titles.get("label"):
             rows.unclear(0, problem, [rows.reading({"label": "labels"})])
         rows.fail(0, f"{problem}; list frame numbers, or give the videos")
-    read = partial(_times, rows) if in_seconds else partial(_edge, rows, read=_frame, kind=_FRAME)
+    read = partial(read_role, rows, in_seconds=in_seconds)
     length, other = ("duration", "count") if in_seconds else ("count", "duration")
     spans = np.stack([np.nan_to_num(read(start)), read(stop)], axis=1)
     if stop not in rows.cells:

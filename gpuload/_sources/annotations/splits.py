@@ -12,7 +12,7 @@ from gpuload._formats.tables.text import loose_name
 from gpuload._io.volume import Volume
 from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.presets import LISTS_OF_A_FOLDER, NO_PRESET, PRESETS, recognise
-from gpuload._sources.annotations.roles import SPLIT_WORD, Options, places_in_order
+from gpuload._sources.annotations.roles import SPLIT_WORD, TAKE_THE_REST, Options
 from gpuload._sources.annotations.rows import Rows
 from gpuload._sources.annotations.subject import ClipList
 from gpuload._sources.annotations.titled import places_by_title
@@ -22,12 +22,15 @@ _SHARD_NUMBER = re.compile(r"-\d+-of-\d+| and \d+ more$")  # as a table of sever
 
 
 def _with_roles(table: Table, options: Options, tree: Tree) -> Rows:
-    rows = Rows(table, table.lines, options, recognise(table), stated=options.roles)
+    rows = Rows(table, table.lines, options, tree, recognise(table), stated=options.roles)
     if options.in_order and rows.preset.subsets:
         rows.preset = NO_PRESET
     if order := options.in_order or rows.preset.order(len(table.cells)):
         rows.order = order
-        rows.fill(places_in_order(order, len(table.cells)))
+        places = {role: [place] for place, role in enumerate(order) if role}
+        if order[-1] in TAKE_THE_REST:
+            places[order[-1]] += range(len(order), len(table.cells))
+        rows.fill(places)
         if subsets := rows.preset.subsets:
             named = rows.preset.named(table.name) or {}
             rows.cells["label"] = [named["label"]] * len(rows)
@@ -38,7 +41,7 @@ def _with_roles(table: Table, options: Options, tree: Tree) -> Rows:
         return rows.fill(places_by_title(rows))
     if options.by_title:
         rows.fail(0, "the columns have no titles; give their roles in order, as a tuple")
-    return assign_roles(rows, tree)
+    return assign_roles(rows)
 
 
 def read_list(file: str, options: Options, tree: Tree) -> Rows:
@@ -100,10 +103,14 @@ def _read_folder(folder: str, options: Options, tree: Tree) -> Rows:
         chosen, *more = choose_split(set(lists), options.split, folder)
         if more:
             raise ValueError(f"the lists in {folder} overlap; give split={chosen!r} or another")
-        return read_list(lists[chosen], options._replace(split=None), tree)
+        rows = read_list(lists[chosen], options, tree)
+        rows.cells["split"] = [chosen] * len(rows)
+        return rows
     if named:
         lines: list[int] = []
-        joined = Rows(Table(folder, [], [], lines), lines, options, stated=frozenset({"label"}))
+        joined = Rows(
+            Table(folder, [], [], lines), lines, options, tree, stated=frozenset({"label"})
+        )
         for file in named:
             if not (rows := read_list(file, options, tree)).preset.subsets:
                 rows.fail(0, "each line must be a name ending in .avi, then 0, 1 or 2")
@@ -120,22 +127,19 @@ def _read_folder(folder: str, options: Options, tree: Tree) -> Rows:
     return _with_roles(parquet_table(folder, tables, tree.volume), options, tree)
 
 
-def read_rows(path: str | Table, options: Options, tree: Tree) -> tuple[Rows, list[int] | None]:
-    """Give all rows of a list or a folder of lists, and those of the split, if that is not all."""
+def read_rows(path: str | Table, options: Options, tree: Tree) -> Rows:
+    """Give all rows of a list or a folder of lists, with the wanted split marked."""
     if isinstance(path, Table):
         rows = _with_roles(path, options, tree)
     else:
         rows = (_read_folder if tree.volume.is_folder(path) else read_list)(path, options, tree)
-    split = rows.options.split
-    if "split" not in rows.cells:
-        if split not in (None, "all"):
-            raise ValueError(
-                f"split={split!r} was given, but {rows.file} has no split column; leave it out, or "
-                "name the column with columns={'split': title}"
-            )
-        return rows, None
-    offered = set(rows.cells["split"])
-    chosen = choose_split(offered, split, rows.file)
-    if chosen == offered:
-        return rows, None
-    return rows, [row for row, name in enumerate(rows.cells["split"]) if name in chosen]
+    split = options.split
+    if offered := set(rows.cells.get("split", ())):
+        chosen = choose_split(offered, split, rows.file)
+        rows.splits = None if chosen == offered else chosen
+    elif split not in (None, "all"):
+        raise ValueError(
+            f"split={split!r} was given, but {rows.file} has no split column; leave it out, or "
+            "name the column with columns={'split': title}"
+        )
+    return rows

@@ -1,18 +1,23 @@
 """How the table reader tells the titles and the entries of a list of clips, in text and in JSON."""
 
 import itertools
-import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
+from gpuload._formats.tables.numbers import NUMBER
 from gpuload._formats.tables.reading import Subject
-from gpuload._formats.tables.rows import quoted
+from gpuload._formats.tables.rows import quoted, spread
 from gpuload._formats.tables.table import MAX_COLUMNS, ObjectTable, Table
+from gpuload._sources.annotations import roles
 from gpuload._sources.annotations.locating import Tree
-from gpuload._sources.annotations.roles import Options, role_of, title_key
-from gpuload._sources.annotations.spaced import split_spaced
-from gpuload._sources.files.search import is_video_name
+from gpuload._sources.annotations.roles import SPAN_ROLES, Options, role_of, title_key
+from gpuload._sources.files.search import VIDEO_SUFFIX_PATTERN, is_video_name
 
+# Among spaces, a path is in quotes, or ends with the last video suffix, or before the last numbers.
+_CLOSED_PATH = rf'"[^"]*"|.*{VIDEO_SUFFIX_PATTERN}"?(?!\S)'
+_OPEN_PATH = rf"\S++(?:(?:\s++(?>{NUMBER.pattern})(?!\S))*+\s++\S++)*"
+_CLOSED, _PATH = re.compile(_CLOSED_PATH), re.compile(f"{_CLOSED_PATH}|{_OPEN_PATH}")
 _WRAPPERS = ("annotations", "data", "videos", "clips", "samples", "items", "records", "database")
 
 
@@ -59,6 +64,35 @@ def _entries(data: Any, options: Options) -> list[Any]:
     ]
 
 
+def _split_paths(lines: Sequence[str]) -> list[list[str]]:
+    """Give the path of each line, and what follows it."""
+    paths = [found[0] for found in map(_PATH.match, lines) if found]
+    rests = map(str.lstrip, map(str.removeprefix, lines, paths))
+    return [[path.strip('"') if path[0] == '"' else path for path in paths], list(rests)]
+
+
+def _split_line(line: str, order: Sequence[str | None], tree: Tree) -> list[str]:
+    """Give a cell for each role. Spare words belong to the path, unless its end can be seen."""
+    before, after = order.index("path"), len(order) - 1 - order.index("path")
+    optional = sum(role in SPAN_ROLES for role in order[before:])
+    *cells, rest = line.split(None, before)
+    if not after:
+        return [*cells, rest.strip('"')]
+    if order[-1] in roles.TAKE_THE_REST or _CLOSED.match(rest):
+        [path], [rest] = _split_paths([rest])
+        cells += [path, *rest.split(None, after - 1)]
+    else:  # The disk may show that the line has no span, and a longer path.
+        splits = [rest.rsplit(None, after - fewer) for fewer in range(optional + 1)]
+        cells += next((split for split in splits if optional and tree.has(split[0])), splits[0])
+    lacking = len(order) - len(cells)
+    if lacking == 1 and order[-1] in ("labels", "stop", "stop_time"):
+        return [*cells, ""]
+    if lacking == optional and order[-1] not in roles.TAKE_THE_REST:
+        for place in range(before, len(order)):
+            cells[place:place] = [""] * (order[place] in SPAN_ROLES)
+    return cells
+
+
 class ClipList(Subject):
     def __init__(self, options: Options, tree: Tree) -> None:
         self._options, self._tree = options, tree
@@ -75,18 +109,34 @@ class ClipList(Subject):
     def has_any(self, names: Sequence[str]) -> bool:
         return self._tree.holds_any(names)
 
+    def _ends_in_its_label(self, line: str) -> bool:
+        """Tell whether the disk shows that all but the last word is a folder, such as "take 2"."""
+        path, [[usual], _] = line.rsplit(None, 1)[0], _split_paths([line])
+        return path != usual and not self._tree.has(usual) and self._tree.has(path)
+
+    def _order_of(self, titles: list[str]) -> list[str | None]:
+        """Give the roles of the titles as far as splitting needs them, with exactly one path."""
+        named = {title_key(t): role for role, ts in self._options.by_title.items() for t in ts}
+        order = [named.get(title_key(title), role_of(title)) for title in titles]
+        paths = [place for place, role in enumerate(order) if role == "path"] or [0]
+        path = min(
+            paths, key=lambda p: (title_key(titles[p]) not in named, roles.rank_of(titles[p]))
+        )
+        return ["path" if p == path else None if p in paths else r for p, r in enumerate(order)]
+
     def split_spaced(self, table: Table, lines: list[str]) -> list[list[str]]:
-        return split_spaced(table, list(map(str.strip, lines)), self._options, self._tree)
+        """Give a column for each role or title, or else the paths and what follows them."""
+        lines = list(map(str.strip, lines))
+        order = self._options.in_order or (table.titles and self._order_of(table.titles))
+        if not order and not any(map(self._ends_in_its_label, spread(lines, 200))):
+            return _split_paths(lines)
+        order, cells = order or ("path", "label"), []
+        for row, line in enumerate(lines):
+            if len(split := _split_line(line, order, self._tree)) < len(order):
+                table.fail(row, f"{quoted(line)} has too few columns for {tuple(order)}")
+            cells += split
+        return [cells[place :: len(order)] for place in range(len(order))]
 
     def from_json(self, name: str, data: Any) -> Table:
-        if not (entries := _entries(data, self._options)):
-            raise ValueError(f"{name} has no rows")
-        kind = type(entries[0])
-        for number, entry in enumerate(entries, 1):
-            if type(entry) is not kind or kind not in (dict, list, str) or not entry:
-                raise ValueError(
-                    f'{name}, entry {number}: the entries must all be like {{"path": "a.mp4", '
-                    f'"label": 3}}, or all like ["a.mp4", 3], or all paths; not '
-                    f"{quoted(json.dumps(entry))}"
-                )
-        return ObjectTable(name, [[entry] for entry in entries] if kind is str else entries)
+        entries = _entries(data, self._options)
+        return ObjectTable(name, [[e] if isinstance(e, str) else e for e in entries])

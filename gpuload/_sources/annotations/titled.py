@@ -3,12 +3,12 @@
 from typing import Any, NoReturn
 
 from gpuload._formats.tables.reading import refuse_spare_cells
-from gpuload._formats.tables.rows import quoted, spread
+from gpuload._formats.tables.rows import quoted
 from gpuload._formats.tables.table import Table
 from gpuload._sources.annotations import roles
 from gpuload._sources.annotations.events import holds_events
 from gpuload._sources.annotations.locating import URL
-from gpuload._sources.annotations.roles import LABEL_ROLES, SPAN_ROLES, role_of, title_key
+from gpuload._sources.annotations.roles import LABEL_ROLES, listed, place_of, role_of, title_key
 from gpuload._sources.annotations.rows import Rows
 from gpuload._sources.annotations.spans import are_times, as_pair
 from gpuload._sources.files.search import is_video_name
@@ -16,23 +16,10 @@ from gpuload._sources.files.search import is_video_name
 Places = dict[str, list[int]]
 
 
-def _listed(titles: list[str]) -> str:
-    return ", ".join(quoted(title) for title in titles[:30] if title)
-
-
-def _place(table: Table, title: str, argument: str) -> int:
-    keys = list(map(title_key, table.titles))
-    if title_key(title) not in keys:
-        raise ValueError(
-            f"{table.name}: {argument} names {title!r}, but the titles are {_listed(table.titles)}"
-        )
-    return table.titles.index(title) if title in table.titles else keys.index(title_key(title))
-
-
 def kept_places(table: Table, kept: tuple[str, ...]) -> dict[str, int]:
     keys = set(map(title_key, table.titles))
     titles = (name for name in kept if title_key(name) in keys or not roles.is_sidecar(name))
-    return {name: _place(table, name, "keep") for name in titles}
+    return {name: place_of(table, name, "keep") for name in titles}
 
 
 def _unclear(rows: Rows, problem: str, choices: list[dict[str, Any]]) -> NoReturn:
@@ -41,19 +28,19 @@ def _unclear(rows: Rows, problem: str, choices: list[dict[str, Any]]) -> NoRetur
 
 def _path_places(rows: Rows, free: list[int], kept: set[int]) -> Places:
     """Prefer a column of video names to a known title, and a free column to a kept one."""
-    titles, cells = rows.table.titles, rows.table.cells
-    videos = [p for p in free if any(is_video_name(c.strip()) for c in spread(cells[p], 16))]
+    table, titles = rows.table, rows.table.titles
+    videos = [p for p in free if any(map(is_video_name, table.sample(p, 16)))]
     titled = [p for p in free if role_of(titles[p]) == "path"]
     found = [p for p in videos if p not in kept] or videos
     found = found or [p for p in titled if p not in kept] or titled
     if not found or (found[1:] and found[0] not in titled):
         _unclear(
             rows,
-            f"the titles {_listed(titles)} do not say which column holds the paths",
+            f"the titles {listed(titles)} do not say which column holds the paths",
             [{"path": titles[place]} for place in (found or free)[:12]],
         )
     # The videos that were downloaded from such URLs often lie under their ids.
-    if titled and found[0] not in titled and URL.match(cells[found[0]][0].strip()):
+    if titled and found[0] not in titled and URL.match(table.sample(found[0])[0]):
         return {"path": found[:1], "id": titled[:1]}
     return {"path": found[:1]}
 
@@ -61,32 +48,34 @@ def _path_places(rows: Rows, free: list[int], kept: set[int]) -> Places:
 def _role(table: Table, place: int) -> str | None:
     """Give the role that a title says, if the cells bear it out where the title is a loose one."""
     title = table.titles[place]
-    if roles.says_events(title):
-        return "label" if holds_events(list(table.cells[place]), title) else None
+    if title_key(title) in roles.EVENTS:
+        return "label" if holds_events(table.text(place), title) else None
     if role_of(title) or not (loose := role_of(title, loose=True)):
         return role_of(title)
     if "onset" in map(title_key, table.titles) and title_key(title) == "offset":
         loose = "stop"
-    return loose if are_times(spread(table.cells[place], 32)) else None
+    return loose if are_times(table.sample(place)) else None
 
 
 def _refuse_unread_spans(rows: Rows, spare: list[int], places: Places) -> None:
     """Stop at times under a title that may be the clip's span, or that of something else."""
     table, found = rows.table, dict[str, str]()
     # The other end of a lone start or stop may stand next to it, under any title.
-    beside = {place + 1: "stop" for role in SPAN_ROLES[::2] for place in places.get(role, ())}
-    beside |= {place - 1: "start" for role in SPAN_ROLES[1::2] for place in places.get(role, ())}
+    beside = {place + 1: "stop" for role in roles.SPAN_ROLES[::2] for place in places.get(role, ())}
+    beside |= {
+        place - 1: "start" for role in roles.SPAN_ROLES[1::2] for place in places.get(role, ())
+    }
     for place in spare:
-        title, cells = table.titles[place], spread(table.cells[place], 32)
+        title, cells = table.titles[place], table.sample(place)
         if roles.says_pair(title) and all(map(as_pair, filter(None, cells))) and any(cells):
             found = {"start": title, "stop": title}
         elif (edge := roles.edge_of(title)[0] or beside.get(place)) and are_times(cells):
             found.setdefault(edge, title)
     missing = {e: t for e, t in found.items() if not places.keys() & {e, f"{e}_time"}}
-    if missing and rows.stated.isdisjoint(SPAN_ROLES):
+    if missing and rows.stated.isdisjoint(roles.SPAN_ROLES):
         _unclear(
             rows,
-            f"{_listed([*dict.fromkeys(missing.values())])} may give the clip's span",
+            f"{listed([*dict.fromkeys(missing.values())])} may give the clip's span",
             [{f"{e}_time": t for e, t in missing.items()}, missing, dict.fromkeys(missing)],
         )
 
@@ -96,13 +85,13 @@ def places_by_title(rows: Rows) -> Places:
     table, options, titles = rows.table, rows.options, rows.table.titles
     refuse_spare_cells(table)
     kept = set(kept_places(table, options.kept).values())
-    places = {r: [_place(table, t, "columns") for t in ts] for r, ts in options.by_title.items()}
+    places = {r: [place_of(table, t, "columns") for t in ts] for r, ts in options.by_title.items()}
 
     def is_open(role: str) -> bool:
         return not places.keys() & (LABEL_ROLES if role in LABEL_ROLES else (role,))
 
     for role, named in rows.preset.columns.items():
-        chosen = [_place(table, title, "columns") for title in named]
+        chosen = [place_of(table, title, "columns") for title in named]
         if is_open(role) and (role == "id" or kept.isdisjoint(chosen)):
             places[role] = chosen
     taken = {place for role, chosen in places.items() if role != "id" for place in chosen}
@@ -121,11 +110,11 @@ def places_by_title(rows: Rows) -> Places:
             if len(names) == 1:
                 rows.fail(0, f"two columns are called {quoted(names[0])}; rename one")
             choices = [{role: title} for title in (*names[:12], None)]
-            _unclear(rows, f"the {role} could be any of {_listed(names)}", choices)
+            _unclear(rows, f"the {role} could be any of {listed(names)}", choices)
         places[role] = [place]
     spare = [place for place in free if not said[place] and titles[place]]
     _refuse_unread_spans(rows, spare, places)
     if spare and not (options.by_title or kept or any(map(role_of, titles))):
         choices = [{"label": title} for title in (*(titles[place] for place in spare[:12]), None)]
-        _unclear(rows, f"none of the titles {_listed(titles)} is known", choices)
+        _unclear(rows, f"none of the titles {listed(titles)} is known", choices)
     return {role: chosen for role, chosen in places.items() if chosen}

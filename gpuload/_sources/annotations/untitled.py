@@ -1,15 +1,13 @@
 """What follows a path when no title says: one label or target, or the numbers of a frame list."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NoReturn
 
-from gpuload._formats.tables.numbers import NUMBER, WHOLE
+from gpuload._formats.tables.numbers import NUMBER, WHOLE, are_whole
 from gpuload._formats.tables.rows import quoted, spread
-from gpuload._sources.annotations.locating import Tree
 from gpuload._sources.annotations.roles import SPLIT_WORD, Order
 from gpuload._sources.annotations.rows import Rows
-from gpuload._sources.annotations.values import are_whole
 from gpuload._sources.files.search import is_video_name
 
 _PROBES = 16
@@ -49,13 +47,13 @@ def orders_for(values: Sequence[str]) -> list[Order]:
     return [*orders, ("target",)] if is_target else orders
 
 
-def _frame_list(paths: list[str], rests: list[str], lengths: set[int], tree: Tree) -> Order:
+def _frame_list(rows: Rows, rests: list[str], lengths: set[int]) -> Order:
     """Read `folder [offset] count label...` where the numbers or the folders bear it out."""
     if min(lengths) < 2:
         return ()
     if min(lengths) == 2 < max(lengths):
         return "count", "labels"
-    probed = spread(range(len(paths)), _PROBES)
+    paths, tree, probed = rows.cells["path"], rows.tree, spread(range(len(rows)), _PROBES)
     pairs = [tuple(map(int, rests[row].split()[:2])) for row in probed]
     if lengths == {2} and any(first >= second for first, second in pairs):
         return "count", "label"  # These cannot be spans.
@@ -71,7 +69,7 @@ def _frame_list(paths: list[str], rests: list[str], lengths: set[int], tree: Tre
     return ("count", "labels") if counted else ()
 
 
-def _roles(paths: list[str], rests: list[str], tree: Tree) -> Order:
+def _roles(rows: Rows, rests: list[str]) -> Order:
     """Give the roles of the numbers after each path, or none if they have several readings."""
     values = [rest.split() for rest in set(rests)]
     lengths = set(map(len, values))
@@ -82,55 +80,50 @@ def _roles(paths: list[str], rests: list[str], tree: Tree) -> Order:
         return () if are_whole(float(words[0]) for words in values) else ("target",)
     if not whole or 0 in lengths:
         return ()
-    if not any(map(is_video_name, spread(paths, 64))):
-        return _frame_list(paths, rests, lengths, tree)
+    if not any(map(is_video_name, spread(rows.cells["path"], 64))):
+        return _frame_list(rows, rests, lengths)
     # Lines of several lengths hold several labels, unless some just add a span.
     triples = [list(map(int, words)) for words in values if len(words) == 3]
     may_be_spans = lengths == {1, 3} and any(all(t[p] < t[p + 1] for t in triples) for p in (0, 1))
     return ("labels",) if len(lengths) > 1 and not may_be_spans else ()
 
 
-def _refuse(rows: Rows, others: list[list[str]], with_path: Callable[[Order], Order]) -> NoReturn:
+def _refuse(rows: Rows, others: list[list[str]], rests: list[str], before: int) -> NoReturn:
     """Show a row that has no value, or else one with the most values and fractions."""
-    texts = [" ".join(cells).strip() for cells in zip(*others, strict=True)]
-    telling = max(texts, key=lambda text: (not text, len(text.split()), text.count(".")))
-    row = texts.index(telling)
+    telling = max(rests, key=lambda text: (not text, len(text.split()), text.count(".")))
+    row, table = rests.index(telling), rows.table
     values = [cells[row] for cells in others if cells[row]] if others[1:] else telling.split()
     orders = orders_for(values)
     if values[2:] and ("labels",) in orders and not is_video_name(rows.cells["path"][row]):
         orders.insert(0, ("count", "labels"))
-    line = rows.table.separator.join(column[row] for column in rows.table.cells).strip()
+    line = (table.separator or ",").join(table.text(p, [row])[0] for p in range(len(table.cells)))
     problem = "has no titles to explain it" if values else "has no label, though others have"
-    rows.unclear(row, f"{quoted(line)} {problem}", map(with_path, orders))
+    readings = ((*rows.order, *order[:before], "path", *order[before:]) for order in orders)
+    rows.unclear(row, f"{quoted(line.strip())} {problem}", readings)
 
 
-def assign_roles(rows: Rows, tree: Tree) -> Rows:
+def assign_roles(rows: Rows) -> Rows:
     """Give `rows` the paths, and what follows each, by role."""
     table = rows.table
-    filled = [p for p, column in enumerate(table.cells) if any(map(str.strip, column))] or [0]
-    samples = {p: [cell.strip() for cell in spread(table.cells[p], 32)] for p in filled}
-    videos = (p for p in filled if any(map(is_video_name, samples[p])))
-    found = (p for p in filled if filled[2:] and tree.holds_any(samples[p]))
-    place = next(itertools.chain(videos, found), filled[0])
-    rows.cells["path"] = paths = table.text(place)
-    if not (others := [table.text(p) for p in filled if p != place]):
+    filled = {p: cells for p in range(len(table.cells)) if any(cells := table.text(p))}
+    first = min(filled, default=0)
+    videos = (p for p in filled if any(map(is_video_name, table.sample(p))))
+    found = (p for p in filled if len(filled) > 2 and rows.tree.holds_any(table.sample(p)))
+    place = next(itertools.chain(videos, found), first)
+    rows.cells["path"] = filled.pop(place) if filled else table.text(place)
+    if not (others := list(filled.values())):
         return rows
-
-    def with_path(order: Order) -> Order:
-        before = filled.index(place)
-        return *[None] * filled[0], *order[:before], "path", *order[before:]
-
     rests = others[0]
     if others[1:]:
         rests = [" ".join(cells).strip() for cells in zip(*others, strict=True)]
     numeric = all(map(NUMBER.fullmatch, set(" ".join(set(rests)).split())))
-    is_plain = not others[1:] or (numeric and place == filled[0])
-    order = _roles(paths, rests, tree) if numeric else ("label",)
-    if not (order and is_plain):
-        _refuse(rows, others, with_path)
-    rows.order = with_path(order)
+    order = _roles(rows, rests) if numeric else ("label",)
+    rows.order, before = (None,) * first, sum(p < place for p in filled)
+    if not order or (others[1:] and (before or not numeric)):
+        _refuse(rows, others, rests, before)
+    rows.order += (*order[:before], "path", *order[before:])
     for at, role in enumerate(order):
         if role and (role != "count" or "start" in order):
-            cells = (rest.split(None, len(order) - 1)[at] for rest in rests)
-            rows.cells[role] = list(cells) if order[1:] else rests
+            words = (rest.split(None, len(order) - 1)[at] for rest in rests)
+            rows.cells[role] = list(words) if order[1:] else rests
     return rows

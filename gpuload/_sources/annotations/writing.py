@@ -78,7 +78,8 @@ def _cells(title: str, values: list[Any], out: Path) -> list[str]:
     cells = [value if isinstance(value, str) else json.dumps(value) for value in values]
     rows = range(len(cells))
     read_back = _values(
-        Table(str(out), [title], [cells], rows).column(0, is_text=says_text(title)), rows
+        Table(str(out), [title], [cells], rows, separator=",").column(0, is_text=says_text(title)),
+        rows,
     )
     texts = [title, *(value for value in values if isinstance(value, str))]
     if json.dumps(read_back) != json.dumps(values) or any(

@@ -15,7 +15,7 @@ from gpuload._formats.tables.table import Table
 from gpuload._formats.tables.text import composed, read_text
 from gpuload._io.paths import PathList, SharesArrays
 from gpuload._sources.annotations.keyed import Keyed
-from gpuload._sources.annotations.values import all_classes
+from gpuload._sources.annotations.label_cells import all_classes
 from gpuload._sources.audio.recordings import aliases
 from gpuload._sources.finding import existing
 
@@ -46,12 +46,8 @@ def _speaker_lines(path: str, paths: PathList) -> Iterator[Line]:
         table.fail(0, f"the speaker could be any of {titles!r:.200}; call its column 'speaker'")
     names = list(map(composed, table.text(places[titles[0]])))
     # In ids such as "1-11" and "11-1", every mark counts.
-    all_classes(
-        [[] if re.search("[0-9]", name) else [name] for name in names],
-        (),
-        table.fail,
-        "give a mapping",
-    )
+    worded = ([] if re.search("[0-9]", name) else [name] for name in names)
+    all_classes(worded, (), table.fail, "a mapping")
     return zip(table.lines, ids, names, strict=True)
 
 

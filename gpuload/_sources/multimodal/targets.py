@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from gpuload._base.errors import BadData
 from gpuload._formats.plain.pickles import load_plain
 from gpuload._formats.tables.arrow import ArrowTable, held_table, is_table
+from gpuload._formats.tables.numbers import are_whole
 from gpuload._formats.tables.reading import read_table
 from gpuload._formats.tables.rows import quoted
 from gpuload._formats.tables.table import Table
@@ -20,18 +21,17 @@ from gpuload._io.paths import PathList, SharesArrays
 from gpuload._io.volume import LOCAL
 from gpuload._plan.fields import Value
 from gpuload._sources import finding
-from gpuload._sources.annotations.class_maps import ClassMap
+from gpuload._sources.annotations.class_maps import ClassMap, named_classes
 from gpuload._sources.annotations.keyed import Column, Keyed
-from gpuload._sources.annotations.roles import role_of
-from gpuload._sources.annotations.splits import other_splits
-from gpuload._sources.annotations.values import (
+from gpuload._sources.annotations.label_cells import (
     Fail,
     all_classes,
     are_names,
-    are_whole,
     as_targets,
     value_of,
 )
+from gpuload._sources.annotations.roles import role_of
+from gpuload._sources.annotations.splits import other_splits
 from gpuload._sources.request import SampleContext, SampleRequest
 from gpuload._sources.samples import as_value
 from gpuload._sources.source import Source
@@ -70,8 +70,8 @@ class Targets(SharesArrays, Source):
         classes: Iterable[str] | None = None,
         encoding: str | None = None,
     ) -> None:
-        numbered = _checked_classes(classes)
-        subject = Keyed(id_column, _checked_columns(id_column, columns), numbered or ())
+        self._classes = _checked_classes(classes)
+        subject = Keyed(id_column, _checked_columns(id_column, columns), {*self._classes})
         if isinstance(source, Mapping):
             table = subject.from_json("the dict of targets", source)
         elif is_table(source):
@@ -79,21 +79,20 @@ class Targets(SharesArrays, Source):
         else:
             table = _read(finding.existing("the source", source), subject, encoding)
         ids, places = subject.columns(table)
-        rows, cells = _filled_rows(table, places, numbered or {})
+        rows, cells = _filled_rows(table, places, {*self._classes})
 
         def fail(place: int, message: str) -> NoReturn:
             choice = f"; or choose among {list(places)!r:.200} with columns=" if cells[1:] else ""
             table.fail(rows[place], message + choice)
 
-        self._classes: list[str] = []
-        if len(cells) == 1 and (numbered or are_names(cells[0], fail)):
+        if len(cells) == 1 and (self._classes or are_names(cells[0], fail)):
             names = [composed(str(value)) for value in cells[0]]
-            elsewhere = _of_other_splits(table.name, subject, encoding)
-            self._classes = list(
-                numbered or sorted(all_classes([[n] for n in names], elsewhere, fail))
+            others = _of_other_splits(table.name, subject, encoding)
+            self._classes = self._classes or sorted(
+                all_classes(zip(names), others, fail, "classes=")
             )
             self._values: NDArray[Any] = _numbers_of(names, self._classes, fail)
-        elif numbered:
+        elif self._classes:
             raise ValueError(f"classes= needs one column; choose among {list(places)!r:.200}")
         else:
             self._values = _as_numbers(cells, role_of(next(iter(places))) == "label", fail)
@@ -169,11 +168,11 @@ def _of_other_splits(path: str, subject: Keyed, encoding: str | None) -> Iterato
     for file in other_splits(path, LOCAL):
         with suppress(ValueError, PermissionError):
             table = _read(file, subject, encoding)
-            yield from _filled_rows(table, subject.columns(table)[1], {})[1][0]
+            yield from _filled_rows(table, subject.columns(table)[1], set())[1][0]
 
 
 def _filled_rows(
-    table: Table, places: dict[str, int], classes: dict[str, int]
+    table: Table, places: dict[str, int], classes: set[str]
 ) -> tuple[list[int], list[list[Any]]]:
     """Give the rows that have a target, and each column's values in them."""
     columns: list[list[Any]] = [[] for _ in places]
@@ -233,19 +232,16 @@ def _checked_columns(id_column: Any, columns: Any) -> list[Column]:
         raise TypeError(f"id_column must be a title or a position, not {id_column!r:.60}")
     if columns is None:
         return []
-    wanted = [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else columns
-    wanted = list(wanted)
+    wanted = (
+        [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else [*columns]
+    )
     if not wanted or not all(isinstance(column, Column) for column in wanted):
         raise TypeError(f"columns must be titles or positions, not {columns!r:.60}")
     return wanted
 
 
-def _checked_classes(classes: Any) -> dict[str, int] | None:
-    if classes is None:
-        return None
-    if not isinstance(classes, Iterable) or isinstance(classes, str | bytes | set | Mapping):
+def _checked_classes(classes: Any) -> list[str]:
+    if not isinstance(classes, Iterable | None) or isinstance(classes, str | bytes | set | Mapping):
         raise TypeError(f"classes must be a list of names in order, not {classes!r:.60}")
-    names = [composed(str(name)) for name in classes]
-    if not names or len(set(names)) < len(names):
-        raise ValueError(f"classes must hold each name once, not {names!r:.80}")
-    return {name: number for number, name in enumerate(names)}
+    names = [] if classes is None else [composed(str(name)) for name in classes]
+    return list(named_classes(names, "classes=").names)

@@ -135,7 +135,7 @@ def test_one_column_gives_classes_or_numbers(read):
         (CSV + "d,1,one", {"columns": "y"}, "line 5: 'one' is a name, but others are numbers"),
         (CSV + 'd,"1,5",1', {}, "line 5: '1,5' is no plain number"),
         (CSV + "d,1e60,1", {}, "line 5: the target does not fit float32"),
-        (CSV, {"columns": "z"}, r"no column 'z'; its titles are \['id', 'x', 'y'\]"),
+        (CSV, {"columns": "z"}, "columns names 'z', but the titles are 'id', 'x', 'y'"),
         (CSV, {"columns": "y", "classes": ["2", "4"]}, "line 2: '1' is none of"),
         ('{"a": [1, 2], "b": [1]}', {}, "id 'b': .* or use Sequences"),
         ("id,x\na,glad\nb,GLAD", {}, "line 3: 'GLAD' and 'glad' may be one class"),
