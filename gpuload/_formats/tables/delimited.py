@@ -13,7 +13,7 @@ HEADER_WITHIN = 12  # lines from the top; notes may stand above a table
 _FILLER = ' \t\xa0,;|"'
 # "#20_Rhythm.avi" is a clip of HMDB51, so a comment needs a space after its mark.
 _COMMENT = re.compile(r"#+(\s|$)")
-_IN_QUOTES = re.compile(r"""\s*(?:"((?:[^"]|"")++)"|'([^']++)')[\s,;]*""")
+_IN_QUOTES = re.compile(r"""\s*(?:"(?!\s+")((?:[^"]|"")++)"|'(?!\s+')([^']++)')[\s,;]*""")
 
 
 def content_lines(file: str, text: str) -> tuple[Table, list[str], dict[int, str]]:

@@ -12,26 +12,20 @@ from gpuload._formats.tables.rows import spread
 from gpuload._formats.tables.text import composed, loose_name
 from gpuload._io.volume import LOCAL, Volume
 from gpuload._sources.files.frame_names import is_frame_name, list_folder
-from gpuload._sources.files.video_names import VIDEO_SUFFIX_PATTERN, is_image_name, is_video_name
+from gpuload._sources.files.video_names import is_image_name, is_video_name
 
 Found = list[str | None]
-_Stems = tuple[str, ...]
 URL = re.compile(r"[A-Za-z][A-Za-z0-9]{1,15}://")
 
 _SEARCH_DEPTH, _DEPTH_OF_KNOWN_NAMES = 3, 8
 _SEARCH_FOLDERS = 5000
 _PROBES = 256
-_SUFFIX_IN_JOINED = re.compile(VIDEO_SUFFIX_PATTERN + "(?=/)")
 _NOT_DATA = ("__MACOSX", "lost+found")
 _NOT_THERE = (errno.ENAMETOOLONG, errno.ELOOP)
 
 
 def _stem(name: str) -> str:
     return composed(name[: name.rfind(".")] if is_video_name(name) else name)
-
-
-def _stems(name: str) -> _Stems:
-    return tuple(map(_stem, name.split("/")))
 
 
 class _Folder:
@@ -44,11 +38,9 @@ class _Folder:
     def stems(self) -> dict[str, str]:
         """Of two entries with one stem the first by name wins, so frames win over their video."""
         entries = sorted(self.entries, reverse=True)
-        # One pass over all the names, joined by the character that none of them holds.
-        stems = _SUFFIX_IN_JOINED.sub("", composed("/".join([*entries, ""]))).split("/")
         pictures = filter(is_image_name, entries) if self._of_clips else ()
         by_stem = {composed(name.rpartition(".")[0]): name for name in pictures}
-        return by_stem | dict(zip(stems, entries, strict=False))
+        return by_stem | {_stem(name): name for name in entries}
 
     @cached_property
     def spellings(self) -> dict[str, list[str]]:
@@ -107,17 +99,10 @@ class Tree:
         return self._folders[name]
 
     def subfolders(self, name: str = "") -> Iterator[str]:
-        for entry in sorted(self._folder(name).entries):
-            if (
-                entry[0] == "."
-                or entry in _NOT_DATA
-                or is_video_name(entry)
-                or is_frame_name(entry)
-            ):
-                continue
-            child = os.path.join(name, entry)
-            if self._can_list(child):
-                yield child
+        for entry in sorted(self.entries(name)):
+            is_data = entry[0] != "." and entry not in _NOT_DATA
+            if is_data and not (is_video_name(entry) or is_frame_name(entry)):
+                yield from filter(self._can_list, [os.path.join(name, entry)])
 
     def _can_list(self, name: str) -> bool:
         if not self.on_disk:
@@ -179,19 +164,14 @@ class Tree:
             folders = list(islice(below, _SEARCH_FOLDERS + 1) if self.on_disk else below)
             if self.on_disk and len(folders) > _SEARCH_FOLDERS:
                 return [None] * len(names)
-        heads = [_stem(name.partition("/")[0]) for name in names]
-        wanted, homes = set(heads), defaultdict(list)
-        for folder in folders:
-            for head in self._folder(folder).stems.keys() & wanted:
-                homes[head].append(folder)
-        shared = {head for head, choices in homes.items() if len(choices) > 1}
-        holders = self._holders(
-            [name for name, head in zip(names, heads, strict=True) if head in shared],
-            sorted({folder for head in shared for folder in homes[head]}),
-        )
-        places = []
-        for row, (name, head) in enumerate(zip(names, heads, strict=True)):
-            choices = holders.get(_stems(name), []) if head in shared else homes.get(head, [])
+        keys = ["/".join(map(_stem, name.split("/"))) for name in names]
+        holders, places = self._holders(keys, folders), []
+        for row, (name, key) in enumerate(zip(names, keys, strict=True)):
+            choices = holders.get(key, [])
+            if not choices and len(homes := holders.get(key.partition("/")[0], [])) == 1:
+                choices = (
+                    homes  # The rest of the name may be spelt otherwise, or lie in an archive.
+                )
             if len(choices) > 1:
                 hint = loose_name(hints[row]) if hints else None
                 choices = [c for c in choices if loose_name(os.path.basename(c)) == hint] or choices
@@ -200,20 +180,20 @@ class Tree:
             places.append(f"{choices[0]}/{name}" if choices else "")
         return self.as_listed(places)
 
-    def _holders(self, names: Sequence[str], folders: Sequence[str]) -> dict[_Stems, list[str]]:
-        """Which of the folders hold each whole name. Only the subfolders on its way are listed."""
+    def _holders(self, keys: Sequence[str], folders: Sequence[str]) -> dict[str, list[str]]:
+        """Which of the folders hold each key, and each folder on its way. Only those are listed."""
         wanted, holders = defaultdict(set), defaultdict(list)
-        for parts in map(_stems, names):
-            for depth, part in enumerate(parts):
-                wanted[parts[:depth]].add(part)
-        for home in folders:
-            todo: list[tuple[str, _Stems]] = [(home, ())]
-            for folder, above in todo:
-                stems = self._folder(folder).stems
-                for stem in wanted[above].intersection(stems):
-                    holders[parts := (*above, stem)].append(home)
-                    if parts in wanted:
-                        todo.append((f"{folder}/{stems[stem]}", parts))
+        for key in keys:
+            while key:
+                key, _, leaf = key.rpartition("/")
+                wanted[key].add(leaf)
+        todo = [(home, home, "") for home in folders]
+        for home, folder, above in todo:
+            stems = self._folder(folder).stems
+            for stem in stems.keys() & wanted[above]:
+                holders[key := os.path.join(above, stem)].append(home)
+                if key in wanted:
+                    todo.append((home, f"{folder}/{stems[stem]}", key))
         return holders
 
     def locate(self, names: Sequence[str], hints: Sequence[str] | None = None) -> Found:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -30,7 +31,6 @@ from gpuload._sources.annotations.writing import ESCAPED_TITLE
 from gpuload._sources.catalogue import Catalogue
 from gpuload._sources.files.search import is_video_name
 
-_UNTIDY = re.compile(r"/(?:[/\n]|(?<=\./))")
 _MOST_READINGS = 16
 
 Listed = tuple[Catalogue, NDArray[np.bool_]]
@@ -48,21 +48,20 @@ def _only_path(rows: Rows, cell: str) -> str:
 def _tidy_paths(rows: Rows) -> None:
     """Forward slashes, and paths under the root as seen from it, so that they survive a move."""
     paths, root = rows.cells["path"], os.path.join(rows.tree.root, "")
-    # Each fault is sought in all the paths at once, and only one that is there costs a loop.
-    joined = "\n".join(["", *paths, ""])
     if "" in paths:
         rows.fail_at("path", "", "the path is missing; add it, or take the row out")
-    if "\n[" in joined:
-        paths = [_only_path(rows, path) for path in paths]
-        joined = "\n".join(["", *paths, ""])
-    if "\\" in joined:
-        paths, joined = [path.replace("\\", "/") for path in paths], joined.replace("\\", "/")
-    if "~" in joined:
-        paths = list(map(os.path.expanduser, paths))
-    if _UNTIDY.search(joined):
-        paths = [path if URL.match(path) else os.path.normpath(path) for path in paths]
-    if "\n" + root in joined:
-        paths = [path.removeprefix(root) for path in paths]
+    fixes: dict[str, Callable[[str], str]] = {
+        r"\n\[": partial(_only_path, rows),
+        r"\\": lambda path: path.replace("\\", "/"),
+        "~": os.path.expanduser,
+        r"/(?:[/\n]|(?<=\./))": lambda path: path if URL.match(path) else os.path.normpath(path),
+        re.escape(root): lambda path: path.removeprefix(root),
+    }
+    # Each fault is sought in all the paths at once, and only one that is there costs a loop.
+    joined = "\n".join(["", *paths, ""])
+    for fault, fix in fixes.items():
+        if re.search(fault, joined):
+            joined = "\n".join(["", *(paths := list(map(fix, paths))), ""])
     if escaped := rows.titles.get("path") == ESCAPED_TITLE:
         paths = [unquote(path, errors="surrogateescape") for path in paths]
     rows.cells["path"] = paths
@@ -159,10 +158,8 @@ def _read(
     spans, in_seconds = (None, False) if is_cut else read_spans(rows, of_videos)
     if cut and spans is not None:
         spans[np.array(cut, object).astype(bool)] = 0, np.inf
-    absent = np.zeros(len(rows), bool)
-    if len(present) < len(rows):
-        absent = np.array([name is None for name in found])
-        present = [a or b for a, b in zip(found, listed, strict=True)]
+    absent = ~np.array(found, object).astype(bool)
+    present = [place or name for place, name in zip(found, listed, strict=True)]
     catalogue = Catalogue(PathList(tree.root, present), labels, names, spans, in_seconds)
     catalogue.may_be_cut = cut is not None and spans is not None
     link_to_list(catalogue, path, whole, rows, given)

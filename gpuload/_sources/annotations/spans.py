@@ -61,12 +61,11 @@ def read_role(rows: Rows, role: str, *, in_seconds: bool) -> NDArray[np.float64]
     title, is_stop = rows.titles.get(role, role), role.startswith("stop")
     holds_both = sum(rows.titles.get(r) == title for r in SPAN_ROLES if r in rows.cells) > 1
     (cells, places), values, unit_s = distinct(rows.cells[role]), [], unit_of(title) or 1
+    read = partial(seconds, decimal_comma=rows.table.decimal_comma, unit_s=unit_s)
     for cell in cells:
         text = (as_pair(cell) or [cell] * 2)[is_stop] if holds_both else cell
         try:
-            values.append(
-                seconds(text, rows.table.decimal_comma, unit_s) if in_seconds else _frame(text)
-            )
+            values.append(read(text) if in_seconds else _frame(text))
         except (ValueError, OverflowError):
             rows.fail_at(role, cell, f"{title} must be {_KINDS[in_seconds]}, not {quoted(cell)}")
     return np.array(values, np.float64)[places]

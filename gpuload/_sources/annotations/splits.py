@@ -61,13 +61,11 @@ def other_splits(file: str, volume: Volume) -> list[str]:
 
     def alike(path: str) -> list[str]:
         folder, name = os.path.split(path)
-        others: list[str] = []
-        if "/" in (key := _unsplit(name)):
-            with suppress(PermissionError):
-                others = (
-                    sorted({*volume.names(folder)} - {name}) if volume.is_folder(folder) else []
-                )
-        return [os.path.join(folder, other) for other in others if _unsplit(other) == key]
+        with suppress(PermissionError):
+            if "/" in (key := _unsplit(name)) and volume.is_folder(folder):
+                others = sorted({*volume.names(folder)} - {name})
+                return [os.path.join(folder, other) for other in others if _unsplit(other) == key]
+        return []
 
     folder, name = os.path.split(file)
     if not folder:  # a table in memory
@@ -78,21 +76,17 @@ def other_splits(file: str, volume: Volume) -> list[str]:
 
 def choose_split(offered: set[str], split: str | None, where: str) -> set[str]:
     """The names that `split` means: "train" also picks "train1" if there is no "train2"."""
-    if split is None and len(set(map(loose_name, offered))) == 1:
+    spellings = {loose_name(name): name for name in sorted(offered)}
+    if (split is None and len(spellings) == 1) or (split == "all" and "all" not in spellings):
         return offered
     wanted = loose_name(split or "")
-    chosen = {name for name in offered if split and loose_name(name) == wanted}
-    if not chosen and split == "all":
-        return offered
-    if not chosen and split:
-        numbered = {name for name in offered if loose_name(name).rstrip("0123456789") == wanted}
-        chosen = numbered if len(set(map(loose_name, numbered))) == 1 else set()
-    if not chosen:
-        spellings = {loose_name(name): name for name in sorted(offered)}
+    numbered = [key for key in spellings if key.rstrip("0123456789") == wanted]
+    if not split or (wanted not in spellings and len(numbered) != 1):
         choices = ", ".join(quoted(name) for name in sorted(spellings.values())[:12])
         problem = f"has no split {split!r}" if split else "holds several splits"
         raise ValueError(f"{where} {problem}; give split= one of {choices}")
-    return chosen
+    key = wanted if wanted in spellings else numbered[0]
+    return {name for name in offered if loose_name(name) == key}
 
 
 def _read_folder(folder: str, options: Options, tree: Tree) -> Rows:

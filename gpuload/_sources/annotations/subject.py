@@ -21,13 +21,6 @@ _CLOSED, _PATH = re.compile(_CLOSED_PATH), re.compile(f"{_CLOSED_PATH}|{_OPEN_PA
 _WRAPPERS = ("annotations", "data", "videos", "clips", "samples", "items", "records", "database")
 
 
-def _is_wrapped(value: Any) -> bool:
-    """Whether this maps clips to their labels, and is not one clip's own object."""
-    return isinstance(value, dict) and (
-        len(value) > 1 or any(isinstance(entry, dict) for entry in value.values())
-    )
-
-
 def _are_clips(value: Any, options: Options) -> bool:
     """Tell a list of clips from a video's actions, which have a label but no path."""
     if not (isinstance(value, list) and value and isinstance(first := value[0], dict)):
@@ -42,8 +35,10 @@ def _entries(data: Any, options: Options) -> list[Any]:
         return data if isinstance(data, list) else []
     tables = {k: v for k, v in data.items() if _are_clips(v, options)}
     for key in _WRAPPERS:
-        if key in tables or _is_wrapped(data.get(key)):
-            return _entries(data[key], options)
+        # A dict of one plain value is a clip's own object, and no map from clips to labels.
+        inner = [*value.values()] if isinstance(value := data.get(key), dict) else []
+        if key in tables or inner[1:] or dict in map(type, inner):
+            return _entries(value, options)
     if len(tables) == 1:
         return next(iter(tables.values()))
     if tables and not any(map(is_video_name, tables)):  # {"train": [...], "val": [...]}
@@ -68,7 +63,7 @@ def _split_paths(lines: Sequence[str]) -> list[list[str]]:
     """Give the path of each line, and what follows it."""
     paths = [found[0] for found in map(_PATH.match, lines) if found]
     rests = map(str.lstrip, map(str.removeprefix, lines, paths))
-    return [[path.strip('"') if path[0] == '"' else path for path in paths], list(rests)]
+    return [[path[1:-1] if path[0] == path[-1] == '"' else path for path in paths], list(rests)]
 
 
 def _split_line(line: str, order: Sequence[str | None], tree: Tree) -> list[str]:
@@ -119,9 +114,8 @@ class ClipList(Subject):
         named = {title_key(t): role for role, ts in self._options.by_title.items() for t in ts}
         order = [named.get(title_key(title), role_of(title)) for title in titles]
         paths = [place for place, role in enumerate(order) if role == "path"] or [0]
-        path = min(
-            paths, key=lambda p: (title_key(titles[p]) not in named, roles.rank_of(titles[p]))
-        )
+        keys = list(map(title_key, titles))
+        path = min(paths, key=lambda p: (keys[p] not in named, roles.rank_of(titles[p])))
         return ["path" if p == path else None if p in paths else r for p, r in enumerate(order)]
 
     def split_spaced(self, table: Table, lines: list[str]) -> list[list[str]]:

@@ -88,9 +88,8 @@ class Targets(SharesArrays, Source):
         if len(cells) == 1 and (self._classes or are_names(cells[0], fail)):
             names = [composed(str(value)) for value in cells[0]]
             others = _of_other_splits(table.name, subject, encoding)
-            self._classes = self._classes or sorted(
-                all_classes(zip(names), others, fail, "classes=")
-            )
+            if not self._classes:
+                self._classes = sorted(all_classes(zip(names), others, fail, "classes="))
             self._values: NDArray[Any] = _numbers_of(names, self._classes, fail)
         elif self._classes:
             raise ValueError(f"classes= needs one column; choose among {list(places)!r:.200}")
