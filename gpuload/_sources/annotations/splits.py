@@ -17,6 +17,7 @@ from gpuload._sources.annotations.rows import Rows
 from gpuload._sources.annotations.subject import ClipList
 from gpuload._sources.annotations.titled import places_by_title
 from gpuload._sources.annotations.untitled import assign_roles
+from gpuload._sources.files.split_names import meant_by
 
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+| and \d+ more$")  # as a table of several files is named
 
@@ -75,18 +76,16 @@ def other_splits(file: str, volume: Volume) -> list[str]:
 
 
 def choose_split(offered: set[str], split: str | None, where: str) -> set[str]:
-    """The names that `split` means: "train" also picks "train1" if there is no "train2"."""
+    """Give the names that `split` means, in each of their spellings."""
     spellings = {loose_name(name): name for name in sorted(offered)}
-    if (split is None and len(spellings) == 1) or (split == "all" and "all" not in spellings):
+    if split is None and len(spellings) == 1:
         return offered
-    wanted = loose_name(split or "")
-    numbered = [key for key in spellings if key.rstrip("0123456789") == wanted]
-    if not split or (wanted not in spellings and len(numbered) != 1):
+    chosen = split and meant_by(spellings.get(loose_name(split), split), spellings.values())
+    if not chosen:
         choices = ", ".join(quoted(name) for name in sorted(spellings.values())[:12])
         problem = f"has no split {split!r}" if split else "holds several splits"
         raise ValueError(f"{where} {problem}; give split= one of {choices}")
-    key = wanted if wanted in spellings else numbered[0]
-    return {name for name in offered if loose_name(name) == key}
+    return {name for name in offered if spellings[loose_name(name)] in chosen}
 
 
 def _read_folder(folder: str, options: Options, tree: Tree) -> Rows:

@@ -163,8 +163,17 @@ def test_splits_in_any_case(clips_of):
     text = "path,label,split\na.mp4,0,val\nb.mp4,1,VAL\n"
     assert clips_of(text) == clips_of(text + "c.mp4,1,Train", split="Val")
     assert len(clips_of(text.replace("val", "val1").replace("VAL", "VAL1"), split="val")) == 2
+    assert (
+        len(clips_of(text.replace("VAL", "validation").replace(",val\n", ",test\n"), split="val"))
+        == 1
+    )
     with pytest.raises(ValueError, match=r"one of 'Train', 'val'$"):
         clips_of(text + "c.mp4,1,Train")
+
+
+def test_a_title_that_two_columns_have_names_neither(clips_of):
+    with pytest.raises(ValueError, match="columns names 'kind', but several columns have that"):
+        clips_of("path,kind,kind\na.mp4,1,2", columns={"label": "kind"})
 
 
 def test_a_total_is_no_clip(clips_of):

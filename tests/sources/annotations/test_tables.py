@@ -162,6 +162,7 @@ def test_targets_from_several_columns(read):
         ("", "has no rows"),
         ("path,label\n", "no rows follow the titles"),
         ("a.mp4 1\n\nb.mp4\n", "line 3: 'b.mp4' has no label"),
+        ("'a.mp4 1'\n' '\n'b.mp4 2'", "line 2: .* label"),
         ("path,label\na.mp4,1\nb.mp4,\n", "line 3: the label is missing"),
         ("path,label\na.mp4,1\n,2\n", "line 3: the path is missing"),
         ("path,label\na.mp4,1\nb.mp4,2\na.mp4,l\n", "line 4: 'l' is a name"),

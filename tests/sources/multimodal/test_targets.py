@@ -55,12 +55,13 @@ def assert_holds(targets, expected, ids="abc"):
         'name,pair\na,"[0.5, 1]"\nb,-1.25 2\nc,[3 4]\n',
         json.dumps(BY_ID),
         json.dumps(OBJECTS),
+        json.dumps([[name, *row.values()] for name, row in BY_ID.items()]),
         "\n".join(map(json.dumps, OBJECTS)),
         json.dumps(dict(zip("abc", PAIRS.tolist(), strict=True))),
         pickle.dumps(BY_ID, 2),
         pickle.dumps(dict(zip([b"a", b"b", b"c"], PAIRS, strict=True))),
     ],
-    ids=range(24),
+    ids=range(25),
 )
 def test_one_table_however_it_was_saved(read, content):
     assert_holds(read(content), PAIRS)
