@@ -30,11 +30,10 @@ def test_errors_and_warnings_escape_names(tmp_path):
         with pytest.raises((ValueError, OSError), match=r"\\x1b\[2J\\n") as caught:
             make()
         assert str(caught.value).isprintable()
-    for name in ("train", "test"):
-        (folder / name).mkdir()
-        (folder / name / "a.mp4").touch()
+    (folder / "a.mp4").touch()
+    (listed := folder / "list.csv").write_text("path,label\na.mp4,0\nb.mp4,1\n")
     with pytest.warns(gpuload.LoaderWarning, match=r"\\x1b\[2J\\n") as warned:
-        gpuload.Clips(folder)
+        gpuload.Clips(folder, annotations=listed)
     assert str(warned[0].message).isprintable() and warned[0].filename == __file__
 
 
