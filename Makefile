@@ -31,7 +31,7 @@ lint: $(VENV)/.installed-test
 
 # The demo, and the tests of threads, processes, signals and pickles, on the newest Python.
 NEWEST := build/newest
-QUICK_TESTS := base channel/test_mailbox.py channel/test_ring_machine.py client/test_interrupts.py \
+QUICK_TESTS := base/test_files.py base/test_memfd.py channel/test_mailbox.py client/test_interrupts.py \
 	client/test_threads.py decode/video/test_pixels.py server/test_stream.py worker/test_bad_samples.py
 test-newest: $(NEWEST)/.installed standin
 	cd $(NEWEST) && bin/gpuload demo
