@@ -1,12 +1,11 @@
 """From `Loader(buckets=)` to the bucket of every clip."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuload._base.errors import LoaderWarning, printable
+from gpuload._base.errors import printable, warn_user
 from gpuload._plan.bucket_order import Bucketing
 from gpuload._plan.buckets import TOO_SHORT, Bucket, BucketRule, checked_buckets
 from gpuload._plan.frames import Dense, Segments
@@ -57,8 +56,6 @@ def tell_of_short_clips(bucketing: Bucketing, clips: Clips) -> None:
     fix = f"The first is {printable(clips.paths[short[0]]):.1000}; add a bucket with fewer frames"
     if len(short) == len(clips):
         raise ValueError(f"all {len(clips):,} clips are {fault}. {fix}")
-    warnings.warn(
-        f"{len(short):,} of {len(clips):,} clips are {fault}, and are left out. {fix} to use them",
-        LoaderWarning,
-        stacklevel=3,
+    warn_user(
+        f"{len(short):,} of {len(clips):,} clips are {fault}, and are left out. {fix} to use them"
     )

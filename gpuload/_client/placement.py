@@ -2,7 +2,6 @@
 
 import importlib.util
 import sys
-import warnings
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
@@ -10,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuload._base import checks
-from gpuload._base.errors import LoaderWarning
+from gpuload._base.errors import warn_user
 from gpuload._channel.reader import Delivery
 from gpuload._client.frameworks import FRAMEWORKS
 from gpuload._client.frameworks.base import Framework
@@ -67,7 +66,7 @@ class PlacementRequest:
                 if self.device.kind == "cuda":
                     raise CudaError(f"CUDA was asked for, but {error}", error.code) from None
                 warning = f"a GPU is present, but batches will be on the CPU: {error}"
-                warnings.warn(warning, LoaderWarning, stacklevel=4)
+                warn_user(warning)
         return Placement(FRAMEWORKS[self.framework or "numpy"](None), None)
 
 

@@ -7,12 +7,11 @@ import socket
 import stat
 import threading
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from gpuload._base import checks
-from gpuload._base.errors import LoaderError, LoaderLost, LoaderWarning
+from gpuload._base.errors import LoaderError, LoaderLost, warn_user
 from gpuload._channel.link import socket_path
 from gpuload._client.loader import RESTARTS_WITHOUT_PROGRESS, Loader
 from gpuload._client.process import WITHOUT_NVDEC, LoaderProcess
@@ -49,7 +48,7 @@ def serve(loader: Loader, address: str | os.PathLike[str], *, trainers: int, mod
                         raise LoaderError(f"{error}, {restarts} times in a row") from None
                     how = WITHOUT_NVDEC if process.suspects_nvdec else ""
                     settings = dataclasses.replace(settings, decoder="cpu") if how else settings
-                    warnings.warn(f"{error}, and was restarted{how}", LoaderWarning, stacklevel=2)
+                    warn_user(f"{error}, and was restarted{how}")
     finally:
         with suppress(FileNotFoundError):
             os.unlink(path)

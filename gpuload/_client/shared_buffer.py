@@ -1,11 +1,10 @@
 """`SharedBuffer`: the ring of trainer-owned slots, for people who bring their own producer."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from gpuload._base import checks, dtypes, ranks
-from gpuload._base.errors import LoaderError, LoaderWarning
+from gpuload._base.errors import LoaderError, warn_user
 from gpuload._base.finalisers import Finaliser
 from gpuload._base.processes import Stopwatch
 from gpuload._channel import messages as m
@@ -114,7 +113,7 @@ class SharedBuffer:
                 raise StopIteration
             if isinstance(arrival, m.Welcome) and self._placement.context:
                 if arrival.path is None and arrival.reason:
-                    warnings.warn(no_ipc_warning(arrival), LoaderWarning, stacklevel=2)
+                    warn_user(no_ipc_warning(arrival))
             elif not self._reader.welcomed and waited.read() > self._timeout_s:
                 raise LoaderError(
                     f"no writer attached in {self._timeout_s:g} s; check that the producer runs "

@@ -1,11 +1,10 @@
 """A loader's statistics, and the warnings that come with them."""
 
 import os
-import warnings
 from collections import defaultdict, deque
 from typing import Any
 
-from gpuload._base.errors import LoaderError, LoaderWarning, SampleError, printable
+from gpuload._base.errors import LoaderError, SampleError, printable, warn_user
 from gpuload._channel.messages import BadSample, Report
 
 _COUNTS = (
@@ -47,11 +46,11 @@ class Stats:
         """Each text is shown once, up to `_MOST_REMEMBERED` texts."""
         if text not in self._warned and len(self._warned) < _MOST_REMEMBERED:
             self._warned.add(text)
-            warnings.warn(printable(text), LoaderWarning, stacklevel=5)
+            warn_user(text)
 
     def restarted(self, warning: str) -> None:
         self.add("restarts")
-        warnings.warn(warning, LoaderWarning, stacklevel=5)
+        warn_user(warning)
 
     def count_batch(self, report: Report, rows: int) -> None:
         """Raises if too many samples have been skipped."""

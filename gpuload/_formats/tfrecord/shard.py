@@ -2,13 +2,12 @@
 
 import hashlib
 import os
-import warnings
 from typing import Any
 
 import numpy as np
 
 from gpuload._base import files
-from gpuload._base.errors import LoaderWarning, printable
+from gpuload._base.errors import printable, warn_user
 from gpuload._formats.shard import Shard
 from gpuload._formats.tfrecord import compressed, framing
 from gpuload._formats.tfrecord.example import parse_example
@@ -59,11 +58,9 @@ def _unpacked(path: str) -> str | None:
     try:
         return compressed.unpack(path)
     except OSError as error:
-        warnings.warn(
+        warn_user(
             f"compressed shards cannot be unpacked into {printable(str(files.cache_folder()))} "
             f"({error.strerror or error}), so to read them out of order is very slow; set "
-            "GPULOAD_CACHE_DIR to a folder with room, or store them uncompressed",
-            LoaderWarning,
-            stacklevel=1,
+            "GPULOAD_CACHE_DIR to a folder with room, or store them uncompressed"
         )
         return None
