@@ -39,7 +39,7 @@ _spawn = subprocess.Popen._execute_child
 _lock = threading.Lock()
 _servers = {}  # a socket, by the modules that its server has imported
 _owner = None  # the process that installed this; its forks spawn as usual
-_start_up_variables = {}
+_start_up_variables = None
 is_enabled = True
 
 
@@ -67,7 +67,10 @@ def stop_servers():
 
 
 def _read_at_start(variables):
-    return {name: value for name, value in variables.items() if _READ_AT_START.match(name)}
+    read = {name: value for name, value in variables.items() if _READ_AT_START.match(name)}
+    # Importing OpenCV adds a folder that does not exist.
+    folders = read.pop("LD_LIBRARY_PATH", "").split(":")
+    return read, list(filter(os.path.isdir, folders))
 
 
 def _code_of(arguments):
