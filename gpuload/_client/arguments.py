@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuload._base import checks
 from gpuload._order.blended import Blended, blend_of, is_proportioned
+from gpuload._order.by_tokens import ByTokens
 from gpuload._order.ordering import AsOrdered, Ordering
 from gpuload._order.orders import GivenBatches, GivenOrder, LocalShuffle, Order
 from gpuload._order.token_budget import TokenBudget
@@ -18,7 +19,7 @@ from gpuload._worker.collating import Collate
 
 
 def checked_ordering(
-    source: Source, shuffle: Any, window: Any, order: Any, batch_sampler: Any
+    source: Source, seed: int, shuffle: Any, window: Any, order: Any, batch_sampler: Any
 ) -> Ordering:
     if order is not None and not callable(order):
         raise TypeError(
@@ -37,13 +38,21 @@ def checked_ordering(
         raise ValueError("order takes the place of shuffle; give only one of them")
     if batch_sampler is not None and (shuffle or order is not None):
         raise ValueError("batch_sampler sets the order too; leave out shuffle and order")
-    own = source._ordering(shuffle)
+    budget = _checked_budget(batch_sampler, len(source))
+    own = source._ordering(shuffle if budget is None else budget.shuffle)
     if order is None and window is None and batch_sampler is None:
         return own
-    if is_proportioned(own):
+    if (blend := blend_of(own)) and blend.separate:
         raise ValueError(
-            "a mixture with weights or separate=True sets the order itself, so it takes neither "
-            "order nor shuffle_window nor batch_sampler; use shuffle=True, or leave those two out"
+            "a mixture with separate=True makes its own steps, so it takes no order, "
+            "shuffle_window or batch_sampler; use shuffle=True, or leave out separate"
+        )
+    if is_proportioned(own):
+        if budget is not None:
+            return own.cut_by(ByTokens(budget), seed)
+        raise ValueError(
+            "a mixture with weights sets the order itself, so it takes no order or shuffle_window, "
+            "and no batch_sampler but a TokenBudget; use shuffle=True, or leave out the weights"
         )
     if not own.batcher.takes_any_order:
         raise ValueError(
@@ -52,7 +61,9 @@ def checked_ordering(
             "grouping"
         )
     if batch_sampler is not None:
-        return Ordering(_given_batches(len(source), batch_sampler), AsOrdered(), own.row_order)
+        draws = budget is None or budget.shuffle
+        batches = GivenBatches(len(source), shuffle=draws, function=batch_sampler)
+        return Ordering(batches, AsOrdered(), own.row_order)
     if order is None:
         other: Order = LocalShuffle(len(source), shuffle=True, window=window)
     else:
@@ -60,20 +71,24 @@ def checked_ordering(
     return Ordering(other, own.batcher, own.row_order)
 
 
-def _given_batches(size: int, function: Any) -> GivenBatches:
+def _checked_budget(function: Any, size: int) -> TokenBudget | None:
     if not isinstance(function, TokenBudget):
-        return GivenBatches(size, shuffle=True, function=function)
+        return None
     if len(function.tokens) != size:
         raise ValueError(
             f"the TokenBudget has the lengths of {len(function.tokens):,} samples, and the source "
             f"has {size:,}; give it one for each"
         )
-    return GivenBatches(size, function.shuffle, function=function)
+    return function
+
+
+def has_batch_sampler(ordering: Ordering) -> bool:
+    return isinstance(ordering.order, GivenBatches) or isinstance(ordering.batcher, ByTokens)
 
 
 def with_batch_size(ordering: Ordering, batch_size: Any) -> tuple[Ordering, int]:
     """Give the ordering, and the positions that a rank's batch takes: 1 if they count batches."""
-    if isinstance(ordering.order, GivenBatches) and batch_size != 1:
+    if has_batch_sampler(ordering) and batch_size != 1:
         raise ValueError("batch_sampler makes the batches; leave out batch_size")
     if not (isinstance(ordering, Blended) and ordering.blend.separate):
         if isinstance(batch_size, Mapping):
@@ -94,6 +109,8 @@ def usual_rows(ordering: Ordering) -> int | None:
     """Give a usual batch size, if the order makes the batches. The user's are checked by that."""
     if (blend := blend_of(ordering)) and blend.separate:
         return min(member.rows for member in blend.members)
+    if isinstance(ordering.batcher, ByTokens):
+        return ordering.order.size // len(ordering.batcher.budget)
     if not isinstance(order := ordering.order, GivenBatches):
         return None
     if isinstance(order.function, TokenBudget):

@@ -191,7 +191,7 @@ class BaseLoader(abc.ABC):
     def _resume_mixture(
         self, old: Blend, state: Mapping[str, Any], seed: int, position: Position
     ) -> Position:
-        """Buckets take samples out of turn, so within their epoch nothing may change."""
+        """Buckets and budgets take samples out of turn, so within an epoch nothing may change."""
         self._use_blend(new := resumed_blend(old, state, seed), position.epoch)
         if not (position.offset and (new.regrouped or "@" in str(state.get("order")))):
             return position
@@ -201,8 +201,9 @@ class BaseLoader(abc.ABC):
         if state.get("order") != order:
             self._use_blend(old, position.epoch)
             raise StateError(
-                "with buckets, a mixture resumes within an epoch only with the same sources, "
-                "weights, buckets, world size and drop_last; change them at the end of an epoch"
+                "with buckets or a TokenBudget, a mixture resumes within an epoch only with the "
+                "same sources, weights and budget, or the same buckets, world size and drop_last; "
+                "change them at the end of an epoch"
             )
         return position
 

@@ -16,6 +16,7 @@ from gpuload._client.arguments import (
     check_mixing,
     checked_collate,
     checked_ordering,
+    has_batch_sampler,
     usual_rows,
     with_batch_size,
 )
@@ -29,7 +30,6 @@ from gpuload._client.process import WITHOUT_NVDEC, PrivateProcess
 from gpuload._order.blend import Blend
 from gpuload._order.blended import Blended, blend_of
 from gpuload._order.epoch import Position, Sharding
-from gpuload._order.orders import GivenBatches
 from gpuload._plan.buckets import Bucket
 from gpuload._plan.mixing import split_mixing
 from gpuload._plan.outputs import Outputs
@@ -157,7 +157,7 @@ class Loader(BaseLoader):
         outputs = Outputs(
             transforms, schema.pixels, dtype=dtype, layout=layout, with_params=with_params
         )
-        ordering = checked_ordering(source, shuffle, shuffle_window, order, batch_sampler)
+        ordering = checked_ordering(source, seed, shuffle, shuffle_window, order, batch_sampler)
         self._ordering, batch_size = with_batch_size(ordering, batch_size)
         if (blend := self._blend()) and blend.separate:
             outputs.allow_no_pixels()
@@ -241,7 +241,7 @@ class Loader(BaseLoader):
     def __repr__(self) -> str:
         order = self._ordering.order
         how = "by order=" if order.is_given else "shuffled" if order.shuffle else "in order"
-        how = "by batch_sampler=" if isinstance(order, GivenBatches) else how
+        how = "by batch_sampler=" if has_batch_sampler(self._ordering) else how
         where = self._resolved.device if self._resolved else self._options.placement.device.kind
         return self._shown(f"{order.size:,} samples of {self._source_kind}, {how}, device={where}")
 

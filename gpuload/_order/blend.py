@@ -34,7 +34,7 @@ class Account(Struct, frozen=True):
 
 
 class Ledger(Struct, frozen=True):
-    """A mixture's part of a saved state. With buckets, `offset` is at an end of the epoch."""
+    """A mixture's part of a saved state. If it is regrouped, `offset` is at an end of the epoch."""
 
     shuffle: bool
     epoch: Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -83,7 +83,7 @@ class Blend(Struct, frozen=True):
     length: int | None
     separate: bool
     shuffle: bool
-    regrouped: bool = False  # into buckets, whose steps depend on the `seed`
+    regrouped: bool = False  # into buckets or by tokens, so that its steps depend on the `seed`
     seed: int = 0
     origin: Ledger | None = None
 

@@ -74,6 +74,11 @@ def dealt_before(count: int, ranks: int, rank: int) -> int:
     return rank * each + min(rank, extra)
 
 
+def batches_between(edges: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Give the `batches` of an epoch that has no groups."""
+    return np.stack([edges[:-1], edges[1:], np.zeros_like(edges[1:])], axis=1)
+
+
 @dataclass(frozen=True)
 class Sharding:
     """How an epoch is cut into steps, and each step into ranks."""

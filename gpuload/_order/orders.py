@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpuload._base import checks
 from gpuload._base.errors import LoaderError
-from gpuload._order.epoch import Epoch
+from gpuload._order.epoch import Epoch, batches_between
 from gpuload._order.passes import Permutation
 from gpuload._order.token_budget import TokenBudget
 
@@ -99,8 +99,7 @@ class GivenBatches(GivenOrder):
         else:
             indices, edges = self._flattened(self.function(number), f"batch_sampler({number})")
             repeats = _repeat_numbers(indices)
-        batches = np.stack([edges[:-1], edges[1:], np.zeros_like(edges[1:])], axis=1)
-        return Epoch(seed, number, indices, repeats, batches=batches)
+        return Epoch(seed, number, indices, repeats, batches=batches_between(edges))
 
     def _flattened(self, given: Any, call: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         try:

@@ -23,7 +23,8 @@ _SHORT_AND_LONG = np.array([0.3, 0.99])  # as quantiles
 class TokenBudget:
     """A `batch_sampler` that gives each sample once, in batches of at most `budget` tokens.
 
-    Every epoch has the same number of batches, since training frameworks count on that.
+    Every epoch has the same number of batches, since training frameworks count on that. The one
+    exception is a `Mixture` with weights: there it packs the samples that each epoch draws.
 
     Args:
         tokens: The length of each sample, in any unit.

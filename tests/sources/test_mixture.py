@@ -270,6 +270,56 @@ def test_buckets_keep_the_shares_and_take_new_weights_between_epochs():
     assert np.bincount(indices // 5).tolist() == [8, 8] and {*np.bincount(indices)} == {1, 2}
 
 
+def budget_for(source, **options):
+    return gpuload.TokenBudget(1 + np.arange(len(source)) * 5 % 7, 12, **options)
+
+
+def packed(weights=WEIGHTS, **options):
+    source = mixture(weights, length=40)
+    return source, {"batch_sampler": budget_for(source, **options), "shuffle": False}
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_a_token_budget_packs_the_samples_that_each_weighted_epoch_draws(shuffle):
+    source, options = packed(shuffle=shuffle)
+    loader, plain = inline(source, seed=3, **options), inline(source, seed=3, shuffle=shuffle)
+    tokens = options["batch_sampler"].tokens
+    for _ in range(3):
+        steps, batches = len(loader), list(loader)
+        assert Counter(named(batches, WEIGHTS)) == Counter(named(plain, WEIGHTS))
+        sums = [tokens[batch["index"]].sum() for batch in batches]
+        assert len(sums) == steps and max(sums) <= 12 and np.mean(sums) > 10
+    assert loader.stats()["passes"] == plain.stats()["passes"]
+
+
+def test_a_sample_that_is_packed_twice_gets_other_crops():
+    source = gpuload.Mixture({"a": gpuload.Synthetic(1, frames=1)}, {"a": 1}, length=6)
+    options = {"transforms": [T.RandomCrop(8)], "with_params": True, "shuffle": False}
+    batches = list(inline(source, batch_sampler=gpuload.TokenBudget([1], 3), **options))
+    assert len(batches) == 2 and len(np.unique(joined(batches)["box"], axis=0)) == 6
+
+
+def test_a_packed_mixture_resumes_on_any_ranks_and_takes_new_weights_between_epochs():
+    source, options = packed()
+    whole = inline(source, seed=5, **options)
+    first, at_its_end, second = list(whole), saved(whole), list(whole)
+    begun, state = on_ranks(source, 2, 2, seed=5, **options)
+    with inline(source, num_workers=1, **options) as resumed:
+        resumed.load_state_dict(state)
+        assert_same([*begun, *map(on_host, resumed), *map(on_host, resumed)], first + second)
+
+    other, options = packed(weights := {"a": 1, "b": 1, "c": 8})
+    changed = inline(other, **options)
+    with pytest.raises(gpuload.LoaderError, match="at the end of an epoch"):
+        changed.load_state_dict(state)
+    changed.load_state_dict(at_its_end)
+    rows = named(changed, weights)
+    assert Counter(name for name, _ in rows) == {"a": 4, "b": 4, "c": 32}
+    counts = Counter(named(first, WEIGHTS) + rows)
+    for name in weights:
+        assert np.ptp([counts[name, index] for index in range(SIZES[name])]) <= 1
+
+
 def test_a_bad_sample_is_named_and_replaced_from_its_own_source(tmp_path):
     source = gpuload.Mixture({"a": Numbers(50), "b": Faulty(tmp_path / "log", [1], count=3)})
     with pytest.warns(gpuload.LoaderWarning, match=r"Faulty\[1\]"):
@@ -348,6 +398,10 @@ def test_a_source_that_arranges_its_batches_is_refused(tmp_path):
         (lambda: gpuload.Samples(mixture(), video="v", frames=gpuload.Windows(2)), "its sources"),
         (lambda: gpuload.Joined({"m": mixture()}), "cannot be joined"),
         (lambda: gpuload.Loader(mixture(), shuffle_window=2), "sets the order itself"),
+        (lambda: gpuload.Loader(mixture(), batch_sampler=lambda _: [[0]]), "but a TokenBudget"),
+        (lambda: gpuload.Loader(mixture(separate=True), **packed()[1]), "makes its own steps"),
+        (lambda: gpuload.Loader(mixture(), batch_size=2, **packed()[1]), "leave out batch_size"),
+        (lambda: gpuload.Loader(mixture({"a": 1}), **packed()[1]), "one for each"),
         (lambda: gpuload.Loader(mixture(), batch_size={"a": 1}), "separate=True"),
         (lambda: gpuload.Loader(mixture(separate=True), batch_size={"a": 1}), "for each of"),
     ],

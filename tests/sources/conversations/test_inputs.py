@@ -208,10 +208,11 @@ def test_workers_give_the_same_batches_on_every_device(root, name, device):
     assert step > 0
 
 
-def test_trainer_takes_a_mixture_of_packs_and_resumes_exactly(root, tmp_path):
+@pytest.mark.parametrize("weights", [None, {"0": 1, "1": 3}])
+def test_trainer_takes_a_mixture_of_packs_and_resumes_exactly(root, tmp_path, weights):
     rows = rows_in(root)
     sources = {n: Conversations(rows[n::2], processor("3"), fps=1 + n, packed=True) for n in (0, 1)}
-    mixture = gpuload.Mixture({str(n): source for n, source in sources.items()})
+    mixture = gpuload.Mixture({str(n): source for n, source in sources.items()}, weights)
     tokens = np.concatenate([source.tokens for source in sources.values()])
     budget = gpuload.TokenBudget(tokens, int(tokens.max()))
 
