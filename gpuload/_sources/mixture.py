@@ -108,6 +108,11 @@ class Mixture(Source):
         place, index = self._located(index)
         return self._members[place]._name(index)
 
+    def _origin(self, index: int) -> tuple[tuple[str, ...], Sequence[str]]:
+        place, index = self._located(index)
+        names, classes = self._members[place]._origin(index)
+        return (self._names[place], *names), classes
+
     def _scene(self, index: int, context: SampleContext) -> ClipRequest:
         place, index = self._located(index)
         return self._members[place]._scene(index, context)

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -129,6 +129,10 @@ class Source(abc.ABC):
     def _prefixes(self) -> Iterable[tuple[str, int]]:
         """Give each fingerprint that it may have had before data was added, with its length."""
         return ()
+
+    def _origin(self, index: int) -> tuple[tuple[str, ...], Sequence[str]]:
+        """Give the names that a sample's source has in the mixtures around it, and its classes."""
+        return (), getattr(self, "classes", ())
 
     def _schema(self) -> Schema:
         return Schema()

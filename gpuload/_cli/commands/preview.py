@@ -39,7 +39,7 @@ def run(
     source = _open(str(path), clip_options)
     out = pictures.checked_destination(out)
     roots = [clip_options.get(name) for name in ("flow_root", "mask_root")]
-    destinations.refuse_inputs(out, chain(roots, source.paths if isinstance(source, Clips) else ()))
+    destinations.refuse_inputs(out, chain(roots, getattr(source, "paths", ())))
     listed = parse_transforms(transforms)
     # One clip to a batch, so that their sizes may differ, unless they are to be mixed.
     rows = max(count, 2) if split_mixing(listed)[1] else 1

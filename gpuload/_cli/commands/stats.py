@@ -40,25 +40,25 @@ def run(
     **clip_options: Any,
 ) -> None:
     """Give the mean and standard deviation of each channel, or of each dimension of features."""
-    source: Source
+    records = None
     is_archive = str(path).lower().endswith(ARCHIVE_SUFFIXES)
     if names or pixels or shape or (not is_archive and holds_records(str(path))):
-        source, noun = _open_records(path, names, pixels, shape, clip_options), "record"
-    else:
-        source, noun = Clips(path, **options.loading_arguments(clip_options)), "clip"
+        records = _open_records(path, names, pixels, shape, clip_options)
+    source: Source = records or Clips(path, **options.loading_arguments(clip_options))
+    noun = "record" if records else "clip"
     listed = pixel_moments.unnormalized(split_mixing(parse_transforms(transforms))[0])
     fields: list[PixelField] = []
-    if isinstance(source, Records) and not pixels:
+    if records and not pixels:
         if listed:
             raise ValueError("--transforms act on pixels; name that field with --pixels")
-        used, moments = feature_moments.measure(source, num_workers)
+        used, moments = feature_moments.measure(records, num_workers)
     else:
         outputs = Outputs(listed, source._schema().pixels).all
         fields = [field for output in outputs for field in output.fields]
         used, moments = pixel_moments.measure(source, listed, fields, num_workers)
     if not used:
         unread = LoaderError("no record could be read; the warnings give the causes")
-        raise unread if noun == "record" else streaming.nothing_readable()
+        raise unread if records else streaming.nothing_readable()
 
     if as_json:
         print_json({f"{noun}s": used, "skipped": len(source) - used, **moments})

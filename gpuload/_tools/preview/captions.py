@@ -15,7 +15,6 @@ from gpuload._plan.outputs import Output, Outputs
 from gpuload._plan.patches import Patchify
 from gpuload._sample.request import ClipRequest, SampleContext
 from gpuload._sources.items.converting import entries_of, split_for_collate
-from gpuload._sources.mixture import Mixture
 from gpuload._sources.source import Source
 from gpuload._tools.preview.overlays import beside, painted
 from gpuload._tools.preview.pictures import CaptionedClip, flow_colours, levels
@@ -37,7 +36,7 @@ def captioned(
     found = []
     for place in np.flatnonzero(batch["valid"]).tolist():
         row = {name: rows[place] for name, rows in batch.items() if _has_row(rows, place)}
-        names, classes = _origin(source, index := int(row["index"]))
+        names, classes = source._origin(index := int(row["index"]))
         words = [label_text(row["label"], classes, mixed=bool(mixing))] if "label" in row else []
         words.append(": ".join([*names, os.path.basename(source._name(index))]))
         if absent := [name for name in keep if name not in row]:
@@ -59,16 +58,6 @@ def captioned(
                     )
                     found.append(CaptionedClip("\n".join([title, *kept]), fields))
     return found
-
-
-def _origin(source: Source, index: int) -> tuple[list[str], Sequence[str]]:
-    """Give the names that a sample's source has in the mixtures around it, and its classes."""
-    names = []
-    while isinstance(source, Mixture):
-        place, index = source._located(index)
-        names.append(source._names[place])
-        source = source._members[place]
-    return names, getattr(source, "classes", ())
 
 
 def _has_row(field: Any, place: int) -> bool:
