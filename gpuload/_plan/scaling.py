@@ -44,15 +44,23 @@ def scaled_size(size: Size, scale: float) -> Size:
     return width, height
 
 
-def paired_clip(clip: ClipPlan, field: PixelField, size: Size, first: ViewPlan | None) -> ClipPlan:
-    """Plan a picture of `size` that is like that of `clip`. `first` is its `own_view`."""
+def paired_clip(
+    clip: ClipPlan, field: PixelField, size: Size, stored: Size, first: ViewPlan | None
+) -> ClipPlan:
+    """Plan a picture that is like that of `clip`. `first` is its `own_view`.
+
+    It is shown at `size`, which differs from `stored` if its pixels are not square.
+    """
     if clip.output.recipe.has_lambda:
         raise BadData(
             f"{field.name!r} is like= another picture, and cannot follow what a Lambda does to "
             "that; use a transform, or do it in the data set"
         )
     frame = clip.views[0].frame_size
-    check_shape(field.name, size, frame, clip.stored_size or frame, strictly=True)
+    try:
+        check_shape(field.name, size, frame, clip.stored_size or frame, strictly=True)
+    except BadData:  # The picture that it is like may keep its stored pixels.
+        check_shape(field.name, stored, frame, clip.stored_size or frame, strictly=True)
     views = [_scaled(view, first.size if first else size, field.scale) for view in clip.views]
     views = [view.after(first) for view in views] if first else views
     return structs.replace(clip, output=clip.output._replace(fields=(field,)), views=views)

@@ -56,7 +56,9 @@ def text_line(name: str, value: Any, rows: int, before: int = 0) -> bytes:
     try:
         text = _encoder.encode(value)
     except (TypeError, ValueError, RecursionError) as error:
-        raise BadData(f"the field {name!r} is not JSON: {error}; leave it out") from None
+        raise BadData(
+            f"the field {name!r} is not JSON: {error}; give that its own field, or leave it out"
+        ) from None
     if text.count("[") + text.count("{") > MAX_NESTING and _is_too_deep(value):
         raise BadData(
             f"its {name!r} is past the limit of {MAX_NESTING} nested lists and objects; "

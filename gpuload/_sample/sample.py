@@ -173,7 +173,8 @@ class Sample:
         self.chosen.append(chosen)
         for clip in clips:
             for shown in (pair for pair in clip.output.pairs if pair.key == field.key):
-                self._clips.append(paired := paired_clip(clip, shown, chosen.size, first))
+                paired = paired_clip(clip, shown, chosen.size, chosen.selection.size, first)
+                self._clips.append(paired)
                 self._read_by += [(shown.name, chosen)] * (clip.output.repeats or 1)
                 chosen.views += paired.views
 

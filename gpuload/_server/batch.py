@@ -306,14 +306,17 @@ def _disagreement(
             f"{min(mixed)!r} is an empty list or one of clips in only one of it and {other}; give "
             "both a list of clips, or have numbers padded with gpuload.Samples(..., ragged=)"
         )
-    if [field.name for field in ours] != [field.name for field in theirs]:
-        names = ([field.name for field in fields] for fields in (ours, theirs))
-        return "it has the fields {}, but {other} has {}".format(*names, other=other)
-    mine, its = next(pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1])
+    by_name = {field.name: field for field in theirs}
+    if (names := sorted(field.name for field in ours)) != sorted(by_name):
+        return (
+            f"it has the fields {names}, but {other} has {sorted(by_name)}; give all samples the "
+            "same fields, or keep their sources apart with Mixture(..., separate=True)"
+        )
+    mine, its = next((each, by_name[each.name]) for each in ours if each != by_name[each.name])
     fix = (
         "add a transform that fixes the size, such as Resize((224, 224)), CenterCrop(224) or "
         "RandomResizedCrop(224), and choose the same number of frames for every clip"
-        if mine.kind == "pixels"
+        if mine.kind == its.kind == "pixels"
         else "give it one size and type, or have it padded with gpuload.Samples(..., ragged=)"
     )
     return (
@@ -323,6 +326,8 @@ def _disagreement(
 
 
 def _form(field: Field) -> str:
+    if field.kind == "text":
+        return "text or None"
     return (
         f"{field.dtype} {field.padding.resized(field.shape, -1) if field.padding else field.shape}"
     )

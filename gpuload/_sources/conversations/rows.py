@@ -83,7 +83,7 @@ def turns_of(row: Any) -> list[ChatTurn]:
 
 def _role(message: dict[str, Any]) -> str:
     given = message.get("role") or message.get("from")
-    if (role := _ROLES.get(str(given).lower())) is None:
+    if (role := _ROLES.get(str(given).strip().lower())) is None:
         raise BadData(f"a turn's role must be one of {', '.join(_ROLES)}, not {given!r:.40}")
     return role
 

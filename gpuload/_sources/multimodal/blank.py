@@ -37,10 +37,10 @@ def blank_of(source: Source, candidates: Iterable[int], context: SampleContext) 
             item = source._item(index, own)
             blank: Item = {}
             for entry in entries_of(item, own):
-                if isinstance(entry, ClipRequest):
-                    blank |= clips_of(_black(entry, own))
-                elif entry.name in item:
+                if isinstance(entry, Value) and entry.name in item:
                     blank[entry.name] = _zeros(entry, item[entry.name])
+                elif isinstance(entry, ClipRequest) and not any(f.listed for f in entry.fields):
+                    blank |= clips_of(_black(entry, own))
             return blank
         except StoreError:
             raise
@@ -50,6 +50,8 @@ def blank_of(source: Source, candidates: Iterable[int], context: SampleContext) 
 
 
 def _zeros(value: Value, given: Any) -> Any:
+    if value.role == "clips":
+        return []
     if value.array.dtype.hasobject:
         return "" if isinstance(value.array.item(), str) else None
     if isinstance(given, RaggedArray) and value.padding:

@@ -1,6 +1,7 @@
 """Fields that are `like=` a picture: other pictures, values, flow and sound."""
 
 import io
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -493,3 +494,16 @@ def test_a_bad_argument_is_refused(arguments, match):
 def test_load_says_what_to_do():
     with pytest.raises(TypeError, match="loads only with that field"):
         Clip(SMALL, like="lq").load()
+
+
+@pytest.mark.parametrize("square_pixels", [True, False])
+def test_a_pair_of_anamorphic_videos(tmp_path, square_pixels):
+    with av.open(path := str(tmp_path / "wide.mp4"), "w") as file:
+        stream = file.add_stream("libx264", rate=10, width=128, height=96)
+        stream.codec_context.sample_aspect_ratio = Fraction(3, 2)
+        for frame in [*map(av.VideoFrame.from_ndarray, LARGE), None]:
+            file.mux(stream.encode(frame))
+    clips = gpuload.Clips([path], frames=Dense(3), square_pixels=square_pixels)
+    source = clips.map(lambda item: item | {"twin": Clip(path, like="rgb")})
+    sample = load_sample(source, 0, CROP_AND_FLIPS, random=True, **STORED)
+    assert np.abs(sample["twin"].astype(int) - sample["rgb"]).max() <= 1

@@ -123,6 +123,13 @@ def test_a_clip_is_transformed_as_on_its_own_and_a_flip_swaps_the_joined_label(r
     assert_allclose(absent["flow"], 0, atol=0.004)
 
 
+def test_a_masked_list_of_clips_is_empty():
+    clip = gpuload.Clip(np.ones((2, 4, 6, 3), np.uint8), frames=gpuload.Dense(2))
+    parts = {"v": gpuload.Samples([{"videos": [clip]}]), "y": Targets({"a": 1, "b": 2})}
+    [batch] = load(Joined(parts, ids={"v": ["a"]}, missing="mask"), batch_size=2)
+    assert [[each.shape for each in row] for row in batch["videos"]] == [[(3, 2, 4, 6)], []]
+
+
 def test_a_listed_clip_that_is_not_there_is_missing(root, tmp_path):
     (tmp_path / "list.txt").write_text("class0/a 0\nclass0/b 0\nclass0/c 1\n")
     with pytest.warns(gpuload.LoaderWarning):
