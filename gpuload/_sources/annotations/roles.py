@@ -31,19 +31,27 @@ _UNITS = {
     "microseconds?|usecs?|us": 1e-6,
     "milliseconds?|millis|msecs?|ms": 1e-3,
     "minutes?|mins?": 60,
-    "timestamps?|timecodes?|times?|seconds?|secs?|ts?|s": 1,
+    "timestamps?|timecodes?|tc|times?|seconds?|secs?|ts?|s": 1,
 }
 _EDGES = {"start": "start(?:ing|ed)?|begin(?:ning)?|onset", "stop": "stop|end(?:ing|ed)?|finish"}
-_LOOSE_EDGES = {"start": "offset|from|first|in|st|t0", "stop": "until|to|last|out|ed|t1"}
+_LOOSE_EDGES = {"start": "offset|from|first|in|st|t0|seek|ss", "stop": "until|to|last|out|ed|t1"}
 _OF_THE_CLIP = (
     "video|clip|segment|seg|span|action|activity|event|scene|shot|moment|window|trim|cut|gt|label"
-    "|annotation|offset|at|in|point|position|pos|idx|index|id|number|num|no"
+    "|annotation|offset|at|in|point|position|pos|idx|index|id|number|num|no|mark|cue"
 )
 _ABOUT = "|".join([*_UNITS, _OF_THE_CLIP])
 _JOINED = re.compile(
     rf"({_ABOUT})?({_ABOUT})?({'|'.join(_EDGES.values())}|first|last|in|out)({_ABOUT})?({_ABOUT})?"
 )
 _PAIR = "segment|span|interval|range|window|time(?:stamp|code|range)?s?"
+# Titles that hint at a span only if a table has one of each kind.
+_AXIS = "(?:t|ts|time|timestamp|sec|f|frame)"
+_TWINS = {
+    "start": f"{_AXIS}(?:min|s|0|1|on)|(?:min|s|init|initial){_AXIS}|s|beg|strt"
+    "|anfang|beginn|d[eé]but|inicio|inizio|开始(?:时间)?|開始(?:時間)?",
+    "stop": f"{_AXIS}(?:max|e|1|2|off)|(?:max|e|f|final){_AXIS}|e|fin|stp"
+    "|ende|fine|结束(?:时间)?|終了(?:時間)?",
+}
 EVENTS = ("annotations", "annotation", "segments", "events")
 _NO_TIME = "x|y|z|date|day|year|char|token|word|byte|page|line"
 _SIDECAR = re.compile(r"([\w.-]+\.)?(txt|json|npy)", re.IGNORECASE)
@@ -119,7 +127,9 @@ def title_key(title: str) -> str:
 def _words(title: str) -> list[str]:
     """Split a title at its marks and capitals, and around the edge in one such as "endtime"."""
     words: list[str] = []
-    for word in map(str.lower, re.findall(r"[A-Z]?[a-z]+[01]?|[A-Z]+(?![a-z])[01]?", title[:80])):
+    for word in map(
+        str.lower, re.findall(r"(?<![A-Za-z])[Tt][01]|[A-Z]?[a-z]+|[A-Z]+(?![a-z])", title[:80])
+    ):
         joined = None if re.fullmatch(_ABOUT, word) else _JOINED.fullmatch(word)
         words += filter(None, joined.groups()) if joined else [word]
     return words
@@ -159,6 +169,27 @@ def rank_of(title: str) -> int:
 def says_pair(title: str) -> bool:
     """Tell whether a title such as "segment" may stand over both a start and a stop."""
     return any(re.fullmatch(_PAIR, word) for word in _words(title))
+
+
+def twin_edges(titles: Sequence[str]) -> dict[int, str]:
+    """Find two titles that hint at a start and a stop only together, such as "tmin" and "tmax"."""
+    free = {
+        place: title_key(title)
+        for place, title in enumerate(titles)
+        if not role_of(title) and edge_of(title, loose=True) != ("start", True)
+    }
+    found: dict[int, str] = {}
+    for edge, hints in _TWINS.items():
+        places = (p for p, key in free.items() if p not in found and re.fullmatch(hints, key))
+        if (place := next(places, None)) is None:
+            return {}
+        found[place] = edge
+    return found
+
+
+def ends_an_onset(title: str, titles: Sequence[str]) -> bool:
+    """Tell whether it is the "offset" of an "onset", and so a stop. Any other offset is a start."""
+    return "offset" in _words(title) and any("onset" in _words(other) for other in titles)
 
 
 def says_last(title: str) -> bool:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpuload._base.errors import quoted
 from gpuload._formats.tables.columns import distinct
 from gpuload._formats.tables.numbers import DECIMAL_COMMA, NO_VALUE, parse_number
-from gpuload._sources.annotations.roles import SPAN_ROLES, says_last, unit_of
+from gpuload._sources.annotations.roles import SPAN_ROLES, edge_of, says_last, twin_edges, unit_of
 from gpuload._sources.annotations.rows import Rows, TypedCells
 
 _CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:[.,][0-9]*)?)")
@@ -42,8 +42,11 @@ def are_times(cells: Sequence[str]) -> bool:
 
 
 def as_pair(cell: str) -> list[str] | None:
-    """Give the start and the stop of a cell such as "[1.5, 3]" or "0:01-0:05"."""
-    return found if len(found := _FIGURE.findall(cell)) == 2 else None
+    """Give the start and the stop of a cell such as "[1.5, 3]", "0:01-0:05" or a JSON object."""
+    if len(found := _FIGURE.findall(cell)) != 2:
+        return None
+    is_stop_first = cell.startswith("{") and edge_of(cell[: cell.index(found[0])])[0] == "stop"
+    return found[::-1] if is_stop_first else found
 
 
 def read_role(rows: Rows, role: str, *, in_seconds: bool) -> NDArray[np.float64]:
@@ -53,6 +56,8 @@ def read_role(rows: Rows, role: str, *, in_seconds: bool) -> NDArray[np.float64]
     title, is_stop = rows.titles.get(role, role), role.startswith("stop")
     holds_both = sum(rows.titles.get(r) == title for r in SPAN_ROLES if r in rows.cells) > 1
     unit_s = (in_seconds and unit_of(title)) or 1
+    if unit_s == 60 and twin_edges(list(rows.titles.values())):  # as in "time_min,time_max"
+        unit_s = 1
     own: Sequence[str] = rows.cells[role]
     if isinstance(own, TypedCells) and (numbers := own.numbers()) is not None:
         known = numbers[~np.isnan(numbers)]

@@ -49,9 +49,14 @@ def _role(table: Table, place: int) -> str | None:
         return "label" if holds_events(table.text(place), title) else None
     if role_of(title) or not (loose := role_of(title, loose=True)):
         return role_of(title)
-    if "onset" in map(title_key, table.titles) and title_key(title) == "offset":
-        loose = "stop"
+    if roles.ends_an_onset(title, table.titles):
+        loose = loose.replace("start", "stop")
     return loose if are_times(table.sample(place)) else None
+
+
+def _twins(table: Table) -> dict[int, str]:
+    twins = roles.twin_edges(table.titles)
+    return twins if all(are_times(table.sample(place)) for place in twins) else {}
 
 
 def _refuse_unread_spans(rows: Rows, spare: list[int], places: ColumnsByRole) -> None:
@@ -60,9 +65,12 @@ def _refuse_unread_spans(rows: Rows, spare: list[int], places: ColumnsByRole) ->
     # The other end of a lone start or stop may stand next to it, under any title.
     beside = {places[r][0] + 1: "stop" for r in ("start", "start_time") if places.get(r)}
     beside |= {places[r][0] - 1: "start" for r in ("stop", "stop_time") if places.get(r)}
+    beside |= _twins(table)
     for place in spare:
         title, cells = table.titles[place], table.sample(place)
-        if roles.says_pair(title) and all(map(as_pair, filter(None, cells))) and any(cells):
+        given = list(filter(None, cells))
+        names_edges = all(cell.startswith("{") and roles.edge_of(cell)[0] for cell in given)
+        if given and (roles.says_pair(title) or names_edges) and all(map(as_pair, given)):
             found = {"start": title, "stop": title}
         elif (edge := roles.edge_of(title)[0] or beside.get(place)) and are_times(cells):
             found.setdefault(edge, title)
@@ -93,7 +101,8 @@ def places_by_title(rows: Rows) -> ColumnsByRole:
     if "path" not in places:
         places = _path_places(rows, free, kept) | places
     free = [place for place in free if place not in kept and place not in places["path"]]
-    said = {place: _role(table, place) for place in free}
+    twins = _twins(table)
+    said = {place: None if place in twins else _role(table, place) for place in free}
     for place in free:
         if not (role := said[place] or "") or not is_open(role):
             continue
@@ -107,7 +116,9 @@ def places_by_title(rows: Rows) -> ColumnsByRole:
             _unclear(rows, f"the {role} could be any of {listed(names)}", choices)
         places[role] = [place]
     spare = [place for place in free if not said[place] and titles[place]]
-    _refuse_unread_spans(rows, spare, places)
+    used = {place for chosen in places.values() for place in chosen}
+    outranked = [place for place in free if said[place] in roles.SPAN_ROLES and place not in used]
+    _refuse_unread_spans(rows, spare + outranked, places)
     if spare and not (options.by_title or kept or any(map(role_of, titles))):
         choices = [{"label": title} for title in (*(titles[place] for place in spare[:12]), None)]
         _unclear(rows, f"none of the titles {listed(titles)} is known", choices)

@@ -103,6 +103,9 @@ def test_two_numbers_after_a_video_may_be_its_span(readings, line, span):
     [
         *((pair, "1.5,3") for pair in ("video_start,video_end", "begin_time,end_time", "from,to")),
         *((pair, "1.5,3") for pair in ("t0,t1", "onset,offset", "Start (s),Finish (s)", "in,out")),
+        *((pair, "1.5,3") for pair in ("event_onset,event_offset", "Onset (s),Offset (s)")),
+        *((pair, "1.5,3") for pair in ("mark_in,mark_out", "TC_IN,TC_OUT", "start1,end1")),
+        ("seek,duration", "1.5,1.5"),
         ("starttime,ENDTIME", "0:01.5,0:03"),
         ("segmentStartMs,segmentEndMs", "1500,3000"),
         ("Starting time,outpoint", "1.5,3"),
@@ -113,6 +116,24 @@ def test_two_numbers_after_a_video_may_be_its_span(readings, line, span):
 )
 def test_a_span_under_any_usual_titles(clips_of, titles, cells):
     assert clips_of(f"path,{titles}\na,{cells}") == [("a.mp4", "1.5-3s")]
+
+
+@pytest.mark.parametrize(
+    "titles",
+    ["t1,t2", "tmin,tmax", "time_min,time_max", "s,e", "beg,fin", "Anfang,Ende", "start,offset"],
+)
+def test_titles_that_only_hint_at_a_span(readings, titles):
+    assert readings(f"path,{titles}\na,1.5,3")[0] == ("1.5-3s",)
+
+
+def test_two_spans_in_a_row_are_refused(clips_of):
+    with pytest.raises(ValueError, match="could be any of 'start1', 'start2'"):
+        clips_of("path,start1,end1,start2,end2\na,0.5,1,1.5,3")
+
+
+@pytest.mark.parametrize("cell", [{"start": 1.5, "end": 3}, {"end": 3, "start": 1.5}])
+def test_a_span_inside_an_object(readings, cell):
+    assert readings([{"path": "a.mp4", "meta": cell}])[0] == ("1.5-3s",)
 
 
 def test_a_frame_that_is_titled_last_belongs_to_the_span(clips_of):
@@ -127,6 +148,7 @@ def test_a_frame_that_is_titled_last_belongs_to_the_span(clips_of):
 def test_titles_that_are_no_span(clips_of):
     text = "path,from,to,start_date,end_x,weekend,friend\na,en,fr,20240101,5,1,2"
     assert clips_of(text) == [("a.mp4",)]
+    assert clips_of("path,xmin,xmax,frames,max_frame,s\na,0.1,0.5,9,9,x") == [("a.mp4",)]
 
 
 def test_start_and_end_take_the_unit_that_their_cells_or_clips_allow(clips_of):
