@@ -127,6 +127,8 @@ def read_spans(
             readings = [rows.reading({other: new}) for new in (length, None)]
             rows.unclear(0, f"{quoted(rows.titles[other])} may be a count of frames", readings)
         spans[:, 1] = spans[:, 0] + read(length)
+    elif start not in rows.cells:  # The length of the whole video leaves the start at 0.
+        spans[:, 0] = np.fmax(spans[:, 1] - read(length), 0)
     spans[np.isnan(spans[:, 1]), 1] = np.inf
     if (backward := spans[:, 1] < spans[:, 0]).any():
         first, last = spans[row := int(backward.argmax())]

@@ -78,7 +78,11 @@ def _refuse_unread_spans(rows: Rows, spare: list[int], places: ColumnsByRole) ->
     if missing and rows.stated.isdisjoint(roles.SPAN_ROLES):
         times = {f"{edge}_time": title for edge, title in missing.items()}
         problem = f"{listed([*dict.fromkeys(missing.values())])} may give the clip's span"
-        _unclear(rows, problem, [times, missing, dict.fromkeys(missing)])
+        choices: list[dict[str, Any]] = [times, missing]
+        if list(missing) == ["stop"] and not roles.edge_of(missing["stop"])[0]:
+            in_seconds = "start_time" in places
+            choices.append({"duration" if in_seconds else "count": missing["stop"]})
+        _unclear(rows, problem, [*choices, dict.fromkeys(missing)])
 
 
 def places_by_title(rows: Rows) -> ColumnsByRole:

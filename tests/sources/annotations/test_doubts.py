@@ -79,6 +79,7 @@ def test_a_spare_column_is_no_label(clips_of):
         ("path,start,end\na,2,8", [("2-8s",), ("2-8",)]),
         ("path,clip_start,clip_end\na,2.0,8.0", [("2-8s",), ("2-8",)]),
         ("path,start_frame,duration\na,2,8", [("2-10",), ("2-inf",)]),
+        ("path,start_frame,clip_len\na,2,8", [("2-8",), ("2-10",), ("2-inf",)]),
         ("path,goal_start,goal_end\na,0.5,2", [("0.5-2s",), ("0.5-2s",), ()]),
         ('path,timestamp\na,"[2, 8]"', [("2-8s",), ("2-8",), ()]),
         ("path,debut,end_time\na,1.5,3", [("1.5-3s",), ("0-3s",)]),
@@ -106,6 +107,7 @@ def test_two_numbers_after_a_video_may_be_its_span(readings, line, span):
         *((pair, "1.5,3") for pair in ("event_onset,event_offset", "Onset (s),Offset (s)")),
         *((pair, "1.5,3") for pair in ("mark_in,mark_out", "TC_IN,TC_OUT", "start1,end1")),
         ("seek,duration", "1.5,1.5"),
+        ("end_time,duration", "3,1.5"),
         ("starttime,ENDTIME", "0:01.5,0:03"),
         ("segmentStartMs,segmentEndMs", "1500,3000"),
         ("Starting time,outpoint", "1.5,3"),
@@ -134,6 +136,10 @@ def test_two_spans_in_a_row_are_refused(clips_of):
 @pytest.mark.parametrize("cell", [{"start": 1.5, "end": 3}, {"end": 3, "start": 1.5}])
 def test_a_span_inside_an_object(readings, cell):
     assert readings([{"path": "a.mp4", "meta": cell}])[0] == ("1.5-3s",)
+
+
+def test_a_stop_and_the_length_of_the_whole_video(clips_of):
+    assert clips_of("path,end_time,duration\na,3,10") == [("a.mp4", "0-3s")]
 
 
 def test_a_frame_that_is_titled_last_belongs_to_the_span(clips_of):
