@@ -137,9 +137,12 @@ class BatchScheduler:
         if not ready:
             return None
         settings, sample_s = self._settings, self._sample_s[ready[0].bucket]
+        rows = ready[0].full_rows
         # Enough tasks are left for each worker to have one running and one waiting.
-        fair_share = -(-ready[0].full_rows * settings.depth // (2 * settings.all_workers))
+        fair_share = -(-rows * settings.depth // (2 * settings.all_workers))
         most = min(int(_TASK_S / sample_s), fair_share, _MOST_ROWS_A_TASK)
+        # A batch is cut into equal tasks, since a worker would soon idle after a short last one.
+        most = most and -(-rows // -(-rows // most))
         if self._runs and self._size:
             chosen = self._runs.choose(ready, worker, max(most, 1))
             deal = chosen and self._sharing.in_software(*chosen)
@@ -147,10 +150,10 @@ class BatchScheduler:
             deal = self._sharing.deal(ready, most, sample_s)
         if deal is None:
             return None
-        rows = deal.batch.take(deal.most_rows)
-        task = deal.batch.task(rows, self.route.on_gpu, deal.offered)
+        taken = deal.batch.take(deal.most_rows)
+        task = deal.batch.task(taken, self.route.on_gpu, deal.offered)
         return Assignment(
-            task, partial(self._finished, deal, rows, task), partial(self._lost, deal, rows)
+            task, partial(self._finished, deal, taken, task), partial(self._lost, deal, taken)
         )
 
     def worker_left(self, worker: int) -> None:
