@@ -15,6 +15,7 @@ from gpuload._devices.choice import DeviceRequest, gpu_is_present
 from gpuload._devices.cuda_driver import Context, device_count, device_uuid, find_device
 from gpuload._order.epoch import Sharding
 from gpuload._server.settings import Settings
+from gpuload._worker.ahead import LONGEST_PERIOD
 from gpuload.ray import Workers
 
 _sharding = lru_cache(maxsize=16)(Sharding)  # every `next()` asks for it
@@ -105,6 +106,10 @@ class Options:
             gpu = device_uuid(self.loader_device.gpu(rank.local_rank))
         rows = self.usual_rows or self.batch_size
         busy_batches = max(-(-2 * workers // rows), workers + 1 if self.collates_items else 0)
+        if self.disk_cache and not remote:
+            # While one worker decodes a video for many epochs, the others need samples to load.
+            wanted = -(-LONGEST_PERIOD * workers // rows)
+            busy_batches = max(busy_batches, min(wanted, 2 * max(busy_batches, 2)))
         if self.usual_run:  # Each worker is at a run of its own, and one more is being delivered.
             ahead = (workers + 1) * self.usual_run if workers > 1 else 0
             busy_batches = max(busy_batches, min(-(-ahead // rows), self.max_slots - 2))
