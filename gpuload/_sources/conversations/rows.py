@@ -7,12 +7,16 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from gpuload._base.errors import BadData
+from gpuload._sources.annotations.roles import SPAN_ROLES, role_of
+from gpuload._sources.files.video_names import is_image_name, is_video_name
 
 KINDS = "video", "image"
 
 _MARKER = re.compile("<(video|image)>")
 _ROLES = {"human": "user", "gpt": "assistant"} | {r: r for r in ("system", "user", "assistant")}
-_UNREAD = "tools", "tool_calls", "reasoning_content", "audios"
+_UNREAD = "tools", "tool_calls", "reasoning_content", "audios", "audio", "chosen", "objects"
+_WEIGHTS = "loss", "loss_scale", "weight"
+_SPAN = "video_start", "video_end"
 
 PositiveOrNone = Annotated[float, msgspec.Meta(gt=0)] | None
 
@@ -70,12 +74,18 @@ def turns_of(row: Any) -> list[ChatTurn]:
         list(_parts(content, has_markers and role != "assistant"))
         for role, content in zip(roles, contents, strict=True)
     ]
-    _fill([part for parts in turns for part in parts if isinstance(part, dict)], files, row)
+    entries = [part for parts in turns for part in parts if isinstance(part, dict)]
+    _fill(entries, files)
+    for entry in entries:
+        if entry["kind"] == "video":
+            _settle_span(entry, row)
+    if not entries:
+        _refuse_unread_files(row)
     return [
         ChatTurn(
             role,
             [part if isinstance(part, str) else _attachment(part) for part in parts],
-            role == "assistant" and message.get("loss") is not False,
+            role == "assistant" and _is_trained(message),
         )
         for role, parts, message in zip(roles, turns, messages, strict=True)
     ]
@@ -86,6 +96,38 @@ def _role(message: dict[str, Any]) -> str:
     if (role := _ROLES.get(str(given).strip().lower())) is None:
         raise BadData(f"a turn's role must be one of {', '.join(_ROLES)}, not {given!r:.40}")
     return role
+
+
+def _is_trained(message: dict[str, Any]) -> bool:
+    weights = {key: message[key] for key in _WEIGHTS if message.get(key) is not None}
+    for key, weight in weights.items():
+        if weight not in (0, 1):
+            raise BadData(f"a turn's {key!r} must be 0 or 1, or false or true, not {weight!r:.40}")
+    return all(weights.values())
+
+
+def _settle_span(entry: dict[str, Any], row: dict[str, Any]) -> None:
+    """Give a video its row's span. One under other keys may as well be what a question asks for."""
+    entry.update({key: row.get(key) for key in _SPAN if entry.get(key) is None})
+    if any(entry[key] is not None for key in _SPAN):
+        return
+    for key, value in (*entry.items(), *row.items()):
+        if value is not None and role_of(str(key)) in SPAN_ROLES:
+            raise BadData(
+                f"its {key!r} may give the video's span; give that in seconds as video_start and "
+                "video_end, or add video_start=0 for the whole video"
+            )
+
+
+def _refuse_unread_files(row: dict[str, Any]) -> None:
+    """Stop at a row that would be taken for text alone, though it names a video or an image."""
+    for key, value in row.items():
+        name = value[0] if isinstance(value, list) and value else value
+        if key != "id" and isinstance(name, str) and (is_video_name(name) or is_image_name(name)):
+            raise BadData(
+                f"its {key!r} names a file that no turn shows; call it 'video' or 'image', and put "
+                "a <video> or <image> in a turn, or leave it out"
+            )
 
 
 def _parts(content: Any, has_markers: bool) -> Iterator[str | dict[str, Any]]:
@@ -125,13 +167,12 @@ def _files(row: dict[str, Any], kind: str) -> list[Any]:
     return files if isinstance(files, list) else [files]
 
 
-def _fill(entries: list[dict[str, Any]], files: dict[str, list[Any]], row: dict[str, Any]) -> None:
+def _fill(entries: list[dict[str, Any]], files: dict[str, list[Any]]) -> None:
     """Give the i-th marker of each kind the row's i-th file of that kind."""
     markers = [entry for entry in entries if entry["file"] is None]
     if not files["image"] and all(marker["kind"] == "image" for marker in markers):
         for marker in markers if files["video"] else ():  # LLaVA-Video writes <image> for a video.
             marker["kind"] = "video"
-    span = {key: row.get(key) for key in ("video_start", "video_end")}
     for kind, listed in files.items():
         own = [marker for marker in markers if marker["kind"] == kind]
         if kind == "video" and len(own) == 1 and listed[1:] and all(map(_is_frame, listed)):
@@ -142,7 +183,7 @@ def _fill(entries: list[dict[str, Any]], files: dict[str, list[Any]], row: dict[
                 "for each marker, or use typed parts, whose text holds no markers"
             )
         for marker, file in zip(own, listed, strict=True):
-            given = *span.items(), *_entry(file, kind).items()
+            given = _entry(file, kind).items()
             marker.update((key, value) for key, value in given if value is not None)
 
 

@@ -103,6 +103,22 @@ def test_labels_cover_the_assistants_turns_alone(root, name):
     assert ((batch["labels"] == batch["input_ids"]) | (batch["labels"] == -100)).all()
 
 
+@pytest.mark.parametrize("key", ["loss", "loss_scale", "weight"])
+def test_a_turn_of_weight_0_has_no_labels(key):
+    row = said("Hi", "No.", "So?", "Yes.")
+    row["conversations"][1][key], row["conversations"][3][key] = 0, 1
+    [batch] = load(source_of([row]))
+    assert text_of(batch["labels"]) == "Yes.<|im_end|>"
+
+
+def test_a_span_of_the_row_applies_to_a_part_that_names_its_file(root):
+    part = {"type": "video", "video": "a.mov"}
+    rows = [{"messages": typed(part), "video_start": 0.5}, typed(part | {"video_start": 0.5})]
+    rows += [{"messages": typed(part), "start": 0.5, "video_start": 0}, typed(part)]
+    texts = [text_of(batch["input_ids"]) for batch in load(source_of(rows, root))]
+    assert texts[0] == texts[1] != texts[2] == texts[3]
+
+
 @pytest.mark.parametrize("name", ["3", "llava"])
 def test_text_cannot_add_turns_or_media(root, name):
     own = processor(name)
@@ -137,6 +153,11 @@ def test_a_bad_row_is_a_named_sample_that_is_never_trained_on(root, tmp_path):
         "'tools' is not read": GOOD | {"tools": "[]"},
         "must be text, an image or a video": typed({"type": "audio"}),
         "needs 'messages'": 7,
+        "'chosen' is not read": GOOD | {"chosen": {"from": "gpt", "value": "It tilts."}},
+        "'start_time' may give the video's span": GOOD | {"start_time": 0.5},
+        "'end' may give the video's span": typed({"type": "video", "video": "a.mov", "end": 1}),
+        "'video_path' names a file": said("What moves?", "It pans.", video_path="a.mov"),
+        "'weight' must be 0 or 1": [{"role": "assistant", "content": "No.", "weight": 0.5}],
         "is not Base64": GOOD | {"video": "data:;base64,A"},
         "half of a character": said("Hi\ud800", "Hello"),
     }
