@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from gpuload._base.errors import BadData
+from gpuload._base.errors import BadData, quoted, warn_user
 from gpuload._sources.items.clip import Item
 from gpuload._sources.items.converting import as_item
 from gpuload._sources.items.values import SourcePlace, as_array, is_text
-from gpuload._sources.source import OnItems, Schema
+from gpuload._sources.source import OnItems, Schema, Source
 
 # Until it is collated, an item has its places in the mixtures around it, the outermost first. One
 # that is no dict is wrapped in one.
@@ -80,6 +80,19 @@ def joint_collate(schemas: Mapping[str, Schema], separate: bool) -> Any:
                 "the same collate function" + (", or pass separate=True" if is_alike else "")
             )
     return OnItems(_BySource(functions)) if takes_items else _BySource(functions)
+
+
+def check_classes(sources: Mapping[str, Source]) -> None:
+    """Warn of a class that has two numbers. That is right only for a model with a head for each."""
+    known: dict[str, tuple[str, int]] = {}
+    for name, source in sources.items():
+        for number, label in enumerate(getattr(source, "classes", ())):
+            other, its = known.setdefault(label, (name, number))
+            if label and other != name and its != number:
+                return warn_user(
+                    f"the class {quoted(label)} is {its} in the source {other!r}, but {number} in "
+                    f"{name!r}; give both the same classes=, unless each has a head of its own"
+                )
 
 
 def joint_transforms(schemas: Mapping[str, Schema]) -> Any:

@@ -16,7 +16,7 @@ from gpuload._plan.mixing import Mixing
 from gpuload._sample.request import ClipRequest, SampleContext
 from gpuload._sources.items.clip import Item
 from gpuload._sources.items.values import SourcePlace
-from gpuload._sources.members import joint_collate, joint_transforms, tagged
+from gpuload._sources.members import check_classes, joint_collate, joint_transforms, tagged
 from gpuload._sources.samples import as_source
 from gpuload._sources.source import Runs, Schema, Source, StatedShapes
 
@@ -67,6 +67,7 @@ class Mixture(Source):
         for name, member in zip(self._names, self._members, strict=True):
             self._check_member(name, member)
         schemas = {n: m._schema() for n, m in zip(self._names, self._members, strict=True)}
+        check_classes(dict(zip(self._names, self._members, strict=True)))
         self._collate = joint_collate(schemas, self._separate)
         self._transforms = joint_transforms(schemas)
         self._places = list(map(SourcePlace, range(len(self._names))))

@@ -376,6 +376,13 @@ def test_windows_are_read_in_order_and_cached(dataset):
             np.testing.assert_array_equal(pixels, alone.sample(index)["rgb"])
 
 
+def test_a_class_with_two_numbers_is_named(dataset):
+    whole = gpuload.Clips(dataset)
+    gpuload.Mixture({"a": whole, "b": gpuload.Clips(dataset, classes=[*whole.classes, "more"])})
+    with pytest.warns(gpuload.LoaderWarning, match="is 1 in the source 'a', but 0 in 'b'"):
+        gpuload.Mixture({"a": whole, "b": gpuload.Clips(dataset, classes=whole.classes[::-1])})
+
+
 def test_a_source_that_arranges_its_batches_is_refused(tmp_path):
     np.save(tmp_path / "a.npy", np.zeros((2, 1), np.float32))
     with pytest.raises(ValueError, match="'s' arranges its own batches"):
