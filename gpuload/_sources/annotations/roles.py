@@ -26,12 +26,14 @@ _TITLES = {
 _ROLE_OF = {title: role for role, titles in _TITLES.items() for title in titles.split()}
 _RANK = {title: rank for rank, title in enumerate(_ROLE_OF)}
 # The words of titles about a span. A unit has its seconds, or 0 for frames.
+_ANY_TIME = "timestamps?|timecodes?|tc|times?|ts?"
 _UNITS = {
     "frames?": 0,
     "microseconds?|usecs?|us": 1e-6,
     "milliseconds?|millis|msecs?|ms": 1e-3,
     "minutes?|mins?": 60,
-    "timestamps?|timecodes?|tc|times?|seconds?|secs?|ts?|s": 1,
+    "seconds?|secs?|s": 1,
+    _ANY_TIME: 1,
 }
 _EDGES = {"start": "start(?:ing|ed)?|begin(?:ning)?|onset", "stop": "stop|end(?:ing|ed)?|finish"}
 _LOOSE_EDGES = {"start": "offset|from|first|in|st|t0|seek|ss", "stop": "until|to|last|out|ed|t1"}
@@ -137,8 +139,16 @@ def _words(title: str) -> list[str]:
 
 def unit_of(title: str) -> float | None:
     """Give the seconds in the unit that a title names, 0 for frames, or None if it names none."""
-    words = _words(title)
-    return next((s for unit, s in _UNITS.items() for w in words if re.fullmatch(unit, w)), None)
+    named = [s for word in _words(title) for unit, s in _UNITS.items() if re.fullmatch(unit, word)]
+    if not named or not named[-1]:  # The last word decides, as in "start_frame_ms".
+        return named[-1] if named else None
+    return next((seconds for seconds in named if seconds not in (0, 1)), 1)
+
+
+def names_unit(title: str) -> bool:
+    """Tell whether a title names its unit outright, as "end_sec" does and "end_time" does not."""
+    units = "|".join(unit for unit in _UNITS if unit != _ANY_TIME)
+    return any(re.fullmatch(units, word) for word in _words(title))
 
 
 def edge_of(title: str, *, loose: bool = False) -> tuple[str, bool]:
@@ -190,6 +200,10 @@ def twin_edges(titles: Sequence[str]) -> dict[int, str]:
 def ends_an_onset(title: str, titles: Sequence[str]) -> bool:
     """Tell whether it is the "offset" of an "onset", and so a stop. Any other offset is a start."""
     return "offset" in _words(title) and any("onset" in _words(other) for other in titles)
+
+
+def says_length(title: str) -> bool:
+    return not {"duration", "dur", "length", "len"}.isdisjoint(_words(title))
 
 
 def says_last(title: str) -> bool:

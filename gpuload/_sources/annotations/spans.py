@@ -11,7 +11,14 @@ from numpy.typing import NDArray
 from gpuload._base.errors import quoted
 from gpuload._formats.tables.columns import distinct
 from gpuload._formats.tables.numbers import DECIMAL_COMMA, NO_VALUE, parse_number
-from gpuload._sources.annotations.roles import SPAN_ROLES, edge_of, says_last, twin_edges, unit_of
+from gpuload._sources.annotations.roles import (
+    SPAN_ROLES,
+    edge_of,
+    names_unit,
+    says_last,
+    twin_edges,
+    unit_of,
+)
 from gpuload._sources.annotations.rows import Rows, TypedCells
 
 _CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5]?[0-9](?:[.,][0-9]*)?)")
@@ -92,6 +99,20 @@ def _holds_times(rows: Rows, of_videos: bool) -> bool:
     return False
 
 
+def _check_units(rows: Rows, roles: list[str]) -> None:
+    """Stop at whole numbers with no unit beside a column in milliseconds or minutes."""
+    named = {r: rows.titles.get(r) or rows.titles.get(r.removesuffix("_time")) for r in roles}
+    titles = {role: title for role, title in named.items() if title}
+    odd = [title for title in titles.values() if unit_of(title) not in (None, 0, 1)]
+    for role, title in titles.items() if odd and not twin_edges([*titles.values()]) else ():
+        if not names_unit(title) and not _NO_FRAME.search("\n".join(rows.cells[role])):
+            rows.fail(
+                0,
+                f"{quoted(title)} may be in seconds, or in the unit of {quoted(odd[0])}; add the "
+                "unit to its title, such as _sec or _ms",
+            )
+
+
 def read_spans(
     rows: Rows, of_videos: bool, *, known_times: bool = False
 ) -> tuple[NDArray[np.float64] | None, bool]:
@@ -119,6 +140,8 @@ def read_spans(
         rows.fail(0, f"{problem}; list frame numbers, or give the videos")
     read = partial(read_role, rows, in_seconds=in_seconds)
     length, other = ("duration", "count") if in_seconds else ("count", "duration")
+    if in_seconds and not known_times:
+        _check_units(rows, [role for role in (start, stop, length) if role in rows.cells][:2])
     spans = np.stack([np.nan_to_num(read(start)), read(stop)], axis=1)
     if not in_seconds and stop not in rows.stated and says_last(rows.titles.get(stop, "")):
         spans[:, 1] += 1

@@ -65,6 +65,8 @@ def _refuse_unread_spans(rows: Rows, spare: list[int], places: ColumnsByRole) ->
     # The other end of a lone start or stop may stand next to it, under any title.
     beside = {places[r][0] + 1: "stop" for r in ("start", "start_time") if places.get(r)}
     beside |= {places[r][0] - 1: "start" for r in ("stop", "stop_time") if places.get(r)}
+    if beside and not places.keys() & {"duration", "count"}:
+        beside |= {place: "stop" for place in spare if roles.says_length(table.titles[place])}
     beside |= _twins(table)
     for place in spare:
         title, cells = table.titles[place], table.sample(place)
@@ -81,7 +83,8 @@ def _refuse_unread_spans(rows: Rows, spare: list[int], places: ColumnsByRole) ->
         choices: list[dict[str, Any]] = [times, missing]
         if list(missing) == ["stop"] and not roles.edge_of(missing["stop"])[0]:
             in_seconds = "start_time" in places
-            choices.append({"duration" if in_seconds else "count": missing["stop"]})
+            if (unit := roles.unit_of(missing["stop"])) is None or bool(unit) == in_seconds:
+                choices.append({"duration" if in_seconds else "count": missing["stop"]})
         _unclear(rows, problem, [*choices, dict.fromkeys(missing)])
 
 

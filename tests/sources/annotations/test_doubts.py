@@ -80,6 +80,7 @@ def test_a_spare_column_is_no_label(clips_of):
         ("path,clip_start,clip_end\na,2.0,8.0", [("2-8s",), ("2-8",)]),
         ("path,start_frame,duration\na,2,8", [("2-10",), ("2-inf",)]),
         ("path,start_frame,clip_len\na,2,8", [("2-8",), ("2-10",), ("2-inf",)]),
+        ("path,clip_len,start_frame\na,8,2", [("2-8",), ("2-10",), ("2-inf",)]),
         ("path,goal_start,goal_end\na,0.5,2", [("0.5-2s",), ("0.5-2s",), ()]),
         ('path,timestamp\na,"[2, 8]"', [("2-8s",), ("2-8",), ()]),
         ("path,debut,end_time\na,1.5,3", [("1.5-3s",), ("0-3s",)]),
@@ -106,6 +107,9 @@ def test_two_numbers_after_a_video_may_be_its_span(readings, line, span):
         *((pair, "1.5,3") for pair in ("t0,t1", "onset,offset", "Start (s),Finish (s)", "in,out")),
         *((pair, "1.5,3") for pair in ("event_onset,event_offset", "Onset (s),Offset (s)")),
         *((pair, "1.5,3") for pair in ("mark_in,mark_out", "TC_IN,TC_OUT", "start1,end1")),
+        ("start_frame_ms,end_frame_ms", "1500,3000"),
+        ("start_frame_time,end_frame_time", "1.5,3"),
+        ("start_time,duration_ms", "1.5,1500"),
         ("seek,duration", "1.5,1.5"),
         ("end_time,duration", "3,1.5"),
         ("starttime,ENDTIME", "0:01.5,0:03"),
@@ -136,6 +140,12 @@ def test_two_spans_in_a_row_are_refused(clips_of):
 @pytest.mark.parametrize("cell", [{"start": 1.5, "end": 3}, {"end": 3, "start": 1.5}])
 def test_a_span_inside_an_object(readings, cell):
     assert readings([{"path": "a.mp4", "meta": cell}])[0] == ("1.5-3s",)
+
+
+@pytest.mark.parametrize("title", ["end", "end_time", "duration"])
+def test_a_column_with_no_unit_beside_one_in_milliseconds(clips_of, title):
+    with pytest.raises(ValueError, match=f"'{title}' may be in seconds, or in the unit of"):
+        clips_of(f"path,start_ms,{title}\na,500,1500")
 
 
 def test_a_stop_and_the_length_of_the_whole_video(clips_of):
