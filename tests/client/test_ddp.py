@@ -42,7 +42,6 @@ def test_two_nodes_train_one_model_and_evaluate_each_video_once(dataset, tmp_pat
     check_two_ranks(tmp_path)
 
 
-@pytest.mark.slow
 def test_so_they_do_under_torchrun(dataset, tmp_path):
     script = tmp_path / "train.py"
     script.write_text(textwrap.dedent(SCRIPT))

@@ -79,7 +79,6 @@ def test_two_stream_fails_if_a_flip_leaves_the_sign_of_the_flow(shapes, monkeypa
     assert 60 < accuracy(capsys.readouterr().out) < 85  # up and down, and half of the rest
 
 
-@pytest.mark.slow
 def test_ddp_resumes_in_mid_epoch_on_another_number_of_ranks(shapes, tmp_path):
     whole = losses(run("ddp_resume.py", shapes, tmp_path, "--steps", 11))
     assert list(whole) == list(range(1, 12)) and whole[11] < whole[1]
@@ -88,7 +87,6 @@ def test_ddp_resumes_in_mid_epoch_on_another_number_of_ranks(shapes, tmp_path):
     assert resumed == pytest.approx({step: whole[step] for step in (9, 10, 11)}, abs=1e-3)
 
 
-@pytest.mark.slow
 @pytest.mark.needs("lightning")
 def test_lightning(shapes, tmp_path):
     assert accuracy(run("lightning_fit.py", shapes, tmp_path)) > 90
@@ -101,7 +99,6 @@ def test_own_producer_fits_down_to_the_noise(device):
     assert loss[1] > 5 and loss[100] == pytest.approx(0.1**2, rel=0.3)
 
 
-@pytest.mark.slow
 def test_sweep(shapes):
     loss = losses(run("sweep.py", shapes, "--rates", 0.001, 1))
     assert loss[1] < 0.7 and loss[0.001] > 1
@@ -164,7 +161,6 @@ def test_the_policy_learns(tmp_path, monkeypatch, capsys):
     assert last < first / 2
 
 
-@pytest.mark.slow
 @pytest.mark.needs("accelerate", "transformers")
 def test_video_chat_learns_and_resumes_exactly(tmp_path):
     for n in range(7):

@@ -27,7 +27,6 @@ def test_no_byte_changes_over_http():
     assert {"fetcher SIGKILL", "fetcher SIGSTOP"} < set(report["faults"])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "job", ["windows", pytest.param("episodes", marks=pytest.mark.needs("pyarrow"))]
 )

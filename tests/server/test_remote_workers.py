@@ -84,7 +84,6 @@ def test_ragged_fields_and_rows_that_lie_apart_with_local_workers_beside():
     assert 0 < stats["remote_samples"] < 40
 
 
-@pytest.mark.slow
 @pytest.mark.needs("obstore")
 @pytest.mark.parametrize("kind", ["patches", "buckets", "mixing", "sampler"])
 def test_batchers_on_web_storage(videos, kind):
@@ -131,13 +130,11 @@ def test_a_silent_actor_is_replaced(tmp_path):
         assert_same(load_remotely(source, timeout=5)[0], load(source))
 
 
-@pytest.mark.slow
 def test_a_sample_that_is_slow_everywhere_is_loaded():
     source = numbered(3, lambda index: time.sleep(3 * (index == 1)))
     assert_same(load_remotely(source, 2)[0], load(source))
 
 
-@pytest.mark.slow
 def test_the_windows_of_an_actor_that_is_not_replaced_go_to_another(videos, tmp_path, variables):
     def act(item):
         signal_the_actor(1, signal.SIGKILL, tmp_path, int(item["clip"]))
@@ -162,7 +159,6 @@ def test_a_sample_is_bad_only_if_it_fails_here_too():
     assert any("(node0) cannot load what this machine can" in str(w.message) for w in warned)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("act", "cause"),
     [(lambda: os._exit(3), "exited with status 3"), (lambda: time.sleep(99), "timeout=1 s")],
@@ -207,7 +203,6 @@ def relay_of(loader):
     return next(each for each in family(loader.pid) if "gpuload._remote.relay" in each.cmdline())
 
 
-@pytest.mark.slow
 def test_the_relay_keeps_no_rows():
     source, sizes = gpuload.Synthetic(200, frames=16, size=(224, 224)), []
     with remote(source, dtype="uint8") as loader:
@@ -216,7 +211,6 @@ def test_the_relay_keeps_no_rows():
     assert max(sizes) - sizes[10] < 50 << 20  # 480 MB pass through it
 
 
-@pytest.mark.slow
 def test_a_server_may_have_remote_workers(socket_path, device):
     workers = f"sys.path.insert(0, {sys.path[0]!r}) or gpuload.ray.Workers(1)"
     options = f"num_workers=0, remote_workers={workers}, device={device!r}"
@@ -226,7 +220,6 @@ def test_a_server_may_have_remote_workers(socket_path, device):
         assert trainer.stats()["remote_samples"] == 4
 
 
-@pytest.mark.slow
 def test_a_killed_relay_changes_no_byte():
     source = numbered(30, str)
     with remote(source) as loader, pytest.warns(gpuload.LoaderWarning, match="talks to Ray"):
