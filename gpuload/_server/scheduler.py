@@ -1,5 +1,6 @@
 """One stream of batches: planned ahead, loaded by the workers, and handed on in order."""
 
+import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -142,7 +143,7 @@ class BatchScheduler:
         fair_share = -(-rows * settings.depth // (2 * settings.all_workers))
         most = min(int(_TASK_S / sample_s), fair_share, _MOST_ROWS_A_TASK)
         # A batch is cut into equal tasks, since a worker would soon idle after a short last one.
-        most = most and -(-rows // -(-rows // most))
+        most = most and math.ceil(rows / math.ceil(rows / most))
         if self._runs and self._size:
             chosen = self._runs.choose(ready, worker, max(most, 1))
             deal = chosen and self._sharing.in_software(*chosen)

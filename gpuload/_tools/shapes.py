@@ -26,22 +26,22 @@ class _Canvas(NamedTuple):
     speeds: tuple[int, int]  # in pixels a frame, with the second excluded
 
 
-_FOLDER_STAGE = _Canvas((320, 240), 16, 36, (6, 10))
-_VIDEO_STAGE = _Canvas((160, 128), 32, 18, (2, 4))
+_FOLDER_CANVAS = _Canvas((320, 240), 16, 36, (6, 10))
+_VIDEO_CANVAS = _Canvas((160, 128), 32, 18, (2, 4))
 
 
 class _Footage:
-    """One shape, which crosses the middle of the stage."""
+    """One shape, which crosses the middle of the canvas."""
 
-    def __init__(self, stage: _Canvas, way: str, number: int, rng: np.random.Generator) -> None:
+    def __init__(self, canvas: _Canvas, way: str, number: int, rng: np.random.Generator) -> None:
         self.way, self.number = way, number
         self.shape = list(_CORNERS)[number % len(_CORNERS)]
-        self.velocity = np.array(DIRECTIONS[way]) * rng.integers(*stage.speeds)
-        self.background = _background(stage.size, rng)
-        self._outline = _outline(_CORNERS[self.shape], stage.radius, rng)
+        self.velocity = np.array(DIRECTIONS[way]) * rng.integers(*canvas.speeds)
+        self.background = _background(canvas.size, rng)
+        self._outline = _outline(_CORNERS[self.shape], canvas.radius, rng)
         self.colour = ImageColor.getrgb(f"hsv({rng.integers(360)},70%,100%)")
-        halfway = np.array(stage.size) // 2 - stage.radius + rng.integers(-12, 13, size=2)
-        steps = np.arange(stage.frames) - stage.frames // 2
+        halfway = np.array(canvas.size) // 2 - canvas.radius + rng.integers(-12, 13, size=2)
+        steps = np.arange(canvas.frames) - canvas.frames // 2
         self._places: NDArray[np.int64] = halfway + steps[:, None] * self.velocity
 
     def pictures(self, ground: Image.Image, paint: int | tuple[int, ...]) -> Iterator[Image.Image]:
@@ -63,17 +63,17 @@ def _outline(corners: int, radius: int, rng: np.random.Generator) -> Image.Image
     return mask
 
 
-def _scenes(stage: _Canvas, clips_a_class: int) -> Iterator[_Footage]:
+def _scenes(canvas: _Canvas, clips_a_class: int) -> Iterator[_Footage]:
     rng = np.random.default_rng(0)
     for way in DIRECTIONS:
         for number in range(clips_a_class):
-            yield _Footage(stage, way, number, rng)
+            yield _Footage(canvas, way, number, rng)
 
 
 def write_frame_folders(root: Path, clips_a_class: int) -> Path:
     """Writes a class folder for each direction, with frames and true flow as TSN stores them."""
-    still = Image.new("L", _FOLDER_STAGE.size, int(to_levels(np.array(0.0), FLOW_BOUND)))
-    for scene in _scenes(_FOLDER_STAGE, clips_a_class):
+    still = Image.new("L", _FOLDER_CANVAS.size, int(to_levels(np.array(0.0), FLOW_BOUND)))
+    for scene in _scenes(_FOLDER_CANVAS, clips_a_class):
         (folder := root / scene.way / f"clip{scene.number}").mkdir(parents=True)
         layers = {"img": list(scene.pictures(scene.background, scene.colour))}
         for axis, level in zip("xy", to_levels(scene.velocity, FLOW_BOUND).tolist(), strict=True):
@@ -87,7 +87,7 @@ def write_frame_folders(root: Path, clips_a_class: int) -> Path:
 def write_videos(root: Path, clips_a_class: int) -> Path:
     """Writes a class folder of videos for each direction, a list of captions and one of splits."""
     captions, splits = ["path,caption"], ["path,label,split"]
-    for scene in _scenes(_VIDEO_STAGE, clips_a_class):
+    for scene in _scenes(_VIDEO_CANVAS, clips_a_class):
         name = f"{scene.way}/{scene.way}_{scene.number:02d}.mp4"
         (root / scene.way).mkdir(parents=True, exist_ok=True)
         _encode(root / name, scene)

@@ -140,8 +140,10 @@ def _words(title: str) -> list[str]:
 def unit_of(title: str) -> float | None:
     """Give the seconds in the unit that a title names, 0 for frames, or None if it names none."""
     named = [s for word in _words(title) for unit, s in _UNITS.items() if re.fullmatch(unit, word)]
-    if not named or not named[-1]:  # The last word decides, as in "start_frame_ms".
-        return named[-1] if named else None
+    if not named:
+        return None
+    if named[-1] == 0:  # "start_time_frames" counts frames, and "start_frame_ms" does not.
+        return 0
     return next((seconds for seconds in named if seconds not in (0, 1)), 1)
 
 

@@ -56,15 +56,19 @@ def as_pair(cell: str) -> list[str] | None:
     return found[::-1] if is_stop_first else found
 
 
+def _unit_s(rows: Rows, title: str) -> float:
+    """Give the seconds in the unit of a column of times. "time_min,time_max" are no minutes."""
+    unit_s = unit_of(title) or 1
+    return 1 if unit_s == 60 and twin_edges(list(rows.titles.values())) else unit_s
+
+
 def read_role(rows: Rows, role: str, *, in_seconds: bool) -> NDArray[np.float64]:
     """Read a start, a stop or a length, with NaN where there is none."""
     if role not in rows.cells:
         return np.full(len(rows), np.nan)
     title, is_stop = rows.titles.get(role, role), role.startswith("stop")
     holds_both = sum(rows.titles.get(r) == title for r in SPAN_ROLES if r in rows.cells) > 1
-    unit_s = (in_seconds and unit_of(title)) or 1
-    if unit_s == 60 and twin_edges(list(rows.titles.values())):  # as in "time_min,time_max"
-        unit_s = 1
+    unit_s = _unit_s(rows, title) if in_seconds else 1
     own: Sequence[str] = rows.cells[role]
     if isinstance(own, TypedCells) and (numbers := own.numbers()) is not None:
         known = numbers[~np.isnan(numbers)]
@@ -101,10 +105,9 @@ def _holds_times(rows: Rows, of_videos: bool) -> bool:
 
 def _check_units(rows: Rows, roles: list[str]) -> None:
     """Stop at whole numbers with no unit beside a column in milliseconds or minutes."""
-    named = {r: rows.titles.get(r) or rows.titles.get(r.removesuffix("_time")) for r in roles}
-    titles = {role: title for role, title in named.items() if title}
-    odd = [title for title in titles.values() if unit_of(title) not in (None, 0, 1)]
-    for role, title in titles.items() if odd and not twin_edges([*titles.values()]) else ():
+    titles = {role: rows.titles[role] for role in roles if role in rows.titles}
+    odd = [title for title in titles.values() if _unit_s(rows, title) != 1]
+    for role, title in titles.items() if odd else ():
         if not names_unit(title) and not _NO_FRAME.search("\n".join(rows.cells[role])):
             rows.fail(
                 0,
@@ -126,6 +129,7 @@ def read_spans(
             if role in rows.stated or unit_of(rows.titles.get(role, "frame")) is not None:
                 rows.fail(0, f"the {role} is a frame and the {other} a time; give both one unit")
             rows.cells[f"{role}_time"] = rows.cells.pop(role)
+            rows.titles = rows.titles | {f"{role}_time": rows.titles[role]}
     has_frames = bool(rows.cells.keys() & {"start", "stop"})
     if rows.cells.keys() & {"start_time", "stop_time"} and (of_videos or not has_frames):
         start, stop, in_seconds = "start_time", "stop_time", True

@@ -59,7 +59,9 @@ def _twins(table: Table) -> dict[int, str]:
     return twins if all(are_times(table.sample(place)) for place in twins) else {}
 
 
-def _refuse_unread_spans(rows: Rows, spare: list[int], places: ColumnsByRole) -> None:
+def _refuse_unread_spans(
+    rows: Rows, spare: list[int], places: ColumnsByRole, twins: dict[int, str]
+) -> None:
     """Stop at times under a title that may be the clip's span, or that of something else."""
     table, found = rows.table, dict[str, str]()
     # The other end of a lone start or stop may stand next to it, under any title.
@@ -67,7 +69,7 @@ def _refuse_unread_spans(rows: Rows, spare: list[int], places: ColumnsByRole) ->
     beside |= {places[r][0] - 1: "start" for r in ("stop", "stop_time") if places.get(r)}
     if beside and not places.keys() & {"duration", "count"}:
         beside |= {place: "stop" for place in spare if roles.says_length(table.titles[place])}
-    beside |= _twins(table)
+    beside |= twins
     for place in spare:
         title, cells = table.titles[place], table.sample(place)
         given = list(filter(None, cells))
@@ -125,7 +127,7 @@ def places_by_title(rows: Rows) -> ColumnsByRole:
     spare = [place for place in free if not said[place] and titles[place]]
     used = {place for chosen in places.values() for place in chosen}
     outranked = [place for place in free if said[place] in roles.SPAN_ROLES and place not in used]
-    _refuse_unread_spans(rows, spare + outranked, places)
+    _refuse_unread_spans(rows, spare + outranked, places, twins)
     if spare and not (options.by_title or kept or any(map(role_of, titles))):
         choices = [{"label": title} for title in (*(titles[place] for place in spare[:12]), None)]
         _unclear(rows, f"none of the titles {listed(titles)} is known", choices)
