@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from gpuload._base.errors import BadData, quoted, warn_user
+from gpuload._base.errors import BadData, quoted
 from gpuload._sources.items.clip import Item
 from gpuload._sources.items.converting import as_item
 from gpuload._sources.items.values import SourcePlace, as_array, is_text
@@ -83,15 +83,16 @@ def joint_collate(schemas: Mapping[str, Schema], separate: bool) -> Any:
 
 
 def check_classes(sources: Mapping[str, Source]) -> None:
-    """Warn of a class that has two numbers. That is right only for a model with a head for each."""
+    """Refuse a class that has two numbers, which would silently mislead a single classifier."""
     known: dict[str, tuple[str, int]] = {}
     for name, source in sources.items():
         for number, label in enumerate(getattr(source, "classes", ())):
             other, its = known.setdefault(label, (name, number))
             if label and other != name and its != number:
-                return warn_user(
+                raise ValueError(
                     f"the class {quoted(label)} is {its} in the source {other!r}, but {number} in "
-                    f"{name!r}; give both the same classes=, unless each has a head of its own"
+                    f"{name!r}; give both the same classes=, or labels=False; if each has a head "
+                    "of its own, give them as source.map(dict), which keeps their numbers"
                 )
 
 

@@ -379,8 +379,11 @@ def test_windows_are_read_in_order_and_cached(dataset):
 def test_a_class_with_two_numbers_is_named(dataset):
     whole = gpuload.Clips(dataset)
     gpuload.Mixture({"a": whole, "b": gpuload.Clips(dataset, classes=[*whole.classes, "more"])})
-    with pytest.warns(gpuload.LoaderWarning, match="is 1 in the source 'a', but 0 in 'b'"):
-        gpuload.Mixture({"a": whole, "b": gpuload.Clips(dataset, classes=whole.classes[::-1])})
+    swapped = gpuload.Clips(dataset, classes=whole.classes[::-1])
+    with pytest.raises(ValueError, match="is 1 in the source 'a', but 0 in 'b'"):
+        gpuload.Mixture({"a": whole, "b": swapped})
+    heads = gpuload.Mixture({"a": whole.map(dict), "b": swapped.map(dict)})
+    assert (heads[0]["label"], heads[len(whole)]["label"]) == (0, 1)
 
 
 def test_a_source_that_arranges_its_batches_is_refused(tmp_path):
